@@ -11,7 +11,7 @@ static Tensor block(Builder *b, const Config *c, Tensor x)
     h = dropout(b, "attention.output.dropout", h, c->residual_dropout);
     x = layer_norm(b, "attention.output.LayerNorm", add(b, "after_attention", x, h));
 
-    begin_token_chunks(b);
+    begin_token_chunks(b, x);
     Tensor wide = activation(b, "intermediate.act", dense(b, "intermediate.dense", x, c->intermediate));
     h = dropout(b, "output.dropout", dense(b, "output.dense", wide, c->hidden), c->residual_dropout);
     return add(b, "after_mlp", x, end_token_chunks(b, h));

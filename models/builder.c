@@ -20,9 +20,19 @@ void enter_layer(Builder *b, const char *stack, int layer)
     enter_scope(b, layer, layer == NO_LAYER ? "" : name_format("%s.%d.", stack, layer).text);
 }
 
-void begin_token_chunks(Builder *b)
+bool in_last_layer(const Builder *b)
 {
-    b->at.by_chunks = true;
+    return b->at.layer == b->model->config->layers - 1;
+}
+
+static bool is_of_tokens(const Builder *b, Tensor x)
+{
+    return graph_tensor(b->at.graph, x)->shape.extent == EXTENT_TOKENS;
+}
+
+void begin_token_chunks(Builder *b, Tensor x)
+{
+    b->at.by_chunks = is_of_tokens(b, x);
 }
 
 Tensor end_token_chunks(Builder *b, Tensor result)
@@ -127,6 +137,5 @@ float training_rate(const Builder *b, float rate)
 
 Tensor keys_for(Builder *b, Tensor x, float rate)
 {
-    bool of_tokens = graph_tensor(b->at.graph, x)->shape.extent == EXTENT_TOKENS;
-    return rate > 0 ? model_input(b, of_tokens ? INPUT_KEYS : INPUT_TARGET_KEYS) : NO_TENSOR;
+    return rate > 0 ? model_input(b, is_of_tokens(b, x) ? INPUT_KEYS : INPUT_TARGET_KEYS) : NO_TENSOR;
 }

@@ -18,8 +18,11 @@ void enter_scope(Builder *b, int layer, const char *scope);
 /* Scopes what follows to "STACK.LAYER.", or to the model's top for NO_LAYER. */
 void enter_layer(Builder *b, const char *stack, int layer);
 
-/* The layers between these two treat each token alone, so a long batch may go through them in chunks. */
-void begin_token_chunks(Builder *b);
+bool in_last_layer(const Builder *b);
+
+/* The layers between these two treat each row of x alone. If x has a row for each token, a long batch may go
+ * through them in chunks. */
+void begin_token_chunks(Builder *b, Tensor x);
 Tensor end_token_chunks(Builder *b, Tensor result); /* gives `result` back */
 
 /* The rest is for writing layers. */

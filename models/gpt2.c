@@ -16,7 +16,7 @@ static Tensor block(Builder *b, const Config *c, Tensor x) /* x: [tokens, hidden
     Tensor h = conv1d(b, "attn.c_proj", attention(b, "attn", qkv), c->hidden, residual_scale);
     x = add(b, "after_attention", x, dropout(b, "attn.resid_dropout", h, c->residual_dropout));
 
-    begin_token_chunks(b);
+    begin_token_chunks(b, x);
     Tensor wide = conv1d(b, "mlp.c_fc", layer_norm(b, "ln_2", x), c->intermediate, 1);
     h = conv1d(b, "mlp.c_proj", activation(b, "mlp.act", wide), c->hidden, residual_scale);
     return add(b, "after_mlp", x, end_token_chunks(b, dropout(b, "mlp.dropout", h, c->residual_dropout)));

@@ -29,7 +29,7 @@ static void build(Builder *b, const Config *c)
     for (int layer = 0; layer < c->layers; layer++) {
         enter_layer(b, "model.layers", layer);
         x = add(b, "after_attention", x, self_attention(b, c, rms_norm(b, "input_layernorm", x), angles));
-        begin_token_chunks(b);
+        begin_token_chunks(b, x);
         Tensor h = gated_mlp(b, c, rms_norm(b, "post_attention_layernorm", x));
         x = add(b, "after_mlp", x, end_token_chunks(b, h));
     }

@@ -60,7 +60,7 @@ typedef enum {
     INPUT_TARGET_IDS,
     INPUT_STEP,
     INPUT_TYPES,       /* each token's type */
-    INPUT_TARGET_KEYS, /* the random key of each target's token, for dropout before a classifier's head */
+    INPUT_TARGET_KEYS, /* the random key of each target's token, for dropout on those rows alone */
     INPUT_PIXELS,      /* [sequences x height x width, channels], in the recipe's dtype */
     INPUT_COUNT
 } Input;

@@ -10,7 +10,7 @@ static Tensor block(Builder *b, const Config *c, Tensor x) /* x: [tokens, hidden
     Tensor h = dense(b, "attention.output.dense", attention(b, "attention", qkv), c->hidden);
     x = add(b, "after_attention", x, dropout(b, "attention.output.dropout", h, c->residual_dropout));
 
-    begin_token_chunks(b);
+    begin_token_chunks(b, x);
     Tensor wide = dense(b, "intermediate.dense", layer_norm(b, "layernorm_after", x), c->intermediate);
     h = dense(b, "output.dense", activation(b, "intermediate.act", wide), c->hidden);
     return add(b, "after_mlp", x, end_token_chunks(b, dropout(b, "output.dropout", h, c->residual_dropout)));

@@ -104,7 +104,7 @@ class SameBytesTest(ClassifierTestCase):
 
 
 class ChunkTest(ClassifierTestCase):
-    """An MLP this wide takes 1,024 tokens at a time on the CPU."""
+    """An MLP this wide takes 1,024 tokens at a time on the CPU. The last block's has a row an example."""
 
     def test_chunks_give_the_steps_of_micro_batches(self):
         texts = self.rows([{"text": "a b c " * length, "label": length % 2} for length in (130, 121, 140)])
@@ -112,9 +112,7 @@ class ChunkTest(ClassifierTestCase):
             ("bert", texts, {"max_position_embeddings": 512}),
             ("vit", IMAGES, {"patch_size": 1, "image_size": [26, 22]}),
         ):
-            model = self.copy_model(
-                name, intermediate_size=2**12, hidden_size=8, num_hidden_layers=1, **shape
-            )
+            model = self.copy_model(name, intermediate_size=2**12, hidden_size=8, **shape)
             options = ["--from-scratch", *FP32, "--steps", 1, "--dropout", 0.1]
             (step,) = read_steps(self.train(model, data, *options, "--batch-size", 3, *CHECKPOINT))
             (wanted,) = read_steps(self.train(model, data, *options, "--batch-size", 1, "--grad-accum", 3))
