@@ -22,11 +22,12 @@ def weights(out):
 
 class CudaClassifiersTest(CudaTestCase):
     def check_follows_cpu(self, family, precision, *options):
-        """Returns the two results."""
-        options = [*inputs(family), *FIVE_STEPS, "--precision", precision, *options]
-        on_card = self.train_on_card(*options, card="sm_75" if precision == "fp16" else "sm_89")
+        """Returns the two results. The CPU's is in fp32, so that all the rounding is the card's."""
+        options = [*inputs(family), *FIVE_STEPS, *options]
+        card = "sm_75" if precision == "fp16" else "sm_89"
+        on_card = self.train_on_card(*options, "--precision", precision, card=card)
         on_cpu = self.new_folder()
-        self.heft("train", *options, *ON_CPU, "--out", on_cpu)
+        self.heft("train", *options, "--precision", "fp32", *ON_CPU, "--out", on_cpu)
         for step, reference in zip(read_steps(on_card), read_steps(on_cpu), strict=True):
             for key in ("loss", "grad_norm"):
                 self.assert_close(step[key], reference[key], relative=TOLERANCES[precision], what=key)
