@@ -1,13 +1,19 @@
 /* BERT, as a classifier of texts and of pairs of them. */
 #include "models/layers.h"
 
-/* All but the last norm. x: [tokens, hidden] */
+/* All but the last norm. x: [tokens, hidden]. The last block gives [examples, hidden], since the pooler reads
+ * only the first token of each. */
 static Tensor block(Builder *b, const Config *c, Tensor x)
 {
     Tensor qkv = LINEAR(b, "attention.self.qkv", x, {"attention.self.query", c->hidden, .bias = true},
                         {"attention.self.key", c->hidden, .bias = true},
                         {"attention.self.value", c->hidden, .bias = true});
-    Tensor h = dense(b, "attention.output.dense", attention(b, "attention.self", qkv), c->hidden);
+    Tensor h = attention(b, "attention.self", qkv);
+    if (in_last_layer(b)) {
+        h = target_tokens(b, "attention.self.first_tokens", h);
+        x = target_tokens(b, "first_tokens", x);
+    }
+    h = dense(b, "attention.output.dense", h, c->hidden);
     h = dropout(b, "attention.output.dropout", h, c->residual_dropout);
     x = layer_norm(b, "attention.output.LayerNorm", add(b, "after_attention", x, h));
 
@@ -33,12 +39,11 @@ static void build(Builder *b, const Config *c)
         enter_layer(b, "bert.encoder.layer", layer);
         x = block(b, c, x);
         /* The norm goes with the layer that reads it, whose backward pass then need not keep its result. */
-        b->at.layer = layer + 1 < c->layers ? layer + 1 : NO_LAYER;
+        b->at.layer = in_last_layer(b) ? NO_LAYER : layer + 1;
         x = layer_norm(b, "output.LayerNorm", x);
     }
     enter_layer(b, NULL, NO_LAYER);
-    x = pooler(b, target_tokens(b, "first_tokens", x)); /* [examples, hidden] */
-    class_head(b, dropout(b, "dropout", x, c->head_dropout));
+    class_head(b, dropout(b, "dropout", pooler(b, x), c->head_dropout));
 }
 
 static void read_bert(Fields f, Config *c)

@@ -1,13 +1,19 @@
 /* The vision transformer, as a classifier. */
 #include "models/layers.h"
 
-static Tensor block(Builder *b, const Config *c, Tensor x) /* x: [tokens, hidden] */
+/* x: [tokens, hidden]. The last block gives [images, hidden], since the head reads only the class tokens. */
+static Tensor block(Builder *b, const Config *c, Tensor x)
 {
     Tensor qkv = LINEAR(b, "attention.qkv", layer_norm(b, "layernorm_before", x),
                         {"attention.attention.query", c->hidden, c->qkv_bias},
                         {"attention.attention.key", c->hidden, c->qkv_bias},
                         {"attention.attention.value", c->hidden, c->qkv_bias});
-    Tensor h = dense(b, "attention.output.dense", attention(b, "attention", qkv), c->hidden);
+    Tensor h = attention(b, "attention", qkv);
+    if (in_last_layer(b)) {
+        h = target_tokens(b, "attention.class_tokens", h);
+        x = target_tokens(b, "class_tokens", x);
+    }
+    h = dense(b, "attention.output.dense", h, c->hidden);
     x = add(b, "after_attention", x, dropout(b, "attention.output.dropout", h, c->residual_dropout));
 
     begin_token_chunks(b, x);
@@ -34,7 +40,7 @@ static void build(Builder *b, const Config *c)
         x = block(b, c, x);
     }
     enter_layer(b, NULL, NO_LAYER);
-    class_head(b, layer_norm(b, "vit.layernorm", target_tokens(b, "class_tokens", x)));
+    class_head(b, layer_norm(b, "vit.layernorm", x));
 }
 
 /* A height and a width, or one number for both. */

@@ -66,6 +66,26 @@ class OptionsTest(HeftTestCase):
         self.assertEqual(plan("--freeze-backbone")["trainable_parameters"], 3 * (10 + 1))
         self.assertGreater(plan("--image-size", 64)["memory"]["planned"], plan()["memory"]["planned"])
 
+    def test_after_the_last_attention_only_each_examples_first_token_goes_on(self):
+        examples, hidden, wide, classes = 5, 16, 28, 3
+        patches = 5 * 4
+        for name, tokens, around_blocks in (
+            ("bert", 40, 3 * hidden * hidden),  # the pooler
+            ("vit", patches + 1, 2 * patches * (5 * 5 * 3) * hidden),  # pixels get no gradient
+        ):
+            up_to_attention = tokens * hidden * (3 * hidden + 2 * tokens)
+            row_after_it = hidden * (hidden + 2 * wide)
+            for layers in (1, 2):
+                blocks = layers * up_to_attention + ((layers - 1) * tokens + 1) * row_after_it
+                multiplies = 3 * (blocks + hidden * classes) + around_blocks
+                model = self.copy_model(name, num_hidden_layers=layers) / "config.json"
+                plan = self.heft_json("plan", "--model", model, "--batch-size", examples)
+                self.assertEqual(plan["model_flops"], 2 * multiplies * examples, (name, layers))
+
+            model = self.copy_model(name, num_hidden_layers=1, intermediate_size=2**16) / "config.json"
+            plan = self.heft_json("plan", "--model", model, "--batch-size", examples, "--method", "fp32")
+            self.assertLess(plan["memory"]["activations"], examples * tokens * 2**16, "a byte an element")
+
     def test_what_does_not_apply_is_refused(self):
         for arguments, *phrases in (
             (["plan", "--model", RESNET, "--seq-len", 8], "classifies images", "--image-size"),
