@@ -1,6 +1,6 @@
 """--profile and "model_flops", against formulas for the tiny models."""
 
-from classify_support import IMAGES, RESNET
+from classify_support import IMAGES, RESNET, VIT
 from cuda_support import simulated
 from ranks_support import RanksTestCase, needs_mpi, needs_simulator
 from support import DATA, EXIT_USAGE, MODEL, PARITY, contents, main, read_json, read_steps, training
@@ -179,6 +179,11 @@ class ProfileTest(RanksTestCase):
             product = 2 * row["rows"] * row["inputs"] * row["outputs"] * row["launches"]
             from_pixels = row.get("window", {}).get("size") == 7  # which need no gradient
             self.assertEqual(row["flops"], product * (1 + (row["pass"] == "backward" and not from_pixels)))
+
+    def test_a_shape_on_tokens_is_not_mixed_with_the_same_on_examples(self):
+        out = self.train(VIT, IMAGES, "--steps", 2, "--batch-size", 3, "--profile")
+        rows = {row["rows"] for row in profile_in(out)["shapes"] if "window" not in row}
+        self.assertEqual(rows, {3 * 21, 3})
 
     def test_eval_profiles_its_batches(self):
         out = self.new_folder()

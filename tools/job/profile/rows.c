@@ -9,6 +9,7 @@
 typedef struct {
     const char *op, *pass;
     int64_t inputs, outputs, rank; /* of the weights, side by side, and of their adapters */
+    Extent extent;                 /* a mean of tokens and of examples would be no launch's rows */
     Window window;
 } RowKey;
 
@@ -41,6 +42,8 @@ static RowKey with_sizes(RowKey key, const Graph *graph, const Node *node)
         key.outputs += weight.rows;
         key.rank = MAX(key.rank, graph_tensor(graph, node->operands[part + PART_DOWN].tensor)->shape.rows);
     }
+    const Operand *result = node->backward ? node_gradient(node, Y) : &node->operands[Y];
+    key.extent = graph_tensor(graph, result->tensor)->shape.extent;
     if (node->op == OP_CONVOLUTION)
         key.window = node->attrs.convolution.window;
     return key;
@@ -49,7 +52,7 @@ static RowKey with_sizes(RowKey key, const Graph *graph, const Node *node)
 static bool same_key(const RowKey *a, const RowKey *b)
 {
     return text_equal(a->op, b->op) && text_equal(a->pass, b->pass) && a->inputs == b->inputs &&
-           a->outputs == b->outputs && a->rank == b->rank &&
+           a->outputs == b->outputs && a->rank == b->rank && a->extent == b->extent &&
            memcmp(&a->window, &b->window, sizeof a->window) == 0;
 }
 
