@@ -20,7 +20,7 @@ static void print_start(void *context, DatasetCounts data, int64_t total_steps)
     defer_signals();
     FILE *to = table_stream(progress->job);
     print_data_size(to, data, progress->job->source.classes);
-    fprintf(to, "; %lld steps\n", (long long)total_steps);
+    fprintf(to, "; %lld step%s\n", (long long)total_steps, total_steps == 1 ? "" : "s");
     print_lost_targets(to, progress->job);
     clear_status();
 }
