@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds heft, and teaches a small language model what heft is.
+# Arguments go to `heft train`, as in `tools/quickstart.sh --method qlora --epochs 3`.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
@@ -11,6 +12,7 @@ DATA=examples/about-heft.jsonl
 OUT=out/quickstart
 QUESTION="Could you explain what heft is?" # not among the examples
 HEFT=$BUILD_DIR/heft
+TRAIN_OPTIONS=("$@")
 
 # Shows a command, then runs it.
 show() {
@@ -42,7 +44,8 @@ fine_tune() {
     show "$HEFT" data --model "$@" --data "$DATA" --show 1
 
     heading "Fine-tuning it with LoRA"
-    show "$HEFT" train --model "$@" --data "$DATA" --out "$OUT" --overwrite --seq-len 128 --epochs 6 --lr 1e-3
+    show "$HEFT" train --model "$@" --data "$DATA" --out "$OUT" --overwrite --seq-len 128 --epochs 6 --lr 1e-3 \
+        "${TRAIN_OPTIONS[@]}"
     after=$(answer "$OUT" 48)
 
     heading "$QUESTION"
@@ -52,7 +55,7 @@ fine_tune() {
 train_from_scratch() {
     heading "No model could be fetched (is there no network?), so a tiny one is trained from scratch"
     show "$HEFT" train --model tiny --from-scratch "${PLAIN[@]}" --data "$DATA" --out "$OUT" --overwrite \
-        --seq-len 256 --epochs 40
+        --seq-len 256 --epochs 40 "${TRAIN_OPTIONS[@]}"
     local after
     after=$(answer "$OUT" 200)
 
