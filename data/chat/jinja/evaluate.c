@@ -69,19 +69,57 @@ static _Noreturn void refuse_call(Machine *m, const Node *callee, Value value)
     value_reject(m, value, "cannot be called");
 }
 
+typedef ARRAY(Argument) ArgumentList;
+
+static void add_positional(Interpreter *in, const Node *item, ArgumentList *list)
+{
+    bool unpacks = item->kind == NODE_UNPACK;
+    Value value = interpreter_evaluate(in, unpacks ? item->a : item);
+    const List *values = unpacks ? value_items(in->m, value) : &(List){&value, 1};
+    machine_spend(in->m, unpacks ? values->count : 0);
+    for (int64_t i = 0; i < values->count; i++)
+        MACHINE_PUSH(in->m, list, (Argument){NULL, values->items[i]});
+}
+
+static void add_named(Interpreter *in, const Node *item, ArgumentList *list)
+{
+    Value value = interpreter_evaluate(in, item->a);
+    if (item->kind == NODE_KEYWORD) {
+        MACHINE_PUSH(in->m, list, (Argument){item->name, value});
+        return;
+    }
+    if (value.kind != VALUE_DICT)
+        value_reject(in->m, value, "cannot be unpacked with **");
+    machine_spend(in->m, value.dict->entries.count);
+    for (int64_t i = 0; i < value.dict->entries.count; i++) {
+        Entry entry = value.dict->entries.items[i];
+        const String *name = value_expect_string(in->m, entry.key);
+        MACHINE_PUSH(in->m, list, (Argument){name, entry.value});
+    }
+}
+
+static bool is_named(const Node *item)
+{
+    return item->kind == NODE_KEYWORD || item->kind == NODE_UNPACK_KEYWORDS;
+}
+
+/* The positional ones come first, even in f(a=1, *b). `list` starts empty. */
+static Arguments evaluate_arguments(Interpreter *in, const Node *items, ArgumentList list)
+{
+    for (const Node *item = items; item; item = item->next)
+        if (!is_named(item))
+            add_positional(in, item, &list);
+    for (const Node *item = items; item; item = item->next)
+        if (is_named(item))
+            add_named(in, item, &list);
+    return (Arguments){list.items, list.count};
+}
+
 /* A call of `first`, or a filter or a test on it. */
 static Value evaluate_call(Interpreter *in, const Node *node, Value first)
 {
     Argument few[FEW_ARGUMENTS];
-    int64_t count = count_nodes(node->b);
-    Argument *items = count <= FEW_ARGUMENTS ? few : machine_allocate(in->m, count, sizeof *items),
-             *next = items;
-    for (const Node *item = node->b; item; item = item->next) {
-        bool is_named = item->kind == NODE_KEYWORD;
-        *next++ =
-            (Argument){is_named ? item->name : NULL, interpreter_evaluate(in, is_named ? item->a : item)};
-    }
-    Arguments arguments = {items, count};
+    Arguments arguments = evaluate_arguments(in, node->b, (ArgumentList){few, .capacity = FEW_ARGUMENTS});
     if (node->kind != NODE_CALL) {
         if (!node->builtin)
             builtin_refuse(in->m, node->kind == NODE_TEST ? "test" : "filter", node->name->span);

@@ -201,6 +201,39 @@ static const Argument *argument_for(Machine *m, const Node *parameter, int64_t p
     return NULL;
 }
 
+static bool has_parameter_for(Machine *m, const Node *macro, Arguments arguments, int64_t index)
+{
+    int64_t position = 0;
+    for (const Node *parameter = macro->a; parameter; parameter = parameter->next)
+        if (argument_for(m, parameter, position++, arguments) == &arguments.items[index])
+            return true;
+    return false;
+}
+
+/* What no parameter takes goes into `varargs` and `kwargs`, if the macro's body names them. */
+static void bind_surplus(Interpreter *in, const Node *macro, Arguments arguments)
+{
+    Machine *m = in->m;
+    Values varargs = {0};
+    Value kwargs = value_dict(m, VALUE_DICT);
+    for (int64_t i = 0; i < arguments.count; i++) {
+        Argument argument = arguments.items[i];
+        if (has_parameter_for(m, macro, arguments, i))
+            continue;
+        if (!(macro->reads & 1u << (argument.name ? KWARGS_SLOT : VARARGS_SLOT)))
+            machine_refuse(m, "the macro \"%.*s\" is given an argument that it does not take",
+                           QUOTED(macro->target->name->span));
+        if (argument.name)
+            dict_set(m, kwargs.dict, value_string(argument.name), argument.value);
+        else
+            MACHINE_PUSH(m, &varargs, argument.value);
+    }
+    if (macro->reads & 1u << VARARGS_SLOT)
+        bind(in, VARARGS_SLOT, value_list(m, VALUE_TUPLE, varargs.items, varargs.count));
+    if (macro->reads & 1u << KWARGS_SLOT)
+        bind(in, KWARGS_SLOT, kwargs);
+}
+
 Value interpreter_call_macro(Interpreter *in, const Macro *macro, Arguments arguments)
 {
     int line = in->m->line;
@@ -215,11 +248,8 @@ Value interpreter_call_macro(Interpreter *in, const Macro *macro, Arguments argu
                             : missing);
         used += argument != NULL;
     }
-    if (used < arguments.count)
-        machine_refuse(in->m,
-                       "the macro \"%.*s\" is given an argument that it does not name, and varargs and "
-                       "kwargs are not supported",
-                       QUOTED(macro->definition->target->name->span));
+    if (used < arguments.count || macro->definition->reads)
+        bind_surplus(in, macro->definition, arguments);
     Writer out = {0};
     execute(in, macro->definition->b, &out);
     close_scope(in, before);

@@ -38,8 +38,10 @@ static Node *parse_entry(Parser *p)
 
 static Node *parse_argument(Parser *p)
 {
-    if (parser_takes(p, "*") || parser_takes(p, "**"))
-        machine_refuse(p->m, "unpacking arguments with * or ** is not supported");
+    if (parser_takes(p, "*"))
+        return parser_node(p, NODE_UNPACK, parse_expression(p), NULL);
+    if (parser_takes(p, "**"))
+        return parser_node(p, NODE_UNPACK_KEYWORDS, parse_expression(p), NULL);
     if (p->next->kind != LEXEME_NAME || !spans_equal(p->next[1].spelling, span_of("=")))
         return parse_expression(p);
     const String *name = parse_name(p);

@@ -146,7 +146,13 @@ static void parse_macro(Parser *p, Node *node)
         *end = parse_variable(p);
         (*end)->a = parser_takes(p, "=") ? parse_expression(p) : NULL;
     }
+    unsigned outer = p->reads;
+    p->reads = 0;
     node->b = parse_closed_body(p, "endmacro");
+    node->reads = p->reads;
+    p->reads |= outer;
+    for (const Node *parameter = node->a; parameter; parameter = parameter->next)
+        node->reads &= ~reading_of(parameter); /* a parameter of that name is an ordinary one */
 }
 
 static void parse_generation(Parser *p, Node *node)
@@ -234,7 +240,9 @@ static void parse_template(Machine *m, void *context)
     if (parsing->source.size > TEMPLATE_SIZE_LIMIT)
         machine_refuse(m, "the template is larger than %d MiB, the limit", (int)(TEMPLATE_SIZE_LIMIT / MIB));
     Parser p = {m, parsing->jinja, jinja_lex(m, parsing->source)};
-    parser_slot(&p, span_of("loop")); /* LOOP_SLOT */
+    parser_slot(&p, span_of("loop"));    /* LOOP_SLOT */
+    parser_slot(&p, span_of("varargs")); /* VARARGS_SLOT */
+    parser_slot(&p, span_of("kwargs"));  /* KWARGS_SLOT */
     p.jinja->statements = parse_statements(&p);
     if (p.next->kind != LEXEME_END)
         machine_refuse(m, "{%% %.*s %%} belongs to no block", QUOTED(p.next->spelling));

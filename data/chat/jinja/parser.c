@@ -72,5 +72,6 @@ Node *parse_variable(Parser *p)
     Node *variable = parser_node(p, NODE_VARIABLE, NULL, NULL);
     variable->name = name;
     variable->slot = parser_slot(p, name->span);
+    p->reads |= reading_of(variable);
     return variable;
 }

@@ -9,8 +9,15 @@ typedef struct {
     Jinja *jinja;
     const Lexeme *next;
     int nesting;
+    unsigned reads; /* as in a Node, of the macro being parsed */
     bool in_loop, in_condition;
 } Parser;
+
+/* A variable's bit in `reads`, or 0. */
+static inline unsigned reading_of(const Node *variable)
+{
+    return variable->slot == VARARGS_SLOT || variable->slot == KWARGS_SLOT ? 1u << variable->slot : 0;
+}
 
 Node *parser_node(Parser *p, NodeKind kind, Node *a, Node *b);
 const Lexeme *parser_advance(Parser *p); /* returns what it moves over */

@@ -7,24 +7,26 @@
 
 /* Beside each kind: what it keeps in a Node. A list is linked through `next`. */
 typedef enum {
-    NODE_CONSTANT,  /* value */
-    NODE_VARIABLE,  /* name, slot */
-    NODE_LIST,      /* the list a */
-    NODE_TUPLE,     /* the list a */
-    NODE_DICT,      /* the list a: a key, its value, and so on */
-    NODE_ATTRIBUTE, /* a.name */
-    NODE_ITEM,      /* a[b] */
-    NODE_SLICE,     /* a[b:c:d], where each bound may be null */
-    NODE_CALL,      /* a(the list b) */
-    NODE_KEYWORD,   /* name=a, in a list of arguments */
-    NODE_FILTER,    /* a | builtin(the list b); where there is no such builtin, its name */
-    NODE_TEST,      /* a is builtin(the list b); likewise */
-    NODE_NOT,       /* not a */
-    NODE_AND,       /* a and b */
-    NODE_OR,        /* a or b */
-    NODE_OPERATION, /* a operation b */
-    NODE_CHOICE,    /* b if a else c, where c may be null */
-    NODE_CAPTURE,   /* what the statements a write */
+    NODE_CONSTANT,        /* value */
+    NODE_VARIABLE,        /* name, slot */
+    NODE_LIST,            /* the list a */
+    NODE_TUPLE,           /* the list a */
+    NODE_DICT,            /* the list a: a key, its value, and so on */
+    NODE_ATTRIBUTE,       /* a.name */
+    NODE_ITEM,            /* a[b] */
+    NODE_SLICE,           /* a[b:c:d], where each bound may be null */
+    NODE_CALL,            /* a(the list b) */
+    NODE_KEYWORD,         /* name=a, in a list of arguments */
+    NODE_UNPACK,          /* *a, likewise */
+    NODE_UNPACK_KEYWORDS, /* **a, likewise */
+    NODE_FILTER,          /* a | builtin(the list b); where there is no such builtin, its name */
+    NODE_TEST,            /* a is builtin(the list b); likewise */
+    NODE_NOT,             /* not a */
+    NODE_AND,             /* a and b */
+    NODE_OR,              /* a or b */
+    NODE_OPERATION,       /* a operation b */
+    NODE_CHOICE,          /* b if a else c, where c may be null */
+    NODE_CAPTURE,         /* what the statements a write */
 
     NODE_PRINT,      /* {{ a }} */
     NODE_IF,         /* if a: b, else c */
@@ -44,6 +46,7 @@ struct Node {
     int line;
     Node *a, *b, *c, *d, *next;
     const String *name;
+    unsigned reads; /* of a macro: 1 << VARARGS_SLOT and 1 << KWARGS_SLOT, if its body names them */
     union {
         Value value;
         int32_t slot; /* one for each distinct name */
@@ -53,7 +56,8 @@ struct Node {
     };
 };
 
-#define LOOP_SLOT 0
+/* The variables that the language itself sets. */
+enum { LOOP_SLOT, VARARGS_SLOT, KWARGS_SLOT };
 
 struct Jinja {
     Arena arena;
