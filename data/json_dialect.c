@@ -10,6 +10,7 @@
 #include "engine/base/util.h"
 
 #define UTF8_MARK "\xef\xbb\xbf"
+#define SAFE_DIGITS 18 /* so many always fit in 64 bits */
 #define HUGE_REAL "1e308"
 
 /* JSON starts with a byte-order mark or with ASCII, so its first bytes show a wide encoding. Null if none. */
@@ -96,6 +97,10 @@ static const char *put_string(Output *out, const char *start)
 static const char *put_number(Output *out, const char *start)
 {
     size_t size = strspn(start, "-+.eE0123456789");
+    if (size <= SAFE_DIGITS && strspn(start, "-.0123456789") == size) {
+        put(out, start, size);
+        return start + size;
+    }
     char *number = text_format("%.*s", (int)size, start), *integer_end, *real_end;
     errno = 0;
     strtoll(number, &integer_end, 10);
@@ -110,7 +115,7 @@ static const char *put_number(Output *out, const char *start)
     return start + size;
 }
 
-void json_respell_strictly(char **text, size_t *size)
+bool json_respell_strictly(char **text, size_t *size)
 {
     Output out = {0};
     for (const char *at = *text; at < *text + *size;) {
@@ -128,8 +133,10 @@ void json_respell_strictly(char **text, size_t *size)
             put(&out, at++, 1);
         }
     }
+    bool changed = (size_t)out.count != *size || (*size > 0 && memcmp(out.items, *text, *size) != 0);
     *size = out.count;
     put(&out, "", 1);
     free(*text);
     *text = out.items;
+    return changed;
 }

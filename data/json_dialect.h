@@ -2,6 +2,7 @@
  * replaces `*text`, which is from malloc() and has a zero after its `*size` bytes. No line moves. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "engine/base/status.h"
@@ -9,5 +10,6 @@
 /* Converts UTF-16 and UTF-32, and drops a byte-order mark. `path` is for the message. */
 Status json_recode_as_utf8(const char *path, char **text, size_t *size);
 
-/* Respells the numbers and keys that Jansson refuses, as json_read_object() describes. */
-void json_respell_strictly(char **text, size_t *size);
+/* Respells the numbers and keys that Jansson refuses, as json_read_object() describes. False if there were
+ * none. */
+bool json_respell_strictly(char **text, size_t *size);

@@ -5,6 +5,7 @@
 
 #define RECORD_LIMIT (8 * MIB) /* of text, in one record or row */
 #define VALUE_LIMIT (1 << 20)  /* in one record. Parsed, a value of two bytes takes a hundred */
+#define KEY_LIMIT 100000       /* in one record. A key takes five times as long to parse as a value */
 #define NESTING_LIMIT 64       /* of a record's lists and objects */
 #define COLUMN_LIMIT 10000
 

@@ -11,7 +11,8 @@
 
 static bool is_within_limits(const Extent *extent)
 {
-    return extent->bytes <= RECORD_LIMIT && extent->values <= VALUE_LIMIT && extent->depth <= NESTING_LIMIT;
+    return extent->bytes <= RECORD_LIMIT && extent->values <= VALUE_LIMIT && extent->keys <= KEY_LIMIT &&
+           extent->depth <= NESTING_LIMIT;
 }
 
 int64_t extent_scan(Extent *extent, Span text)
@@ -30,6 +31,7 @@ int64_t extent_scan(Extent *extent, Span text)
             e.in_string = c == '"';
             e.depth += c == '{' || c == '[';
             e.values += c == '{' || c == '[' || c == ',';
+            e.keys += c == ':';
         }
     }
     *extent = e;
@@ -43,6 +45,10 @@ Status extent_check(const Extent *extent)
     if (extent->values > VALUE_LIMIT)
         return FAIL("this record has more than the limit of %d values; split it into several records",
                     VALUE_LIMIT);
+    if (extent->keys > KEY_LIMIT)
+        return FAIL("this record has more than the limit of %d keys; if they name separate records, write "
+                    "one a line with `jq -c '.[]'`",
+                    KEY_LIMIT);
     if (extent->bytes > RECORD_LIMIT)
         return FAIL(
             "this record is larger than the limit of %lld MiB; split it into several records, or save a "
@@ -58,8 +64,8 @@ json_t *parse_record_json(Span text, json_error_t *error)
         return value;
     size_t size = text.size;
     char *strict = memcpy(host_zeroed(size + 1, 1), text.bytes, size);
-    json_respell_strictly(&strict, &size);
-    value = json_loadb(strict, size, PARSE_FLAGS, error);
+    if (json_respell_strictly(&strict, &size))
+        value = json_loadb(strict, size, PARSE_FLAGS, error);
     free(strict);
     return value;
 }

@@ -7,7 +7,7 @@
 
 /* How much of a list or an object has gone by. Starts zeroed. */
 typedef struct {
-    int64_t bytes, values;
+    int64_t bytes, values, keys;
     int depth;
     bool in_string, escaped;
     bool ended; /* at its closing bracket, or at a line break in a string, which JSON forbids */

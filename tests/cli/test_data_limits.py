@@ -16,6 +16,10 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB, 1024 * MIB))
 
 
+def keyed(count):
+    return "{" + ",".join(f'"{key}":1' for key in range(count)) + "}"
+
+
 class DataLimitsTest(RecordsTestCase):
     def measure(self, *words):
         """The exit status, the notes and the operating system's account of `heft data`."""
@@ -56,6 +60,9 @@ class DataLimitsTest(RecordsTestCase):
                 '{"a": [' + "{}," * MIB,
                 ":1: this record has more than the limit of 1048576 values",
             ),
+            ("keys.jsonl", keyed(600000), ":1: this record has more than the limit of 100000 keys"),
+            ("inner.jsonl", '{"a": [' + '{"a":1},' * 100000, "more than the limit of 100000 keys"),
+            ("keys.csv", 'messages\n"[' + keyed(100001).replace('"', "'") + ']"', "limit of 100000 keys"),
             ("wide.csv", "text," * 10001, ":1: this row has more than the limit of 10000 columns"),
             (
                 "blank.jsonl",
@@ -67,6 +74,11 @@ class DataLimitsTest(RecordsTestCase):
             ("bomb.txt.gz", gzip.compress(b"a\n" * MIB) * 1000, "more than the limit of 400 times its size"),
         ):
             self.assert_quickly_refused(phrase, "--data", self.save(name, contents))
+
+    def test_a_bad_record_at_the_limits(self):
+        for ending, phrase in (("}", "a record needs"), (",}", "not valid JSON")):
+            data = self.save("most.jsonl", keyed(100000)[:-1] + ending)
+            self.assert_quickly_refused(phrase, "--data", data)
 
     def test_templates_past_a_limit(self):
         data = self.rows([{"messages": turns("a", "b")}])
