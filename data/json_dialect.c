@@ -7,9 +7,8 @@
 #include <string.h>
 
 #include "data/json.h"
-#include "engine/base/util.h"
+#include "data/span.h"
 
-#define UTF8_MARK "\xef\xbb\xbf"
 #define SAFE_DIGITS 18 /* so many always fit in 64 bits */
 #define HUGE_REAL "1e308"
 
@@ -48,25 +47,11 @@ Status json_recode_as_utf8(const char *path, char **text, size_t *size)
     const char *encoding = wide_encoding(*text, *size);
     if (encoding)
         TRY(convert(path, encoding, text, size));
-    if (text_starts_with(*text, UTF8_MARK)) {
-        *size -= strlen(UTF8_MARK);
-        memmove(*text, *text + strlen(UTF8_MARK), *size + 1);
+    if (text_starts_with(*text, BYTE_ORDER_MARK)) {
+        *size -= strlen(BYTE_ORDER_MARK);
+        memmove(*text, *text + strlen(BYTE_ORDER_MARK), *size + 1);
     }
     return STATUS_OK;
-}
-
-typedef ARRAY(char) Output;
-
-static void put(Output *out, const char *bytes, size_t size)
-{
-    ARRAY_RESERVE(out, out->count + (int64_t)size);
-    memcpy(out->items + out->count, bytes, size);
-    out->count += (int64_t)size;
-}
-
-static void put_text(Output *out, const char *text)
-{
-    put(out, text, strlen(text));
 }
 
 /* Within a string: past one byte, or past a backslash and what it escapes. */
@@ -76,7 +61,7 @@ static const char *step_in_string(const char *at)
 }
 
 /* These two write the value at `start`, and return its end. */
-static const char *put_string(Output *out, const char *start)
+static const char *put_string(SpanBuffer *out, const char *start)
 {
     const char *end = start + 1;
     while (*end && *end != '"')
@@ -87,18 +72,18 @@ static const char *put_string(Output *out, const char *start)
         bool is_nul = is_key && text_starts_with(at, "\\u0000");
         next = is_nul ? at + strlen("\\u0000") : step_in_string(at);
         if (is_nul)
-            put_text(out, JSON_NUL_IN_KEY);
+            span_append(out, span_of(JSON_NUL_IN_KEY));
         else
-            put(out, at, next - at);
+            span_append(out, (Span){at, next - at});
     }
     return end;
 }
 
-static const char *put_number(Output *out, const char *start)
+static const char *put_number(SpanBuffer *out, const char *start)
 {
     size_t size = strspn(start, "-+.eE0123456789");
     if (size <= SAFE_DIGITS && strspn(start, "-.0123456789") == size) {
-        put(out, start, size);
+        span_append(out, (Span){start, (int64_t)size});
         return start + size;
     }
     char *number = text_format("%.*s", (int)size, start), *integer_end, *real_end;
@@ -106,10 +91,10 @@ static const char *put_number(Output *out, const char *start)
     strtoll(number, &integer_end, 10);
     bool is_huge_integer = errno == ERANGE && !*integer_end;
     if (isinf(strtod(number, &real_end)) && !*real_end) {
-        put_text(out, *start == '-' ? "-" HUGE_REAL : HUGE_REAL);
+        span_append(out, span_of(*start == '-' ? "-" HUGE_REAL : HUGE_REAL));
     } else {
-        put_text(out, number);
-        put_text(out, is_huge_integer ? ".0" : "");
+        span_append(out, span_of(number));
+        span_append(out, span_of(is_huge_integer ? ".0" : ""));
     }
     free(number);
     return start + size;
@@ -117,25 +102,25 @@ static const char *put_number(Output *out, const char *start)
 
 bool json_respell_strictly(char **text, size_t *size)
 {
-    Output out = {0};
+    SpanBuffer out = {0};
     for (const char *at = *text; at < *text + *size;) {
         if (*at == '"') {
             at = put_string(&out, at);
         } else if (*at == '-' || (*at >= '0' && *at <= '9')) {
             at = put_number(&out, at);
         } else if (text_starts_with(at, "NaN")) {
-            put_text(&out, "null");
+            span_append(&out, span_of("null"));
             at += strlen("NaN");
         } else if (text_starts_with(at, "Infinity")) {
-            put_text(&out, HUGE_REAL);
+            span_append(&out, span_of(HUGE_REAL));
             at += strlen("Infinity");
         } else {
-            put(&out, at++, 1);
+            span_append(&out, (Span){at++, 1});
         }
     }
     bool changed = (size_t)out.count != *size || (*size > 0 && memcmp(out.items, *text, *size) != 0);
     *size = out.count;
-    put(&out, "", 1);
+    span_append(&out, ZERO_BYTE);
     free(*text);
     *text = out.items;
     return changed;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 #include "data/tokenizer/tokenizer.h"
 
 typedef struct ChatTemplate ChatTemplate; /* for one tokenizer, and one thread at a time */

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 /* A value short enough to be a label or a column's name. */
 typedef struct {

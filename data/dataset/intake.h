@@ -4,7 +4,7 @@
 
 #include "data/dataset/labels.h"
 #include "data/dataset/store.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef struct {
     const char *path;

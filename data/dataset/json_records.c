@@ -5,7 +5,6 @@
 #include "data/dataset/chat_messages.h"
 
 #define SPACES " \t\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define CUT_TOKEN_BYTES 16 /* an error so near to where a limit cut the text may be the cut's doing */
 
 bool json_records_start(const char *head)

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 #define SHOWN_BYTES 48
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 /* How much of a list or an object has gone by. Starts zeroed. */
 typedef struct {

@@ -6,8 +6,6 @@
 #include "data/dataset/cells.h"
 #include "data/dataset/limits.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 /* The ways to read a row, in the order in which they are tried. Only the first two go past a line's end. */
 typedef enum {
     BY_THE_RULES,   /* of RFC 4180 */

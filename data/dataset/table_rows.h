@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "data/dataset/text_stream.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 #define NO_SEPARATOR '\0'
 

@@ -1,7 +1,7 @@
 /* What BERT's normalizer does to each character. Each function appends the result to `out`. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef void CharacterRule(SpanBuffer *out, int32_t character);
 

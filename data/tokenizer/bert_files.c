@@ -5,8 +5,6 @@
 #include "data/files.h"
 #include "data/tokenizer/part.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 typedef enum { ROLE_PAD, ROLE_UNK, ROLE_CLS, ROLE_SEP, ROLE_MASK, ROLE_COUNT } Role;
 
 static const char *token_of(const json_t *config, Role role)

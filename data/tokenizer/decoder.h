@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef struct DecoderStep DecoderStep;
 typedef ARRAY(DecoderStep) Decoder;

@@ -1,7 +1,7 @@
 /* What the tokenizer's hash tables share. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 static inline uint64_t hash_next(uint64_t hash, uint64_t value)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef enum { PREPEND_ALWAYS, PREPEND_FIRST, PREPEND_NEVER } PrependScheme;
 

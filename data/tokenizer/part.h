@@ -3,8 +3,8 @@
 #pragma once
 
 #include "data/json.h"
+#include "data/span.h"
 #include "data/tokenizer/limits.h"
-#include "data/tokenizer/span.h"
 
 #define REMEDY_DAMAGED "mend the file or fetch it again"
 #define REMEDY_UNSUPPORTED "use a model with a WordPiece, byte-level BPE or byte-fallback BPE tokenizer"

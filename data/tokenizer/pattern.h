@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef struct Pattern Pattern;
 

@@ -2,7 +2,7 @@
  * tokens. Each stage moves those in place, and the last turns them into indices of ids. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 /* A view of rising offsets. One at or past the end of its text belongs to whatever comes next. */
 typedef struct {

@@ -2,7 +2,7 @@
  * uses several: an old one for BERT's classes and the normal forms, and recent ones for the rest. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 typedef struct {
     int32_t first, last;

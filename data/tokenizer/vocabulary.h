@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/json.h"
+#include "data/span.h"
 #include "data/tokenizer/limits.h"
-#include "data/tokenizer/span.h"
 #include "data/tokenizer/tokenizer.h"
 
 typedef struct VocabularyEntry VocabularyEntry;

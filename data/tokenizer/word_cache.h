@@ -1,7 +1,7 @@
 /* The ids of short words that were met lately. A word has one slot, and pushes out whatever was there. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 #include "data/tokenizer/tokenizer.h"
 
 #define LONGEST_CACHED_WORD 48

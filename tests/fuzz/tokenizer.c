@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 #include "data/tokenizer/tokenizer.h"
 #include "tests/fuzz/frame/fuzz.h"
 

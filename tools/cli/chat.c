@@ -11,7 +11,6 @@
 #define MESSAGE_LIMIT (1 * MIB)
 #define TERMINAL_LINE 4095 /* Linux drops what is typed past it */
 #define QUOTES "\"\"\""
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HELP                                                                                                 \
     "Put " QUOTES " before and after a message of several lines. /clear forgets the chat so far.\n"          \
     "Ctrl-C stops an answer. Ctrl-D or /exit ends the chat."

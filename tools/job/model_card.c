@@ -11,18 +11,6 @@
 #define SEAL "heft replaces this file only while it is unchanged: %08x"
 #define SEALED_LIMIT (16 * MIB)
 
-void append_text(SpanBuffer *out, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    int size = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
-    ARRAY_RESERVE(out, out->count + size + 1);
-    va_start(arguments, format);
-    out->count += vsnprintf(out->items + out->count, (size_t)size + 1, format, arguments);
-    va_end(arguments);
-}
-
 static bool has_control(const char *text)
 {
     for (const uint8_t *at = (const uint8_t *)text; *at; at++)
@@ -36,14 +24,14 @@ void append_shell_word(SpanBuffer *out, const char *word)
     bool bare = word[0] && word[0] != '=', escapes = has_control(word) || !text_is_utf8(word);
     for (const char *at = word; *at; at++)
         bare &= isascii(*at) && (isalnum(*at) || strchr("_-+=.,/:@%", *at));
-    append_text(out, "%s", bare ? "" : escapes ? "$'" : "'");
+    span_append_format(out, "%s", bare ? "" : escapes ? "$'" : "'");
     for (const uint8_t *at = (const uint8_t *)word; *at; at++) {
         if (escapes && (*at < ' ' || *at >= 0x7f || *at == '\'' || *at == '\\'))
-            append_text(out, *at == '\n' ? "\\n" : "\\x%02x", *at);
+            span_append_format(out, *at == '\n' ? "\\n" : "\\x%02x", *at);
         else
-            append_text(out, *at == '\'' ? "'\\''" : "%c", *at);
+            span_append_format(out, *at == '\'' ? "'\\''" : "%c", *at);
     }
-    append_text(out, "%s", bare ? "" : "'");
+    span_append_format(out, "%s", bare ? "" : "'");
 }
 
 Path path_last_name(const char *path)
@@ -65,9 +53,9 @@ static Path seal_of(Span text, const char *subject)
 Status sealed_write(const char *path, SpanBuffer *text, const char *subject, const char *opening,
                     const char *closing)
 {
-    append_text(text, "\n");
+    span_append_format(text, "\n");
     Path seal = seal_of(SPAN_OF_BUFFER(*text), subject);
-    append_text(text, "%s%s%s\n", opening, seal.text, closing);
+    span_append_format(text, "%s%s%s\n", opening, seal.text, closing);
     return file_write(path, text->items, text->count);
 }
 
@@ -107,7 +95,7 @@ static void append_value(SpanBuffer *out, const json_t *value)
     char *number =
         json_is_number(value) ? json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) : NULL;
     const char *text = number ? number : json_string_value(value);
-    append_text(out, " ");
+    span_append_format(out, " ");
     append_shell_word(out, text ? text : "");
     free(number);
 }
@@ -120,7 +108,7 @@ static void append_options(SpanBuffer *out, const Options *options, Command comm
         const json_t *value = info->name ? json_member(values, info->name) : NULL;
         if (!value || option_at(options, info)->origin <= DEFAULTED)
             continue;
-        append_text(out, " --%s%s", json_is_false(value) ? "no-" : "", info->name);
+        span_append_format(out, " --%s%s", json_is_false(value) ? "no-" : "", info->name);
         if (!json_is_boolean(value))
             append_value(out, value);
     }
@@ -130,14 +118,14 @@ static void append_options(SpanBuffer *out, const Options *options, Command comm
 /* Only a line of backticks ends a fence, and a command is one line that starts otherwise. */
 static void append_command(SpanBuffer *out, const Card *card)
 {
-    append_text(out, "```sh\nheft %s", card->command == COMMAND_TRAIN ? "train" : "export");
+    span_append_format(out, "```sh\nheft %s", card->command == COMMAND_TRAIN ? "train" : "export");
     for (char *const *word = card->options->words; word && *word; word++) {
-        append_text(out, " ");
+        span_append_format(out, " ");
         append_shell_word(out, *word);
     }
     if (!card->options->words)
         append_options(out, card->options, card->command);
-    append_text(out, "\n```\n");
+    span_append_format(out, "\n```\n");
 }
 
 static void append_markdown_text(SpanBuffer *out, const char *text)
@@ -145,9 +133,9 @@ static void append_markdown_text(SpanBuffer *out, const char *text)
     bool plain = text_is_utf8(text) && !has_control(text);
     for (const char *at = text; *at; at++)
         if (!plain && !(isascii(*at) && isprint(*at)))
-            append_text(out, "?");
+            span_append_format(out, "?");
         else
-            append_text(out, isascii(*at) && ispunct(*at) && !strchr("-.", *at) ? "\\%c" : "%c", *at);
+            span_append_format(out, isascii(*at) && ispunct(*at) && !strchr("-.", *at) ? "\\%c" : "%c", *at);
 }
 
 /* The Hub refuses a `base_model` that is not one of its own ids. */
@@ -157,25 +145,25 @@ static void append_front_matter(SpanBuffer *out, const Card *card)
                                         [TASK_TEXT_CLASSES] = "text-classification",
                                         [TASK_IMAGE_CLASSES] = "image-classification"};
     const HubRepo *base = card->options->from_scratch.integer ? NULL : card->source->base.repo;
-    append_text(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
-                tasks[config_task(&card->source->config)]);
+    span_append_format(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
+                       tasks[config_task(&card->source->config)]);
     if (base)
-        append_text(out, "base_model: \"%s\"\n", hub_id(base));
+        span_append_format(out, "base_model: \"%s\"\n", hub_id(base));
     if (base && card->relation)
-        append_text(out, "base_model_relation: %s\n", card->relation);
-    append_text(out, "tags:\n- heft\n---\n\n");
+        span_append_format(out, "base_model_relation: %s\n", card->relation);
+    span_append_format(out, "tags:\n- heft\n---\n\n");
 }
 
 Status card_write(const Card *card, const char *path)
 {
     SpanBuffer text = {0};
     append_front_matter(&text, card);
-    append_text(&text, "# ");
+    span_append_format(&text, "# ");
     append_markdown_text(&text, card->title);
-    append_text(&text, "\n\n%s\n\nIt was made by:\n\n", card->about);
+    span_append_format(&text, "\n\n%s\n\nIt was made by:\n\n", card->about);
     append_command(&text, card);
     if (card->use)
-        append_text(&text, "\nTo give it to Ollama, in this folder:\n\n```sh\n%s\n```\n", card->use);
+        span_append_format(&text, "\nTo give it to Ollama, in this folder:\n\n```sh\n%s\n```\n", card->use);
     Status status = sealed_write(path, &text, card->subject, "<!-- ", " -->");
     free(text.items);
     return status;

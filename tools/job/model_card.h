@@ -1,7 +1,7 @@
 /* A result's README.md, and how heft tells the texts that it wrote from a user's own. */
 #pragma once
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 #include "tools/job/options.h"
 #include "tools/job/source.h"
 
@@ -36,4 +36,3 @@ Path path_last_name(const char *path);
 
 /* Appends a word as bash and zsh read it back, with no control character and in valid UTF-8. */
 void append_shell_word(SpanBuffer *out, const char *word);
-void append_text(SpanBuffer *out, const char *format, ...) PRINTF_LIKE(2);

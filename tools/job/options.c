@@ -7,7 +7,7 @@
 #include <strings.h>
 
 #include "data/files.h"
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 #include "engine/base/util.h"
 #include "tools/job/suggest.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 #define TOKENS_BEFORE 8
 #define LONGEST_CHARACTER 4 /* in bytes, and so in tokens */

@@ -5,7 +5,7 @@
 #include <setjmp.h>
 #include <time.h>
 
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 #define TEMPLATE_SIZE_LIMIT (1 * MIB)
 #define TEMPLATE_NESTING_LIMIT 100    /* of blocks and brackets in the source */

@@ -6,11 +6,10 @@
 #include <string.h>
 
 #include "data/dataset/labelled.h"
+#include "data/span.h"
 #include "tools/job/classify/classifier.h"
 #include "tools/job/classify/image_examples.h"
 #include "tools/job/evaluate.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static void keep_text(void *context, const char *text, const char *pair)
 {

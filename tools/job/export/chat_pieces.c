@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "tools/job/model_card.h"
-
 #define MOST_TURNS 7
 
 typedef struct {
@@ -62,13 +60,13 @@ static bool agrees(Renderer renderer, const ChatPieces *p, Probe probe)
     int system_at = !probe.system ? -1 : p->late_opening ? probe.count - 1 : 0;
     for (int i = 0; i < probe.count; i++) {
         if (i == system_at)
-            append_text(&made, "%s%s%s", i ? p->late_opening : p->system_opening, probe.system,
-                        p->system_closing);
+            span_append_format(&made, "%s%s%s", i ? p->late_opening : p->system_opening, probe.system,
+                               p->system_closing);
         else
-            append_text(&made, "%s", i == 0 ? p->opening : i % 2 ? p->to_answer : p->to_question);
-        append_text(&made, "%s", probe.turns[i]);
+            span_append_format(&made, "%s", i == 0 ? p->opening : i % 2 ? p->to_answer : p->to_question);
+        span_append_format(&made, "%s", probe.turns[i]);
     }
-    append_text(&made, "%s", p->asking);
+    span_append_format(&made, "%s", p->asking);
     char *rendered = render(renderer, probe);
     bool same = text_equal(rendered, made.items);
     free(rendered);

@@ -28,7 +28,7 @@ static bool can_be_quoted(const char *text)
 static void append_quoted(SpanBuffer *out, const char *instruction, const char *text)
 {
     const char *quote = strpbrk(text, "\"\n") ? TRIPLE : "\"";
-    append_text(out, "%s %s%s%s\n", instruction, quote, text, quote);
+    span_append_format(out, "%s %s%s%s\n", instruction, quote, text, quote);
 }
 
 Status modelfile_check_name(const char *name)
@@ -43,17 +43,17 @@ Status modelfile_check_name(const char *name)
 static void append_literal(SpanBuffer *out, const char *text)
 {
     Span span = span_of(text);
-    append_text(out, "\"");
+    span_append_format(out, "\"");
     for (int64_t at = 0; at < span.size;) {
         int32_t c = span_next_character(span, &at);
         if (c == '\n')
-            append_text(out, "\\n");
+            span_append_format(out, "\\n");
         else if (c >= ' ' && c < 0x7f && c != '"' && c != '\\')
-            append_text(out, "%c", c);
+            span_append_format(out, "%c", c);
         else
-            append_text(out, c > 0xffff ? "\\U%08x" : "\\u%04x", c);
+            span_append_format(out, c > 0xffff ? "\\U%08x" : "\\u%04x", c);
     }
-    append_text(out, "\"");
+    span_append_format(out, "\"");
 }
 
 /* Appends `pattern` with a Go string of the next of `texts` in place of each @. */
@@ -63,7 +63,7 @@ static void append_filled(SpanBuffer *out, const char *pattern, const char *cons
         if (*pattern == '@')
             append_literal(out, *texts++);
         else
-            append_text(out, "%c", *pattern);
+            span_append_format(out, "%c", *pattern);
 }
 
 static const char *without_bos(const Modelfile *m, const char *text)
@@ -77,16 +77,16 @@ static void append_template(SpanBuffer *out, const Modelfile *m, const char *def
     const ChatPieces *p = m->pieces;
     const char *system_opening = without_bos(m, p->system_opening ? p->system_opening : p->opening);
     const char *system_closing = p->system_opening ? p->system_closing : "\n\n";
-    append_text(out, "TEMPLATE " TRIPLE "{{- $system := ");
+    span_append_format(out, "TEMPLATE " TRIPLE "{{- $system := ");
     append_filled(out, default_system ? "or .System @ }}\n" : ".System }}\n", &default_system);
-    append_text(out,
-                "{{- $first := true }}\n"
-                "{{- range $i, $message := .Messages }}\n"
-                "{{- $last := eq (len (slice $.Messages $i)) 1 }}\n"
-                "{{- if eq .Role \"assistant\" }}{{ if not $first }}{{ .Content }}{{ end }}\n"
-                "{{- else if ne .Role \"system\" }}\n"
-                "  {{- if and $system $first%s }}",
-                p->late_opening ? " $last" : "");
+    span_append_format(out,
+                       "{{- $first := true }}\n"
+                       "{{- range $i, $message := .Messages }}\n"
+                       "{{- $last := eq (len (slice $.Messages $i)) 1 }}\n"
+                       "{{- if eq .Role \"assistant\" }}{{ if not $first }}{{ .Content }}{{ end }}\n"
+                       "{{- else if ne .Role \"system\" }}\n"
+                       "  {{- if and $system $first%s }}",
+                       p->late_opening ? " $last" : "");
     append_filled(out, "{{ @ }}{{ $system }}{{ @ }}\n", (const char *[]){system_opening, system_closing});
     if (p->late_opening)
         append_filled(out, "  {{- else if and $system $last }}{{ @ }}{{ $system }}{{ @ }}\n",
@@ -138,8 +138,8 @@ Status modelfile_write(const Modelfile *m, const char *path)
     if (quotes_system && m->system[0])
         append_quoted(&text, "SYSTEM", m->system);
     append_stops(&text, m);
-    append_text(&text,
-                "PARAMETER repeat_penalty 1\n"); /* Ollama's own default changes even a greedy answer */
+    span_append_format(
+        &text, "PARAMETER repeat_penalty 1\n"); /* Ollama's own default changes even a greedy answer */
     Status status = sealed_write(path, &text, m->gguf, "# ", "");
     free(text.items);
     return status;
@@ -154,7 +154,7 @@ char *ollama_create_command(const char *title, const char *modelfile)
             text_append(name, sizeof name, "%c", kept ? tolower(*at) : '-');
     }
     SpanBuffer command = {0};
-    append_text(&command, "ollama create %s -f ", name[0] ? name : "model");
+    span_append_format(&command, "ollama create %s -f ", name[0] ? name : "model");
     append_shell_word(&command, modelfile);
     return command.items;
 }

@@ -1,6 +1,8 @@
-#include "data/tokenizer/span.h"
+#include "data/span.h"
 
 #include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <utf8proc.h>
 
 #define MAX_CHARACTER_BYTES 4
@@ -31,6 +33,18 @@ void span_append_character(SpanBuffer *out, int32_t character)
 {
     ARRAY_RESERVE(out, out->count + MAX_CHARACTER_BYTES);
     out->count += utf8proc_encode_char(character, (uint8_t *)out->items + out->count);
+}
+
+void span_append_format(SpanBuffer *out, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int size = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    ARRAY_RESERVE(out, out->count + size + 1);
+    va_start(arguments, format);
+    out->count += vsnprintf(out->items + out->count, (size_t)size + 1, format, arguments);
+    va_end(arguments);
 }
 
 void span_append_replacing(SpanBuffer *out, Span text, Span from, Span to)

@@ -15,6 +15,7 @@ typedef ARRAY(char) SpanBuffer;
 
 #define SPAN_OF_BUFFER(buffer) ((Span){(buffer).items, (buffer).count})
 #define ZERO_BYTE ((Span){"", 1})
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
 static inline Span span_of(const char *text)
@@ -45,6 +46,9 @@ const char *span_find(Span text, Span wanted);
 /* `text` must not lie inside `out`. */
 void span_append(SpanBuffer *out, Span text);
 void span_append_character(SpanBuffer *out, int32_t character);
+
+/* It leaves a zero after the text, uncounted. */
+void span_append_format(SpanBuffer *out, const char *format, ...) PRINTF_LIKE(2);
 
 /* Appends `text` with `to` in place of each `from`, which is not empty. */
 void span_append_replacing(SpanBuffer *out, Span text, Span from, Span to);
