@@ -37,6 +37,28 @@ Path path_parent(const char *path)
     return slash ? path_format("%.*s", MAX((int)(slash - path), 1), path) : path_format(".");
 }
 
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+Path path_resolved(const char *path)
+{
+    char *resolved = realpath(path, NULL);
+    Path result = path_format("%s", resolved ? resolved : path);
+    free(resolved);
+    return result;
+}
+
+Path path_resolved_name(const char *path)
+{
+    Path whole = path_resolved(path);
+    for (size_t end = strlen(whole.text); end > 1 && whole.text[end - 1] == '/';)
+        whole.text[--end] = '\0';
+    return path_format("%s", path_name(whole.text));
+}
+
 bool is_file(const char *path)
 {
     struct stat info;

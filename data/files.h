@@ -15,7 +15,12 @@ typedef struct {
 
 Path path_format(const char *format, ...) PRINTF_LIKE(1);
 Path path_join(const char *folder, const char *name);
-Path path_parent(const char *path); /* "." for a bare name */
+Path path_parent(const char *path);      /* "." for a bare name */
+const char *path_name(const char *path); /* what follows the last slash */
+
+/* Absolute, and through every link; or as it is, if it does not exist. */
+Path path_resolved(const char *path);
+Path path_resolved_name(const char *path); /* the last name in that, which for "." is the folder's own */
 
 bool is_file(const char *path); /* these two follow links */
 bool is_folder(const char *path);

@@ -27,12 +27,6 @@ Format format_by_name(const char *path)
     return FORMAT_UNKNOWN;
 }
 
-const char *name_in_folder(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool starts_with_word(const char *text, const char *word)
 {
     return strncasecmp(text, word, strlen(word)) == 0 && !isalpha((unsigned char)text[strlen(word)]);
@@ -45,7 +39,7 @@ bool is_about_data(const char *path)
     static const char *const metadata[] = {
         "dataset_info.json",     "dataset_infos.json", "dataset_dict.json", "state.json",
         "dataset-metadata.json", "croissant.json",     "metadata.json",     "config.json"};
-    const char *name = name_in_folder(path);
+    const char *name = path_name(path);
     Format format = format_by_name(name);
     bool found = text_starts_with(name, "~$") || text_ends_with(name, ".README.md");
     for (int i = 0; i < COUNT_OF(documents) && (format == FORMAT_TEXT || format == FORMAT_UNKNOWN); i++)
@@ -71,7 +65,7 @@ bool is_about_model(const char *path)
                                         "metrics.jsonl",
                                         "summary.json"};
     for (int i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(name_in_folder(path), names[i]) == 0)
+        if (strcasecmp(path_name(path), names[i]) == 0)
             return true;
     return false;
 }

@@ -13,8 +13,6 @@ typedef enum {
 
 Format format_by_name(const char *path);
 
-const char *name_in_folder(const char *path); /* what follows the last slash */
-
 /* A README, a licence, a dataset's metadata, or an office program's lock. */
 bool is_about_data(const char *path);
 

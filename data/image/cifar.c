@@ -25,7 +25,7 @@ static bool holds_whole_records(const char *file, const Edition *edition)
 /* The files have no header. Names decide where they can, so that a truncated file is still known. */
 static const Edition *edition_of(const char *file)
 {
-    const char *name = file_name_of(file);
+    const char *name = path_name(file);
     if (!text_ends_with(name, ".bin") || file_bytes(file) == 0)
         return NULL;
     if (text_starts_with(name, "data_batch_") || text_equal(name, CIFAR_10.held_out))
@@ -89,7 +89,7 @@ static Status cifar_add(ImageSet *set, const char *file, bool whole_part, bool l
     if (!edition)
         return FAIL("%s: not a CIFAR file; copy or download it again", file);
     TRY(add_file(set, file, edition, labelled));
-    bool continues = whole_part && text_equal(file_name_of(file), CIFAR_10.training);
+    bool continues = whole_part && text_equal(path_name(file), CIFAR_10.training);
     for (int number = 2; continues && number <= TRAINING_FILES; number++) {
         Path next = path_beside(file, path_format("data_batch_%d.bin", number).text);
         if (is_file(next.text))

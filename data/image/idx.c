@@ -66,7 +66,7 @@ static bool holds_images(const char *path)
 
 static Path renamed(const char *path, const char *word, const char *replacement)
 {
-    const char *at = strstr(file_name_of(path), word);
+    const char *at = strstr(path_name(path), word);
     return at ? path_format("%.*s%s%s", (int)(at - path), path, replacement, at + strlen(word))
               : path_format("%s", path);
 }

@@ -34,17 +34,6 @@ void append_shell_word(SpanBuffer *out, const char *word)
     span_append_format(out, "%s", bare ? "" : "'");
 }
 
-Path path_last_name(const char *path)
-{
-    char *resolved = realpath(path, NULL);
-    Path whole = path_format("%s", resolved ? resolved : path);
-    free(resolved);
-    for (size_t end = strlen(whole.text); end > 1 && whole.text[end - 1] == '/';)
-        whole.text[--end] = '\0';
-    const char *slash = strrchr(whole.text, '/');
-    return path_format("%s", slash ? slash + 1 : whole.text);
-}
-
 static Path seal_of(Span text, const char *subject)
 {
     return path_format(SEAL, checksum_add(checksum_add(0, text.bytes, text.size), subject, strlen(subject)));

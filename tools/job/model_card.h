@@ -31,8 +31,5 @@ bool is_sealed(const char *path, const char *subject);
 /* `usual`, unless the folder has another text of that name: then it gets a prefix. */
 Path sealed_name(const char *folder, const char *usual, const char *subject);
 
-/* The last name in a path, which for "." is the folder's own. */
-Path path_last_name(const char *path);
-
 /* Appends a word as bash and zsh read it back, with no control character and in valid UTF-8. */
 void append_shell_word(SpanBuffer *out, const char *word);

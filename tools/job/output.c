@@ -280,7 +280,7 @@ static Status write_card(const Job *job)
                              "options, and " REPORT_FILE " its losses and memory.",
                              adapter ? "A LoRA adapter in PEFT's format" : "A model in transformers' format",
                              job->options.method.text);
-    Path title = path_last_name(out_folder(job));
+    Path title = path_resolved_name(out_folder(job));
     Card card = {&job->source,
                  &job->options,
                  COMMAND_TRAIN,

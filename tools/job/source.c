@@ -18,14 +18,6 @@ static Status place_fetch(const Place *place, const char *name, bool *has)
     return *has ? hub_fetch(place->repo, name) : STATUS_OK;
 }
 
-static Path absolute(const char *path)
-{
-    char *resolved = realpath(path, NULL);
-    Path result = path_format("%s", resolved ? resolved : path);
-    free(resolved);
-    return result;
-}
-
 static Status refuse_unknown(const char *name, const char *hub_says)
 {
     Suggestion suggestion = {name};
@@ -68,7 +60,7 @@ static Status read_config(Source *source, const char *path)
 static Status read_base(Source *source)
 {
     const Place *base = &source->base;
-    source->name = base->repo ? path_format("%s", hub_id(base->repo)) : absolute(base->folder.text);
+    source->name = base->repo ? path_format("%s", hub_id(base->repo)) : path_resolved(base->folder.text);
     bool has;
     TRY(place_fetch(base, MODEL_CONFIG, &has));
     if (has)
@@ -130,7 +122,7 @@ static void note_other_base(const Source *source, const Reporter *reporter)
 {
     const Place *base = &source->base;
     const char *trained_on = lora_base_name(&source->lora), *revision = lora_base_revision(&source->lora);
-    if (!trained_on || !revision || text_ends_with(absolute(base->folder.text).text, revision))
+    if (!trained_on || !revision || text_ends_with(path_resolved(base->folder.text).text, revision))
         return; /* a snapshot's folder is named after its commit */
     if (base->repo && text_equal(hub_id(base->repo), trained_on))
         report_note(reporter,
@@ -148,10 +140,9 @@ static Status open_file(Source *source, const char *path)
     if (!text_ends_with(path, ".json"))
         return FAIL(
             "%s: this is one file; give the model's folder, with its " MODEL_CONFIG " and safetensors", path);
-    const char *slash = strrchr(path, '/');
-    if (text_equal(slash ? slash + 1 : path, MODEL_CONFIG))
+    if (text_equal(path_name(path), MODEL_CONFIG))
         source->base.folder = path_parent(path);
-    source->name = absolute(source->base.folder.text[0] ? source->base.folder.text : path);
+    source->name = path_resolved(source->base.folder.text[0] ? source->base.folder.text : path);
     return read_config(source, path);
 }
 

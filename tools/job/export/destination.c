@@ -22,14 +22,14 @@ Status destination_choose(const char *out, bool as_gguf, bool overwrite, Destina
 {
     d->overwrite = overwrite;
     if (names_gguf_file(out)) {
-        const char *slash = strrchr(out, '/'), *name = slash ? slash + 1 : out;
+        const char *name = path_name(out);
         d->folder = path_parent(out);
         d->file = path_format("%s", name);
         d->title = path_format("%.*s", (int)(strlen(name) - strlen(GGUF_ENDING)), name);
     } else {
         d->folder = path_format("%s", out);
         d->file = path_format("%s", as_gguf ? "model" GGUF_ENDING : "");
-        d->title = path_last_name(out);
+        d->title = path_resolved_name(out);
     }
     return folder_check_writable(d->folder.text);
 }
@@ -66,7 +66,7 @@ Status destination_spare_weights(const Destination *d, const WeightFiles *files)
         const char *path = weight_files_at(files, i)->path;
         char *real = text_equal(path, checked) ? NULL : realpath(path, NULL);
         bool replaced = real && same_file(path_parent(real).text, d->folder.text) &&
-                        is_replaced(d, path_last_name(real).text);
+                        is_replaced(d, path_resolved_name(real).text);
         free(real);
         if (replaced)
             return FAIL("%s holds the model that is being exported (%s links to it); choose another --out",
