@@ -4,7 +4,7 @@
 #include "tests/support/jobs.h"
 #include "tests/support/near.h"
 #include "tools/job/evaluate.h"
-#include "tools/job/generate.h"
+#include "tools/job/generation/generate.h"
 
 static void generate(Job *job, Generation *g)
 {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "tests/support/jobs.h"
-#include "tools/job/report.h"
-#include "tools/job/summary.h"
+#include "tools/job/result/report.h"
+#include "tools/job/result/summary.h"
 #include "tools/report/runs.h"
 
 enum { LAYERS = 100, HIDDEN = 64, TOKENS = 2048 };

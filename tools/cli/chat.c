@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "tools/cli/generate.h"
-#include "tools/job/dialogue.h"
+#include "tools/job/generation/dialogue.h"
 
 #define MESSAGE_LIMIT (1 * MIB)
 #define TERMINAL_LINE 4095 /* Linux drops what is typed past it */

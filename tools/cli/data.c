@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/summary.h"
+#include "tools/job/result/summary.h"
 #include "tools/job/survey.h"
 #include "tools/job/token_text.h"
 

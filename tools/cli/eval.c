@@ -4,8 +4,8 @@
 #include "tools/job/checkpoint/identity.h"
 #include "tools/job/evaluate.h"
 #include "tools/job/profile/rows.h"
-#include "tools/job/report.h"
-#include "tools/job/summary.h"
+#include "tools/job/result/report.h"
+#include "tools/job/result/summary.h"
 
 #define WORST_SHOWN 5
 

@@ -1,7 +1,7 @@
 #include "tools/cli/cli.h"
 #include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
-#include "tools/job/report.h"
+#include "tools/job/result/report.h"
 
 static void print_verdict(const Job *job)
 {

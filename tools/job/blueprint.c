@@ -10,7 +10,7 @@
 #include "engine/passes/shard_weights.h"
 #include "optim/update.h"
 #include "tools/job/classify/classifier.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/tasks.h"
 
 BatchOptions batch_options(const Options *o)
 {

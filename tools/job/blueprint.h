@@ -6,7 +6,7 @@
 #include "data/image/image_loader.h"
 #include "engine/ledger.h"
 #include "models/model.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include "engine/base/reporter.h"
 #include "kernels/cuda/plugin.h"
 #include "tools/job/fitting/cards.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 
 typedef struct {
     const CudaPlugin *plugin;

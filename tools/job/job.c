@@ -12,10 +12,10 @@
 #include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
 #include "tools/job/lockstep.h"
+#include "tools/job/options/resolve.h"
+#include "tools/job/options/tasks.h"
 #include "tools/job/ranks/launch.h"
 #include "tools/job/ranks/team.h"
-#include "tools/job/resolve.h"
-#include "tools/job/tasks.h"
 
 /* Left free for the kernels that cuBLASLt loads only when it meets a run's real shapes. */
 #define CARD_RESERVE (64 * MIB)

@@ -5,7 +5,7 @@
 #include "data/dataset/labelled.h"
 #include "tools/job/classify/image_examples.h"
 #include "tools/job/job.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/tasks.h"
 
 static Status lend_tokenizer(void *job, Tokenizer **tokenizer)
 {

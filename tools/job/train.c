@@ -8,10 +8,10 @@
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/checkpoint/start.h"
 #include "tools/job/fitting/advice.h"
-#include "tools/job/metrics.h"
 #include "tools/job/profile/trace.h"
-#include "tools/job/report.h"
-#include "tools/job/summary.h"
+#include "tools/job/result/metrics.h"
+#include "tools/job/result/report.h"
+#include "tools/job/result/summary.h"
 #include "tools/job/training_data.h"
 #include "tools/job/untrained.h"
 

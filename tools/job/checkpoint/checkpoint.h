@@ -1,7 +1,7 @@
 /* One checkpoint's folder, as docs/checkpoints.md defines it. */
 #pragma once
 
-#include "tools/job/output.h"
+#include "tools/job/result/output.h"
 #include "tools/job/step.h"
 
 #define CHECKPOINT_VERSION 1

@@ -6,8 +6,8 @@
 
 #include "data/checksum.h"
 #include "optim/schedule.h"
-#include "tools/job/output.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/tasks.h"
+#include "tools/job/result/output.h"
 
 /* Weights are told apart by a few pieces of each tensor: training changes them everywhere. */
 enum { SAMPLES = 16, SAMPLE_ELEMENTS = 1024 };

@@ -5,8 +5,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "tools/job/model_card.h"
-#include "tools/job/output.h"
+#include "tools/job/result/model_card.h"
+#include "tools/job/result/output.h"
 
 #define DRAFT_FOLDER ".exporting"
 #define GGUF_ENDING ".gguf"

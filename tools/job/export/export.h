@@ -3,7 +3,7 @@
 
 #include "models/merged.h"
 #include "tools/job/export/destination.h"
-#include "tools/job/model_files.h"
+#include "tools/job/result/model_files.h"
 
 /* It starts zeroed, and must stay where it is. */
 typedef struct {

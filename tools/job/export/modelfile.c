@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "tools/job/model_card.h"
+#include "tools/job/result/model_card.h"
 
 #define TRIPLE "\"\"\""
 #define LONGEST_NAME 80

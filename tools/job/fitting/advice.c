@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "tools/job/fitting/fewest.h"
-#include "tools/job/resolve.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/resolve.h"
+#include "tools/job/options/tasks.h"
 
 #define SHORTEST_USEFUL 64 /* tokens */
 #define FEWEST_USEFUL 2    /* images, for BatchNorm */

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "tools/job/resolve.h"
-#include "tools/job/savings.h"
-#include "tools/job/summary.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/resolve.h"
+#include "tools/job/options/savings.h"
+#include "tools/job/options/tasks.h"
+#include "tools/job/result/summary.h"
 
 /* The estimate cannot tell nearer times apart, so a plainer choice stands unless another takes less than this
  * share of its time. */

@@ -7,9 +7,9 @@
 #include "kernels/cuda/target.h"
 #include "tools/job/fitting/fewest.h"
 #include "tools/job/fitting/reach.h"
-#include "tools/job/report.h"
-#include "tools/job/resolve.h"
-#include "tools/job/summary.h"
+#include "tools/job/options/resolve.h"
+#include "tools/job/result/report.h"
+#include "tools/job/result/summary.h"
 
 #define NO_PRICE (-1.0)
 #define TYPICAL_LINKS "A100" /* the card whose links a plan on the CPU assumes */

@@ -1,6 +1,6 @@
 #include "tools/job/fitting/reach.h"
 
-#include "tools/job/tasks.h"
+#include "tools/job/options/tasks.h"
 
 /* One value of the option that grows, and the size of its plan: INT64_MAX if it was refused. */
 typedef struct {

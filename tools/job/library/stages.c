@@ -1,7 +1,7 @@
 /* The calls that take a run from its options to its result, and the order that they must come in. */
 #include "tools/job/library/run.h"
+#include "tools/job/options/resolve.h"
 #include "tools/job/ranks/launch.h"
-#include "tools/job/resolve.h"
 
 static Status check_not_ended(const HeftRun *run)
 {

@@ -5,8 +5,8 @@
 
 #include "tools/job/fitting/outlook.h"
 #include "tools/job/library/run.h"
+#include "tools/job/result/summary.h"
 #include "tools/job/suggest.h"
-#include "tools/job/summary.h"
 
 json_t *run_values(const HeftRun *run)
 {

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "tools/job/options/resolve.h"
 #include "tools/job/ranks/launch.h"
-#include "tools/job/resolve.h"
 #include "tools/job/source.h"
 
 #define DEFAULT_STEPS "3"

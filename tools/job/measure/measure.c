@@ -8,9 +8,9 @@
 
 #include "data/files.h"
 #include "tools/job/measure/process.h"
-#include "tools/job/output.h"
 #include "tools/job/ranks/launch.h"
-#include "tools/job/report.h"
+#include "tools/job/result/output.h"
+#include "tools/job/result/report.h"
 
 typedef struct {
     const Design *design;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/peers.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 
 typedef enum {
     PART_ALONE,

@@ -1,4 +1,4 @@
-#include "tools/job/model_files.h"
+#include "tools/job/result/model_files.h"
 
 #include "models/classes.h"
 #include "tools/job/chat_date.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/device.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 /* Refuses options that are missing or that contradict each other. It needs no model, and so no network. */

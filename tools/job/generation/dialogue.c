@@ -1,4 +1,4 @@
-#include "tools/job/dialogue.h"
+#include "tools/job/generation/dialogue.h"
 
 #include <stdlib.h>
 

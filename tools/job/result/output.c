@@ -1,4 +1,4 @@
-#include "tools/job/output.h"
+#include "tools/job/result/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +10,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "tools/job/model_card.h"
 #include "tools/job/profile/trace.h"
+#include "tools/job/result/model_card.h"
 #include "tools/report/report.h"
 
 #define DRAFT_FOLDER ".unfinished"

@@ -1,4 +1,4 @@
-#include "tools/job/generate.h"
+#include "tools/job/generation/generate.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "engine/base/random.h"
 #include "tools/job/feed.h"
-#include "tools/job/sampler.h"
+#include "tools/job/generation/sampler.h"
 #include "tools/job/token_text.h"
 
 /* The defaults of --max-tokens. An answer ends by itself, and a continued text seldom does. */

@@ -1,10 +1,10 @@
-#include "tools/job/report.h"
+#include "tools/job/result/report.h"
 
 #include <string.h>
 
-#include "tools/job/output.h"
+#include "tools/job/options/resolve.h"
 #include "tools/job/profile/trace.h"
-#include "tools/job/resolve.h"
+#include "tools/job/result/output.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)

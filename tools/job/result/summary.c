@@ -1,4 +1,4 @@
-#include "tools/job/summary.h"
+#include "tools/job/result/summary.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/span.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 #define CARD_FILE "README.md"

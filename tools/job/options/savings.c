@@ -1,4 +1,4 @@
-#include "tools/job/savings.h"
+#include "tools/job/options/savings.h"
 
 static Status resolve_base_bits(Options *o, bool training, const Source *source, const Reporter *reporter)
 {

@@ -6,7 +6,7 @@
 
 #include "models/weights.h"
 #include "tools/job/job.h"
-#include "tools/job/model_files.h"
+#include "tools/job/result/model_files.h"
 
 #define MODEL_WEIGHTS "model.safetensors"
 #define METRICS_FILE "metrics.jsonl"

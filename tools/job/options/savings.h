@@ -3,7 +3,7 @@
 
 #include "engine/base/reporter.h"
 #include "engine/device.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 /* Needs the method and the precision to be resolved. */

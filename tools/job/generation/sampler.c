@@ -1,4 +1,4 @@
-#include "tools/job/sampler.h"
+#include "tools/job/generation/sampler.h"
 
 #include <math.h>
 #include <stdlib.h>

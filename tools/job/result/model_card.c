@@ -1,4 +1,4 @@
-#include "tools/job/model_card.h"
+#include "tools/job/result/model_card.h"
 
 #include <ctype.h>
 #include <stdarg.h>

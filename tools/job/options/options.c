@@ -1,4 +1,4 @@
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 
 #include <assert.h>
 #include <math.h>

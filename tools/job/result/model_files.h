@@ -3,7 +3,7 @@
 
 #include "data/chat/chat.h"
 #include "models/model.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 /* What a result must know of its chat template. */

@@ -1,4 +1,4 @@
-#include "tools/job/tasks.h"
+#include "tools/job/options/tasks.h"
 
 #include "engine/base/util.h"
 

@@ -3,7 +3,7 @@
 #include "kernels/cpu/device.h"
 #include "models/config.h"
 #include "models/lora.h"
-#include "tools/job/options.h"
+#include "tools/job/options/options.h"
 
 enum {
     TRAINING = COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE, /* the other two are of the same options */

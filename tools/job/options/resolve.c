@@ -1,10 +1,10 @@
-#include "tools/job/resolve.h"
+#include "tools/job/options/resolve.h"
 
 #include "data/image/image_set.h"
 #include "kernels/cpu/device.h"
 #include "tools/job/chat_date.h"
-#include "tools/job/savings.h"
-#include "tools/job/tasks.h"
+#include "tools/job/options/savings.h"
+#include "tools/job/options/tasks.h"
 
 static Status require(const Option *option, const char *what)
 {
