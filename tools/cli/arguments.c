@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
+#include "tools/cli/commands.h"
 
 /* Takes `first` and the words from `*next` up to the next option, as a shell's glob gives them, and keeps the
  * paths of an earlier mention. Among predict's words, only those that name a file are paths. */
@@ -65,8 +66,8 @@ Status parse_arguments(char **arguments, Command command, Options *options, bool
 static void print_option(const OptionInfo *info)
 {
     enum { COLUMN = 26 };
-    bool is_switch = info->type == TYPE_SWITCH, on = is_switch && text_equal(info->fallback, "true");
-    int width = printf("  --%s%s %s", on ? "no-" : "", info->name, is_switch ? "" : info->value);
+    bool is_switch = info->type == TYPE_SWITCH;
+    int width = printf("  --%s%s %s", shown_prefix(info), info->name, is_switch ? "" : info->value);
     printf("%s%*s%s", width < COLUMN ? "" : "\n", width < COLUMN ? COLUMN - width : COLUMN, "", info->help);
     if (info->fallback && !is_switch)
         printf(" (default: %s)", info->fallback);

@@ -62,14 +62,12 @@ static void print_cards(void)
 
 static void print_words(const OptionInfo *info)
 {
-    const OptionInfo *method;
     if (info->type == TYPE_CHOICE || info->type == TYPE_SET || info->type == TYPE_DEVICE)
         print_choices(info->value);
     if (info->type == TYPE_SET)
         print_choices("none");
-    if (info->offset == offsetof(Options, methods) &&
-        option_find("method", COMMAND_PLAN, &method) == STATUS_OK)
-        print_choices(method->value);
+    if (info->offset == offsetof(Options, methods))
+        print_choices(option_named("method")->value);
     if (info->offset == offsetof(Options, card))
         print_cards();
     for (int i = 0; info->offset == offsetof(Options, model) && shape_name(i); i++)
@@ -95,7 +93,7 @@ static void print_command_case(const CommandInfo *command)
     if (command->command == COMMAND_PREDICT) /* its inputs */
         printf("    %s/*[!-]) paths='file' ;;\n", command->name);
     printf("    %s/*) words='--help", command->name);
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++) {
+    EACH_OPTION (info) {
         if (!(info->commands & command->command))
             continue;
         printf(" --%s", info->name);
@@ -112,8 +110,8 @@ void print_completion(void)
     for (int i = 0; i < COMMAND_COUNT; i++)
         printf(" %s", COMMANDS[i].name);
     puts("' ;;");
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++)
-        if (info->name && info->type != TYPE_SWITCH)
+    EACH_OPTION (info)
+        if (info->type != TYPE_SWITCH)
             print_value_case(info);
     for (int i = 0; i < COMMAND_COUNT; i++)
         print_command_case(&COMMANDS[i]);

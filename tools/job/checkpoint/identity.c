@@ -176,11 +176,11 @@ static Path as_text(const json_t *value)
 
 static void compare_options(Comparison *c)
 {
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++) {
-        if (!info->name || !option_of(c->now, info->name) || may_change(info->name))
+    EACH_OPTION (info) {
+        if (!option_of(c->now, info->name) || may_change(info->name))
             continue;
         /* An option that the earlier release lacked was at its default. */
-        const Option *option = (const Option *)((const char *)&c->job->options + info->offset);
+        const Option *option = option_at(&c->job->options, info);
         bool at_default = option->origin <= DEFAULTED || text_equal(option->text, info->fallback);
         if (option_of(c->then, info->name) ? !text_equal(THEN(c, info->name), NOW(c, info->name))
                                            : !at_default)

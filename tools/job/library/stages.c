@@ -91,8 +91,8 @@ HeftStatus heft_add(HeftRun *run, const char *name, const char *value)
 /* Fails if the options are fit only for a plan. */
 static Status check_trainable(const Options *o)
 {
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++)
-        if (info->name && !(info->commands & COMMAND_TRAIN) && option_at(o, info)->origin == GIVEN)
+    EACH_OPTION (info)
+        if (!(info->commands & COMMAND_TRAIN) && option_at(o, info)->origin == GIVEN)
             return FAIL_USAGE("--%s is for a plan alone; set it to null to train", info->name);
     if (o->gpus.integer > 1)
         return FAIL_USAGE("the library trains on one device; for --gpus %lld, run heft train",

@@ -1,6 +1,5 @@
 #include "tools/job/measure/design.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,9 +19,7 @@ static const int32_t SLOPE_DEPTHS[] = {2, 4, 6};
 /* A default of this command's, which takes the place of train's. */
 static void prefer(Options *options, const char *name, const char *value)
 {
-    const OptionInfo *info;
-    Status status = option_find(name, COMMAND_MEASURE, &info);
-    assert(status == STATUS_OK);
+    const OptionInfo *info = option_named(name);
     Option *option = option_at(options, info);
     if (option->origin < CONFIGURED && options_set(options, info, value) == STATUS_OK)
         option->origin = CONFIGURED;
@@ -85,10 +82,9 @@ static Status suit_model(Design *design, const Reporter *reporter)
 /* An entry may name any option of train's, and some of those would do nothing here. */
 static Status check_entry(const char *entry, const Options *o, const Options *common)
 {
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++) {
+    EACH_OPTION (info) {
         const Option *option = option_at(o, info);
-        bool changed =
-            info->name && option->origin == GIVEN && !text_equal(option->text, option_at(common, info)->text);
+        bool changed = option->origin == GIVEN && !text_equal(option->text, option_at(common, info)->text);
         bool of_all_runs =
             option == &o->out || option == &o->overwrite || option == &o->config || option == &o->json;
         if (changed && (of_all_runs || !(info->commands & COMMAND_MEASURE)))

@@ -28,9 +28,9 @@ static Status start(const Trial *trial, int channel, pid_t *child)
     ARRAY_PUSH(&words, PROGRAM);
     ARRAY_PUSH(&words, TRIAL_COMMAND);
     ARRAY_PUSH(&words, layers);
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++) {
+    EACH_OPTION (info) {
         const Option *option = option_at(&trial->options, info);
-        if (!info->name || option->origin < CONFIGURED)
+        if (option->origin < CONFIGURED)
             continue;
         for (int64_t i = 0; i < MAX(option->paths.count, 1); i++) {
             ARRAY_PUSH(&words, (char *)info->name);

@@ -92,8 +92,7 @@ typedef struct {
     size_t offset;
     OptionType type;
     unsigned commands;
-    const char
-        *value; /* what --help shows for it; a choice's values between bars, and a set's between commas */
+    const char *value; /* for --help; a choice's values between bars, and a set's between commas */
     const char *fallback;
     double least, most;
     const char *help;
@@ -101,6 +100,11 @@ typedef struct {
 
 extern const OptionInfo OPTION_TABLE[];
 extern const int OPTION_TABLE_ROWS;
+
+/* The rows that are options, and not the titles of groups. */
+#define EACH_OPTION(info)                                                                                    \
+    for (const OptionInfo *(info) = OPTION_TABLE; (info) < OPTION_TABLE + OPTION_TABLE_ROWS; (info)++)       \
+        if ((info)->name)
 
 static inline bool options_adapt(const Options *options)
 {
@@ -133,14 +137,20 @@ void options_free(Options *options);
 /* The option called `name`, without dashes. It fails, with a suggestion, if `command` has none. */
 Status option_find(const char *name, Command command, const OptionInfo **found);
 
+const OptionInfo *option_named(const char *name); /* of any command; or null */
+
 Option *option_at(const Options *options, const OptionInfo *info);
 
-/* A switch takes "true" or "false". */
+/* A switch takes "true" or "false". The second is for a value from the command line. */
+Status options_assign(Options *options, const OptionInfo *info, const char *text, Origin origin);
 Status options_set(Options *options, const OptionInfo *info, const char *value);
 
 /* Whether the option takes several paths. options_set() gives it its first, and this one each further one. */
 bool option_takes_paths(const OptionInfo *info);
 Status options_add_path(Options *options, const OptionInfo *info, const char *path);
+
+/* What a method decides, unless it is told otherwise. */
+bool is_part_of_method(const Options *o, const Option *option);
 
 /* Sets what one entry of --methods says: a method, then options of `train` after plus signs, as in
  * "adam8+step-in-backward+offload=optimizer:activations". It wins over what `options` had. */

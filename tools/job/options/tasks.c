@@ -44,8 +44,7 @@ static const Limit LIMITS[] = {
 
 static Status check_limit(Options *options, const Limit *limit, const char *name, Task task)
 {
-    const OptionInfo *info;
-    TRY(option_find(limit->name, (Command)~0u, &info));
+    const OptionInfo *info = option_named(limit->name);
     Option *option = option_at(options, info);
     bool asks = option->integer || option->number != 0 || (info->type == TYPE_TEXT && option->text);
     if (asks && limit->purpose)

@@ -93,8 +93,8 @@ static void append_value(SpanBuffer *out, const json_t *value)
 static void append_options(SpanBuffer *out, const Options *options, Command command)
 {
     json_t *values = options_json(options, command);
-    for (const OptionInfo *info = OPTION_TABLE; info < OPTION_TABLE + OPTION_TABLE_ROWS; info++) {
-        const json_t *value = info->name ? json_member(values, info->name) : NULL;
+    EACH_OPTION (info) {
+        const json_t *value = json_member(values, info->name);
         if (!value || option_at(options, info)->origin <= DEFAULTED)
             continue;
         span_append_format(out, " --%s%s", json_is_false(value) ? "no-" : "", info->name);
