@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
+#include "tools/job/size_text.h"
 
 static double number(const json_t *object, const char *key)
 {

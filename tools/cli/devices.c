@@ -1,7 +1,7 @@
 #include "tools/job/devices.h"
 #include "kernels/check/check.h"
 #include "tools/cli/cli.h"
-#include "tools/job/fitting/advice.h"
+#include "tools/job/size_text.h"
 
 static Status list_cards(json_t *devices)
 {

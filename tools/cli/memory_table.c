@@ -3,7 +3,7 @@
 
 #include "data/dataset/name_list.h"
 #include "tools/cli/cli.h"
-#include "tools/job/fitting/advice.h"
+#include "tools/job/size_text.h"
 
 #define NOT_MEASURED (-1)
 #define CLASSES_SHOWN 5

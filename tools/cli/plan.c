@@ -2,6 +2,7 @@
 #include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
 #include "tools/job/result/report.h"
+#include "tools/job/size_text.h"
 
 static void print_verdict(const Job *job)
 {

@@ -3,8 +3,8 @@
 #include "tools/cli/cli.h"
 #include "tools/cli/signals.h"
 #include "tools/job/checkpoint/shelf.h"
-#include "tools/job/fitting/advice.h"
 #include "tools/job/profile/trace.h"
+#include "tools/job/size_text.h"
 #include "tools/job/train.h"
 
 typedef struct {

@@ -150,8 +150,8 @@ static Status open_file(Source *source, const char *path)
 static bool holds_model(const char *folder)
 {
     return is_file(path_join(folder, MODEL_CONFIG).text) &&
-           (is_file(path_join(folder, "model.safetensors").text) ||
-            is_file(path_join(folder, "model.safetensors.index.json").text));
+           (is_file(path_join(folder, MODEL_WEIGHTS).text) ||
+            is_file(path_join(folder, MODEL_WEIGHTS ".index.json").text));
 }
 
 static Status open_adapter(Source *source, const char *name, const Reporter *reporter)

@@ -10,6 +10,7 @@
 #include "models/lora.h"
 
 #define MODEL_CONFIG "config.json"
+#define MODEL_WEIGHTS "model.safetensors"
 #define GENERATION_CONFIG "generation_config.json"
 
 /* A folder on this machine, or a Hub repository's snapshot. */

@@ -5,8 +5,8 @@
 
 #include "tools/job/checkpoint/identity.h"
 #include "tools/job/checkpoint/shelf.h"
-#include "tools/job/fitting/advice.h"
 #include "tools/job/lockstep.h"
+#include "tools/job/size_text.h"
 
 #define SPARE_BYTES (32 * MIB) /* for a result's small files, and the logs */
 

@@ -5,8 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "tools/job/result/model_card.h"
-#include "tools/job/result/output.h"
+#include "tools/job/result/out_folder.h"
 
 #define DRAFT_FOLDER ".exporting"
 #define GGUF_ENDING ".gguf"

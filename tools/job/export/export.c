@@ -7,6 +7,7 @@
 #include "models/classes.h"
 #include "tools/job/export/modelfile.h"
 #include "tools/job/result/model_card.h"
+#include "tools/job/result/seals.h"
 
 #define F16_OVERFLOW 65520.0f /* the least value that rounds to infinity */
 #define BF16_OVERFLOW 0x1.ffp127f

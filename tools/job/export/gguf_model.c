@@ -5,7 +5,7 @@
 #include "tools/job/export/architecture.h"
 #include "tools/job/export/export.h"
 #include "tools/job/export/modelfile.h"
-#include "tools/job/result/model_card.h"
+#include "tools/job/result/seals.h"
 
 static const struct {
     GgufDtype of_tensors;

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "tools/job/export/export.h"
-#include "tools/job/result/output.h"
 
 static const Dtype DTYPES[] = {
     [EXPORT_F16] = DTYPE_F16, [EXPORT_BF16] = DTYPE_BF16, [EXPORT_F32] = DTYPE_F32};

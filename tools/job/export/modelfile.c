@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "tools/job/result/model_card.h"
+#include "tools/job/result/seals.h"
+#include "tools/job/result/shell_words.h"
 
 #define TRIPLE "\"\"\""
 #define LONGEST_NAME 80

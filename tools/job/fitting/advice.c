@@ -5,6 +5,7 @@
 #include "tools/job/fitting/fewest.h"
 #include "tools/job/options/resolve.h"
 #include "tools/job/options/tasks.h"
+#include "tools/job/size_text.h"
 
 #define SHORTEST_USEFUL 64 /* tokens */
 #define FEWEST_USEFUL 2    /* images, for BatchNorm */
@@ -21,16 +22,6 @@ typedef struct {
     char text[2048];
     int64_t smallest;
 } Advice;
-
-SizeText size_text(int64_t bytes)
-{
-    SizeText size;
-    if (bytes >= 10 * GIB)
-        snprintf(size.text, sizeof size.text, "%.2f GiB", (double)bytes / GIB);
-    else
-        snprintf(size.text, sizeof size.text, "%.1f MiB", (double)bytes / MIB);
-    return size;
-}
 
 /* Sets an option as the command line would, and notes that in `flags`, unless it would resolve to `value`
  * anyway. */

@@ -1,3 +1,4 @@
+/* What to say of a run that does not fit. */
 #pragma once
 
 #include "tools/job/job.h"
@@ -5,10 +6,3 @@
 /* Fails with STATUS_NO_FIT if the job's plan is over its budget. The message lists the options that would
  * help, each with the size of its own real plan. */
 Status job_check_fit(const Job *job);
-
-typedef struct {
-    char text[32];
-} SizeText;
-
-/* Such as "612.4 MiB" or "17.25 GiB". */
-SizeText size_text(int64_t bytes);

@@ -1,15 +1,13 @@
 #include "tools/job/measure/measure.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "data/files.h"
 #include "tools/job/measure/process.h"
 #include "tools/job/ranks/launch.h"
-#include "tools/job/result/output.h"
+#include "tools/job/result/out_folder.h"
 #include "tools/job/result/report.h"
 
 typedef struct {
@@ -147,10 +145,8 @@ static Status prepare_report(const Options *o)
         return FAIL(
             "%s holds a training result; choose another --out, or add --overwrite to replace its report",
             folder);
-    TRY(folder_make(folder));
-    return access(folder, W_OK | X_OK) == 0
-               ? STATUS_OK
-               : FAIL("%s: cannot write there: %s; choose another --out", folder, strerror(errno));
+    TRY(folder_check_writable(folder));
+    return folder_make(folder);
 }
 
 /* They are for the report alone. */

@@ -1,11 +1,11 @@
 #include "tools/job/measure/trial.h"
 
 #include "tools/job/evaluate.h"
-#include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
 #include "tools/job/ranks/launch.h"
 #include "tools/job/result/metrics.h"
 #include "tools/job/result/summary.h"
+#include "tools/job/size_text.h"
 #include "tools/job/training_data.h"
 #include "tools/report/report.h"
 

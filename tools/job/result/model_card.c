@@ -1,79 +1,10 @@
 #include "tools/job/result/model_card.h"
 
 #include <ctype.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-#include "data/checksum.h"
-
-#define SEAL "heft replaces this file only while it is unchanged: %08x"
-#define SEALED_LIMIT (16 * MIB)
-
-static bool has_control(const char *text)
-{
-    for (const uint8_t *at = (const uint8_t *)text; *at; at++)
-        if (*at < ' ' || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0))
-            return true;
-    return false;
-}
-
-void append_shell_word(SpanBuffer *out, const char *word)
-{
-    bool bare = word[0] && word[0] != '=', escapes = has_control(word) || !text_is_utf8(word);
-    for (const char *at = word; *at; at++)
-        bare &= isascii(*at) && (isalnum(*at) || strchr("_-+=.,/:@%", *at));
-    span_append_format(out, "%s", bare ? "" : escapes ? "$'" : "'");
-    for (const uint8_t *at = (const uint8_t *)word; *at; at++) {
-        if (escapes && (*at < ' ' || *at >= 0x7f || *at == '\'' || *at == '\\'))
-            span_append_format(out, *at == '\n' ? "\\n" : "\\x%02x", *at);
-        else
-            span_append_format(out, *at == '\'' ? "'\\''" : "%c", *at);
-    }
-    span_append_format(out, "%s", bare ? "" : "'");
-}
-
-static Path seal_of(Span text, const char *subject)
-{
-    return path_format(SEAL, checksum_add(checksum_add(0, text.bytes, text.size), subject, strlen(subject)));
-}
-
-Status sealed_write(const char *path, SpanBuffer *text, const char *subject, const char *opening,
-                    const char *closing)
-{
-    span_append_format(text, "\n");
-    Path seal = seal_of(SPAN_OF_BUFFER(*text), subject);
-    span_append_format(text, "%s%s%s\n", opening, seal.text, closing);
-    return file_write(path, text->items, text->count);
-}
-
-bool is_sealed(const char *path, const char *subject)
-{
-    char *text;
-    size_t size;
-    if (!is_file(path) || file_read(path, SEALED_LIMIT, &text, &size) != STATUS_OK)
-        return false;
-    size_t last_line = size - (size > 0);
-    while (last_line > 0 && text[last_line - 1] != '\n')
-        last_line--;
-    bool sealed = strstr(text + last_line, seal_of((Span){text, (int64_t)last_line}, subject).text);
-    free(text);
-    return sealed;
-}
-
-Path sealed_name(const char *folder, const char *usual, const char *subject)
-{
-    Path name = path_format("%s", usual);
-    const char *prefix = subject[0] ? subject : "heft";
-    for (int attempt = 1;; attempt++) {
-        Path path = path_join(folder, name.text);
-        if (lstat(path.text, &(struct stat){0}) != 0 || is_sealed(path.text, subject))
-            return name;
-        name = attempt == 1 ? path_format("%s.%s", prefix, usual)
-                            : path_format("%s.%d.%s", prefix, attempt, usual);
-    }
-}
+#include "tools/job/result/seals.h"
+#include "tools/job/result/shell_words.h"
 
 static void append_value(SpanBuffer *out, const json_t *value)
 {

@@ -1,4 +1,4 @@
-/* The --out folder. A result is written as a draft beside what is there, and takes its place only when it is
+/* What `train` writes to --out. A result is a draft beside what is there, and takes its place only when it is
  * whole. The calls are in the order in which a run makes them. Only rank 0 touches the folder. */
 #pragma once
 
@@ -7,24 +7,11 @@
 #include "models/weights.h"
 #include "tools/job/job.h"
 #include "tools/job/result/model_files.h"
-
-#define MODEL_WEIGHTS "model.safetensors"
-#define METRICS_FILE "metrics.jsonl"
-#define SUMMARY_FILE "summary.json"
+#include "tools/job/result/out_folder.h"
 
 /* The parameters that a job trains, and the name of the file that holds them. */
 WeightSet trained_set(const Job *job);
 const char *trained_file(const Job *job);
-
-/* What a result is made of, and what would be taken for part of one if it stayed beside it. */
-bool is_result_file(const char *name);
-
-/* Fails unless the folder can be written, or made. */
-Status folder_check_writable(const char *folder);
-int64_t folder_free_bytes(const char *folder); /* vast where the disk does not say */
-
-/* Takes a folder for this process alone, while `*lock` is open. That is -1 if there is no folder. */
-Status folder_lock(const char *folder, int *lock);
 
 /* A path in the draft's folder. What a killed run leaves there is cleared by the next. */
 Path output_draft(const Job *job, const char *name);

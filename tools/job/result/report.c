@@ -4,7 +4,7 @@
 
 #include "tools/job/options/resolve.h"
 #include "tools/job/profile/trace.h"
-#include "tools/job/result/output.h"
+#include "tools/job/result/out_folder.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)

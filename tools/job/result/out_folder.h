@@ -1,0 +1,17 @@
+/* What every command that writes to --out needs to know of it. */
+#pragma once
+
+#include "tools/job/source.h"
+
+#define METRICS_FILE "metrics.jsonl"
+#define SUMMARY_FILE "summary.json"
+
+/* What a result is made of, and what would be taken for part of one if it stayed beside it. */
+bool is_result_file(const char *name);
+
+/* Fails unless the folder can be written, or made. */
+Status folder_check_writable(const char *folder);
+int64_t folder_free_bytes(const char *folder); /* vast where the disk does not say */
+
+/* Takes a folder for this process alone, while `*lock` is open. That is -1 if there is no folder. */
+Status folder_lock(const char *folder, int *lock);

@@ -1,0 +1,13 @@
+/* How heft tells the texts that it wrote from a user's own. */
+#pragma once
+
+#include "data/files.h"
+#include "data/span.h"
+
+/* Writes `text` with a last line, between `opening` and `closing`, that holds a checksum of it and of its
+ * `subject`: the name of the file that it describes, or "" for its whole folder. */
+Status sealed_write(const char *path, SpanBuffer *text, const char *subject, const char *opening,
+                    const char *closing);
+
+/* `usual`, unless the folder has another text of that name: then it gets a prefix. */
+Path sealed_name(const char *folder, const char *usual, const char *subject);
