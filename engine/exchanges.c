@@ -104,11 +104,3 @@ int64_t node_sent_bytes(const Graph *graph, const Node *node)
     free(views);
     return bytes;
 }
-
-int64_t program_sent_bytes(const Graph *graph, const Program *program)
-{
-    int64_t bytes = 0;
-    for (int n = 0; n < program->nodes.count; n++)
-        bytes += node_sent_bytes(graph, program->nodes.items[n]);
-    return bytes;
-}

@@ -11,4 +11,3 @@ int list_exchanges(const Call *call, Ranks ranks, Exchange *exchanges);
 
 /* The bytes that a rank sends for a node, and receives, where the ranks form a ring. */
 int64_t node_sent_bytes(const Graph *graph, const Node *node);
-int64_t program_sent_bytes(const Graph *graph, const Program *program);

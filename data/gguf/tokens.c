@@ -11,7 +11,8 @@
 
 enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_USER_DEFINED, TOKEN_UNUSED, TOKEN_BYTE };
 
-Span token_spelling(const Tokenizer *tokenizer, int32_t id)
+/* As the tokenizer's files spell it; null bytes if no token has this id. */
+static Span token_spelling(const Tokenizer *tokenizer, int32_t id)
 {
     const AddedToken *added = added_token_with_id(&tokenizer->added, id);
     return added ? span_of(added->content) : vocabulary_text(&tokenizer->model.vocabulary, id);

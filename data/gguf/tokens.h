@@ -23,6 +23,3 @@ typedef struct {
  * tokens. What it would tokenise otherwise than the tokenizer does is refused or noted. */
 Status gguf_set_tokens(Gguf *gguf, const TokenSettings *settings, const char *name, const Reporter *reporter,
                        TokenFacts *facts);
-
-/* As the tokenizer's files spell it; null bytes if no token has this id. */
-Span token_spelling(const Tokenizer *tokenizer, int32_t id);

@@ -23,12 +23,6 @@ static const PackFormat *find_packs(const char *path, Path *place)
     return NULL;
 }
 
-bool image_set_recognises(const char *path)
-{
-    Path place;
-    return is_folder(path) || find_packs(path, &place);
-}
-
 bool image_set_find_part(const char *path, ImagePart part, Path *found)
 {
     Path place;

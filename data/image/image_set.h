@@ -15,8 +15,7 @@ typedef enum {
     IMAGES_HELD_OUT /* val/, valid/, validation/ or test/; t10k; test_batch.bin */
 } ImagePart;
 
-/* These two are cheap: they go by names. The first is true of any folder, and of IDX and CIFAR files. */
-bool image_set_recognises(const char *path);
+/* It is cheap: it goes by names. */
 bool image_set_has_held_out(const char *path);
 
 /* The folder or the first file of a part. False if there is none, or if `path` is itself the main part. */

@@ -90,14 +90,6 @@ Status check_op(Device *device, Op op, CheckDepth depth, int *passed)
     return STATUS_OK;
 }
 
-Status check_kernels(Device *device, CheckDepth depth)
-{
-    int passed;
-    for (Op op = 0; op < KERNEL_OPS; op++)
-        TRY(check_op(device, op, depth, &passed));
-    return STATUS_OK;
-}
-
 Status check_storage(Device *device, Storage storage)
 {
     for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++)

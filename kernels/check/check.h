@@ -7,10 +7,7 @@
 
 typedef enum { CHECK_QUICK /* the small cases */, CHECK_ALL } CheckDepth;
 
-/* These run cases up to the first fault: those of every op, in every storage. */
-Status check_kernels(Device *device, CheckDepth depth);
-
-/* Those of one op, for a caller that shows its progress. `passed` counts each case once in each storage; it
+/* Runs one op's cases up to the first fault. `passed` counts each case once in each storage; it
  * is 0 for an op that has no kernel. */
 Status check_op(Device *device, Op op, CheckDepth depth, int *passed);
 

@@ -71,7 +71,8 @@ static double uncached_loss(const char *family, const TokenIds *ids)
     Dataset *dataset;
     Evaluation evaluation;
     assert_ok(job_plan(job, (GenerationSize){0}));
-    assert_ok(job_open_dataset(job, data.text, &dataset));
+    DatasetOptions reading = job_dataset_options(job, (Labelling){LABELS_NONE});
+    assert_ok(dataset_open(data.text, &reading, NULL, &dataset));
     assert_ok(job_load(job));
     assert_ok(job_evaluate(job, dataset, &evaluation));
     dataset_close(dataset);

@@ -63,14 +63,12 @@ TEST(idx_parts_are_found_from_the_folder_or_the_file)
     Path held = write_idx("mnist/raw/t10k-images-idx3-ubyte", "mnist/raw/t10k-labels-idx1-ubyte.gz", 3);
     const char *const paths[] = {"mnist", "mnist/raw", "mnist/raw/train-images-idx3-ubyte.gz"};
     for (int i = 0; i < COUNT_OF(paths); i++) {
-        assert_true(image_set_recognises(scratch_path(paths[i]).text));
         assert_true(image_set_has_held_out(scratch_path(paths[i]).text));
         assert_last_image(paths[i], IMAGES_MAIN, 5, "1", "train-images-idx3-ubyte.gz#4");
         assert_last_image(paths[i], IMAGES_HELD_OUT, 3, "0", "t10k-images-idx3-ubyte#2");
     }
     assert_false(image_set_has_held_out(held.text));
     assert_last_image("mnist/raw/t10k-images-idx3-ubyte", IMAGES_MAIN, 3, "0", "#2");
-    assert_false(image_set_recognises(scratch_file("rows.jsonl", "{\"text\": \"a\"}\n").text));
 }
 
 TEST(idx_pixels_serve_one_channel_or_three_and_need_no_labels)

@@ -72,7 +72,7 @@ void print_memory_table(const Job *job, const Measured *measured)
     }
     print_row(&table, "overhead", blueprint->overhead,
               measured ? MAX(measured->peak - in_regions, 0) : NOT_MEASURED);
-    print_row(&table, "peak", blueprint_predicted(blueprint), measured ? measured->peak : NOT_MEASURED);
+    print_row(&table, "peak", blueprint->predicted, measured ? measured->peak : NOT_MEASURED);
     if (host > 0 && !host_counts)
         print_row(&table, "host, besides", host, measured_host);
     int neighbours = MIN(job->options.ranks.count, BOARD_CARDS);

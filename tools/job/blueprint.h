@@ -21,9 +21,8 @@ typedef struct {
     Tensor squared_norm;
     Plan plan;
     Ledger ledger;
-    int64_t overhead; /* expected */
-    int64_t
-        predicted; /* the device's peak: what is planned, the overhead, and on the CPU what is offloaded */
+    int64_t overhead;  /* expected */
+    int64_t predicted; /* the device's peak: the plan, the overhead, and on the CPU what is offloaded */
 } Blueprint;
 
 #define PROMPT_CHUNK 256 /* tokens read at once, so that a long prompt costs cache and no more */
@@ -38,11 +37,6 @@ typedef struct {
 Status blueprint_create(const Options *options, Command command, GenerationSize generation,
                         const Source *source, const Target *target, Blueprint **blueprint);
 void blueprint_free(Blueprint *blueprint); /* null is fine */
-
-static inline int64_t blueprint_predicted(const Blueprint *blueprint)
-{
-    return blueprint->predicted;
-}
 
 static inline const Program *blueprint_program(const Blueprint *blueprint, int32_t micro_batch,
                                                StepCounts step)

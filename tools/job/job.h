@@ -62,7 +62,7 @@ static inline int64_t job_margin(const Job *job)
 
 static inline bool job_fits(const Job *job)
 {
-    return blueprint_predicted(job->blueprint) <= job->budget &&
+    return job->blueprint->predicted <= job->budget &&
            job->blueprint->ledger.bytes[KIND_HOST] <= job->host_budget;
 }
 

@@ -42,12 +42,6 @@ DatasetOptions job_dataset_options(Job *job, Labelling labelling)
     };
 }
 
-Status job_open_dataset(Job *job, const char *path, Dataset **dataset)
-{
-    DatasetOptions options = job_dataset_options(job, (Labelling){LABELS_NONE});
-    return dataset_open(path, &options, job->reporter, dataset);
-}
-
 static bool reads_images(const Job *job)
 {
     return config_task(&job->source.config) == TASK_IMAGE_CLASSES;

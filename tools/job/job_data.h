@@ -33,6 +33,3 @@ const ImageSet *job_data_images(const JobData *data, const Dataset *dataset);
 
 /* How the job reads text, with its own tokenizer. */
 DatasetOptions job_dataset_options(Job *job, Labelling labelling);
-
-/* The job takes no part in its release. */
-Status job_open_dataset(Job *job, const char *path, Dataset **dataset);

@@ -11,7 +11,7 @@ Value value_list(Machine *m, ValueKind kind, const Value *items, int64_t count)
     return (Value){kind, .list = MACHINE_NEW(m, List, items ? items : nothing, count)};
 }
 
-Value value_pair(Machine *m, Value first, Value second)
+static Value value_pair(Machine *m, Value first, Value second)
 {
     Value *items = machine_allocate(m, 2, sizeof *items);
     items[0] = first;

@@ -122,7 +122,6 @@ Value value_text(Machine *m, const char *text);
 Value value_list(Machine *m, ValueKind kind, const Value *items, int64_t count);
 Value value_from_json(Machine *m, const json_t *json, int32_t origin); /* which its strings and keys get */
 
-Value value_pair(Machine *m, Value first, Value second);
 Value value_dict(Machine *m, ValueKind kind);
 
 Value *dict_find(Machine *m, const Dict *dict, Value key); /* or null */

@@ -242,7 +242,7 @@ static bool offer_more_cards(Advice *advice)
 
 static Path shortfall(const Job *job)
 {
-    int64_t predicted = blueprint_predicted(job->blueprint);
+    int64_t predicted = job->blueprint->predicted;
     const char *even = job->options.fit.integer ? "with all that --fit may do, " : "";
     if (predicted <= job->budget)
         return path_format("%sit offloads %s, and the host's free memory is %s", even,
@@ -259,7 +259,7 @@ Status job_check_fit(const Job *job)
 {
     if (job_fits(job))
         return STATUS_OK;
-    Advice advice = {job, "", blueprint_predicted(job->blueprint)};
+    Advice advice = {job, "", job->blueprint->predicted};
     bool solved = gather_advice(&advice);
     bool fit_helps = solved && options_train(&job->options, job->command) && !job->options.fit.integer;
     solved |= offer_more_cards(&advice);

@@ -53,9 +53,8 @@ static Fewest fewest_at_stage(const Job *job, Fewest last)
 Fewest job_fewest_ranks(const Job *job)
 {
     const Blueprint *own = job->blueprint;
-    Fewest best = job->options.ranks.count > 1
-                      ? plan_on(job, 1, 0)
-                      : (Fewest){1, 0, blueprint_predicted(own), own->ledger.bytes[KIND_HOST]};
+    Fewest best = job->options.ranks.count > 1 ? plan_on(job, 1, 0)
+                                               : (Fewest){1, 0, own->predicted, own->ledger.bytes[KIND_HOST]};
     if (best.predicted <= job->budget)
         return best;
     best = (Fewest){0};

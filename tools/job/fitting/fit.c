@@ -129,7 +129,7 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
     Blueprint *b = NULL;
     if (options_resolve(&o, f->command, f->source, &f->target, NULL) == STATUS_OK &&
         blueprint_create(&o, f->command, f->generation, f->source, &f->target, &b) == STATUS_OK) {
-        candidate->predicted = blueprint_predicted(b);
+        candidate->predicted = b->predicted;
         candidate->arena = round_up(b->plan.region_bytes[REGION_ARENA], MAX(f->target.page_bytes, 1));
         candidate->host = b->plan.region_bytes[REGION_HOST];
         candidate->fixed = b->ledger.planned + b->overhead - candidate->arena;

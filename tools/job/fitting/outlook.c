@@ -135,8 +135,7 @@ json_t *job_outlook(const Job *job)
     add_exchanges(summary, &job->options, card, &work);
     if (job->cards.count > 0) {
         json_object_set_new(summary, "card", card_json(card));
-        json_object_set_new(summary, "headroom",
-                            json_integer(job->budget - blueprint_predicted(job->blueprint)));
+        json_object_set_new(summary, "headroom", json_integer(job->budget - job->blueprint->predicted));
         add_times(summary, &job->options, card, &work);
         add_reach(summary, job);
     }

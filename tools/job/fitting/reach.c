@@ -45,7 +45,7 @@ static int64_t search(const Job *job, const char *name, int64_t least, int64_t m
     if (option_find(name, job->command, &s.option) != STATUS_OK)
         return 0;
     Point before = plan_at(&s, least),
-          last = {option_at(&job->options, s.option)->integer, blueprint_predicted(job->blueprint)};
+          last = {option_at(&job->options, s.option)->integer, job->blueprint->predicted};
     if (before.bytes > job->budget)
         return 0;
     note(&s, before);

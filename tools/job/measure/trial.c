@@ -137,7 +137,7 @@ static Status run(Runner *r, const Trial *trial, const Reporter *reporter)
 static void send_memory_profile(const Runner *r)
 {
     const Blueprint *blueprint = r->job->blueprint;
-    if (r->job->options.out.origin != UNSET && blueprint && blueprint_predicted(blueprint) > 0)
+    if (r->job->options.out.origin != UNSET && blueprint && blueprint->predicted > 0)
         send_key(r, "memory_profile", report_profile(&blueprint->plan, blueprint->step));
 }
 
