@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define PREFIX "checkpoint-"
+#define SET_ASIDE ".damaged"
 
 Path shelf_path(const char *folder, int64_t step)
 {
@@ -16,11 +17,23 @@ static Path out_path(const Job *job, int64_t step)
     return shelf_path(job->options.out.text, step);
 }
 
+/* Of the name checkpoint-STEP with this `ending`; or 0. */
+static int64_t step_in_name(const char *name, const char *ending)
+{
+    long long step = text_starts_with(name, PREFIX) ? strtoll(name + strlen(PREFIX), NULL, 10) : 0;
+    return step > 0 && text_equal(name, path_format(PREFIX "%lld%s", step, ending).text) ? step : 0;
+}
+
+bool shelf_has_name(const char *name)
+{
+    return step_in_name(name, "") || step_in_name(name, SET_ASIDE);
+}
+
 static Status add_step(const void *context, const char *name)
 {
     Steps *steps = *(Steps *const *)context;
-    long long step = text_starts_with(name, PREFIX) ? strtoll(name + strlen(PREFIX), NULL, 10) : 0;
-    if (step > 0 && text_equal(name, path_format(PREFIX "%lld", step).text))
+    int64_t step = step_in_name(name, "");
+    if (step > 0)
         ARRAY_PUSH(steps, step);
     return STATUS_OK;
 }
@@ -96,7 +109,7 @@ static Status discard(const Job *job, int64_t step)
 
 static Status set_aside(const Job *job, int64_t step)
 {
-    Path path = out_path(job, step), aside = path_format("%s.damaged", path.text);
+    Path path = out_path(job, step), aside = path_format("%s" SET_ASIDE, path.text);
     TRY(path_remove(aside.text));
     report_note(job->reporter, "%s is now %s, which you may delete", path.text, aside.text);
     return path_move(path.text, aside.text);

@@ -8,6 +8,9 @@ typedef ARRAY(int64_t) Steps;
 
 Path shelf_path(const char *folder, int64_t step);
 
+/* Whether a name in --out is that of a checkpoint, or of one that was set aside. */
+bool shelf_has_name(const char *name);
+
 /* The steps of the folder's checkpoints, oldest first. Free the items. */
 Steps shelf_list(const char *folder);
 

@@ -174,9 +174,6 @@ static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
 {
     const char *out = job->options.out.text;
     Path path = shelf_path(out, step);
-    if (same_file(path.text, job->source.base.folder.text) ||
-        same_file(path.text, job->source.adapter.folder.text))
-        return FAIL("%s is what this run starts from, and would be removed; choose another --out", path.text);
     if (start->from_newest || step <= start->kept_step)
         return STATUS_OK;
     if (!shelf_is_ours(path.text))

@@ -1,10 +1,10 @@
 #include "tools/job/export/destination.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "tools/job/result/inputs.h"
 #include "tools/job/result/out_folder.h"
 
 #define DRAFT_FOLDER ".exporting"
@@ -33,8 +33,9 @@ Status destination_choose(const char *out, bool as_gguf, bool overwrite, Destina
     return folder_check_writable(d->folder.text);
 }
 
-static bool is_replaced(const Destination *d, const char *name)
+static bool is_replaced(const void *destination, const char *name)
 {
+    const Destination *d = destination;
     return d->file.text[0] ? text_equal(name, d->file.text) : is_result_file(name);
 }
 
@@ -58,16 +59,22 @@ Status destination_check(const Destination *d, const Source *source)
     return folder_each(folder, refuse_existing, d);
 }
 
+static Clearing clearing_of(const Destination *d)
+{
+    return (Clearing){d->folder.text, is_replaced, d};
+}
+
+Status destination_spare_inputs(const Destination *d, const Options *options)
+{
+    return inputs_check_spared(options, NULL, clearing_of(d));
+}
+
 Status destination_spare_weights(const Destination *d, const WeightFiles *files)
 {
     const char *checked = NULL;
     for (int i = 0; i < weight_files_count(files); i++) {
         const char *path = weight_files_at(files, i)->path;
-        char *real = text_equal(path, checked) ? NULL : realpath(path, NULL);
-        bool replaced = real && same_file(path_parent(real).text, d->folder.text) &&
-                        is_replaced(d, path_resolved_name(real).text);
-        free(real);
-        if (replaced)
+        if (!text_equal(path, checked) && clearing_takes(clearing_of(d), path))
             return FAIL("%s holds the model that is being exported (%s links to it); choose another --out",
                         d->folder.text, path);
         checked = path;

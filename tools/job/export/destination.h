@@ -2,6 +2,7 @@
  * are in the order in which an export makes them. */
 #pragma once
 
+#include "tools/job/options/options.h"
 #include "tools/job/source.h"
 
 typedef struct {
@@ -20,7 +21,8 @@ Status destination_choose(const char *out, bool as_gguf, bool overwrite, Destina
 /* Refuses to replace the model's own files, or an earlier result unless that was asked for. */
 Status destination_check(const Destination *destination, const Source *source);
 
-/* The same for weights that a link brings from there. */
+/* The same for the files that the options name, and for weights that a link brings from there. */
+Status destination_spare_inputs(const Destination *destination, const Options *options);
 Status destination_spare_weights(const Destination *destination, const WeightFiles *files);
 
 /* Takes the folder and makes an empty draft, if the disk has room for `bytes` and the small files. */

@@ -115,6 +115,7 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
         TRY(modelfile_check_name(e->out.file.text));
     TRY(source_open(o->model.text, o->adapter.text, reporter, &e->source));
     e->source.preprocess_as_read = true;
+    TRY(destination_spare_inputs(&e->out, o));
     TRY(destination_check(&e->out, &e->source));
     if (!e->source.base.folder.text[0])
         return source_check_not_shape(&e->source);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "data/files.h"
 #include "tools/job/profile/rows.h"
@@ -89,6 +90,7 @@ bool trace_write(const Profile *p, const char *path, const Reporter *reporter)
 {
     if (!p || p->traced_count == 0)
         return false;
+    unlink(path); /* it may be a link to another file */
     FILE *file = fopen(path, "we");
     if (file) {
         put_trace(&(Writer){file, p->traced[0].start, ""}, p);

@@ -2,6 +2,7 @@
 
 #include "models/classes.h"
 #include "tools/job/chat_date.h"
+#include "tools/job/result/out_folder.h"
 
 #define TIMM_PREPROCESS "pretrained_cfg"
 #define TOKENIZER_CONFIG "tokenizer_config.json"
@@ -71,7 +72,7 @@ static Status write_tokenizer(const ModelFiles *files)
 static Status write_chat_template(const ModelFiles *files)
 {
     const char *source = files->chat.source;
-    TRY(file_write(path_join(files->folder, "chat_template.jinja").text, source, strlen(source)));
+    TRY(file_write(path_join(files->folder, CHAT_TEMPLATE_FILE).text, source, strlen(source)));
     Path path = path_join(files->folder, TOKENIZER_CONFIG);
     if (!is_file(path.text))
         return STATUS_OK;

@@ -3,6 +3,7 @@
 
 #include "tools/job/source.h"
 
+#define CHAT_TEMPLATE_FILE "chat_template.jinja"
 #define METRICS_FILE "metrics.jsonl"
 #define SUMMARY_FILE "summary.json"
 

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tools/job/checkpoint/shelf.h"
 #include "tools/job/profile/trace.h"
+#include "tools/job/result/inputs.h"
 #include "tools/job/result/model_card.h"
 #include "tools/job/result/seals.h"
 #include "tools/report/report.h"
@@ -96,12 +98,21 @@ static Status read_chat(Job *job, SavedChat *saved)
     return job->options.chat_template.text ? status : STATUS_OK;
 }
 
+static bool may_replace(const void *job, const char *name)
+{
+    if (text_ends_with(name, CARD_FILE))
+        return text_equal(name, sealed_name(out_folder(job), CARD_FILE, "").text);
+    return is_result_file(name) || shelf_has_name(name) || text_equal(name, DRAFT_FOLDER) ||
+           text_equal(name, MOVING_FOLDER);
+}
+
 Status output_open(Job *job, Output *output)
 {
     const char *out = out_folder(job);
     if (trained_set(job) == WEIGHTS_OF_ADAPTER && same_file(out, job->source.base.folder.text))
         return FAIL("%s holds the base model, which the adapter needs; choose another --out", out);
     TRY(folder_check_writable(out));
+    TRY(inputs_check_spared(&job->options, &job->source, (Clearing){out, may_replace, job}));
     TRY(lock_folder(job, output));
     return read_chat(job, &output->chat);
 }
@@ -150,6 +161,7 @@ static Status open_log(const Job *job, const char *resumed, Output *output)
     output->log_path = is_file(path_join(out_folder(job), SUMMARY_FILE).text)
                            ? output_draft(job, METRICS_FILE)
                            : path_join(out_folder(job), METRICS_FILE);
+    unlink(output->log_path.text); /* it may be a link to another file */
     if (resumed)
         TRY(file_copy(path_join(resumed, METRICS_FILE).text, output->log_path.text));
     output->log = fopen(output->log_path.text, resumed ? "ae" : "we");

@@ -23,9 +23,9 @@ typedef struct {
     SavedChat chat;
 } Output;
 
-/* Refuses a folder that cannot be written. If it exists, takes it for this run alone, and puts in place any
- * whole result that a killed run left on its way there. Close `output`, which starts zeroed, when the run is
- * over, whatever this returns. */
+/* Refuses a folder that cannot be written, or where the run would lose an input. If it exists, takes it for
+ * this run alone, and puts in place any whole result that a killed run left on its way there. Close `output`,
+ * which starts zeroed, when the run is over, whatever this returns. */
 Status output_open(Job *job, Output *output);
 void output_close(Output *output);
 

@@ -4,6 +4,7 @@
 
 #include "tools/job/options/resolve.h"
 #include "tools/job/profile/trace.h"
+#include "tools/job/result/inputs.h"
 #include "tools/job/result/out_folder.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
@@ -69,6 +70,12 @@ void job_trace_save(const Job *job)
         report_note(job->reporter, "the trace, which Perfetto opens, is in %s", path.text);
 }
 
+static bool is_report_file(const void *context, const char *name)
+{
+    (void)context;
+    return text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
+}
+
 Status job_report_save(const Options *o, const json_t *runs, const Reporter *reporter)
 {
     if (o->out.origin == UNSET)
@@ -81,6 +88,7 @@ Status job_report_save(const Options *o, const json_t *runs, const Reporter *rep
         return STATUS_OK;
     }
     Path path = path_join(o->out.text, REPORT_FILE);
+    TRY(inputs_check_spared(o, NULL, (Clearing){o->out.text, is_report_file}));
     TRY(folder_make(o->out.text));
     TRY(report_write(path.text, o->model.text, runs));
     report_note(reporter, "the report is in %s", path.text);
