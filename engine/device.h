@@ -66,11 +66,9 @@ typedef struct {
     /* Measurements, from the operating system or the driver and never from heft's own books. */
     int64_t (*free_bytes)(Device *device);
     int64_t (*peak_bytes)(Device *device);
-    int64_t (*used_bytes)(Device *device, void *memory,
-                          int64_t bytes); /* of one allocation, of either sort */
+    int64_t (*used_bytes)(Device *device, void *memory, int64_t bytes); /* of one allocation */
 
-    /* Optional. Lets an upload of so many bytes queue behind the device's work without holding up the host.
-     */
+    /* Optional. Lets an upload of this size queue behind the device's work without holding up the host. */
     void (*reserve_upload)(Device *device, int64_t bytes);
 } DeviceTable;
 

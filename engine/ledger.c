@@ -40,8 +40,8 @@ Lifetime *ledger_lifetimes(const Plan *plan, const Program *program)
 KindBytes *ledger_by_node(const Plan *plan, const Program *program)
 {
     Lifetime *lifetimes = ledger_lifetimes(plan, program);
-    KindBytes *live =
-        host_zeroed(program->nodes.count + 1, sizeof *live); /* first the changes, then their sums */
+    /* First the changes, then their sums. */
+    KindBytes *live = host_zeroed(program->nodes.count + 1, sizeof *live);
     for (Tensor t = 1; t < plan->graph->tensors.count; t++) {
         const TensorInfo *info = graph_tensor(plan->graph, t);
         if (lifetimes[t].first > lifetimes[t].last)

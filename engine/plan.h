@@ -4,8 +4,7 @@
 #include "engine/device.h"
 #include "engine/graph.h"
 
-/* Each region is allocated once. Its persistent tensors come first; the rest share what follows by lifetime.
- */
+/* Each region is allocated once. Its persistent tensors come first; others share the rest by lifetime. */
 typedef enum {
     REGION_WEIGHTS,
     REGION_MASTER,

@@ -1,5 +1,4 @@
-/* OP_LINEAR's operands by name and by part, for every back end. The head uses them for a chunk of its rows.
- */
+/* OP_LINEAR's operands by name and by part, for every back end. The head uses them for a chunk of rows. */
 #pragma once
 
 #include "engine/call.h"

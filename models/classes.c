@@ -29,14 +29,14 @@ void read_classes(Fields f, Config *c)
                       text_starts_with(problem, "single") ? "regression (it has one label)" : problem);
 }
 
-static json_t *name_of(const json_t *json, int32_t class)
+static json_t *name_of(const json_t *json, int32_t number)
 {
-    Path key = path_format("%d", class);
+    Path key = path_format("%d", number);
     const json_t *listed = json_member(json, is_timm_config(json) ? "label_names" : "id2label");
-    json_t *name = json_is_array(listed) ? json_array_get(listed, class) : json_member(listed, key.text);
+    json_t *name = json_is_array(listed) ? json_array_get(listed, number) : json_member(listed, key.text);
     if (json_is_integer(name))
         return json_sprintf("%lld", (long long)json_integer_value(name));
-    return json_is_string(name) ? json_incref(name) : json_sprintf("LABEL_%d", class);
+    return json_is_string(name) ? json_incref(name) : json_sprintf("LABEL_%d", number);
 }
 
 static bool has_classes(const json_t *json, int32_t count)
@@ -60,8 +60,8 @@ Status classes_read(const json_t *json, const Lora *adapter, Config *c, json_t *
             json = NULL;
     }
     *names = json_array();
-    for (int32_t class = 0; class < c->classes; class ++)
-        json_array_append_new(*names, name_of(json, class));
+    for (int32_t number = 0; number < c->classes; number++)
+        json_array_append_new(*names, name_of(json, number));
     return STATUS_OK;
 }
 
@@ -101,10 +101,10 @@ static void describe_for_timm(const Config *c, const json_t *names, json_t *json
 static void describe_for_transformers(const Config *c, const json_t *names, json_t *json)
 {
     json_t *by_number = json_object(), *by_name = json_object();
-    for (int32_t class = 0; class < c->classes; class ++) {
-        json_t *name = json_array_get(names, class);
-        json_object_set(by_number, path_format("%d", class).text, name);
-        json_object_set_new(by_name, json_string_value(name), json_integer(class));
+    for (int32_t number = 0; number < c->classes; number++) {
+        json_t *name = json_array_get(names, number);
+        json_object_set(by_number, path_format("%d", number).text, name);
+        json_object_set_new(by_name, json_string_value(name), json_integer(number));
     }
     json_object_set_new(json, "id2label", by_number);
     json_object_set_new(json, "label2id", by_name);

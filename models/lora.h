@@ -7,8 +7,9 @@
 
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
-#define ADAPTER_BASE_BITS                                                                                    \
-    "heft_base_bits" /* in the weights' metadata, since PEFT warns of unknown settings */
+/* In the weights' metadata, since PEFT warns of unknown settings. */
+#define ADAPTER_BASE_BITS "heft_base_bits"
+
 #define ADAPTER_PREFIX "base_model.model." /* of its tensors' names */
 #define ALL_LINEAR "all-linear"
 #define MAX_LORA_RANK 4096

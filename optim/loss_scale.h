@@ -1,7 +1,5 @@
 /* Dynamic loss scaling. fp16's gradients would underflow, so they are multiplied by nearly the most that does
- * not overflow, which is found by trial: the update itself does nothing when the gradient's norm is not
- * finite.
- */
+ * not overflow, which is found by trial: an update does nothing if the gradient's norm is not finite. */
 #pragma once
 
 #include <stdbool.h>

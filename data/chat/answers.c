@@ -52,8 +52,7 @@ static const Mark *previous_within(const Finder *f, const Mark *outer, const Mar
     return mark > f->rendering->text->marks && mark[-1].start >= outer->start ? mark - 1 : NULL;
 }
 
-/* A template may go through the messages several times. A message's turn is the pass that holds most of it.
- */
+/* A template may go through the messages many times. A message's turn is the pass that holds most of it. */
 static void find_turns(Finder *f)
 {
     const String *text = f->rendering->text;

@@ -12,8 +12,8 @@ typedef struct {
 
 typedef struct {
     TemplateSource usual, tool_use;
-    json_t
-        *tokens; /* by variable, such as "bos_token": a string, or null where the files say there is none */
+    /* By variable, such as "bos_token": a string, or null where the files say there is none. */
+    json_t *tokens;
 } ChatSources;
 
 /* `sources` starts zeroed, and is to be freed whatever the result. */

@@ -1,6 +1,6 @@
 /* A step is a run of consecutive rows of the epoch's order, and a row is one example, or as many as fit when
- * packing. The rows are dealt out batch_size at a time: to each rank in turn, then to the next micro-batch.
- */
+ * packing. The rows are dealt out batch_size at a time: to each rank in turn, then to the next of the step's
+ * micro-batches. */
 #include "data/dataset/batches.h"
 
 #include <assert.h>

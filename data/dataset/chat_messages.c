@@ -160,8 +160,7 @@ static Status set_weight(const json_t *given, json_t *message)
     return STATUS_OK;
 }
 
-/* As in m.key, m['key'] or m.get("key"), and not as a word of the template's prose or part of another name.
- */
+/* As in m.key, m['key'] or m.get("key"), not as a word of the template's prose or part of another name. */
 static bool template_reads(const ChatTemplate *chat, const char *key)
 {
     const char *source = chat_template_source(chat);

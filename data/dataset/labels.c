@@ -131,8 +131,7 @@ bool labels_fit_known(const Labels *labels)
         if (fit)
             used[number] = true;
     }
-    /* A head with no names of its own has nothing to misname, so numbers that reach its last may skip some.
-     */
+    /* A head with no names has nothing to misname, so numbers that reach its last may skip some. */
     bool may_skip = are_unnamed(known) && used[classes_count(known) - 1] && labels->class_of.count > 1;
     for (int32_t number = 0; fit && !may_skip && number < classes_count(known); number++)
         fit = used[classes_find(known, classes_name(known, number))] || used[number];

@@ -116,8 +116,8 @@ static Status find_fields(const Intake *intake, json_t *record, Fields *fields)
         if (fields->value[field])
             return REFUSE(intake, "this record has \"%s\" twice, in different spellings; keep one of the two",
                           FIELD_NAMES[field]);
-        if (json_is_integer(value) &&
-            (WITH(field) & (ANY_INPUT | ANY_ANSWER))) { /* as a table would have it */
+        /* A number here is text, as a table would have it. */
+        if (json_is_integer(value) && (WITH(field) & (ANY_INPUT | ANY_ANSWER))) {
             value = json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
             json_object_set_new(record, key, value);
         }
@@ -161,8 +161,8 @@ static NameList list_keys(json_t *record, FieldSet used)
 
 #define CLASS_REFUSAL                                                                                        \
     "this record has a class label, but the model is a language model; use a classifier such as BERT, or "   \
-    "train "                                                                                                 \
-    "on the text alone with --text-column text, or on the label as its answer with --text-column text,label"
+    "train on the text alone with --text-column text, or on the label as its answer with --text-column "     \
+    "text,label"
 
 static Status check_string(const Intake *intake, const Fields *fields, Field field)
 {

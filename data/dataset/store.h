@@ -19,8 +19,8 @@ typedef struct {
     int64_t offset;
     int32_t tokens, targets;
     int32_t label; /* a labelled example's class */
-    int32_t
-        has_second; /* whether labels or types follow the ids, or are simply the last `targets` ids, or 0 */
+    /* Whether labels or types follow the ids, or are simply the last `targets` ids, or 0. */
+    int32_t has_second;
 } IndexEntry;
 
 /* The trained tokens among the first `tokens` labels. */

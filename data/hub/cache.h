@@ -39,8 +39,7 @@ Status cache_record_commit(const HubCache *cache, const char *revision, const Co
 bool cache_knows_absent(const HubCache *cache, const Commit *commit, const char *name);
 void cache_record_absent(const HubCache *cache, const Commit *commit, const char *name);
 
-/* Waits for the right to write a blob, with a note about `name` if someone has it. Close `lock` to release.
- */
+/* Waits for the right to write a blob, with a note on `name` if another has it. Closing `lock` ends it. */
 Status cache_lock_blob(const HubCache *cache, const char *etag, const char *name, const Reporter *reporter,
                        int *lock);
 

@@ -72,8 +72,7 @@ static Status receive(void *context, const HttpReply *reply, const char *bytes, 
     return STATUS_OK;
 }
 
-/* Asks once for the rest of the file. Each try starts at the Hub, because the address that it signs expires.
- */
+/* Asks once for the rest of the file. Each try starts at the Hub, since the address that it signs expires. */
 static Status try_rest(Download *download, const Remote *remote, const char *url, bool *may_retry)
 {
     *may_retry = false;

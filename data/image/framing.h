@@ -9,7 +9,6 @@ typedef enum {
     FRAMING_CROP    /* a random part, resized and mirrored half the time */
 } Framing;
 
-/* Writes the bytes of preprocess->shape. `picture` has its channels or one. `key` makes the random choices.
- */
+/* Writes the bytes of preprocess->shape. `picture` has its channels or one. `key` keys what is random. */
 void frame_picture(Picture picture, const Preprocess *preprocess, Framing framing, uint64_t key,
                    uint8_t *out);

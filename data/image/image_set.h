@@ -32,8 +32,8 @@ void image_set_close(ImageSet *set); /* null is fine */
 int32_t image_set_count(const ImageSet *set);
 int64_t image_set_skipped(const ImageSet *set); /* unreadable files */
 
-/* Folders' names in byte order; IDX and CIFAR keep their files' numbering. Each
- * part has its own list, so match parts by name. The names are UTF-8 and last as long as the set. */
+/* Folders' names in byte order; IDX and CIFAR keep their files' numbering. Each part has its own list, so
+ * match parts by name. The names are UTF-8 and last as long as the set. */
 int32_t image_set_class_count(const ImageSet *set);
 const char *const *image_set_class_names(const ImageSet *set);
 bool image_set_numbers_classes(const ImageSet *set); /* whether its files give that order */

@@ -14,11 +14,11 @@
 
 /* Plain data, 5 KB of 32-bit words: it can be copied to a device as it is. */
 typedef struct {
-    float values[256];                       /* ascending */
-    float midpoints[256];                    /* between each value and the next */
-    uint32_t starts[(CODE_BUCKETS + 3) / 4]; /* the code of each bucket's start, four to a word, since
-                                                vector gathers fetch nothing narrower */
-    int32_t zero;                            /* the code of 0: 127 if signed, else 0 */
+    float values[256];    /* ascending */
+    float midpoints[256]; /* between each value and the next */
+    /* The code of each bucket's start, four to a word, since vector gathers fetch nothing narrower. */
+    uint32_t starts[(CODE_BUCKETS + 3) / 4];
+    int32_t zero; /* the code of 0: 127 if signed, else 0 */
 } CodeTable;
 
 SCALAR float code_decode(const CodeTable *table, int32_t code)

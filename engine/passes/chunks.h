@@ -7,6 +7,5 @@
  * tensor that only such nodes use becomes one tensor a chunk, so that with recompute the wide ones never
  * exist whole. Chunks are of `size`, or larger where there would be too many.
  *
- * Parameters' gradients are rounded once a chunk, so the chunks depend on nothing but shapes and the device.
- */
+ * Parameters' gradients are rounded once a chunk, so the chunks depend only on shapes and the device. */
 void split_into_chunks(Graph *graph, Program *program, ChunkSize size);

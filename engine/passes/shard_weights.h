@@ -1,5 +1,4 @@
-/* ZeRO's third stage: a rank keeps its share of each parameter, and a layer's are whole only while it runs.
- */
+/* ZeRO 3: a rank keeps its share of each parameter, and a layer's are whole only while it runs. */
 #pragma once
 
 #include "engine/graph.h"

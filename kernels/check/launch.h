@@ -7,8 +7,7 @@ typedef enum {
     MODE_OVERWRITE, /* with the workspace of exactly these rows */
     MODE_ADD,       /* to what may accumulate, with the workspace of a larger capacity */
     MODE_IN_PLACE,  /* the main result over the input that the descriptor names */
-    MODE_ADJACENT,  /* a linear's weights lie end to end, as do its other parameters and each one's gradients
-                     */
+    MODE_ADJACENT,  /* a linear's weights lie end to end, as do its other parameters and the gradients */
     MODE_ADJACENT_ADD,
     MODE_COUNT
 } Mode;

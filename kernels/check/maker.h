@@ -50,8 +50,8 @@ static inline int length_count(const Case *c)
     return count;
 }
 
-/* The loss weight is large so that no fp16 gradient underflows. The learning rate
- * is large so that an update stands out from a 16-bit weight's rounding. */
+/* The loss weight is large so that no fp16 gradient underflows. The learning rate is large so that an update
+ * stands out from a 16-bit weight's rounding. */
 static inline void put_step(Maker *m, int slot)
 {
     StepScalars step = {.loss_weight = 2.7f, .learning_rate = 0.05f, .step = m->c->step};

@@ -50,6 +50,5 @@ void reference_mean_pool_backward(const Problem *p);
 void reference_class_token(const Problem *p);
 void reference_class_token_backward(const Problem *p);
 
-/* It leaves each 8-bit moment as its place in the table: between two codes, as its value lies between theirs.
- */
+/* It leaves each 8-bit moment as a fractional place in the table, between the codes on either side. */
 void reference_update(const Problem *p);

@@ -1,5 +1,4 @@
-/* A chat template. A second part, if it is a JSON object, gives the "messages", the "tools" and the "extras".
- */
+/* A chat template. A second part, if it is a JSON object, gives "messages", "tools" and "extras". */
 #include <stdlib.h>
 
 #include "data/chat/chat.h"

@@ -9,8 +9,7 @@
 #define GUARD_BYTES 68 /* so nothing is aligned beyond its elements */
 #define GUARD 0xa5
 
-/* Elements `first` to `first + count` of what a rank puts in. They vary in size, so their sums are rounded.
- */
+/* Elements `first` to `first + count` of what a rank puts in. They vary in size, so their sums round. */
 static void draw(void *out, Dtype dtype, uint64_t seed, int rank, int64_t first, int64_t count)
 {
     uint64_t key = random_fold(seed, rank);

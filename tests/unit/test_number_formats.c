@@ -92,8 +92,7 @@ static uint16_t encode_with_noise(Format format, float value, uint32_t noise)
                                                                                                  noise);
 }
 
-/* A value k sixteenths of the way to the next code goes there for exactly the top k sixteenths of the noise.
- */
+/* A value k sixteenths of the way to the next code goes there for just the top k sixteenths of the noise. */
 TEST(stochastic_rounding_has_no_bias)
 {
     for (const Format *format = FORMATS; format < FORMATS + COUNT_OF(FORMATS); format++) {

@@ -10,8 +10,7 @@ static const char *const CONFIGS[] = {
     "{\"model_type\": \"gpt2\", \"vocab_size\": 67, \"n_positions\": 8, \"n_layer\": 1, \"n_embd\": 135, "
     "\"n_head\": 3, \"n_inner\": 2101}",
     "{\"model_type\": \"llama\", \"vocab_size\": 67, \"max_position_embeddings\": 8, \"num_hidden_layers\": "
-    "1, "
-    "\"hidden_size\": 132, \"num_attention_heads\": 2, \"intermediate_size\": 2101}",
+    "1, \"hidden_size\": 132, \"num_attention_heads\": 2, \"intermediate_size\": 2101}",
 };
 
 static Job *load(const char *folder, bool drawn, int bits, int threads)

@@ -1,5 +1,4 @@
-/* Folding the residual stream's sums into its norms changes no byte of a step, and costs next to no memory.
- */
+/* Folding the residual stream's sums into its norms changes no byte of a step, and costs almost no memory. */
 #include "engine/ledger.h"
 #include "engine/passes/autodiff.h"
 #include "engine/passes/residuals.h"

@@ -158,8 +158,7 @@ TEST(no_8_bit_step_exceeds_a_few_learning_rates)
     }
 }
 
-/* The loss of a noisy quadratic, whose curvatures span two decades in every block, as a share of its first.
- */
+/* The loss of a noisy quadratic whose curvatures span two decades in each block, as a share of its first. */
 static double loss_after_learning(Learner *l)
 {
     enum { STEPS = 400 };

@@ -17,8 +17,7 @@ Status command_export(const Options *options);
 Status command_devices(const Options *options);
 Status command_measure(const Options *options, Job **job); /* it leaves a job open for main to close */
 
-/* arguments.c. It moves the inputs of `predict` to the front of `arguments`, which the options then borrow.
- */
+/* arguments.c. It moves the inputs of `predict` to the front of `arguments`, which the options borrow. */
 Status parse_arguments(char **arguments, Command command, Options *options, bool *wants_help);
 void print_options_help(Command command);
 

@@ -11,7 +11,7 @@
 
 typedef enum {
     ALWAYS,
-    IF_ANY /* run has a figure other than 0 */,
+    IF_ANY, /* run has a figure other than 0 */
     IN_SWEEPS,
     WITH_RANKS,
     FOR_LANGUAGE,

@@ -1,5 +1,4 @@
-/* How to add the CUDA toolkit. These are the only copy of the commands: scripts get them from `heft devices`.
- */
+/* How to add the CUDA toolkit. This is the one copy of the commands: scripts get them from `heft devices`. */
 #pragma once
 
 #include "data/files.h"

@@ -250,8 +250,7 @@ static Status open_tokenizer(Job *job)
     }
     if (source->config.vocabulary < BYTE_TOKENIZER_SIZE)
         return FAIL("%s: with no tokenizer, text is read as bytes, which needs a \"vocab_size\" of %d or "
-                    "more; raise it, "
-                    "or give data as input_ids",
+                    "more; raise it, or give data as input_ids",
                     name, BYTE_TOKENIZER_SIZE);
     report_note(job->reporter, "%s has no tokenizer, so text is read as plain bytes", name);
     job->tokenizer = tokenizer_for_bytes();

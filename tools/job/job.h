@@ -44,8 +44,7 @@ struct Job {
 Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened);
 void job_close(Job *job); /* null is fine */
 
-/* Whether it is a plan of several cards or of --methods, which job_compare() answers in place of job_plan().
- */
+/* Whether it plans several cards or --methods, which job_compare() answers in place of job_plan(). */
 static inline bool job_compares(const Job *job)
 {
     return job->command == COMMAND_PLAN && (job->cards.count > 1 || job->asked.methods.origin != UNSET);

@@ -20,6 +20,5 @@ Status lockstep_follow(const Job *job, Status of_rank_0);
 /* Gives STATUS_OK, or else the status to stop with. */
 typedef Status (*StopQuery)(void);
 
-/* All stop if any is asked to, since a signal reaches each in its own time, or only one. `stop` may be null.
- */
+/* All stop if any is asked: a signal reaches each in its own time, or only one. `stop` may be null. */
 Status lockstep_stop(const Job *job, StopQuery stop);

@@ -182,8 +182,7 @@ static Status save(Trainer *t)
     return STATUS_OK;
 }
 
-/* Old checkpoints go only once a step has shown the newest to be sound, or there is no step left to show it.
- */
+/* Old checkpoints go only once a step has shown the newest to be sound, or no step is left to show it. */
 static Status prune_if_saved(const Trainer *t, int64_t step)
 {
     return step > 0 && step == t->saved_step ? ON_RANK_0(t->job, shelf_prune(t->job)) : STATUS_OK;

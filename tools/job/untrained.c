@@ -82,9 +82,8 @@ Status note_untrained_tokens(Job *job, const Dataset *dataset)
         report_note(
             job->reporter,
             "the data trains token%s %s%s, whose embedding the base model never learned (it is zero, or the "
-            "same "
-            "as another's). LoRA leaves embeddings as they are, so the model may never produce it, or never "
-            "stop. Start from the model's instruct version, or use --method mixed",
+            "same as another's). LoRA leaves embeddings as they are, so the model may never produce it, or "
+            "never stop. Start from the model's instruct version, or use --method mixed",
             found > 1 ? "s" : "", ids, found > MOST_NAMED ? " and more" : "");
     return status;
 }

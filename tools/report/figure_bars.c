@@ -150,23 +150,17 @@ static const char *lesson_for(const Runs *runs)
 {
     if (runs->inference)
         return "Each bar is the <em>planned</em> memory of generation, with the expected overhead at its "
-               "end. "
-               "Nothing is trained, so there are no gradients and no optimizer. The weights are fixed, and "
-               "the "
-               "activations are mostly the KV cache, which grows with every token of context.";
+               "end. Nothing is trained, so there are no gradients and no optimizer. The weights are fixed, "
+               "and the activations are mostly the KV cache, which grows with every token of context.";
     if (runs->sweep)
         return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. Read "
-               "down "
-               "the bars of one method: its state (weights, master, gradients, optimizer) stays where it is, "
-               "while the activations grow with the size of a batch. A figure in bytes a parameter counts "
-               "only the state, so it is a floor, and long batches leave it far behind.";
+               "down the bars of one method: its state (weights, master, gradients, optimizer) stays where "
+               "it is, while the activations grow with the size of a batch. A figure in bytes a parameter "
+               "counts only the state, so it is a floor, and long batches leave it far behind.";
     return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. It starts "
-           "with "
-           "the state (weights, master, gradients, optimizer), whose size follows from the parameters and "
-           "the "
-           "method: this is what a figure in bytes a parameter counts. The activations come on top, and grow "
-           "with "
-           "the size of a batch.";
+           "with the state (weights, master, gradients, optimizer), whose size follows from the parameters "
+           "and the method: this is what a figure in bytes a parameter counts. The activations come on top, "
+           "and grow with the size of a batch.";
 }
 
 static void put_scale(const Bars *b)

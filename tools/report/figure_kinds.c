@@ -33,8 +33,7 @@ static void put_planned(FILE *to, const ReportRun *run, const bool *used)
     fputs("</tr>\n", to);
 }
 
-/* Only whole regions can be measured. The arena's figure spans its parts, and the overhead is what is left.
- */
+/* Only whole regions can be measured. The arena's figure spans its parts, and the overhead is the rest. */
 static void put_measured(FILE *to, const ReportRun *run, const json_t *regions, const bool *used)
 {
     fprintf(to, "<tr class='again'><td class='wide'>%s</td>",

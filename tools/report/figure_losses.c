@@ -213,19 +213,15 @@ static const char *lesson_for(const Losses *l)
 {
     if (!json_member(l->series.items[0].run->options, "data"))
         return "These losses are <em>measured</em>, but on made-up data, where there is nothing to learn. "
-               "They show "
-               "only that real steps ran. Give <code>--data</code> to compare how well the methods train.";
+               "They show only that real steps ran. Give <code>--data</code> to compare how well the methods "
+               "train.";
     if (l->series.count > 1)
         return "The <em>measured</em> loss of each run; lower is better. Where runs share their batches, the "
-               "curves "
-               "wobble together, and any gap comes from the methods and their options, such as the learning "
-               "rate. A "
-               "saving is free when its curve hides the one without it.";
+               "curves wobble together, and any gap comes from the methods and their options, such as the "
+               "learning rate. A saving is free when its curve hides the one without it.";
     return "The <em>measured</em> loss; lower is better. The training loss is of each step's own batch, so "
-           "it is "
-           "noisy: read its trend. If it goes on falling while the loss on held-out data rises, the model is "
-           "learning "
-           "its examples by heart.";
+           "it is noisy: read its trend. If it goes on falling while the loss on held-out data rises, the "
+           "model is learning its examples by heart.";
 }
 
 static void put_losses(const Losses *l, const Runs *runs)

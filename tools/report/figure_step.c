@@ -206,14 +206,12 @@ static void put_caption(const Step *s)
     if (run_has(s->run, "grad-checkpoint"))
         fprintf(s->to,
                 "With checkpointing, forward keeps only each layer's input. Backward runs a layer again just "
-                "before "
-                "it needs the rest, and frees that at once: a tooth for each of the %lld layers. ",
+                "before it needs the rest, and frees that at once: a tooth for each of the %lld layers. ",
                 (long long)integer_in(s->run->profile, "layers"));
     if (run_has(s->run, "step-in-backward"))
         fputs("Each layer is updated as soon as its gradients are whole, so they come and go, and never all "
-              "exist. "
-              "A trained embedding table goes last: if it is the head too, its gradient waits all through "
-              "backward. ",
+              "exist. A trained embedding table goes last: if it is the head too, its gradient waits all "
+              "through backward. ",
               s->to);
     else if (s->most.of[KIND_GRADIENTS] > 0 && s->run->zero >= ZERO_GRADIENTS)
         fputs("Whole gradients come and go in buckets: the ranks sum each, and a rank keeps only its share. ",
@@ -263,13 +261,11 @@ void figure_step(FILE *to, const Runs *runs)
             "backward pass follows, so each layer frees what it made and nothing climbs. The KV cache is "
             "reserved whole from the start.");
     else
-        html_section(
-            to, "step", "Memory through one step",
-            "The <em>planned</em> bytes that are live at each operation, in the order in which they run (not "
-            "to the scale of time). Forward climbs, because each layer keeps results that its gradients will "
-            "need; backward falls, as it uses them up from the last layer to the first. The small chart "
-            "shows "
-            "everything, and the large one magnifies what changes.");
+        html_section(to, "step", "Memory through one step",
+                     "The <em>planned</em> bytes that are live at each operation, in the order in which they "
+                     "run (not to the scale of time). Forward climbs, because each layer keeps results that "
+                     "its gradients will need; backward falls, as it uses them up from the last layer to the "
+                     "first. The small chart shows everything, and the large one magnifies what changes.");
     int64_t scale = 0;
     for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++)
         if (run->detailed)

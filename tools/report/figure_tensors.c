@@ -70,13 +70,11 @@ void figure_tensors(FILE *to, const Runs *runs)
 {
     if (runs->detailed == 0)
         return;
-    html_section(
-        to, "tensors", "The largest tensors at the peak",
-        "What the <em>plan</em> has live on the device at its fullest moment. Like tensors are counted "
-        "together: there is one for each layer, or several where long batches go through in chunks. Most "
-        "activations have a row for each token or pixel, so a smaller batch shrinks the first list; the "
-        "state has the "
-        "shapes of the model, and shrinks only with the method.");
+    html_section(to, "tensors", "The largest tensors at the peak",
+                 "What the <em>plan</em> has live on the device at its fullest moment. Like tensors are "
+                 "counted together: there is one for each layer, or several where long batches go through in "
+                 "chunks. Most activations have a row for each token or pixel, so a smaller batch shrinks "
+                 "the first list; the state has the shapes of the model, and shrinks only with the method.");
     for (int i = 0; i < runs->count; i++)
         if (runs->items[i].detailed)
             put_tensors(to, runs, &runs->items[i]);

@@ -79,8 +79,7 @@ static json_t *points_json(const Profiler *p, Stage stage)
     return points;
 }
 
-/* The node after the last one that shares the layer and the phase of `first`: token chunks interleave phases.
- */
+/* The node after the last one that shares `first`'s layer and phase: token chunks interleave phases. */
 static int aside_end(const Profiler *p, int first, int limit)
 {
     Node *const *nodes = p->program->nodes.items;

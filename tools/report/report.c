@@ -64,8 +64,7 @@ static const char *measured_source(const ReportRun *run)
 static void put_sources(FILE *to, const Runs *runs)
 {
     fputs("<div class='sources'>\n<p><b>Planned</b> memory is counted from the plan that gives every tensor "
-          "its place "
-          "before anything runs. <b>Predicted</b> adds the overhead expected outside it.</p>\n",
+          "its place before anything runs. <b>Predicted</b> adds the overhead expected outside it.</p>\n",
           to);
     if (runs->several_ranks)
         fputs("<p>Every size is <b>one rank's</b>, and bytes a parameter divide it by the whole model's "

@@ -3,8 +3,7 @@
 
 #include "engine/peers.h"
 
-/* There is one at a time, and MPI is its own until it is closed. The thread takes the caller's signal mask.
- */
+/* One exists at a time, and MPI is its own until it is closed. The thread takes the caller's signal mask. */
 Status stream_open(Device *cpu, Ranks ranks, Peers **peers);
 
 /* Has the stream, if one is open, leave MPI alone for good. */

@@ -86,8 +86,7 @@ static Status sample_tensor(const StoredTensor *stored, uint32_t *checksum)
     return STATUS_OK;
 }
 
-/* A sum over the tensors, so that neither their order nor their shards matter. Null where there are no files.
- */
+/* A sum over the tensors, so that neither order nor shards matter. Null where there are no files. */
 static Status add_sample(const Model *model, WeightSet set, const WeightFiles *files, json_t *inputs,
                          const char *key)
 {

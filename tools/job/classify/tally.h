@@ -22,8 +22,7 @@ typedef struct {
     int64_t examples, correct;
 } ClassScore;
 
-/* Fills `worst` with up to `most` classes that have mistakes, the least accurate first, and returns how many.
- */
+/* Fills `worst` with up to `most` classes that have mistakes, the least accurate first. Returns how many. */
 int tally_worst(const Tally *tally, ClassScore *worst, int most);
 
 /* Adds to the summary of `train`, or to the result of `eval`:

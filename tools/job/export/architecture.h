@@ -10,6 +10,5 @@ Status architecture_describe(Gguf *gguf, const Config *config, const Reporter *r
 
 Name architecture_tensor_name(const Config *config, const char *name);
 
-/* Whether llama.cpp rotates neighbouring rows of the tensor's heads, where transformers pairs their halves.
- */
+/* Whether llama.cpp rotates neighbouring rows of the tensor's heads, where transformers pairs halves. */
 bool architecture_interleaves(const Config *config, const char *name);

@@ -139,8 +139,8 @@ Status modelfile_write(const Modelfile *m, const char *path)
     if (quotes_system && m->system[0])
         append_quoted(&text, "SYSTEM", m->system);
     append_stops(&text, m);
-    span_append_format(
-        &text, "PARAMETER repeat_penalty 1\n"); /* Ollama's own default changes even a greedy answer */
+    /* Ollama's own default changes even a greedy answer. */
+    span_append_format(&text, "PARAMETER repeat_penalty 1\n");
     Status status = sealed_write(path, &text, m->gguf, "# ", "");
     free(text.items);
     return status;

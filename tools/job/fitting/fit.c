@@ -174,9 +174,8 @@ static bool switches_within(Choice some, Choice all)
 }
 
 /* Whether the plans so far at its stage show a choice to be too large. Its arena is no smaller than that of a
- * smaller batch, the rest no smaller than with more of it offloaded, and the host's part no smaller than with
- * less.
- */
+ * smaller batch, the rest no smaller than with more of it offloaded, and the host's no smaller than with
+ * less. */
 static bool is_known_too_large(const Fitter *f, Choice choice, const Room *room)
 {
     int64_t arena = 0, fixed = 0, host = 0;
@@ -251,8 +250,8 @@ static void consider_stage(Fitter *f, int64_t zero, const Room *room, Best *best
     given.zero = leanest.zero = zero;
     plan_candidate(f, leanest); /* it rules out the most */
     consider(f, given, room, best);
-    for (int switches = 0; switches < 16;
-         switches++) { /* checkpointing in the lowest bit, offloads above it */
+    /* Checkpointing is the lowest bit, and the three offloads lie above it. */
+    for (int switches = 0; switches < 1 << 4; switches++) {
         Choice choice = {0, switches & 1, switches >> 1, zero};
         if (!switches_within(given, choice) || !switches_within(choice, leanest) ||
             (choice.offload & ~given.offload & OFFLOAD_ACTIVATIONS && !choice.checkpoint))

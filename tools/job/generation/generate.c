@@ -121,8 +121,8 @@ Status generation_plan(Job *job, const Generation *g)
         return FAIL("--prompt is %lld tokens, and this model has %lld positions; shorten it",
                     (long long)g->prompt_count, (long long)limit);
     limit = given->origin != UNSET ? given->integer : limit;
-    int64_t context =
-        MIN(g->prompt_count + job->options.max_tokens.integer - 1, limit); /* the last is not read */
+    /* The last token is never read. */
+    int64_t context = MIN(g->prompt_count + job->options.max_tokens.integer - 1, limit);
     return job_plan(job, (GenerationSize){(int32_t)MIN(g->prompt_count, PROMPT_CHUNK), (int32_t)context});
 }
 

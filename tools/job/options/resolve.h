@@ -7,8 +7,7 @@
 /* Refuses options that are missing or that contradict each other. It needs no model, and so no network. */
 Status options_check(const Options *options, Command command);
 
-/* Fills in the defaults that depend on the model or on other options, and refuses what the model cannot do.
- */
+/* Fills in defaults that depend on the model or other options, and refuses what the model cannot do. */
 Status options_resolve(Options *options, Command command, const Source *source, const Target *target,
                        const Reporter *reporter);
 
