@@ -31,6 +31,7 @@ class OptionsTest(HeftTestCase):
 
     def test_mistakes_in_names(self):
         self.assert_usage([*PLAN, "--batchsize", 2], "--batchsize", "did you mean --batch-size")
+        self.assert_usage([*PLAN, "--learning_rate", 1], "did you mean --lr?")
         self.assert_usage([*PLAN, "--batch", 2], "unknown option --batch;")
         self.assert_usage([*PLAN, "--no-shufle"], "--no-shufle", "shuffle")
         self.assert_usage([*PLAN, "--no-lr"], "only switches")

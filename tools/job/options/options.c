@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/dataset/keys.h"
 #include "data/files.h"
 #include "engine/base/util.h"
 #include "tools/job/options/values.h"
@@ -125,6 +126,31 @@ const OptionInfo *option_named(const char *name)
     return NULL;
 }
 
+/* What other trainers call an option that is spelt too differently to be guessed; or null. */
+static const char *own_name_for(const char *name)
+{
+    static const char *const names[][2] = {
+        {"learning-rate", "lr"},
+        {"gradient-checkpointing", "grad-checkpoint"},
+        {"gradient-accumulation-steps", "grad-accum"},
+        {"per-device-train-batch-size", "batch-size"},
+        {"num-train-epochs", "epochs"},
+        {"max-steps", "steps"},
+        {"max-seq-length", "seq-len"},
+        {"max-grad-norm", "clip"},
+        {"max-new-tokens", "max-tokens"},
+        {"save-steps", "save-every"},
+        {"eval-steps", "eval-every"},
+        {"output", "out"},
+        {"output-dir", "out"},
+        {"dataset", "data"},
+    };
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (keys_match(name, names[i][0]))
+            return names[i][1];
+    return NULL;
+}
+
 Status option_find(const char *name, Command command, const OptionInfo **found)
 {
     *found = option_named(name);
@@ -132,7 +158,7 @@ Status option_find(const char *name, Command command, const OptionInfo **found)
         return STATUS_OK;
     if (*found)
         return FAIL_USAGE("--%s is an option of another command", name);
-    Suggestion suggestion = {name};
+    Suggestion suggestion = {own_name_for(name) ? own_name_for(name) : name};
     EACH_OPTION (info)
         if (info->commands & command)
             suggest(&suggestion, info->name);
