@@ -38,7 +38,7 @@ void heft_destroy(HeftRun *run);
 const char *heft_message(const HeftRun *run);
 
 /* Callbacks come on the thread that called heft, and must return. A note is a warning, or a choice made for
- * the user; progress is that of a download. A null callback, which is the default, is silent. */
+ * the user; progress is that of a download or a large data file. A null callback, the default, is silent. */
 typedef void HeftNoteCallback(void *context, const char *text);
 typedef void HeftProgressCallback(void *context, const char *what, int64_t done_bytes, int64_t total_bytes);
 void heft_on_note(HeftRun *run, HeftNoteCallback *callback, void *context);

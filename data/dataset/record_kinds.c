@@ -161,8 +161,8 @@ static NameList list_keys(json_t *record, FieldSet used)
 
 #define CLASS_REFUSAL                                                                                        \
     "this record has a class label, but the model is a language model; use a classifier such as BERT, or "   \
-    "train on the text alone with --text-column text, or on the label as its answer with --text-column "     \
-    "text,label"
+    "train on the text alone with --text-column text, or on the label as its answer with "                   \
+    "--text-column text,label"
 
 static Status check_string(const Intake *intake, const Fields *fields, Field field)
 {

@@ -15,7 +15,7 @@
 #define CHARACTER_BYTES 4        /* the most, in any of the encodings */
 #define PROGRESS_FROM (16 * MIB) /* a smaller file is read before a progress bar could be */
 #define TAR_MAGIC_AT 257
-#define BYTE_ORDER_MARK 0xfeff
+#define BYTE_ORDER_CHARACTER 0xfeff
 
 typedef struct {
     int unit_bytes; /* 1, 2 or 4: UTF-8, UTF-16 or UTF-32 */
@@ -83,7 +83,7 @@ static Encoding detect_encoding(const uint8_t *head, size_t size)
     static const Encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
     for (int i = 0; i < COUNT_OF(wide); i++) {
         uint32_t first = size >= (size_t)wide[i].unit_bytes ? unit_at(head, wide[i]) : 0;
-        if (first == BYTE_ORDER_MARK || (first >= '\t' && first <= '~'))
+        if (first == BYTE_ORDER_CHARACTER || (first >= '\t' && first <= '~'))
             return wide[i];
     }
     return (Encoding){1, false};
@@ -191,7 +191,7 @@ static Status read_head(TextStream *stream)
     stream->encoding = detect_encoding(stream->raw, stream->raw_end);
     int32_t first = 0;
     size_t length = decode_character(stream->raw, stream->raw_end, stream->encoding, &first);
-    if (first == BYTE_ORDER_MARK)
+    if (first == BYTE_ORDER_CHARACTER)
         stream->raw_at = length;
     return STATUS_OK;
 }

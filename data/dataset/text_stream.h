@@ -9,8 +9,8 @@
 
 typedef struct TextStream TextStream;
 
-/* Refuses, by name, the binary formats that data often comes in. `path` and `reporter` must
- * outlive the stream. */
+/* Refuses, by name, the binary formats that data often comes in. `path` and `reporter` must outlive the
+ * stream. */
 Status text_stream_open(const char *path, const Reporter *reporter, TextStream **stream);
 void text_stream_close(TextStream *stream); /* null is fine */
 

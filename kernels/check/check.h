@@ -7,8 +7,8 @@
 
 typedef enum { CHECK_QUICK /* the small cases */, CHECK_ALL } CheckDepth;
 
-/* Runs one op's cases up to the first fault. `passed` counts each case once in each storage; it
- * is 0 for an op that has no kernel. */
+/* Runs one op's cases up to the first fault. `passed` counts each case once in each storage; it is 0 for an
+ * op that has no kernel. */
 Status check_op(Device *device, Op op, CheckDepth depth, int *passed);
 
 /* The small cases of one storage: for use before training. */

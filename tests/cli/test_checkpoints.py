@@ -252,7 +252,9 @@ class RefusalTest(CheckpointTestCase):
         other = self.command(self.out, "--steps", 3, "--save-every", 3)
         self.assert_refused(other, "--resume", "--overwrite")
         self.assert_refused(self.command(self.out, *RUN, "--resume-from", self.unbroken), "--overwrite")
-        self.assert_refused([*other, "--overwrite", "--model", self.out / "checkpoint-2"], "would replace or remove it")
+        self.assert_refused(
+            [*other, "--overwrite", "--model", self.out / "checkpoint-2"], "would replace or remove it"
+        )
         (self.out / "checkpoint-500").mkdir()
         self.assert_refused([*other, "--overwrite"], "checkpoint-500 is no checkpoint of heft's")
         (self.out / "checkpoint-500").rmdir()

@@ -249,6 +249,13 @@ class Refusals(LibraryTestCase):
         self.assertIn("--warmup-steps covers all 3 steps", self.notes[-1].message)
         self.assertEqual({note.result for note in self.notes}, {EXIT_USAGE})
 
+    def test_a_large_file_reports_its_progress(self):
+        data = self.scratch / "large.jsonl"
+        data.write_text((DATA.read_text() + " " * 2**23) * 2)
+        *progress, start = self.host(*setting(RUN | {"out": "out", "data": data}), "start")
+        self.assertEqual(start.result, 0)
+        self.assertEqual(progress[-1], Call("progress", [data.stat().st_size] * 2, str(data)))
+
 
 if __name__ == "__main__":
     main()

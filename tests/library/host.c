@@ -2,8 +2,8 @@
  *
  *     set|set_number|add NAME VALUE | unset NAME | number NAME | text NAME | left | new | plan | ...
  *
- * It prints a JSON array for each, of the call, its result and the message, and one for each note. It aborts
- * if a call leaves its settings changed. */
+ * It prints a JSON array for each, of the call, its result and the message, and one for each callback. It
+ * aborts if a call leaves its settings changed. */
 #include <assert.h>
 #include <fenv.h>
 #include <heft.h>
@@ -42,11 +42,18 @@ static void print_note(void *context, const char *text)
     print("note", json_integer(heft_plan(context)), text);
 }
 
+static void print_progress(void *context, const char *what, int64_t done, int64_t total)
+{
+    assert(context == run && current_decimal_mark() == decimal_mark);
+    print("progress", json_pack("[I, I]", (json_int_t)done, (json_int_t)total), what);
+}
+
 static void renew(void)
 {
     heft_destroy(run);
     run = heft_create();
     heft_on_note(run, print_note, run);
+    heft_on_progress(run, print_progress, run);
 }
 
 static bool is(const char *a, const char *b)

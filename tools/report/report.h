@@ -15,9 +15,9 @@ json_t *report_profile(const Plan *plan, const Program *program);
 Status report_read_metrics(const char *path, json_t **metrics);
 
 /* Writes the page atomically. `runs` is an array of objects, each with a summary's keys (summary.h) and:
- *     "method"    its label
+ *     "method"           its label
  *     "memory_profile"   from report_profile()
- *     "metrics"   an array of lines as in metrics.jsonl; absent where nothing ran
+ *     "metrics"          an array of lines as in metrics.jsonl; absent where nothing ran
  *     "classes", "confusion"   a classifier's last evaluation, as tools/job/classify/tally.h has it; optional
  *     "seq-len", "batch-size", "image-size" or "layers"   what sets it apart in a sweep; optional
  *     "switches"  what was added to the method to make it fit; optional
