@@ -68,6 +68,11 @@ class InputsSparedTest(HeftTestCase):
         (linked / weights.name).symlink_to(weights)
         self.assert_spared(weights, training(linked, DATA, self.out))
 
+    def test_the_checkpoint_that_is_resumed(self):
+        checkpoint = self.train(MODEL, DATA, "--save-every", 2) / "checkpoint-2"
+        arguments = [*training(MODEL, DATA, checkpoint), "--resume-from", checkpoint]
+        self.assert_spared(checkpoint / "metrics.jsonl", arguments)
+
     def test_data_may_lie_beside_the_result(self):
         self.place("rows.jsonl")
         arguments = [*training(MODEL, self.out, self.out), "--overwrite", "--profile"]

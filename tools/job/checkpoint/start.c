@@ -189,7 +189,12 @@ static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
 
 Status start_check_out(const Job *job, const Start *start)
 {
-    Steps steps = shelf_list(job->options.out.text);
+    const char *out = job->options.out.text;
+    if (same_file(start->checkpoint.folder.text, out))
+        return FAIL("%s is the checkpoint that this run resumes, and writing there would replace or remove "
+                    "it; choose another --out",
+                    out);
+    Steps steps = shelf_list(out);
     Status status = STATUS_OK;
     for (int64_t i = steps.count - 1; status == STATUS_OK && i >= 0; i--)
         status = check_checkpoint(job, start, steps.items[i]);
