@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { CACHE_LINE = 64, ROWS_AHEAD = 4 };
+enum { CACHE_LINE = 64 };
 
 void accumulate_row(const Simd *simd, View view, int64_t row, float *values, float *buffer)
 {
@@ -31,24 +31,22 @@ void sum_columns(const Launch *launch, View sums, View matrix)
     }
 }
 
-/* A tile's rows are short and far apart, which the processor's own prefetching follows poorly. */
-static void prefetch_row(View view, int64_t row)
-{
-    const char *start = view_at(view, row, 0);
-    for (int64_t at = 0; at < dtype_bytes(view.dtype, view.cols); at += CACHE_LINE)
-        __builtin_prefetch(start + at, 0, 2);
-}
-
 View load_tile(const Simd *simd, View view, float *buffer)
 {
     if (view.dtype == DTYPE_F32)
         return view;
-    for (int64_t row = 0; row < view.rows; row++) {
-        if (row + ROWS_AHEAD < view.rows)
-            prefetch_row(view, row + ROWS_AHEAD);
-        simd->widen(buffer + row * view.cols, view_at(view, row, 0), view.dtype, view.cols);
-    }
+    simd->widen_rows(buffer, view.cols, &view);
     return view_dense(buffer, DTYPE_F32, view.rows, view.cols);
+}
+
+void store_tile(const Simd *simd, View view, View values)
+{
+    int64_t row_bytes = dtype_bytes(view.dtype, view.cols), ahead = 1 + 2 * KIB / MAX(row_bytes, 128);
+    for (int64_t row = 0; row < view.rows; row++) {
+        for (int64_t at = 0; row + ahead < view.rows && at < row_bytes; at += CACHE_LINE)
+            prefetch(view_at(view, row + ahead, 0), at);
+        store_row(simd, view, row, view_at(values, row, 0));
+    }
 }
 
 void copy_view(View to, View from)

@@ -185,9 +185,8 @@ static void compute_tile(const Simd *simd, const Buffers *buffers, const Product
     add_terms(simd, buffers, product, WHOLE, row, col, sum, started);
     if (product->scattered)
         product->scattered->copy(simd, product->scattered, sum, row, col);
-    else
-        for (int64_t i = 0; !in_place && i < out.rows; i++)
-            store_row(simd, out, i, view_at(sum, i, 0));
+    else if (!in_place)
+        store_tile(simd, out, sum);
 }
 
 /* This and the next are for every thread of a team to call. */

@@ -30,13 +30,15 @@ static void widen(float *out, const void *in, Dtype dtype, int64_t n)
 enum { RUN = 16 };
 
 /* In whole runs, the last of which may overlap: on short rows, a loop's tail or a call to memcpy() would cost
- * more than the copy. */
+ * more than the copy. Such rows also lie too far apart for the processor's own prefetching. */
 static inline __attribute__((always_inline)) void widen_runs(float *out, int64_t stride, View in, Dtype dtype)
 {
     const char *from = in.data;
+    int64_t ahead = dtype_bytes(dtype, in.stride) * (1 + 1024 / MAX(in.cols, 64));
     for (int64_t row = 0; row < in.rows; row++, out += stride, from += dtype_bytes(dtype, in.stride)) {
         for (int64_t next = 0; next < in.cols; next += RUN) {
             int64_t at = MIN(next, in.cols - RUN);
+            prefetch(from + dtype_bytes(dtype, at), ahead);
             if (dtype == DTYPE_F32)
                 memcpy(out + at, (const float *)from + at, RUN * sizeof *out);
             else

@@ -11,6 +11,19 @@
 /* A product's sum goes in runs of this length. */
 #define PRODUCT_DEPTH 256
 
+/* The least stride for rows of floats that is an odd number of cache lines, so that a column of them spreads
+ * over all the cache's sets. A product reads a short `b` of such a stride in place. */
+static inline int64_t spread_stride(int64_t cols)
+{
+    return ((cols + 15) / 16 | 1) * 16;
+}
+
+/* Asks for the cache line so many bytes on, which may lie outside any object. */
+static inline void prefetch(const void *from, int64_t bytes)
+{
+    __builtin_prefetch((const void *)((uintptr_t)from + bytes)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* One block of an 8-bit moment. */
 typedef struct {
     const MomentCodes *format;

@@ -64,6 +64,9 @@ INLINED void transpose_square(float *out, int64_t stride, View in, Dtype dtype, 
     __m256 rows[8], pairs[8], fours[8];
     UNROLLED (i, 8)
         rows[i] = load_eight(in.data, dtype, (row + i) * in.stride + col);
+    if (in.rows > PANEL && dtype_bytes(dtype, col) % CACHE_LINE == 0)
+        UNROLLED (i, 8)
+            prefetch(in.data, dtype_bytes(dtype, (row + 16 + i) * in.stride + col));
     UNROLLED (i, 4) {
         pairs[2 * i] = _mm256_unpacklo_ps(rows[2 * i], rows[2 * i + 1]);
         pairs[2 * i + 1] = _mm256_unpackhi_ps(rows[2 * i], rows[2 * i + 1]);
@@ -140,7 +143,7 @@ INLINED void fetch_lines(Fetcher *f, int64_t count)
 /* One pass of a over one panel. Element (i, k) of a is at i x row_step + k x depth_step. */
 typedef struct {
     const float *panel;
-    int64_t depth, row_step, depth_step;
+    int64_t panel_stride, depth, row_step, depth_step;
     int64_t cols, out_stride;
     float scale;
     bool add;
@@ -169,15 +172,16 @@ INLINED void multiply_group(const Pass *pass, float *out, const float *a, int ro
         __builtin_prefetch(out + i * pass->out_stride, 1);
         __builtin_prefetch(out + i * pass->out_stride + pass->cols - 1, 1);
     }
-    const Vector *b = (const Vector *)pass->panel, *end = b + 2 * pass->depth;
-    int64_t row_step = pass->row_step, depth_step = pass->depth_step;
+    const float *b = pass->panel;
+    int64_t row_step = pass->row_step, depth_step = pass->depth_step, panel_stride = pass->panel_stride;
+    int64_t left = pass->depth;
     do {
-        Vector row[2] = {b[0], b[vectors - 1]};
+        Vector row[2] = {((const Vector *)b)[0], ((const Vector *)b)[vectors - 1]};
         UNROLLED (i, rows)
             UNROLLED (j, vectors)
                 sums[i][j] = add_product(sums[i][j], a[i * row_step] - (Vector){0}, row[j]);
-        a += depth_step;
-    } while ((b += 2) < end);
+        a += depth_step, b += panel_stride;
+    } while (--left > 0);
 
     if (pass->cols < vectors * VECTOR) {
         Vector part[GROUP][2];
@@ -220,12 +224,18 @@ __attribute__((noinline)) static void multiply_panel(const Pass *pass, float *ou
     }
 }
 
+static bool needs_no_packing(Factor b)
+{
+    enum { NEAR = 512 };
+    return !b.transposed && b.view.dtype == DTYPE_F32 && b.view.stride < NEAR &&
+           b.view.stride == spread_stride(b.view.stride);
+}
+
 static void multiply_matrices(View out, bool add, float scale, Factor a, Factor b)
 {
     _Alignas(CACHE_LINE) float panel[PRODUCT_DEPTH * PANEL];
     for (int64_t k = 0; k < factor_cols(a); k += PRODUCT_DEPTH) {
-        Pass pass = {.panel = panel,
-                     .depth = MIN(PRODUCT_DEPTH, factor_cols(a) - k),
+        Pass pass = {.depth = MIN(PRODUCT_DEPTH, factor_cols(a) - k),
                      .row_step = a.transposed ? 1 : a.view.stride,
                      .depth_step = a.transposed ? a.view.stride : 1,
                      .out_stride = out.stride,
@@ -233,8 +243,13 @@ static void multiply_matrices(View out, bool add, float scale, Factor a, Factor 
                      .add = add || k > 0};
         for (int64_t col = 0; col < out.cols; col += PANEL) {
             pass.cols = MIN(PANEL, out.cols - col);
-            pack_panel(panel, factor_block(b, k, pass.depth, col, pass.cols));
-            int64_t next_cols = MIN(PANEL, out.cols - col - PANEL);
+            Factor part = factor_block(b, k, pass.depth, col, pass.cols);
+            bool in_place = pass.cols == PANEL && needs_no_packing(b);
+            if (!in_place)
+                pack_panel(panel, part);
+            pass.panel = in_place ? part.view.data : panel;
+            pass.panel_stride = in_place ? part.view.stride : PANEL;
+            int64_t next_cols = in_place ? 0 : MIN(PANEL, out.cols - col - PANEL);
             Fetcher next = next_cols > 0
                                ? fetcher_of(factor_block(b, k, pass.depth, col + PANEL, next_cols).view)
                                : (Fetcher){0};

@@ -1,0 +1,232 @@
+#include "kernels/cpu/attention_head.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/random.h"
+
+enum {
+    KEY_TILE = 256,
+    STRIP = 48, /* the queries multiplied at once: the fewer, the less is computed only to be masked */
+};
+
+/* A tile of queries and one of keys, in fp32. Forward has only the first of each line. */
+typedef struct {
+    Range rows, keys;
+    View q, dy;               /* [rows, size] */
+    View sum;                 /* [rows, size]: y or dq so far */
+    View turned_k, turned_v;  /* [size, keys] */
+    View v, k;                /* [keys, size] */
+    float *scores, *d_scores; /* [STRIP, KEY_TILE] */
+} Tiles;
+
+static int64_t length(Range range)
+{
+    return range.end - range.first;
+}
+
+/* Takes a matrix from a buffer, or only counts its floats if that is null. */
+static View take(float *buffer, int64_t *used, int64_t rows, int64_t cols)
+{
+    View view = view_dense(buffer ? buffer + *used : NULL, DTYPE_F32, rows, cols);
+    view.stride = spread_stride(cols);
+    *used += rows * view.stride;
+    return view;
+}
+
+static int64_t lay_out(Tiles *t, float *buffer, int64_t size, bool backward)
+{
+    int64_t used = 0;
+    t->q = take(buffer, &used, QUERY_TILE, size);
+    t->sum = take(buffer, &used, QUERY_TILE, size);
+    t->turned_k = take(buffer, &used, size, KEY_TILE);
+    t->scores = take(buffer, &used, STRIP, KEY_TILE).data;
+    if (!backward) {
+        t->v = take(buffer, &used, KEY_TILE, size);
+        return used;
+    }
+    t->dy = take(buffer, &used, QUERY_TILE, size);
+    t->turned_v = take(buffer, &used, size, KEY_TILE);
+    t->k = take(buffer, &used, KEY_TILE, size);
+    t->d_scores = take(buffer, &used, STRIP, KEY_TILE).data;
+    return used;
+}
+
+int64_t head_buffer_floats(int64_t size, bool backward)
+{
+    return lay_out(&(Tiles){0}, NULL, size, backward);
+}
+
+static View rows_of(View view, Range rows)
+{
+    return view_rows(view, rows.first, length(rows));
+}
+
+static void widen_into(const Simd *simd, View tile, View from, Range rows)
+{
+    View part = rows_of(from, rows);
+    simd->widen_rows(tile.data, tile.stride, &part);
+}
+
+static void turn_into(const Simd *simd, View tile, View from, Range rows)
+{
+    View part = rows_of(from, rows);
+    simd->widen_turned(tile.data, tile.stride, &part);
+}
+
+/* A range as counted from the start of one that holds it. */
+static Range within(Range range, Range tile)
+{
+    return (Range){range.first - tile.first, range.end - tile.first};
+}
+
+/* Those of `keys` that some of these queries see. */
+static Range visible_keys(const Head *h, Range rows, Range keys)
+{
+    int64_t window = h->attrs->window;
+    int64_t first = window ? MAX(h->first_query + rows.first - window + 1, keys.first) : keys.first;
+    int64_t end = h->attrs->causal ? MIN(h->first_query + rows.end, keys.end) : keys.end;
+    first = MIN(first, keys.end);
+    return (Range){first, MAX(end, first)};
+}
+
+/* Zeroes what one query does not see in its row of scores for `keys`, and returns the rest's columns. */
+static Range mask_row(const Head *h, int64_t row, Range keys, float *scores)
+{
+    Range seen = within(visible_keys(h, (Range){row, row + 1}, keys), keys);
+    if (length(seen) < length(keys)) {
+        memset(scores, 0, seen.first * sizeof *scores);
+        memset(scores + seen.end, 0, (length(keys) - seen.end) * sizeof *scores);
+    }
+    return seen;
+}
+
+static void drop_row(const Simd *simd, const Head *h, int64_t row, Range keys, float *values)
+{
+    if (h->attrs->dropout.rate > 0)
+        simd->dropout(values, values, random_fold(h->keys[row], h->site), keys.first, h->attrs->dropout.rate,
+                      length(keys));
+}
+
+/* scale x these rows of a tile x these keys of a turned one. */
+static View score(const Simd *simd, const Tiles *t, float *out, float scale, View tile, View turned,
+                  Range rows, Range keys)
+{
+    View scores = view_dense(out, DTYPE_F32, length(rows), length(keys));
+    scores.stride = spread_stride(KEY_TILE);
+    simd->multiply_matrices(scores, false, scale, plain(rows_of(tile, within(rows, t->rows))),
+                            plain(view_cols(turned, keys.first - t->keys.first, length(keys))));
+    return scores;
+}
+
+static Tiles begin_tile(const Simd *simd, const Head *h, int64_t row, float *buffer, bool backward)
+{
+    Tiles t = {.rows = {row, MIN(row + QUERY_TILE, h->q.rows)}};
+    lay_out(&t, buffer, h->q.cols, backward);
+    widen_into(simd, t.q, h->q, t.rows);
+    return t;
+}
+
+static void clear_sum(const Tiles *t)
+{
+    memset(t->sum.data, 0, length(t->rows) * t->sum.stride * sizeof(float));
+}
+
+/* A query's highest score so far, and its softmax's denominator. */
+typedef struct {
+    float most, total;
+} Softmax;
+
+static void forward_strip(const Simd *simd, const Head *h, const Tiles *t, Range rows, Softmax *softmax)
+{
+    Range keys = visible_keys(h, rows, t->keys);
+    if (length(keys) == 0)
+        return;
+    View scores = score(simd, t, t->scores, h->attrs->scale, t->q, t->turned_k, rows, keys);
+    View sum = rows_of(t->sum, within(rows, t->rows));
+    for (int64_t i = 0; i < scores.rows; i++, softmax++) {
+        float *s = view_at(scores, i, 0);
+        Range seen = mask_row(h, rows.first + i, keys, s);
+        if (length(seen) == 0)
+            continue;
+        float highest = simd->max(s + seen.first, length(seen));
+        if (highest > softmax->most && softmax->total > 0) {
+            float shrink = expf(softmax->most - highest);
+            simd->scale(view_at(sum, i, 0), view_at(sum, i, 0), shrink, sum.cols);
+            softmax->total *= shrink;
+        }
+        softmax->most = MAX(softmax->most, highest);
+        softmax->total += simd->exp_shifted(s + seen.first, s + seen.first, softmax->most, length(seen));
+        drop_row(simd, h, rows.first + i, keys, s);
+    }
+    simd->multiply_matrices(sum, true, 1.0f, plain(scores), plain(rows_of(t->v, within(keys, t->keys))));
+}
+
+void head_forward(const Simd *simd, const Head *h, int64_t row, float *buffer)
+{
+    Tiles t = begin_tile(simd, h, row, buffer, false);
+    clear_sum(&t);
+    Softmax softmax[QUERY_TILE];
+    for (int64_t i = 0; i < length(t.rows); i++)
+        softmax[i] = (Softmax){-INFINITY, 0};
+    Range all = visible_keys(h, t.rows, (Range){0, h->k.rows});
+    for (int64_t key = all.first; key < all.end; key += KEY_TILE) {
+        t.keys = (Range){key, MIN(key + KEY_TILE, all.end)};
+        turn_into(simd, t.turned_k, h->k, t.keys);
+        widen_into(simd, t.v, h->v, t.keys);
+        for (int64_t at = row; at < t.rows.end; at += STRIP)
+            forward_strip(simd, h, &t, (Range){at, MIN(at + STRIP, t.rows.end)}, &softmax[at - row]);
+    }
+    for (int64_t i = 0; i < length(t.rows); i++) {
+        float *y = view_at(t.sum, i, 0);
+        simd->scale(y, y, 1.0f / softmax[i].total, t.sum.cols);
+        if (view_exists(h->log_sum))
+            *(float *)view_at(h->log_sum, row + i, 0) = softmax[i].most + logf(softmax[i].total);
+    }
+    store_tile(simd, rows_of(h->y, t.rows), t.sum);
+}
+
+/* `expected` is the mean of each query's d_scores, under its softmax. */
+static void backward_strip(const Simd *simd, const Head *h, const Tiles *t, Range rows, const float *expected)
+{
+    Range keys = visible_keys(h, rows, t->keys), own = within(rows, t->rows);
+    if (length(keys) == 0)
+        return;
+    float scale = h->attrs->scale;
+    View scores = score(simd, t, t->scores, scale, t->q, t->turned_k, rows, keys);
+    View d_scores = score(simd, t, t->d_scores, 1.0f, t->dy, t->turned_v, rows, keys);
+    for (int64_t i = 0, row = rows.first; row < rows.end; i++, row++) {
+        float *p = view_at(scores, i, 0), *d = view_at(d_scores, i, 0);
+        Range seen = mask_row(h, row, keys, p);
+        const float *log_sum = view_at(h->log_sum, row, 0);
+        simd->exp_shifted(p + seen.first, p + seen.first, *log_sum, length(seen));
+        drop_row(simd, h, row, keys, d);
+        simd->softmax_backward(d, p, expected[i], length(keys));
+        drop_row(simd, h, row, keys, p);
+    }
+    View q = rows_of(t->q, own), dy = rows_of(t->dy, own), k = rows_of(t->k, within(keys, t->keys));
+    simd->multiply_matrices(rows_of(h->dv, keys), true, 1.0f, transposed(scores), plain(dy));
+    simd->multiply_matrices(rows_of(h->dk, keys), true, scale, transposed(d_scores), plain(q));
+    simd->multiply_matrices(rows_of(t->sum, own), true, scale, plain(d_scores), plain(k));
+}
+
+void head_backward(const Simd *simd, const Head *h, int64_t row, float *buffer)
+{
+    Tiles t = begin_tile(simd, h, row, buffer, true);
+    widen_into(simd, t.dy, h->dy, t.rows);
+    widen_into(simd, t.sum, h->y, t.rows);
+    float expected[QUERY_TILE];
+    for (int64_t i = 0; i < length(t.rows); i++)
+        expected[i] = simd->dot(view_at(t.dy, i, 0), view_at(t.sum, i, 0), t.dy.cols);
+    clear_sum(&t);
+    Range all = visible_keys(h, t.rows, (Range){0, h->k.rows});
+    for (int64_t key = all.first; key < all.end; key += KEY_TILE) {
+        t.keys = (Range){key, MIN(key + KEY_TILE, all.end)};
+        widen_into(simd, t.k, h->k, t.keys);
+        turn_into(simd, t.turned_k, h->k, t.keys);
+        turn_into(simd, t.turned_v, h->v, t.keys);
+        for (int64_t at = row; at < t.rows.end; at += STRIP)
+            backward_strip(simd, h, &t, (Range){at, MIN(at + STRIP, t.rows.end)}, &expected[at - row]);
+    }
+    store_tile(simd, rows_of(h->dq, t.rows), t.sum);
+}
