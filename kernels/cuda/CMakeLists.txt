@@ -38,17 +38,21 @@ endif()
 list(REMOVE_DUPLICATES architectures)
 list(SORT architectures COMPARE NATURAL)
 
-# The sources tell only sm_75 from the rest, so the rest share one PTX, which halves the build. The plug-in
-# holds machine code for each card, and that PTX, which the driver compiles for later ones.
-set(ptx 0)
-set(code "")
-foreach(architecture ${architectures})
-    if(ptx LESS 80)
-        set(ptx ${architecture})
-    endif()
-    list(APPEND code --generate-code=arch=compute_${ptx},code=sm_${architecture})
-endforeach()
-list(APPEND code --generate-code=arch=compute_${ptx},code=compute_${ptx})
+# Sources that tell no cards apart from `alike` on share one PTX for those, which halves the build. The
+# plug-in holds machine code for each card, and the newest PTX, which the driver compiles for later ones.
+function(generate_code alike)
+    set(ptx 0)
+    set(code "")
+    foreach(architecture ${architectures})
+        if(ptx LESS 80 OR (ptx LESS alike AND architecture GREATER_EQUAL alike))
+            set(ptx ${architecture})
+        endif()
+        list(APPEND code --generate-code=arch=compute_${ptx},code=sm_${architecture})
+    endforeach()
+    list(APPEND code --generate-code=arch=compute_${ptx},code=compute_${ptx})
+    set_property(SOURCE ${ARGN} PROPERTY COMPILE_OPTIONS ${code})
+endfunction()
+
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
@@ -56,11 +60,13 @@ endif()
 enable_language(CUDA)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
+generate_code(80 ${sources})
+generate_code(89 fp8.cu)
 add_library(heft-cuda MODULE ${sources})
 set_target_properties(heft-cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} COMPILE_OPTIONS "")
 target_include_directories(heft-cuda PRIVATE hardware)
-target_compile_options(heft-cuda PRIVATE ${code} -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+target_compile_options(heft-cuda PRIVATE -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
                        -Xptxas=--warn-on-spills "$<$<BOOL:${HEFT_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 find_package(Threads REQUIRED)
 target_link_libraries(heft-cuda PRIVATE CUDA::cublasLt Threads::Threads ${CMAKE_DL_LIBS})

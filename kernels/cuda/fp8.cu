@@ -1,5 +1,5 @@
-/* Two kernels round a tensor: one finds its largest magnitude, and one writes its scale and its codes. The
- * scale stays on the card, where cuBLASLt reads it. */
+/* Two kernels round all the operands of a pass: one finds each tensor's largest magnitude, and one writes its
+ * scale and its codes. The scale stays on the card, where cuBLASLt reads it. */
 #include "kernels/cuda/fp8.cuh"
 
 #include "kernels/cuda/pack.cuh"
@@ -20,18 +20,44 @@ struct Stacked {
     View parts[LINEAR_MAX_PARTS];
 };
 
-DEVICE Fetched fetch_stacked(const Stacked &from, int64_t row, int64_t col)
+struct Rounding {
+    Fp8Copies to;
+    Stacked from;
+    Dtype format;
+    int64_t blocks; /* that its tiles can keep busy */
+};
+
+/* A block's y names its tensor. */
+struct Roundings {
+    Rounding of[3];
+};
+
+/* What is left of a part from `row` of the stack on. Past the stack's end it has no rows. */
+DEVICE View rest_of_part(const Stacked &from, int64_t row)
 {
-    View part = from.parts[0];
-#pragma unroll
-    for (int p = 1; p < LINEAR_MAX_PARTS; p++) {
-        if (row >= part.rows) {
-            row -= part.rows;
-            part = from.parts[p];
-        }
-    }
+    int p = 0;
+    while (p < LINEAR_MAX_PARTS - 1 && row >= from.parts[p].rows)
+        row -= from.parts[p++].rows;
+    View part = from.parts[p];
     part.dtype = DTYPE_BF16; /* for the compiler to know */
-    return row < part.rows && col < part.cols ? fetch_pack(part, row, col) : Fetched{};
+    part.data = address_of(part, MIN(row, part.rows), 0);
+    part.rows -= MIN(row, part.rows);
+    return part;
+}
+
+/* In real models, only the squares at the end of the tokens need each line looked at. */
+DEVICE void fetch_square(Fetched *lines, const Stacked &from, int64_t row, int64_t col)
+{
+    View part = rest_of_part(from, row);
+    if (part.rows >= PACK && part.stride % PACK == 0 && is_wide(part, col, address_of(part, 0, col))) {
+        EACH_IN_PACK (i)
+            fetch_wide(lines[i].words, (const uint4 *)address_of(part, i, col));
+        return;
+    }
+    EACH_IN_PACK (i) {
+        part = rest_of_part(from, row + i);
+        lines[i] = part.rows > 0 && col < part.cols ? fetch_pack(part, 0, col) : Fetched{};
+    }
 }
 
 /* Calls visit(row, col, lines) on each square of a padded matrix, across the grid. */
@@ -45,8 +71,7 @@ template <class Visit> DEVICE void each_square(const Stacked &from, View shape, 
         if (row >= shape.rows || col >= shape.cols)
             continue;
         Fetched lines[PACK];
-        EACH_IN_PACK (i)
-            lines[i] = fetch_stacked(from, row + i, col);
+        fetch_square(lines, from, row, col);
         visit(row, col, lines);
     }
 }
@@ -59,11 +84,14 @@ struct Larger {
     }
 };
 
-static __global__ void largest_kernel(Fp8Copies to, Stacked from)
+static __global__ void largest_kernel(const __grid_constant__ Roundings all)
 {
     __shared__ uint32_t of_warps[WARPS];
+    const Rounding &r = all.of[blockIdx.y];
+    if (blockIdx.x >= r.blocks)
+        return;
     uint32_t largest = 0;
-    each_square(from, to.upright, [&](int64_t, int64_t, const Fetched *lines) {
+    each_square(r.from, r.to.upright, [&](int64_t, int64_t, const Fetched *lines) {
         EACH_IN_PACK (i) {
             Pack line = unpack(DTYPE_BF16, lines[i]);
             EACH_IN_PACK (j)
@@ -72,64 +100,77 @@ static __global__ void largest_kernel(Fp8Copies to, Stacked from)
     });
     largest = block_reduce(largest, Larger(), of_warps);
     if (threadIdx.x == 0)
-        ((uint32_t *)to.maxima.data)[blockIdx.x] = largest;
+        ((uint32_t *)r.to.maxima.data)[blockIdx.x] = largest;
 }
 
-DEVICE void store_codes(View to, int64_t row, int64_t col, uint64_t codes)
+/* A card with FP8 may be running code that was built for an older one, which lacks the instruction. */
+DEVICE uint32_t encode_pair(Dtype format, float first, float second)
 {
-    if (view_exists(to))
-        *(uint64_t *)((char *)to.data + row * to.stride + col) = codes;
+    if (architecture() < 89)
+        return fp8_from_float(fp8_format(format), first) | fp8_from_float(fp8_format(format), second) << 8;
+    return format == DTYPE_E4M3 ? round_to_e4m3x2(first, second) : round_to_e5m2x2(first, second);
 }
 
-static __global__ void round_kernel(Fp8Copies to, Stacked from, Fp8Format format)
+/* Writes the square whose corner is at `row` and `col` of a copy, if that exists. */
+template <class Element> DEVICE void store_square(View to, int64_t row, int64_t col, Element element)
+{
+    if (!view_exists(to))
+        return;
+    EACH_IN_PACK (i) {
+        auto pair = [&](int j) { return encode_pair(to.dtype, element(i, j), element(i, j + 1)); };
+        *(uint2 *)((char *)to.data + (row + i) * to.stride + col) =
+            uint2{pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+    }
+}
+
+static __global__ void round_kernel(const __grid_constant__ Roundings all)
 {
     __shared__ uint32_t of_warps[WARPS];
+    const Rounding &r = all.of[blockIdx.y];
+    if (blockIdx.x >= r.blocks)
+        return;
     uint32_t largest = 0;
-    for (int64_t block = threadIdx.x; block < to.maxima.cols; block += PACK_THREADS)
-        largest = Larger()(largest, ((const uint32_t *)to.maxima.data)[block]);
-    float scale = fp8_scale(format, float_from_bits(block_reduce(largest, Larger(), of_warps)));
+    for (int64_t block = threadIdx.x; block < MIN(r.blocks, FP8_SEARCH_BLOCKS); block += PACK_THREADS)
+        largest = Larger()(largest, ((const uint32_t *)r.to.maxima.data)[block]);
+    float scale = fp8_scale(fp8_format(r.format), float_from_bits(block_reduce(largest, Larger(), of_warps)));
     if (blockIdx.x == 0 && threadIdx.x == 0)
-        *(float *)to.scale.data = scale;
+        *(float *)r.to.scale.data = scale;
 
     float inverse = 1.0f / scale;
-    each_square(from, to.upright, [&](int64_t row, int64_t col, const Fetched *lines) {
-        uint64_t columns[PACK] = {};
-        EACH_IN_PACK (i) {
-            Pack line = unpack(DTYPE_BF16, lines[i]);
-            uint64_t codes = 0;
-            EACH_IN_PACK (j) {
-                uint64_t code = fp8_from_float(format, line.v[j] * inverse);
-                codes |= code << 8 * j;
-                columns[j] |= code << 8 * i;
-            }
-            store_codes(to.upright, row + i, col, codes);
-        }
-        EACH_IN_PACK (j)
-            store_codes(to.turned, col + j, row, columns[j]);
+    each_square(r.from, r.to.upright, [&](int64_t row, int64_t col, const Fetched *lines) {
+        Pack square[PACK];
+        EACH_IN_PACK (i)
+            square[i] = scaled(unpack(DTYPE_BF16, lines[i]), inverse);
+        store_square(r.to.upright, row, col, [&](int i, int j) { return square[i].v[j]; });
+        store_square(r.to.turned, col, row, [&](int i, int j) { return square[j].v[i]; });
     });
-}
-
-static void round_tensor(const Launch &launch, Fp8Copies to, const Stacked &from, Dtype format)
-{
-    if (!view_exists(to.scale))
-        return;
-    assert(from.parts[0].dtype == DTYPE_BF16);
-    int64_t tiles = divide_up(to.upright.rows, TILE_ROWS) * divide_up(to.upright.cols, TILE_COLS);
-    int64_t blocks = divide_up(tiles, WARPS);
-    to.maxima.cols = MIN(to.maxima.cols, blocks);
-    start_kernel(largest_kernel, (unsigned)to.maxima.cols, PACK_THREADS, 0, launch.stream, to, from);
-    start_kernel(round_kernel, (unsigned)MIN(blocks, MOST_ROUNDING_BLOCKS), PACK_THREADS, 0, launch.stream,
-                 to, from, fp8_format(format));
 }
 
 void fp8_round_operands(const Launch &launch, const LinearOperands &l, const Fp8Space &space)
 {
+    Roundings all = {};
+    unsigned count = 0;
+    int64_t blocks = 0;
+    auto add = [&](const Fp8Copies &to, const Stacked &from, Dtype format) {
+        if (!view_exists(to.scale))
+            return;
+        assert(from.parts[0].dtype == DTYPE_BF16);
+        int64_t tiles = divide_up(to.upright.rows, TILE_ROWS) * divide_up(to.upright.cols, TILE_COLS);
+        all.of[count++] = {to, from, format, divide_up(tiles, WARPS)};
+        blocks = MAX(blocks, divide_up(tiles, WARPS));
+    };
     Stacked weights = {};
     for (int p = 0; p < l.part_count; p++)
         weights.parts[p] = l.parts[p * PART_SLOTS + PART_WEIGHT];
-    round_tensor(launch, space.x, {{l.x}}, DTYPE_E4M3);
-    round_tensor(launch, space.weights, weights, DTYPE_E4M3);
-    round_tensor(launch, space.dy, {{l.dy}}, DTYPE_E5M2);
+    add(space.x, {{l.x}}, DTYPE_E4M3);
+    add(space.weights, weights, DTYPE_E4M3);
+    add(space.dy, {{l.dy}}, DTYPE_E5M2);
+    if (count == 0)
+        return;
+    start_kernel(largest_kernel, dim3((unsigned)MIN(blocks, FP8_SEARCH_BLOCKS), count), PACK_THREADS, 0,
+                 launch.stream, all);
+    start_kernel(round_kernel, dim3((unsigned)MIN(blocks, MOST_ROUNDING_BLOCKS), count), PACK_THREADS, 0,
+                 launch.stream, all);
 }
 
 /* to (+)= from + the optional bias. */

@@ -5,6 +5,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 #include <stdint.h>
 
@@ -63,6 +64,17 @@ DEVICE uint32_t round_to_f16x2(float first, float second)
 {
     __half2_raw pair = __floats2half2_rn(first, second);
     return pair.x | (uint32_t)pair.y << 16;
+}
+
+/* Two FP8 codes, the first in the low byte, as fp8_from_float() gives them. One instruction from sm_89 on. */
+DEVICE uint32_t round_to_e4m3x2(float first, float second)
+{
+    return __nv_cvt_float2_to_fp8x2(float2{first, second}, __NV_SATFINITE, __NV_E4M3);
+}
+
+DEVICE uint32_t round_to_e5m2x2(float first, float second)
+{
+    return __nv_cvt_float2_to_fp8x2(float2{first, second}, __NV_SATFINITE, __NV_E5M2);
 }
 
 DEVICE float widen_f16(uint16_t code)

@@ -47,6 +47,16 @@ DEVICE uint32_t round_to_f16x2(float first, float second)
     return cudasim::round_to_f16(first) | (uint32_t)cudasim::round_to_f16(second) << 16;
 }
 
+DEVICE uint32_t round_to_e4m3x2(float first, float second)
+{
+    return cudasim::round_to_e4m3(first) | (uint32_t)cudasim::round_to_e4m3(second) << 8;
+}
+
+DEVICE uint32_t round_to_e5m2x2(float first, float second)
+{
+    return cudasim::round_to_e5m2(first) | (uint32_t)cudasim::round_to_e5m2(second) << 8;
+}
+
 DEVICE float widen_f16(uint16_t code)
 {
     return cudasim::widen_f16(code);

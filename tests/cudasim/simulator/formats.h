@@ -40,4 +40,8 @@ inline uint16_t round_to_f16(float value)
     return value != value ? 0x7fff : __builtin_bit_cast(uint16_t, (_Float16)value);
 }
 
+/* By NVIDIA's own model of the instruction. What is too large becomes the largest finite number. */
+uint8_t round_to_e4m3(float value);
+uint8_t round_to_e5m2(float value);
+
 } // namespace cudasim
