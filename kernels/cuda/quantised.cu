@@ -13,17 +13,17 @@ extern "C" {
 
 enum { FEW_ROWS = 4 }; /* each reads the codes again, which is less traffic than expanding them once */
 
-/* One part's weight, from some element on. */
+/* One part's weight, from some column on. */
 struct Weight {
     Quantised tensor;
     const CodeTable *table;
     int64_t first, width;
 };
 
-static Weight weight_from(const Launch &launch, View view, int64_t row, int64_t col)
+static Weight weight_from(const Launch &launch, View view, int64_t col)
 {
-    return {quantised_parts(view.data, view.dtype, view.rows * view.cols), &launch.codes->with_sign,
-            row * view.cols + col, view.cols};
+    return {quantised_parts(view.data, view.dtype, view.rows * view.cols), &launch.codes->with_sign, col,
+            view.cols};
 }
 
 /* For a pack that starts at a multiple of PACK, and so has one scale and whole words of codes. */
@@ -56,16 +56,26 @@ DEVICE Pack decode_pack(const Weight &w, int64_t row, int64_t col, int64_t cols)
     return pack;
 }
 
-static __global__ void expand_kernel(View to, Weight weight)
+/* Weights, one under another. `tops` has the row of the result at which each begins, or would. */
+struct WeightStack {
+    Weight weights[LINEAR_MAX_PARTS];
+    int64_t tops[LINEAR_MAX_PARTS];
+    int count;
+};
+
+static __global__ void expand_kernel(View to, const __grid_constant__ WeightStack stack)
 {
     each_pack(to.rows, to.cols, [&](int64_t row, int64_t col) {
-        store_pack(to, row, col, decode_pack(weight, row, col, to.cols));
+        int p = stack.count - 1;
+        while (row < stack.tops[p])
+            p--;
+        store_pack(to, row, col, decode_pack(stack.weights[p], row - stack.tops[p], col, to.cols));
     });
 }
 
 void quantised_expand(const Launch &launch, View to, View weight)
 {
-    start_on_packs(launch, to, expand_kernel, to, weight_from(launch, weight, 0, 0));
+    start_on_packs(launch, to, expand_kernel, to, WeightStack{{weight_from(launch, weight, 0)}, {0}, 1});
 }
 
 /* Expands a block of the stacked weights into the workspace. */
@@ -74,14 +84,12 @@ static View expand(const Launch &launch, View room, const View *parts, int64_t r
 {
     View piece = view_cols(view_dense(room.data, room.dtype, rows, expanded_stride(cols)), 0, cols);
     assert(rows * piece.stride <= room.cols);
+    WeightStack stack = {};
     for (int64_t top = 0; top < row + rows; top += parts[PART_WEIGHT].rows, parts += PART_SLOTS) {
-        int64_t first = MAX(row, top), end = MIN(row + rows, top + parts[PART_WEIGHT].rows);
-        if (first >= end)
-            continue;
-        View to = view_rows(piece, first - row, end - first);
-        start_on_packs(launch, to, expand_kernel, to,
-                       weight_from(launch, parts[PART_WEIGHT], first - top, col));
+        stack.weights[stack.count] = weight_from(launch, parts[PART_WEIGHT], col);
+        stack.tops[stack.count++] = top - row;
     }
+    start_on_packs(launch, piece, expand_kernel, piece, stack);
     return piece;
 }
 
@@ -109,7 +117,7 @@ static void multiply_few_rows(const Launch &launch, View y, View x, const View *
         int64_t count = parts[PART_WEIGHT].rows;
         dim3 grid((unsigned)divide_up(count, PACK_THREADS / WARP), (unsigned)y.rows);
         start_kernel(quantised_dot_kernel, grid, PACK_THREADS, 0, launch.stream, view_cols(y, first, count),
-                     x, weight_from(launch, parts[PART_WEIGHT], 0, 0), view_cols(bias, first, count));
+                     x, weight_from(launch, parts[PART_WEIGHT], 0), view_cols(bias, first, count));
     }
 }
 
