@@ -132,6 +132,8 @@ const Case CHECK_CASES[] = {
      .parts = {{16}}, FP8, .fp32_gradients = true},
     {OP_LINEAR, CASE_SMALL, "fp8, no rows", 0, 32, .parts = {{16, BIASED}}, FP8},
     {OP_LINEAR, CASE_MEDIUM, "fp8, several tiles", 131, 144, .parts = {{80}, {64}}, FP8},
+    {OP_LINEAR, CASE_MEDIUM, "fp8, tensors of unlike sizes", 19, 272, .parts = {{100}, {108}}, FP8},
+    {OP_LINEAR, CASE_MEDIUM, "a bias under many rows", 4203, 8, .parts = {{72, BIASED}}},
     {OP_LINEAR, CASE_MEDIUM, "several tiles", 131, 136, LORA(0.1f),
      .parts = {{144, 16, BIASED}, {72}, {72, 8}}},
     {OP_LINEAR, CASE_SMALL, "nf4, pieces across parts", 5, 72, .frozen = FROZEN_WEIGHTS,

@@ -21,41 +21,48 @@ static __global__ void mask_kernel(View to, View from, const uint64_t *keys, uin
     });
 }
 
-enum { STRIP_WARPS = 8 };
+/* A block spans 128 bytes of 16-bit columns, so that even a narrow layer's strips fill a card. */
+enum { STRIP_LANES = 8, STRIP_ROWS = PACK_THREADS / STRIP_LANES, ROWS_IN_FLIGHT = 4 };
 
-/* Row y of `sums` (+)= the sum of every gridDim.y-th group of the matrix's rows. A warp spans 256 columns. */
+/* Row y of `sums` (+)= the sum of every gridDim.y-th group of the matrix's rows. */
 static __global__ void sum_rows_kernel(View sums, View matrix)
 {
-    __shared__ float partial[STRIP_WARPS][PACK][WARP];
-    unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    int64_t col = ((int64_t)blockIdx.x * WARP + lane) * PACK;
+    __shared__ float partial[PACK][PACK_THREADS];
+    int64_t col = ((int64_t)blockIdx.x * STRIP_LANES + threadIdx.x % STRIP_LANES) * PACK;
+    int64_t step = (int64_t)gridDim.y * STRIP_ROWS, end = col < matrix.cols ? matrix.rows : 0;
     Pack sum = {};
-    for (int64_t row = blockIdx.y * STRIP_WARPS + warp; col < matrix.cols && row < matrix.rows;
-         row += gridDim.y * STRIP_WARPS) {
-        Pack pack = load_pack(matrix, row, col);
-        EACH_IN_PACK (i)
-            sum.v[i] += pack.v[i];
+    for (int64_t row = blockIdx.y * STRIP_ROWS + threadIdx.x / STRIP_LANES; row < end;
+         row += ROWS_IN_FLIGHT * step) {
+        Fetched fetched[ROWS_IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < ROWS_IN_FLIGHT; i++)
+            fetched[i] = row + i * step < end ? fetch_pack(matrix, row + i * step, col) : Fetched{};
+#pragma unroll
+        for (const Fetched &term : fetched)
+            add_pack(sum, unpack(matrix.dtype, term));
     }
-    EACH_IN_PACK (i)
-        partial[warp][i][lane] = sum.v[i];
-    __syncthreads();
-    if (warp > 0 || col >= matrix.cols)
-        return;
-    for (int other = 1; other < STRIP_WARPS; other++)
-        EACH_IN_PACK (i)
-            sum.v[i] += partial[other][i][lane];
-    accumulate_pack(sums, blockIdx.y, col, sum);
+    for (unsigned half = PACK_THREADS / 2; half >= STRIP_LANES; half /= 2) {
+        if (threadIdx.x >= half && threadIdx.x < 2 * half)
+            EACH_IN_PACK (i)
+                partial[i][threadIdx.x] = sum.v[i];
+        __syncthreads();
+        if (threadIdx.x < half)
+            EACH_IN_PACK (i)
+                sum.v[i] += partial[i][threadIdx.x + half];
+    }
+    if (threadIdx.x < STRIP_LANES && col < matrix.cols)
+        accumulate_pack(sums, blockIdx.y, col, sum);
 }
 
 static void sum_rows(const Launch &launch, View total, View matrix, View strips)
 {
-    unsigned blocks = (unsigned)divide_up(matrix.cols, WARP * PACK);
-    strips = view_dense(strips.data, DTYPE_F32, MIN(divide_up(matrix.rows, 4 * STRIP_WARPS), BIAS_STRIPS),
-                        matrix.cols);
+    unsigned blocks = (unsigned)divide_up(matrix.cols, STRIP_LANES * PACK);
+    strips = view_dense(strips.data, DTYPE_F32,
+                        MIN(divide_up(matrix.rows, ROWS_IN_FLIGHT * STRIP_ROWS), BIAS_STRIPS), matrix.cols);
     if (strips.rows > 1)
-        start_kernel(sum_rows_kernel, dim3(blocks, (unsigned)strips.rows), STRIP_WARPS * WARP, 0,
-                     launch.stream, strips, matrix);
-    start_kernel(sum_rows_kernel, blocks, STRIP_WARPS * WARP, 0, launch.stream, total,
+        start_kernel(sum_rows_kernel, dim3(blocks, (unsigned)strips.rows), PACK_THREADS, 0, launch.stream,
+                     strips, matrix);
+    start_kernel(sum_rows_kernel, blocks, PACK_THREADS, 0, launch.stream, total,
                  strips.rows > 1 ? strips : matrix);
 }
 

@@ -214,10 +214,16 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     }
 }
 
-/* A block adds up the teams' sums for one pack of a parameter's gradient. */
-static __global__ void sum_teams_kernel(View gradient, View sums)
+/* A parameter's gradient, and the teams' sums for it. */
+struct Summing {
+    View gradient, sums;
+};
+
+/* A block adds up the sums for one pack of a gradient. Its y names the parameter. */
+static __global__ void sum_teams_kernel(Summing first, Summing second)
 {
     __shared__ float by_warp[LEAST_THREADS / WARP];
+    auto [gradient, sums] = blockIdx.y == 0 ? first : second;
     int64_t col = (int64_t)blockIdx.x * PACK;
     Pack total = {};
     for (int64_t team = threadIdx.x; team < sums.rows; team += LEAST_THREADS)
@@ -228,11 +234,12 @@ static __global__ void sum_teams_kernel(View gradient, View sums)
         accumulate_pack(gradient, 0, col, total);
 }
 
-static void sum_teams(const Launch &launch, View gradient, View sums)
+static void sum_teams(const Launch &launch, Summing weight, Summing bias)
 {
-    if (view_exists(gradient))
-        start_kernel(sum_teams_kernel, blocks_for(gradient.cols, PACK), LEAST_THREADS, 0, launch.stream,
-                     gradient, sums);
+    Summing first = view_exists(weight.gradient) ? weight : bias;
+    if (unsigned count = view_exists(weight.gradient) + view_exists(bias.gradient))
+        start_kernel(sum_teams_kernel, dim3(blocks_for(first.gradient.cols, PACK), count), LEAST_THREADS, 0,
+                     launch.stream, first, bias);
 }
 
 /* A team for each piece. */
@@ -267,8 +274,7 @@ static void normalise_backward(Launch &launch, const Norm &n)
     if (view_exists(weight_sums) || view_exists(bias_sums))
         teams.count = MAX(weight_sums.rows, bias_sums.rows);
     start_teams(launch, norm_backward_kernel, n, teams, weight_sums, bias_sums);
-    sum_teams(launch, n.d_weight, weight_sums);
-    sum_teams(launch, n.d_bias, bias_sums);
+    sum_teams(launch, {n.d_weight, weight_sums}, {n.d_bias, bias_sums});
 }
 
 static Norm whole_rows(const Call &call)
