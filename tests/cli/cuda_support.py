@@ -57,13 +57,13 @@ class CudaTestCase(HeftTestCase):
     def memory_on_card(self, *options, **settings):
         return read_json(self.train_on_card(*options, **settings) / "summary.json")["memory"]
 
-    def trace(self, *options, **settings):
+    def trace(self, *options, steps=TRACED_STEPS, **settings):
         """The run's events, as lists of words, from its first allocation on; and its ledger.
 
         The check of the kernels comes before that, and frees all that it takes.
         """
         path = self.new_folder()
-        memory = self.memory_on_card(*options, "--steps", TRACED_STEPS, trace=path, **settings)
+        memory = self.memory_on_card(*options, "--steps", steps, trace=path, **settings)
         events = [line.split() for line in path.read_text().splitlines()]
         signs = {"allocate": 1, "free": -1}
         held = list(itertools.accumulate(signs[e[0]] * int(e[1]) if e[0] in signs else 0 for e in events))
