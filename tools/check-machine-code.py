@@ -2,6 +2,8 @@
 """Checks the CUDA plug-in's machine code, on every architecture that it holds.
 
 No kernel may have local memory, where spilled registers go, and flash attention must use the tensor cores.
+On the newest architecture, the kernels that wait on memory must move it 16 bytes at a time, and FP8 must be
+rounded by the card's own instruction.
 It needs NVIDIA's cuobjdump and nvdisasm on the PATH.
 """
 
@@ -11,20 +13,65 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-FLASH_SOURCES = "attention_flash"  # only these are disassembled, which takes a second a file
+FLASH_SOURCES = "attention_flash"  # only these are disassembled for every card, which takes a second a file
 FLASH_KERNELS = ("flash_forward", "flash_query_gradients", "flash_key_gradients")
 AMPERE = 80  # the first with asynchronous copies, and with bf16 on its tensor cores
+ADA = 89  # the first with FP8
 BF16_INSTANCE = "IL5Dtype2E"  # <DTYPE_BF16, as a name is mangled
 
+
+class Accesses(NamedTuple):
+    """The fewest instructions of each kind. A place that reads a pack has two, for 16-bit elements and for
+    the rest of fp32 ones, and a place that writes one has three. So one that goes narrow shows."""
+
+    loads: int  # of 128 bits
+    stores: int
+    store_bits: int = 128
+
+
+WIDE_KERNELS = {
+    "accumulate_kernel": Accesses(4, 3),
+    "activation_backward_kernel": Accesses(6, 6),
+    "activation_kernel": Accesses(4, 3),
+    "add_kernel": Accesses(4, 3),
+    "add_shares": Accesses(2, 3),
+    "batch_norm_backward_kernel": Accesses(20, 6),
+    "batch_norm_kernel": Accesses(16, 3),
+    "coded_update_kernel": Accesses(4, 6),
+    "copy_kernel": Accesses(2, 3),
+    "cross_entropy_kernel": Accesses(4, 3),
+    "dropout_kernel": Accesses(2, 3),
+    "expand_kernel": Accesses(0, 3),  # a pack of NF4 codes is one word
+    "fold_kernel": Accesses(2, 3),
+    "gather_kernel": Accesses(2, 3),
+    "largest_kernel": Accesses(16, 0),
+    "mask_kernel": Accesses(4, 3),
+    "max_pool_backward_kernel": Accesses(2, 3),
+    "max_pool_kernel": Accesses(2, 3),
+    "norm_backward_kernel": Accesses(22, 9),
+    "norm_kernel": Accesses(12, 6),
+    "pull_kernel": Accesses(10, 0),
+    "rope_kernel": Accesses(8, 6),
+    "round_kernel": Accesses(16, 16, store_bits=64),  # a pack of FP8 codes
+    "spread_kernel": Accesses(4, 0),
+    "squares_kernel": Accesses(8, 0),
+    "sum_ids_kernel": Accesses(6, 3),
+    "sum_rows_kernel": Accesses(10, 3),
+    "unfold_kernel": Accesses(2, 3),
+    "update_kernel": Accesses(8, 10),
+    "zero_table_kernel": Accesses(0, 3),
+}
+
 USAGE = re.compile(r"arch = sm_(\d+)|Function (\S+):\s+REG:\d+ STACK:(\d+) SHARED:\d+ LOCAL:(\d+)")
-LISTING = re.compile(r"code for sm_(\d+)|Function : (\S+)|/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z0-9_]+)")
+LISTING = re.compile(r"code for sm_(\d+)|Function : (\S+)|/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z0-9_.]+)")
 
 LocalBytes = dict[str, int]  # of each kernel, by its mangled name
-Opcodes = dict[str, set[str]]  # likewise
+Opcodes = dict[str, Counter[str]]  # likewise, with their suffixes, as in LDG.E.128
 
 
 def cuobjdump(*words: str | Path, folder: str | None = None) -> str:
@@ -45,20 +92,21 @@ def read_local_bytes(plugin: Path) -> dict[int, LocalBytes]:
     return architectures
 
 
-def read_flash_opcodes(plugin: Path) -> dict[int, Opcodes]:
+def read_opcodes(plugin: Path, newest: int) -> dict[int, Opcodes]:
     with tempfile.TemporaryDirectory() as folder:
-        cuobjdump("-xelf", FLASH_SOURCES, plugin, folder=folder)
+        for wanted in (FLASH_SOURCES, f".sm_{newest}."):
+            cuobjdump("-xelf", wanted, plugin, folder=folder)
         listing = "".join(cuobjdump("-sass", cubin) for cubin in Path(folder).iterdir())
     architectures: dict[int, Opcodes] = defaultdict(dict)
     kernels: Opcodes = {}
-    opcodes: set[str] = set()
+    opcodes: Counter[str] = Counter()
     for architecture, name, opcode in LISTING.findall(listing):
         if architecture:
             kernels = architectures[int(architecture)]
         elif name:
-            opcodes = kernels.setdefault(name, set())
+            opcodes = kernels.setdefault(name, Counter())
         else:
-            opcodes.add(opcode)
+            opcodes[opcode] += 1
     return architectures
 
 
@@ -74,8 +122,26 @@ def find_faults(architecture: int, local_bytes: LocalBytes, opcodes: Opcodes) ->
         if not instances:
             yield f"there is no {flash} kernel"
         for name in instances:
-            if missing := needed - opcodes.get(name, set()):
+            if missing := needed - {opcode.partition(".")[0] for opcode in opcodes.get(name, ())}:
                 yield f"{name} has no {' or '.join(sorted(missing))}"
+
+
+def count(opcodes: Counter[str], pattern: str) -> int:
+    return sum(times for opcode, times in opcodes.items() if re.match(pattern, opcode))
+
+
+def find_slow_paths(architecture: int, opcodes: Opcodes) -> Iterator[str]:
+    for kernel, least in WIDE_KERNELS.items():
+        instances = [found for name, found in opcodes.items() if f"{len(kernel)}{kernel}" in name]
+        if not instances:
+            yield f"there is no {kernel}"
+        for found in instances:
+            if (loads := count(found, r"LDG?\..*\b128\b")) < least.loads:
+                yield f"{kernel} has {loads} loads of 128 bits, and needs {least.loads}"
+            if (stores := count(found, rf"STG?\..*\b{least.store_bits}\b")) < least.stores:
+                yield f"{kernel} has {stores} stores of {least.store_bits} bits, and needs {least.stores}"
+            if kernel == "round_kernel" and architecture >= ADA and not count(found, r"F2FP\..*E4M3"):
+                yield f"{kernel} does not round by the card's instruction"
 
 
 def main() -> None:
@@ -86,14 +152,17 @@ def main() -> None:
     if not shutil.which("cuobjdump"):
         sys.exit("cuobjdump is not on the PATH; it is part of the full CUDA toolkit")
     plugin = options.plugin.resolve()
-    architectures, flash = read_local_bytes(plugin), read_flash_opcodes(plugin)
+    architectures = read_local_bytes(plugin)
     if not architectures:
         sys.exit(f"{plugin} holds no machine code")
+    newest = max(architectures)
+    opcodes = read_opcodes(plugin, newest)
 
     faults = [f"sm_{number}: no machine code" for number in options.expected if number not in architectures]
     for number, kernels in sorted(architectures.items()):
         print(f"sm_{number}: {len(kernels)} kernels")
-        faults += [f"sm_{number}: {fault}" for fault in find_faults(number, kernels, flash[number])]
+        faults += [f"sm_{number}: {fault}" for fault in find_faults(number, kernels, opcodes[number])]
+    faults += [f"sm_{newest}: {fault}" for fault in find_slow_paths(newest, opcodes[newest])]
     if faults:
         sys.exit("\n".join(faults))
 
