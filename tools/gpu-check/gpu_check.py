@@ -1,6 +1,7 @@
 """Builds heft for the GPU here, checks it on that card, and writes one results file.
 
-A part that fails or runs out of time does not stop the rest, and makes the exit status 1.
+A part that fails or runs out of time does not stop the rest, and makes the exit status 1. With --only,
+each part but the build ends within 10 minutes.
 """
 
 import argparse
@@ -16,9 +17,11 @@ from typing import NamedTuple
 import part_benchmark
 import part_budgets
 import part_build
+import part_fp8
 import part_kernels
 import part_machine
 import part_memory
+import part_published
 import part_ranks
 import part_sanitizer
 import part_slopes
@@ -38,11 +41,14 @@ PARTS = [
     Part("kernels", part_kernels.check, 40),
     Part("training", part_training.check, 60),
     Part("memory", part_memory.check, 110),
-    Part("benchmark", part_benchmark.check, 180),
+    Part("fp8", part_fp8.check, 180),
+    Part("decoders", part_benchmark.check_decoders, 480),
+    Part("classifiers", part_benchmark.check_classifiers, 300),
+    Part("published", part_published.check, 240),
     Part("sanitizer", part_sanitizer.check, 70),
     Part("slopes", part_slopes.check, 240),
     Part("ranks", part_ranks.check, 180),
-    Part("budgets", part_budgets.check, 600),
+    Part("budgets", part_budgets.check, 570),
 ]
 
 
@@ -57,11 +63,15 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", default="cuda", help="the card, such as cuda:1")
     add("--simulator", action="store_true", help="use no card: run at tiny sizes on the CUDA simulator")
-    add("--results", type=Path, default=ROOT / "out/gpu-check.txt", help="default: out/gpu-check.txt")
-    add("--skip", nargs="+", choices=names, default=[], metavar="PART", help=f"of {', '.join(names)}")
+    add("--results", type=Path, help="default: out/gpu-check.txt, or out/gpu-check-PART.txt with --only")
+    add("--only", nargs="+", choices=names, default=names, metavar="PART", help=f"of {', '.join(names)}")
+    add("--skip", nargs="+", choices=names, default=[], metavar="PART", help="all but these")
     add("--python", default=sys.executable, type=locate, help="a Python with PyTorch, for the benchmark")
     add("--patience", type=float, default=1, metavar="FACTOR", help="multiplies the time limits")
-    return parser.parse_args()
+    options = parser.parse_args()
+    named = [] if options.only == names else options.only
+    options.results = options.results or ROOT / "out" / f"{'-'.join(['gpu-check', *named])}.txt"
+    return options
 
 
 def run_part(part: Part, harness: Harness) -> str:
@@ -91,16 +101,16 @@ def run_parts(options: argparse.Namespace, results: Results) -> list[str]:
     allotted = 0.0
     summary = []
     for part in PARTS:
-        share = part.seconds * options.patience
-        allotted += share
-        if part.name in options.skip:
-            summary.append(f"{part.name:<12}skipped, as asked")
+        if part.name in options.skip or part.name not in options.only:
+            summary.append(f"{part.name:<13}skipped, as asked")
             continue
         if part.name != "build" and not (build / "heft").exists():
             results.verdicts["FAILED"] += 1
-            summary.append(f"{part.name:<12}not run, since there is no {build / 'heft'}")
+            summary.append(f"{part.name:<13}not run, since there is no {build / 'heft'}; run the build part")
             continue
         results.write(f"\n== {part.name}")
+        share = part.seconds * options.patience
+        allotted += share
         began = time.monotonic()
         deadline = max(start + allotted, began + share)
         with tempfile.TemporaryDirectory(prefix="heft-gpu-check-") as scratch:
@@ -108,7 +118,7 @@ def run_parts(options: argparse.Namespace, results: Results) -> list[str]:
                 results, build, Path(scratch), options.device, options.simulator, options.python, deadline
             )
             verdict = run_part(part, harness)
-        summary.append(f"{part.name:<12}{verdict:<16}{time.monotonic() - began:4.0f} s")
+        summary.append(f"{part.name:<13}{verdict:<16}{time.monotonic() - began:4.0f} s")
     return summary
 
 

@@ -134,6 +134,15 @@ class Harness:
         report: Json = json.loads(self.run(self.heft, *arguments, "--json"))
         return report
 
+    def measure(self, *arguments: object) -> Json:
+        """One run of `heft measure`."""
+        run: Json = self.heft_json("measure", *arguments)["runs"][0]
+        if not run.get("fits", True):
+            raise Skipped("it does not fit in the card's free memory")
+        if "error" in run:
+            raise Failed(run["error"])
+        return run
+
     def train(self, *arguments: object) -> tuple[Json, list[Json]]:
         """Returns the run's summary and the lines of its metrics.jsonl. What it saved is deleted."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:

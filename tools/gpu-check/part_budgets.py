@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import GIB, MIB, Failed, Harness, Json, Skipped
+from harness import GIB, MIB, Harness, Json, Skipped
 from part_memory import SIMULATED_ROW_TOKENS, expect_predicted, in_regions, write_rows
 
 
@@ -48,10 +48,7 @@ def run(harness: Harness, budget: Budget, row_tokens: int) -> Json:
         raise Skipped(f"the card has no {plan['memory']['predicted'] / GIB:.1f} GiB free")
     data = write_rows(harness, budget.batch_size, row_tokens)
     steps = 1 if harness.simulated else 2
-    result = harness.heft_json("measure", *options, "--data", data, "--steps", steps)["runs"][0]
-    if "error" in result:
-        raise Failed(result["error"])
-    memory: Json = result["memory"]
+    memory: Json = harness.measure(*options, "--data", data, "--steps", steps)["memory"]
     return memory
 
 

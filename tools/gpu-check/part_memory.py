@@ -40,8 +40,8 @@ def options_for(harness: Harness, method: str, work: Work) -> list[object]:
     ]
 
 
-def plan_largest(harness: Harness, method: str) -> tuple[Work, Json]:
-    for work in SIMULATED_WORK if harness.simulated else WORK:
+def plan_largest(harness: Harness, method: str, choices: list[Work]) -> tuple[Work, Json]:
+    for work in choices:
         plan = harness.heft_json("plan", *options_for(harness, method, work))
         if plan["fits"]:
             return work, plan["memory"]
@@ -76,7 +76,7 @@ def in_regions(memory: Json) -> int:
 
 
 def check_method(harness: Harness, method: str) -> None:
-    work, plan = plan_largest(harness, method)
+    work, plan = plan_largest(harness, method, SIMULATED_WORK if harness.simulated else WORK)
     length = SIMULATED_ROW_TOKENS if harness.simulated else work.seq_len
     data = write_rows(harness, STEPS * work.batch_size, length)
     summary, _ = harness.train(*options_for(harness, method, work), "--data", data, "--lr", 1e-5)

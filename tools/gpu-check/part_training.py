@@ -27,6 +27,9 @@ CLASSIFIERS = {
     "resnet-basic": IMAGES,
 }
 STEPS = ["--no-shuffle", "--steps", 5, "--threads", 1]
+# A sum that differs in its last bit can flip an FP8 rounding, so two right runs may be as far apart as
+# either is from bf16. On these fixtures the CPU's FP8 is up to 0.9% from bf16 in loss, and 8.4% in norm.
+FP8_LIMITS = {"loss": 0.02, "grad_norm": 0.1}
 MOST_AT_ONCE = 4  # a run is mostly the driver starting up
 
 
@@ -45,6 +48,8 @@ CASES = [
 def limits(case: Case) -> dict[str, float]:
     """Another rounding flips some of a ResNet's ReLUs, and its gradient jumps with them: in 16 bits the CPU's
     own norms stray several percent from its fp32 ones."""
+    if case.precision == "fp8":
+        return FP8_LIMITS
     loss = 1e-4 if case.precision == "fp32" else 0.02
     jumpy = 1e-3 if case.precision == "fp32" else 0.1
     return {"loss": loss, "grad_norm": jumpy if case.family.startswith("resnet") else loss}
@@ -73,12 +78,12 @@ def compare(harness: Harness, case: Case) -> dict[str, float]:
     return {key: max(difference(a[key], b[key]) for a, b in taken) for key in ("loss", "grad_norm")}
 
 
-def check(harness: Harness) -> None:
+def check_cases(harness: Harness, cases: list[Case]) -> None:
     pool = ThreadPoolExecutor(min(MOST_AT_ONCE, len(os.sched_getaffinity(0))))
     try:
-        runs = [pool.submit(compare, harness, case) for case in CASES]
-        for case, run in zip(CASES, runs, strict=True):
-            name = f"{case.family:<13}{case.precision} {'lora' if case.lora else 'full'}"
+        runs = [pool.submit(compare, harness, case) for case in cases]
+        for case, run in zip(cases, runs, strict=True):
+            name = f"{case.family:<13}{case.precision:<5}{'lora' if case.lora else 'full'}"
             with harness.case(name):
                 worst, limit = run.result(), limits(case)
                 figures = ", ".join(
@@ -87,3 +92,7 @@ def check(harness: Harness) -> None:
                 harness.expect(all(worst[key] <= limit[key] for key in limit), f"{name}: {figures}")
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def check(harness: Harness) -> None:
+    check_cases(harness, CASES)
