@@ -96,8 +96,7 @@ DEVICE Tile tile_at(const Attention &a, int slot, int rows, int head)
     return {{first, min(first + rows, length)}, length, head, start, start};
 }
 
-/* Under a causal mask the last queries and the first keys have the most to do, so their blocks start first.
- */
+/* Under a causal mask the last queries and the first keys have most to do, so their blocks go first. */
 DEVICE Tile query_tile(const Attention &a, int rows)
 {
     int block = (int)(gridDim.x - 1 - blockIdx.x);

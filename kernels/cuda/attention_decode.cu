@@ -1,6 +1,5 @@
 /* Attention for one query, which waits only on reading the cache. A block takes a stretch of one head's keys.
- * Within it, a team of neighbouring lanes reads a key and its value a pack each, and keeps its own softmax.
- */
+ * In it, a team of adjacent lanes reads a key and its value a pack each, and keeps its own softmax. */
 #include "kernels/cuda/attention.cuh"
 
 enum { DECODE_THREADS = 256 };

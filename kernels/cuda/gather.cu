@@ -60,8 +60,7 @@ static __global__ void sort_tiles_kernel(Keys sorted, const int32_t *ids)
     sorted.at[first + smaller] = key;
 }
 
-/* Merges pairs of sorted lists of `length`: a key moves up by the number of smaller keys in the other list.
- */
+/* Merges pairs of sorted lists of `length`: a key moves up by the number of smaller keys in the other. */
 static __global__ void merge_kernel(Keys merged, const uint64_t *lists, int64_t length)
 {
     int64_t place = (int64_t)blockIdx.x * SORT_TILE + threadIdx.x;

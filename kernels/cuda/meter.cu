@@ -59,8 +59,7 @@ static int64_t free_by_nvml(const Meter *meter, int64_t otherwise)
 }
 
 /* Under WSL2 the runtime counts as free what Windows could page out to make room, and an allocation past
- * the card's real memory then spills into the host's, at a fraction of the speed. So the lower figure holds.
- */
+ * the card's real memory then spills into the host's, which is far slower. So the lower figure holds. */
 int64_t meter_free_bytes(const Meter *meter)
 {
     size_t free = 0, total = 0;

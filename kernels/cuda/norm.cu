@@ -163,8 +163,7 @@ DEVICE Moments study_piece(const Norm &n, const Share &share, Pack &x, Pack &dy)
     return {mean, scale, shift, team_mean(share, along_x) * scale * scale};
 }
 
-/* It ends in fmaf() so that the compiler has no product to fuse with the addend, which would skip a rounding.
- */
+/* It ends in fmaf() so that no product is left to fuse with the addend, which would skip a rounding. */
 DEVICE void store_dx(const Norm &n, const Share &share, int col, Moments m, const Pack &deviation,
                      const Pack &dy)
 {

@@ -164,8 +164,7 @@ DEVICE void accumulate_pack(View view, int64_t row, int64_t col, Pack pack)
     store_pack(view, row, col, pack);
 }
 
-/* Calls visit(row, col) for each pack of a matrix, across the grid, with neighbours on neighbouring threads.
- */
+/* Calls visit(row, col) for each pack of a matrix, across the grid, with neighbours on adjacent threads. */
 template <class Visit> DEVICE void each_pack(int64_t rows, int64_t cols, Visit visit)
 {
     int64_t across = divide_up(cols, PACK), threads = (int64_t)gridDim.x * blockDim.x;

@@ -20,8 +20,7 @@ struct Staging {
 Status staging_open(Staging *staging);
 void staging_close(Staging *staging);
 
-/* Grows until `bytes`, and a batch's small inputs, can wait in it together; or as far as the driver will pin.
- */
+/* Grows until `bytes`, and a batch's small inputs, fit in it together; or as far as the driver will pin. */
 void staging_reserve(Staging *staging, int64_t bytes);
 
 /* `host` may be reused on return. It waits only once it is the whole ring ahead of the card. */

@@ -2,8 +2,7 @@
  *
  *     cudasim_cases [OP...] [MODE...]
  *
- * Names narrow it to some ops or modes. Each library needs building: heft-cudasim and heft-cudasim-checked.
- */
+ * Names narrow it to some ops or modes. Build heft-cudasim and heft-cudasim-checked first. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,4 @@
-/* cudasim_planted LIBRARY [EXPERIMENT sound|faulty]. The experiments are in a library, as heft's kernels are.
- */
+/* cudasim_planted LIBRARY [EXPERIMENT sound|faulty]. Experiments are in a library, like heft's kernels. */
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdio.h>

@@ -356,8 +356,7 @@ static cublasStatus_t judge_operands(const Request &request, const Algorithm &al
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* Tensor cores reach full speed when every address, leading dimension and column is a multiple of 16 bytes.
- */
+/* Tensor cores are fastest when every address, leading dimension and column is a multiple of 16 bytes. */
 static void trace_product(const Request &request, const Algorithm &algorithm)
 {
     cudaDataType type = request.a.type;

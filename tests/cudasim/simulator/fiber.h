@@ -1,5 +1,4 @@
-/* Coroutines with stacks of their own. A switch takes a few nanoseconds; swapcontext() takes a system call.
- */
+/* Coroutines with stacks of their own. A switch takes a few nanoseconds; swapcontext(), a system call. */
 #pragma once
 
 #include <sanitizer/asan_interface.h>

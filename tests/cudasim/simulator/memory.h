@@ -1,5 +1,4 @@
-/* The card's memory. It is readable only while queued work runs, and each allocation has its own guard pages.
- */
+/* The card's memory. It is readable only while queued work runs, and each allocation has guard pages. */
 #pragma once
 
 #include "tests/cudasim/simulator/span.h"

@@ -213,8 +213,7 @@ NcclResult ncclGetUniqueId(NcclId *id)
     return NCCL_SUCCESS;
 }
 
-/* The first round tells where each rank is. As for NCCL, NCCL_HOSTID can make one machine pass for several.
- */
+/* The first round tells where each rank is. As in NCCL, NCCL_HOSTID lets one machine pass for several. */
 static NcclResult introduce(Member &member)
 {
     char host[256] = "";

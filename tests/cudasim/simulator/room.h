@@ -1,7 +1,6 @@
 /* Where the processes of one communicator meet: memory that has no name in any file system, and so goes with
  * the last of them. They work in rounds, in each of which every rank posts a letter and reads all the
- * others'.
- */
+ * others'. */
 #pragma once
 
 #include "kernels/cuda/nccl_calls.h"

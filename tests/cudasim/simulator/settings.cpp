@@ -30,8 +30,7 @@ int card_count()
     return *setting("CARDS") ? atoi(setting("CARDS")) : 1;
 }
 
-/* As for the real runtime, the list ends at the first entry that names no card, and a repeat spoils it all.
- */
+/* As in the real runtime, the list ends at the first entry that names no card, and a repeat spoils it. */
 std::vector<int> visible_cards()
 {
     std::vector<int> visible;

@@ -21,8 +21,7 @@
  *                           the order of creation
  *
  * CARD, MEMORY, NEIGHBOUR and LATECOMER may list a value for each card, such as 8G,600M. The last repeats.
- * A process keeps one set of books, so it should use one card at a time.
- */
+ * A process keeps one set of books, so it should use one card at a time. */
 #pragma once
 
 #include <stddef.h>
