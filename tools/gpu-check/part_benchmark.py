@@ -100,7 +100,7 @@ def run_race(harness: Harness, name: str, race: Race) -> None:
         expect_same_loss(harness, name, result)
     harness.expect(
         result["ratio"] >= TARGET_RATIO,
-        f"{name}: {result['ratio']:.2f} times as fast as PyTorch (target {TARGET_RATIO})\n{describe(result)}",
+        f"{name}: {result['ratio']:.3f} times as fast as PyTorch (target {TARGET_RATIO})\n{describe(result)}",
     )
 
 

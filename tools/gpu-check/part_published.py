@@ -28,7 +28,7 @@ def check(harness: Harness) -> None:
     for method, work, figure in PUBLISHED:
         name = f"{method}, {work.shape}, {work.batch_size} x {work.seq_len} tokens"
         with harness.case(name):
-            run = harness.measure(*options_for(harness, f"{method} --precision bf16", work), "--steps", STEPS)
+            run = harness.measure(*options_for(harness, method, work), "--steps", STEPS)
             harness.expect(
                 run["tokens_per_second"] > 0, f"{name}: {run['tokens_per_second']:.0f} tokens/s; {figure}"
             )
