@@ -46,6 +46,10 @@ void executor_upload_bytes(Executor *executor, Tensor tensor, int64_t offset, in
 /* Prepares for a large tensor that is uploaded anew while each run is still at work. */
 void executor_reserve_upload(Executor *executor, Tensor tensor);
 
+/* On the CPU, has the system provide the pages of a tensor (or of NO_TENSOR) that is about to be uploaded
+ * whole, and spoils what it holds. Threads may call it at once for different tensors. */
+void executor_page_in(Executor *executor, Tensor tensor);
+
 /* The device address of a tensor in a program. */
 void *executor_address(const Executor *executor, const Program *program, Tensor tensor);
 

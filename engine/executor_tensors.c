@@ -7,6 +7,7 @@
 #include "engine/executor_state.h"
 
 #define MOST_REQUEST_BYTES MIB
+#define LEAST_PAGE_BYTES (4 * KIB)
 #define EVERY_RANK (-1)
 
 /* Bytes of the whole tensor. Rank 0 sends this to ask for them, with no tensor once it has finished. */
@@ -88,6 +89,18 @@ void executor_upload_bytes(Executor *e, Tensor tensor, int64_t offset, int64_t s
 void executor_upload(Executor *e, Tensor tensor, int64_t first, int64_t count, const void *elements)
 {
     executor_upload_bytes(e, tensor, bytes_of(e, tensor, first), bytes_of(e, tensor, count), elements);
+}
+
+void executor_page_in(Executor *e, Tensor tensor)
+{
+    if (tensor == NO_TENSOR || !e->device->target.shares_host_memory)
+        return;
+    int64_t size = shape_bytes(graph_tensor(e->plan->graph, tensor)->shape);
+    for (int64_t offset = 0; offset < size; offset += LEAST_PAGE_BYTES) {
+        Span byte = {tensor, offset, 1};
+        if (is_held(e, byte))
+            *address_of(e, byte) = 0;
+    }
 }
 
 void executor_reserve_upload(Executor *e, Tensor tensor)

@@ -65,7 +65,8 @@ static void encode_slice(const Transfer *t, const Slice *slice)
 {
     Dtype dtype = t->info->shape.dtype;
     int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
-#pragma omp parallel for num_threads(t->threads) if (count > PIECE_ELEMENTS)
+    bool is_slow = !t->stored || dtype_is_quantised(dtype); /* a cast does not repay waking threads */
+#pragma omp parallel for num_threads(t->threads) if (is_slow && count > PIECE_ELEMENTS)
     for (int64_t at = 0; at < count; at += PIECE_ELEMENTS) {
         int64_t size = MIN(PIECE_ELEMENTS, count - at);
         float *values = slice->values + at;
@@ -145,14 +146,33 @@ static Status load(Transfer t, int threads)
                                                    : slices_each(t.info->shape, load_slice, &t);
 }
 
+static bool is_loaded_in(const Parameter *parameter, WeightSet set)
+{
+    return parameter->source == FROM_NOWHERE ? is_saved_in(parameter, set) : is_read_from(parameter, set);
+}
+
+/* Fresh pages take longer to get than to fill, most of all in a virtual machine, so all threads get them. */
+static void page_in(const Model *model, WeightSet set, Executor *executor, int threads)
+{
+#pragma omp parallel for num_threads(threads) schedule(dynamic, 8) /* neighbours share huge pages */
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        Transfer t = transfer_of(model, i, executor);
+        if (is_loaded_in(t.parameter, set)) {
+            executor_page_in(executor, t.parameter->tensor);
+            executor_page_in(executor, t.info->master);
+        }
+    }
+}
+
 Status weights_load(const Model *model, WeightSet set, Executor *executor, const WeightFiles *files,
                     uint64_t seed, int threads)
 {
+    page_in(model, set, executor, threads);
     for (int64_t i = 0; i < model->parameters.count; i++) {
         Transfer t = transfer_of(model, i, executor);
-        bool is_new = t.parameter->source == FROM_NOWHERE;
-        if (!(is_new ? is_saved_in : is_read_from)(t.parameter, set))
+        if (!is_loaded_in(t.parameter, set))
             continue;
+        bool is_new = t.parameter->source == FROM_NOWHERE;
         t.stored = files && !is_new ? weights_find(model, t.parameter, files) : NULL;
         t.key = random_fold_text(seed, t.info->name);
         TRY(load(t, threads));
