@@ -65,10 +65,7 @@ void read_tile(const Simd *simd, View matrix, View tile, int64_t row, int64_t co
         simd->widen_rows(tile.data, tile.stride, &block);
         return;
     }
-    Quantised whole = quantised_parts(matrix.data, matrix.dtype, matrix.rows * matrix.cols);
-    const CodeTable *table = codes_signed();
-    for (int64_t i = 0; i < tile.rows; i++)
-        simd->expand(view_at(tile, i, 0), &whole, table, (row + i) * matrix.cols + col, tile.cols);
+    simd->expand(tile, &matrix, codes_signed(), row, col);
 }
 
 /* A block of a factor in fp32: in place, or else copied into `buffer`. */
@@ -102,19 +99,37 @@ static Factor load_a(const Simd *simd, const Term *term, int64_t row, int64_t k,
 static Factor load_b(const Simd *simd, const Term *term, int64_t col, int64_t k, int64_t depth, View sum,
                      float *buffer)
 {
-    if (simd->widens_b && !term->scattered_b && !dtype_is_quantised(term->b.view.dtype))
+    if (simd->widens_b && !term->scattered_b)
         return factor_block(term->b, k, depth, col, sum.cols);
     return load_block(simd, term->b, term->scattered_b, k, depth, col, sum.cols, buffer);
+}
+
+/* sum (+)= a times the block of the term's quantised b at (k, col). That is expanded a strip at a time, into
+ * the cache; unless it is transposed, the product reads it from there with no further packing. */
+static void add_expanded(const Simd *simd, View sum, bool add, const Term *term, Factor a, int64_t k,
+                         int64_t col, const Buffers *buffers)
+{
+    bool turned = term->b.transposed;
+    int64_t depth = factor_cols(a);
+    for (int64_t j = 0; j < sum.cols; j += QUANTISED_BLOCK) {
+        int64_t count = MIN(QUANTISED_BLOCK, sum.cols - j);
+        View strip = view_dense(buffers->b, DTYPE_F32, turned ? count : depth, turned ? depth : count);
+        if (strip.rows * spread_stride(strip.cols) <= buffers->floats)
+            strip.stride = spread_stride(strip.cols);
+        read_tile(simd, term->b.view, strip, turned ? col + j : k, turned ? k : col + j);
+        simd->multiply_matrices(view_cols(sum, j, count), add, term->scale, a, (Factor){strip, turned});
+    }
 }
 
 /* sum (+)= a times the block of the term's transposed b at (k, col), which is read once from memory. */
 static void add_dot_products(const Simd *simd, View sum, bool add, const Term *term, View a, int64_t k,
                              int64_t col, const Buffers *buffers)
 {
-    enum { BAND = 16 };
+    enum { BAND = 16, EXPANDED = 4 * KIB /* floats, within the first cache */ };
     bool expands = dtype_is_quantised(term->b.view.dtype);
-    for (int64_t j = 0, count; j < sum.cols; j += count) {
-        count = expands ? 1 : MIN(BAND, sum.cols - j);
+    int64_t band = expands ? MIN(MAX(MIN(EXPANDED, buffers->floats) / a.cols, 1), BAND) : BAND;
+    for (int64_t j = 0; j < sum.cols; j += band) {
+        int64_t count = MIN(band, sum.cols - j);
         View b = expands ? load_block(simd, term->b, NULL, k, a.cols, col + j, count, buffers->b).view
                          : view_block(term->b.view, col + j, count, k, a.cols);
         for (int64_t i = 0; i < sum.rows; i++) {
@@ -149,6 +164,8 @@ static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term,
         Factor a = load_a(simd, term, row, k, count, sum, buffers->a);
         if (by_dots)
             add_dot_products(simd, sum, started, term, a.view, k, col, buffers);
+        else if (dtype_is_quantised(term->b.view.dtype) && !term->scattered_b)
+            add_expanded(simd, sum, started, term, a, k, col, buffers);
         else
             simd->multiply_matrices(sum, started, term->scale, a,
                                     load_b(simd, term, col, k, count, sum, buffers->b));

@@ -5,6 +5,7 @@
 #include "engine/base/util.h"
 #include "kernels/cpu/each.h"
 #include "kernels/cpu/simd_images.h"
+#include "kernels/cpu/simd_quantised.h"
 #ifdef __AVX2__
 #include "kernels/cpu/simd_product.h"
 #else
@@ -81,44 +82,6 @@ static void narrow_stochastically(void *out, Dtype dtype, const float *in, uint6
     else
         EACH_32 (i, n)
             codes[i] = f16_from_float_stochastic(in[i], random_bits(key, (uint32_t)first + (uint32_t)i));
-}
-
-/* Elements `at` to `end`, within one block. Compilers do not see that the levels fit two registers. */
-static inline void expand_nf4(float *out, const uint8_t *codes, float scale, int64_t at, int64_t end)
-{
-#ifdef __AVX2__
-    static const float levels[16] = NF4_LEVELS;
-    const __m256i nibbles = _mm256_setr_epi32(4, 0, 12, 8, 20, 16, 28, 24);
-    __m256 low = _mm256_loadu_ps(levels) * scale, high = _mm256_loadu_ps(levels + 8) * scale;
-    if (at & 1)
-        *out++ = nf4_level(nf4_code(codes, at++)) * scale;
-    for (; at + 8 <= end; at += 8, out += 8) {
-        int32_t eight;
-        memcpy(&eight, codes + (at >> 1), sizeof eight);
-        __m256i code = _mm256_srlv_epi32(_mm256_set1_epi32(eight), nibbles);
-        __m256 is_high = _mm256_castsi256_ps(_mm256_slli_epi32(code, 28));
-        _mm256_storeu_ps(out, _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, code),
-                                               _mm256_permutevar8x32_ps(high, code), is_high));
-    }
-#endif
-    for (; at < end; at++)
-        *out++ = nf4_level(nf4_code(codes, at)) * scale;
-}
-
-static void expand(float *out, const Quantised *in, const CodeTable *table, int64_t first, int64_t n)
-{
-    for (int64_t at = first, end; at < first + n; out += end - at, at = end) {
-        int64_t block = at / QUANTISED_BLOCK;
-        end = MIN((block + 1) * QUANTISED_BLOCK, first + n);
-        float scale = quantised_scale(in, table, block);
-        if (in->dtype == DTYPE_NF4) {
-            expand_nf4(out, in->codes, scale, at, end);
-        } else {
-            const int8_t *levels = (const int8_t *)in->codes + at;
-            EACH (i, end - at)
-                out[i] = (float)levels[i] * scale;
-        }
-    }
 }
 
 static void add(float *y, const float *a, const float *b, int64_t n)

@@ -46,8 +46,8 @@ typedef struct {
     void (*narrow_stochastically)(void *out, Dtype dtype, const float *in, uint64_t key, int64_t first,
                                   int64_t n);
 
-    /* Elements `first` onward of a quantised tensor. `table` is the signed one. */
-    void (*expand)(float *out, const Quantised *in, const CodeTable *table, int64_t first, int64_t n);
+    /* A quantised matrix's block at (row, col), into an fp32 tile. `table` is the signed one. */
+    void (*expand)(View tile, const View *matrix, const CodeTable *table, int64_t row, int64_t col);
 
     /* out = scale a b, or out += that if `add`. All are fp32 and none is empty; but where `widens_b`, that
      * may be 16-bit. */
