@@ -287,8 +287,7 @@ typedef enum {
     ACCESS_READ,
     ACCESS_WRITE,     /* every element, whatever was there */
     ACCESS_UPDATE,    /* read and written */
-    ACCESS_ACCUMULATE /* written by its first writer in a step's first micro-batch, and added to by the rest
-                       */
+    ACCESS_ACCUMULATE /* written by its first writer in a step, and added to by the rest */
 } Access;
 
 /* Whether the backward pass reads a slot's value. It gets persistent tensors in any case. */

@@ -147,8 +147,7 @@ Tensor dense(Builder *b, const char *name, Tensor x, int32_t width)
     return LINEAR(b, name, x, {name, width, .bias = true});
 }
 
-/* A ResNet has no other layers to adapt, and starts them by Kaiming's rule. In a ViT this is the embedding.
- */
+/* A ResNet has no other layers to adapt, and starts them by Kaiming's rule. A ViT's is its embedding. */
 Images convolution(Builder *b, Images x, Convolution how)
 {
     Style style = backbone_style(b);

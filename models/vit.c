@@ -71,8 +71,7 @@ static void read_vit(Fields f, Config *c)
     c->max_positions = c->image.tokens = image[0] / patch[0] * (image[1] / patch[0]) + 1;
 }
 
-/* transformers 5 has these names in memory, and so in PEFT's adapters. It saves models under the usual ones.
- */
+/* transformers 5 has these names in memory, and so in PEFT's adapters, but saves the usual ones. */
 static const Spelling SPELLINGS[] = {
     {"encoder.layer.", "layers."},
     {"attention.query", "q_proj"},

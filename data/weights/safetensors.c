@@ -29,12 +29,7 @@ static Status keep_if_ok(Status status, Safetensors *opened, Safetensors **file)
     return status;
 }
 
-Status safetensors_open(const char *path, Safetensors **file)
-{
-    return safetensors_open_shard(path, &(JsonSize){0}, file);
-}
-
-Status safetensors_open_shard(const char *path, JsonSize *headers, Safetensors **file)
+Status safetensors_open(const char *path, JsonSize *headers, Safetensors **file)
 {
     struct stat info;
     if (stat(path, &info) != 0)

@@ -24,11 +24,9 @@ typedef struct {
 
 typedef struct Safetensors Safetensors;
 
-/* Opens a file and checks its header against its size. */
-Status safetensors_open(const char *path, Safetensors **file);
-
-/* The same for one of several files, whose `headers` count together against the limits. */
-Status safetensors_open_shard(const char *path, JsonSize *headers, Safetensors **file);
+/* Opens a file and checks its header against its size. The `headers` of a model's files count together
+ * against the limits. */
+Status safetensors_open(const char *path, JsonSize *headers, Safetensors **file);
 
 /* Creates a file for `tensors` (name, dtype, rank and shape), to be filled by stored_write(). One of
  * DTYPE_NONE gives its dtype_name, and is left as zeros. */

@@ -14,8 +14,7 @@ struct Safetensors {
     int count;
 };
 
-/* Given a file's path, descriptor and size, fills in the rest. The tensors come in the order of their bytes.
- */
+/* Given a file's path, descriptor and size, fills in the rest. Tensors come in their bytes' order. */
 Status safetensors_read_header(Safetensors *file, JsonSize *headers);
 
 /* Given a file's path and descriptor, fills in the rest for `tensors` and writes the header. */

@@ -159,7 +159,7 @@ static Status add_shard(WeightFiles *files, const char *path, const json_t *weig
                         const char *shard_name)
 {
     Safetensors *shard;
-    TRY(safetensors_open_shard(path, &files->headers, &shard));
+    TRY(safetensors_open(path, &files->headers, &shard));
     files->shards = host_resize(files->shards, files->shard_count + 1, sizeof(Safetensors *));
     files->shards[files->shard_count++] = shard;
     for (int i = 0; i < safetensors_count(shard); i++) {

@@ -196,7 +196,7 @@ const Case CHECK_CASES[] = {
      .lengths = {65, 300}},
     {OP_ATTENTION, CASE_LARGE, "two-sided heads of 128", .attrs = TWO_SIDED({2, 1, 128}, 0.09f),
      .lengths = {200, 63}},
-    {OP_ATTENTION, CASE_LARGE, "two-sided window", .attrs = TWO_SIDED({1, 1, 6}, 0.4f, .window = 33),
+    {OP_ATTENTION, CASE_LARGE, "two-sided window", .attrs = TWO_SIDED({4, 2, 6}, 0.4f, .window = 33),
      .lengths = {300}},
     {OP_ATTENTION, CASE_LARGE, "dropout over tiles",
      .attrs = CAUSAL({2, 1, 24}, 0.2f, .window = 150, .dropout = {0.1f, 7}), .lengths = {65, 300}},

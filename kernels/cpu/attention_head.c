@@ -10,7 +10,7 @@ enum {
     STRIP = 48, /* the queries multiplied at once: the fewer, the less is computed only to be masked */
 };
 
-/* A tile of queries and one of keys, in fp32. Forward has only the first of each line. */
+/* A tile of queries and one of keys, in fp32. Forward has no dy, turned_v, k or d_scores. */
 typedef struct {
     Range rows, keys;
     View q, dy;               /* [rows, size] */

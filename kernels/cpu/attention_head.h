@@ -1,6 +1,5 @@
 /* One head's attention on one thread, by tiles of queries and keys with a running softmax: tokens x tokens
- * never exists. Backward computes each tile's probabilities again, from the saved log of their denominator.
- */
+ * never exists. Backward computes each tile's probabilities again, from their saved log denominator. */
 #pragma once
 
 #include "kernels/cpu/launch.h"

@@ -11,11 +11,21 @@ void accumulate_row(const Simd *simd, View view, int64_t row, float *values, flo
     store_row(simd, view, row, values);
 }
 
+/* A tile's rows are short and far apart, which the processor's own prefetching follows poorly. */
+static void prefetch_rows_after(View view, int64_t row)
+{
+    int64_t row_bytes = dtype_bytes(view.dtype, view.cols), later = row + 1 + 2 * KIB / MAX(row_bytes, 128);
+    for (int64_t at = 0; later < view.rows && at < row_bytes; at += CACHE_LINE)
+        prefetch(view_at(view, later, 0), at);
+}
+
 void sum_rows(const Simd *simd, float *sum, View matrix, float *buffer)
 {
     memset(sum, 0, matrix.cols * sizeof *sum);
-    for (int64_t row = 0; row < matrix.rows; row++)
+    for (int64_t row = 0; row < matrix.rows; row++) {
+        prefetch_rows_after(matrix, row);
         simd->add(sum, sum, load_row(simd, matrix, row, buffer), matrix.cols);
+    }
 }
 
 void sum_columns(const Launch *launch, View sums, View matrix)
@@ -41,10 +51,8 @@ View load_tile(const Simd *simd, View view, float *buffer)
 
 void store_tile(const Simd *simd, View view, View values)
 {
-    int64_t row_bytes = dtype_bytes(view.dtype, view.cols), ahead = 1 + 2 * KIB / MAX(row_bytes, 128);
     for (int64_t row = 0; row < view.rows; row++) {
-        for (int64_t at = 0; row + ahead < view.rows && at < row_bytes; at += CACHE_LINE)
-            prefetch(view_at(view, row + ahead, 0), at);
+        prefetch_rows_after(view, row);
         store_row(simd, view, row, view_at(values, row, 0));
     }
 }

@@ -89,6 +89,8 @@ void sum_columns(const Launch *launch, View sums, View matrix);
 
 /* A whole view as fp32: itself, or else widened into `buffer`. */
 View load_tile(const Simd *simd, View view, float *buffer);
+
+/* Rounds fp32 `values` into a whole view. */
 void store_tile(const Simd *simd, View view, View values);
 
 /* On the calling thread. The views have one dtype and shape; copying one onto itself does nothing. */

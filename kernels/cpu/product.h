@@ -8,8 +8,7 @@
 typedef struct Scattered {
     View shape;
 
-    /* Copies the block at (row, col) into an fp32 tile if the matrix is a factor, or out of it if a result.
-     */
+    /* Copies a factor's block at (row, col) into an fp32 tile, or a result's out of one. */
     void (*copy)(const Simd *simd, const struct Scattered *matrix, View tile, int64_t row, int64_t col);
 } Scattered;
 

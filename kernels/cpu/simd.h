@@ -86,8 +86,8 @@ typedef struct {
     /* sums += a, and products += a x. */
     void (*add_moments)(double *sums, double *products, const float *a, const float *x, int64_t n);
 
-    /* y = (x - mean) scale + shift + residual, which may be null; dx = (g - shift - (x - mean) slope) scale.
-     */
+    /* y = (x - mean) scale + shift + residual, which may be null.
+     * dx = (g - shift - (x - mean) slope) scale. */
     void (*batch_norm)(float *y, const float *x, const float *residual, const Lanes *lanes, bool relu,
                        int64_t n);
     void (*batch_norm_backward)(float *dx, const float *g, const float *x, const Lanes *lanes, int64_t n);

@@ -64,7 +64,8 @@ INLINED void transpose_square(float *out, int64_t stride, View in, Dtype dtype, 
     __m256 rows[8], pairs[8], fours[8];
     UNROLLED (i, 8)
         rows[i] = load_eight(in.data, dtype, (row + i) * in.stride + col);
-    if (in.rows > PANEL && dtype_bytes(dtype, col) % CACHE_LINE == 0)
+    bool fetched = in.rows <= PANEL; /* a panel's source is, while the one before it is multiplied */
+    if (!fetched && dtype_bytes(dtype, col) % CACHE_LINE == 0)
         UNROLLED (i, 8)
             prefetch(in.data, dtype_bytes(dtype, (row + 16 + i) * in.stride + col));
     UNROLLED (i, 4) {
@@ -224,6 +225,7 @@ __attribute__((noinline)) static void multiply_panel(const Pass *pass, float *ou
     }
 }
 
+/* Rows that lie near each other, and spread over the cache, serve as a panel just as they are. */
 static bool needs_no_packing(Factor b)
 {
     enum { NEAR = 512 };

@@ -28,7 +28,7 @@ static Path write_raw(const char *header, int data_size)
 static Status try_open(Path path)
 {
     Safetensors *file = NULL;
-    Status status = safetensors_open(path.text, &file);
+    Status status = safetensors_open(path.text, &(JsonSize){0}, &file);
     safetensors_close(file);
     return status;
 }
@@ -41,7 +41,7 @@ TEST(reads_slices_scalars_and_empty_tensors)
                   "'s':{'dtype':'F32','shape':[],'data_offsets':[0,4]}}  ",
                   16);
     Safetensors *file;
-    assert_ok(safetensors_open(path.text, &file));
+    assert_ok(safetensors_open(path.text, &(JsonSize){0}, &file));
     assert_int_equal(safetensors_count(file), 3);
     assert_string_equal(safetensors_at(file, 0)->name, "s");
     assert_int_equal(safetensors_at(file, 0)->rank, 0);
@@ -60,7 +60,7 @@ TEST(lists_but_does_not_read_a_foreign_dtype)
 {
     Path path = write_raw("{'ids':{'dtype':'I64','shape':[2],'data_offsets':[0,16]}}", 16);
     Safetensors *file;
-    assert_ok(safetensors_open(path.text, &file));
+    assert_ok(safetensors_open(path.text, &(JsonSize){0}, &file));
     assert_int_equal(safetensors_at(file, 0)->dtype, DTYPE_NONE);
     int64_t id;
     assert_fails(stored_read(safetensors_at(file, 0), 0, 1, &id), "ids", "I64");
@@ -95,7 +95,7 @@ TEST(writes_an_aligned_file_that_reads_back)
     free(bytes);
 
     Safetensors *file;
-    assert_ok(safetensors_open(path.text, &file));
+    assert_ok(safetensors_open(path.text, &(JsonSize){0}, &file));
     assert_int_equal(safetensors_count(file), 3);
     for (int i = 0; i < 3; i++) {
         int64_t size = dtype_bytes(safetensors_at(file, i)->dtype, 1);

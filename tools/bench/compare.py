@@ -13,8 +13,10 @@ reads, decodes and resizes as it goes. On a CPU that multiplies in bf16, each tr
 heft's share is the model's FLOPs a second, over the best rate of large matrix products in that round:
 OpenBLAS's just before and after heft's turn, or PyTorch's.
 
-A peak includes loading, saving and compiling. It is the kernel's figure on the CPU, and the rise in the
-card's used memory on a GPU, so keep other programs off the card.
+A peak includes loading, and heft's includes saving too. On the CPU it is Linux's figure for the one process.
+On a GPU it is the rise in the card's used memory, so keep other programs off the card.
+
+PyTorch gets the C library's usual allocator. LD_PRELOAD or GLIBC_TUNABLES may change that, and are printed.
 """
 
 import argparse

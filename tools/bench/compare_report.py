@@ -11,7 +11,7 @@ from processes import Json
 from races import LORA_RANK, Round
 
 MIB = 1 << 20
-TUNING_VARIABLES = ("OMP_WAIT_POLICY", "OPENBLAS_CORETYPE", "LD_PRELOAD")
+TUNING_VARIABLES = ("OMP_WAIT_POLICY", "OPENBLAS_CORETYPE", "LD_PRELOAD", "GLIBC_TUNABLES")
 FIRST_TURN_KEYS = ("precision", "speeds_tried", "loss", "planned_bytes", "predicted_bytes", "description")
 
 
