@@ -1,9 +1,9 @@
 """Trains with PyTorch as `heft train` does, and times its steps. compare.py runs it.
 
-It follows the usual advice for speed: SDPA attention with no mask, no KV cache, channels-last images, fused AdamW,
-batches that are on the device beforehand, and no waiting for a loss. In 16 bits it uses autocast, over fp32
-for what is trained and 16 bits for what is frozen. --compile compiles the model together with its loss.
-Its other options mean what heft's do.
+It follows the usual advice for speed: SDPA attention with no mask, no KV cache, channels-last images, fused
+AdamW, batches that are on the device beforehand, and no waiting for a loss. In 16 bits it uses autocast,
+over fp32 for what is trained and 16 bits for what is frozen. --compile compiles the model together with its
+loss. Its other options mean what heft's do.
 """
 
 import argparse
