@@ -82,8 +82,10 @@ static Status visit(Search *search, const char *path, int depth)
     if (exists && is_new && S_ISDIR(info.st_mode) && !holds_model_or_run(path))
         return search_folder(search, path, depth + 1);
     Format format = format_by_name(path);
-    if (!is_new || (exists && !S_ISREG(info.st_mode)) || format == FORMAT_UNKNOWN || is_about_data(path) ||
-        has_plain_copy(path) || (depth == 0 && search->is_also_result && is_about_model(path))) {
+    bool is_trace = text_equal(path_name(path), "profile-trace.json"); /* `eval` leaves no other sign */
+    if (!is_new || is_trace || (exists && !S_ISREG(info.st_mode)) || format == FORMAT_UNKNOWN ||
+        is_about_data(path) || has_plain_copy(path) ||
+        (depth == 0 && search->is_also_result && is_about_model(path))) {
         pass_over(search, path);
     } else if (format == FORMAT_FOREIGN) {
         TextStream *stream;

@@ -63,7 +63,6 @@ bool is_about_model(const char *path)
                                         "vocab.txt",
                                         "merges.txt",
                                         "metrics.jsonl",
-                                        "profile-trace.json",
                                         "summary.json"};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (strcasecmp(path_name(path), names[i]) == 0)

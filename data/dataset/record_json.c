@@ -46,9 +46,11 @@ Status extent_check(const Extent *extent)
         return FAIL("this record has more than the limit of %d values; split it into several records",
                     VALUE_LIMIT);
     if (extent->keys > KEY_LIMIT)
-        return FAIL("this record has more than the limit of %d keys; if they name separate records, write "
-                    "one a line with `jq -c '.[]'`",
-                    KEY_LIMIT);
+        return FAIL(
+            "this record has more than the limit of %d keys; if it holds many records, write one a line: "
+            "with `jq -c '.KEY[]'` if they lie under KEY, with `jq -c '.[]'` if each has a key of its own, "
+            "or from pandas with to_json(orient=\"records\", lines=True)",
+            KEY_LIMIT);
     if (extent->bytes > RECORD_LIMIT)
         return FAIL(
             "this record is larger than the limit of %lld MiB; split it into several records, or save a "

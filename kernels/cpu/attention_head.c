@@ -129,7 +129,7 @@ static Tiles begin_tile(const Simd *simd, const Head *h, int64_t row, float *buf
 
 static void clear_sum(const Tiles *t)
 {
-    memset(t->sum.data, 0, length(t->rows) * t->sum.stride * sizeof(float));
+    zero_view(view_dense(t->sum.data, DTYPE_F32, 1, length(t->rows) * t->sum.stride));
 }
 
 /* A query's highest score so far, and its softmax's denominator. */
@@ -167,7 +167,7 @@ void head_forward(const Simd *simd, const Head *h, int64_t row, float *buffer)
     Tiles t = begin_tile(simd, h, row, buffer, false);
     clear_sum(&t);
     Softmax softmax[QUERY_TILE];
-    for (int64_t i = 0; i < length(t.rows); i++)
+    for (int i = 0; i < QUERY_TILE; i++)
         softmax[i] = (Softmax){-INFINITY, 0};
     Range all = visible_keys(h, t.rows, (Range){0, h->k.rows});
     for (int64_t key = all.first; key < all.end; key += KEY_TILE) {
@@ -215,7 +215,7 @@ void head_backward(const Simd *simd, const Head *h, int64_t row, float *buffer)
     Tiles t = begin_tile(simd, h, row, buffer, true);
     widen_into(simd, t.dy, h->dy, t.rows);
     widen_into(simd, t.sum, h->y, t.rows);
-    float expected[QUERY_TILE];
+    float expected[QUERY_TILE] = {0};
     for (int64_t i = 0; i < length(t.rows); i++)
         expected[i] = simd->dot(view_at(t.dy, i, 0), view_at(t.sum, i, 0), t.dy.cols);
     clear_sum(&t);

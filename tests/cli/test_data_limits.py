@@ -61,7 +61,7 @@ class DataLimitsTest(RecordsTestCase):
                 ":1: this record has more than the limit of 1048576 values",
             ),
             ("keys.jsonl", keyed(600000), ":1: this record has more than the limit of 100000 keys"),
-            ("inner.jsonl", '{"a": [' + '{"a":1},' * 100000, "more than the limit of 100000 keys"),
+            ("inner.jsonl", '{"a": [' + '{"a":1},' * 100000, "`jq -c '.KEY[]'` if they lie under KEY"),
             ("keys.csv", 'messages\n"[' + keyed(100001).replace('"', "'") + ']"', "limit of 100000 keys"),
             ("wide.csv", "text," * 10001, ":1: this row has more than the limit of 10000 columns"),
             (

@@ -79,6 +79,15 @@ class InputsSparedTest(HeftTestCase):
         first, second = (self.heft_json(*arguments)["inputs"] for _ in range(2))
         self.assertEqual(first, second)
 
+    def test_an_evaluations_trace_is_not_data(self):
+        self.place("rows.jsonl")
+        arguments = ["eval", "--model", MODEL, "--data", self.out]
+        before = self.heft_json(*arguments)["loss"]
+        for out in (self.out / "inner", self.out):
+            self.heft_json(*arguments, "--profile", "--out", out)
+            self.assertTrue((out / "profile-trace.json").exists())
+            self.assertEqual(self.heft_json(*arguments)["loss"], before)
+
 
 if __name__ == "__main__":
     main()
