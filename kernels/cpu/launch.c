@@ -30,7 +30,7 @@ void sum_rows(const Simd *simd, float *sum, View matrix, float *buffer)
 
 void sum_columns(const Launch *launch, View sums, View matrix)
 {
-    enum { WIDTH = 256 };
+    enum { WIDTH = 128 };
     const Simd *simd = launch->simd;
 #pragma omp parallel for num_threads(threads_for(launch, matrix))
     for (int64_t col = 0; col < matrix.cols; col += WIDTH) {
@@ -65,6 +65,8 @@ void copy_view(View to, View from)
 
 void zero_view(View view)
 {
+    if (view.rows > 1 && view.stride == view.cols)
+        view = view_flat(view);
     for (int64_t row = 0; row < view.rows; row++)
         memset(view_at(view, row, 0), 0, dtype_bytes(view.dtype, view.cols));
 }

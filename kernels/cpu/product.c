@@ -3,6 +3,8 @@
 enum {
     TILE_SIDE = 576, /* larger tiles repay their widening and packing better; smaller ones stay in cache */
     TILE_ROWS = 288, /* so that a's tile stays in the second cache */
+    WIDE_TILE_SIDE = 1024, /* where only a is copied, the tile may be wider and lower */
+    WIDE_TILE_ROWS = 208,
     TILE_GRANULE = 16,
     THIN = 32,    /* up to so many columns of the result, a is read too few times to repay a copy */
     FEW_ROWS = 4, /* up to here, a product only streams its weights: dot products need no packing */
@@ -12,6 +14,7 @@ enum {
 typedef struct {
     float *a, *b, *sum;
     int64_t floats; /* in a and in b */
+    bool only_a;    /* every other matrix is used in place */
 } Buffers;
 
 int64_t share_floats(View out, int64_t depth)
@@ -31,7 +34,8 @@ Tiles take_tiles(Launch *launch, TileNeeds needs)
 
 static Buffers my_buffers(const Tiles *tiles)
 {
-    return (Buffers){my_row(tiles->a), my_row(tiles->b), my_row(tiles->sums), tiles->a.cols};
+    return (Buffers){my_row(tiles->a), my_row(tiles->b), my_row(tiles->sums), tiles->a.cols,
+                     tiles->b.cols == 0};
 }
 
 static int64_t even_side(int64_t length, int64_t pieces)
@@ -45,9 +49,10 @@ typedef struct {
 } Tiling;
 
 /* The largest tiles of equal size that the threads can share evenly. */
-static Tiling choose_tiling(View out, int threads)
+static Tiling choose_tiling(View out, int threads, bool wide)
 {
-    int64_t down = divide_up(out.rows, TILE_ROWS), across = divide_up(out.cols, TILE_SIDE);
+    int64_t down = divide_up(out.rows, wide ? WIDE_TILE_ROWS : TILE_ROWS);
+    int64_t across = divide_up(out.cols, wide ? WIDE_TILE_SIDE : TILE_SIDE);
     while (down * across % threads != 0 && down * across < 8 * threads) {
         int64_t rows = out.rows / down, cols = out.cols / across;
         if (MAX(rows, cols) < 4 * TILE_GRANULE)
@@ -210,7 +215,7 @@ static void compute_tile(const Simd *simd, const Buffers *buffers, const Product
 static void compute_by_tiles(const Launch *launch, const Buffers *buffers, const Product *product)
 {
     View out = product->out;
-    Tiling tiling = choose_tiling(out, launch->threads);
+    Tiling tiling = choose_tiling(out, launch->threads, buffers->only_a);
 #pragma omp for schedule(dynamic) nowait
     for (int64_t tile = 0; tile < tiling.down * tiling.across; tile++) {
         int64_t row = tile / tiling.across * tiling.rows, col = tile % tiling.across * tiling.cols;
