@@ -34,6 +34,15 @@ class BenchmarkTest(HeftTestCase):
         clock_tick = 0.01  # of a file's time
         self.assertTrue(-clock_tick < result["start_seconds"]["median"] < time.monotonic() - began)
 
+    def test_the_launch_that_may_download_the_model_is_no_round_of_the_start(self):
+        log, logging_heft = self.scratch / "commands.txt", self.scratch / "heft"
+        logging_heft.write_text(f'#!/bin/sh\necho "$1" >> "{log}"\nexec "{HEFT}" "$@"\n')
+        logging_heft.chmod(0o755)
+        results = self.rows([])
+        self.compare("--heft", logging_heft, "--work", "start", "--rounds", 2, "--results", results)
+        self.assertEqual(log.read_text().split().count("train"), 3)
+        self.assertEqual(len(results.read_text().splitlines()), 2)
+
 
 if __name__ == "__main__":
     main()

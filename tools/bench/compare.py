@@ -3,7 +3,7 @@
 
   --work train     steps of a language model, BERT, ViT or a ResNet, against PyTorch eager and compiled
   --work threads   heft's steps on --threads, against one
-  --work start     the time from heft's launch to the beginning of its first step
+  --work start     the time from heft's launch to the beginning of its first step, with the files in the cache
   --work generate  greedy generation against transformers', with loading left out
 
 A ratio is taken within each round, so that a change in the machine's load falls on both sides. The first

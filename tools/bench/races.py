@@ -161,9 +161,18 @@ class Threads(Race):
 
 
 class Start(Race):
+    """An untimed launch comes first, so that no round includes the model's download."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__(options)
-        self.programs = {"heft": partial(train_heft, options, options.threads)}
+        self.programs = {"heft": self.heft}
+        self.has_launched = False
+
+    def heft(self, precision: str) -> Json:
+        if not self.has_launched:
+            train_heft(self.options, self.options.threads, precision)
+            self.has_launched = True
+        return train_heft(self.options, self.options.threads, precision)
 
 
 class Generation(Race):
