@@ -109,23 +109,12 @@ def speed(s: Sources) -> str:
         "lora+grad-checkpoint": "lora",
         "qlora": "lora",
     }
-
-    def row(method: str) -> Sequence[object]:
-        runs = s.runs("speed", method)
-        own = (
-            f"`{method}`",
-            f"{max(run['measured'] for run in runs) / MIB:,.0f}",
-            f"{statistics.median(run['tokens_per_second'] for run in runs):,.0f}",
-        )
-        control = controls.get(method, "")
-        times = s.ratios("tokens_per_second", control, method)
-        if not times:
-            return *own, "", "", ""
-        return *own, f"`{control}`", f"{s.ratio('measured', method, control):.2f}", spread(times)
-
-    methods = dict.fromkeys(run["method"] for run in s.runs("speed"))
-    titles = ("Method", "Peak, MiB", "Tokens/s", "Against", "Peak ratio", "Time ratio (range)")
-    return experiment(s, ["speed"], titles, map(row, methods))
+    rows = (
+        (f"`{method}`", f"`{control}`", f"{s.ratio('measured', method, control):.2f}", spread(times))
+        for method, control in controls.items()
+        if (times := s.ratios("tokens_per_second", control, method))
+    )
+    return experiment(s, ["speed"], ("Method", "Against", "Peak ratio", "Time ratio (range)"), rows)
 
 
 def quality(s: Sources) -> str:
