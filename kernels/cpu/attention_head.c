@@ -18,6 +18,7 @@ typedef struct {
     View turned_k, turned_v;  /* [size, keys] */
     View v, k;                /* [keys, size] */
     float *scores, *d_scores; /* [STRIP, KEY_TILE] */
+    bool in_bf16;
 } Tiles;
 
 static int64_t length(Range range)
@@ -108,20 +109,36 @@ static void drop_row(const Simd *simd, const Head *h, int64_t row, Range keys, f
                       length(keys));
 }
 
+/* One side of `a` is a strip. In bf16 the factors are rounded, if the processor multiplies faster so. */
+static void multiply(const Simd *simd, const Tiles *t, View out, bool add, float scale, Factor a, Factor b)
+{
+    if (!t->in_bf16) {
+        simd->multiply_matrices(out, add, scale, a, b);
+        return;
+    }
+    _Alignas(64) float pairs[STRIP * KEY_TILE / 2];
+    for (int64_t k = 0; k < factor_cols(a); k += KEY_TILE, add = true) {
+        int64_t depth = MIN(KEY_TILE, factor_cols(a) - k);
+        simd->multiply_matrices(out, add, scale, simd->pair_up(pairs, factor_block(a, 0, out.rows, k, depth)),
+                                factor_block(b, k, depth, 0, out.cols));
+    }
+}
+
 /* scale x these rows of a tile x these keys of a turned one. */
 static View score(const Simd *simd, const Tiles *t, float *out, float scale, View tile, View turned,
                   Range rows, Range keys)
 {
     View scores = view_dense(out, DTYPE_F32, length(rows), length(keys));
     scores.stride = spread_stride(KEY_TILE);
-    simd->multiply_matrices(scores, false, scale, plain(rows_of(tile, within(rows, t->rows))),
-                            plain(view_cols(turned, keys.first - t->keys.first, length(keys))));
+    multiply(simd, t, scores, false, scale, plain(rows_of(tile, within(rows, t->rows))),
+             plain(view_cols(turned, keys.first - t->keys.first, length(keys))));
     return scores;
 }
 
 static Tiles begin_tile(const Simd *simd, const Head *h, int64_t row, float *buffer, bool backward)
 {
-    Tiles t = {.rows = {row, MIN(row + QUERY_TILE, h->q.rows)}};
+    Tiles t = {.rows = {row, MIN(row + QUERY_TILE, h->q.rows)},
+               .in_bf16 = simd->pair_up && h->q.dtype == DTYPE_BF16};
     lay_out(&t, buffer, h->q.cols, backward);
     widen_into(simd, t.q, h->q, t.rows);
     return t;
@@ -159,7 +176,7 @@ static void forward_strip(const Simd *simd, const Head *h, const Tiles *t, Range
         softmax->total += simd->exp_shifted(s + seen.first, s + seen.first, softmax->most, length(seen));
         drop_row(simd, h, rows.first + i, keys, s);
     }
-    simd->multiply_matrices(sum, true, 1.0f, plain(scores), plain(rows_of(t->v, within(keys, t->keys))));
+    multiply(simd, t, sum, true, 1.0f, plain(scores), plain(rows_of(t->v, within(keys, t->keys))));
 }
 
 void head_forward(const Simd *simd, const Head *h, int64_t row, float *buffer)
@@ -205,9 +222,9 @@ static void backward_strip(const Simd *simd, const Head *h, const Tiles *t, Rang
         drop_row(simd, h, row, keys, p);
     }
     View q = rows_of(t->q, own), dy = rows_of(t->dy, own), k = rows_of(t->k, within(keys, t->keys));
-    simd->multiply_matrices(rows_of(h->dv, keys), true, 1.0f, transposed(scores), plain(dy));
-    simd->multiply_matrices(rows_of(h->dk, keys), true, scale, transposed(d_scores), plain(q));
-    simd->multiply_matrices(rows_of(t->sum, own), true, scale, plain(d_scores), plain(k));
+    multiply(simd, t, rows_of(h->dv, keys), true, 1.0f, transposed(scores), plain(dy));
+    multiply(simd, t, rows_of(h->dk, keys), true, scale, transposed(d_scores), plain(q));
+    multiply(simd, t, rows_of(t->sum, own), true, scale, plain(d_scores), plain(k));
 }
 
 void head_backward(const Simd *simd, const Head *h, int64_t row, float *buffer)

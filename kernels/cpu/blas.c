@@ -16,7 +16,7 @@ static void choose_kernels_by_features(SimdLevel best)
     bool fell_back = strcasecmp(openblas_get_corename(), "Prescott") == 0 && best != SIMD_PORTABLE;
     if (!fell_back || getenv(variable) || !gotoblas_dynamic_init || !gotoblas_dynamic_quit)
         return;
-    setenv(variable, best == SIMD_AVX512 ? "SkylakeX" : "Haswell", 1);
+    setenv(variable, best >= SIMD_AVX512 ? "SkylakeX" : "Haswell", 1);
     gotoblas_dynamic_quit();
     gotoblas_dynamic_init();
     unsetenv(variable);

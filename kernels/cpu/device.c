@@ -137,12 +137,16 @@ static const struct {
 #ifdef __x86_64__
     [SIMD_AVX2] = {"AVX2", &simd_avx2},
     [SIMD_AVX512] = {"AVX-512", &simd_avx512},
+    [SIMD_AVX512_BF16] = {"AVX-512 BF16", &simd_avx512_bf16},
 #endif
 };
 
 SimdLevel cpu_best_simd(void)
 {
 #ifdef __x86_64__
+    /* Intel's cores have the instruction too, but it is no faster there than their two fp32 units. */
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
+        return SIMD_AVX512_BF16;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         return SIMD_AVX512;

@@ -5,9 +5,9 @@
 
 #define CPU_MAX_THREADS 64 /* as many as Debian's OpenBLAS serves at once */
 
-typedef enum { SIMD_PORTABLE, SIMD_AVX2, SIMD_AVX512 } SimdLevel;
+typedef enum { SIMD_PORTABLE, SIMD_AVX2, SIMD_AVX512, SIMD_AVX512_BF16 } SimdLevel;
 
-/* The widest vector instructions that this processor runs. Every level below it runs too. */
+/* The fastest vector instructions that this processor runs. Every level below it runs too. */
 SimdLevel cpu_best_simd(void);
 
 /* One thread for each processor that this process may use, or OMP_NUM_THREADS. */

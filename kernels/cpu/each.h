@@ -8,3 +8,8 @@
 
 /* The same with a 32-bit index, for loops that compute with it. */
 #define EACH_32(i, n) _Pragma("omp simd") for (int32_t i = 0; (i) < (int32_t)(n); (i)++)
+
+/* For loops whose arrays are to stay in registers. */
+#define INLINED static inline __attribute__((always_inline))
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
+#define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; (i) < (n); (i)++)

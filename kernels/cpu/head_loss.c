@@ -63,7 +63,8 @@ static Linear take_chunk(Launch *launch, const Call *call, const View *d_part, b
     int64_t vocabulary = part[PART_WEIGHT].rows;
     int64_t rows = MIN(chunk_rows(vocabulary), call->values[HEAD_LOSS_ROWS].rows);
     Linear head = {
-        {.attrs = &call->attrs->linear, .rows = rows, .parts = part, .d_parts = d_part, .part_count = 1}};
+        {.attrs = &call->attrs->linear, .rows = rows, .parts = part, .d_parts = d_part, .part_count = 1},
+        .dy_may_round = x.dtype == DTYPE_BF16};
     head.of.x = scratch_take(&launch->scratch, x.dtype, rows, x.cols);
     head.of.y = head.of.dy = scratch_take(&launch->scratch, DTYPE_F32, rows, vocabulary);
     head.of.low = scratch_take(&launch->scratch, x.dtype, rows, part[PART_DOWN].rows);

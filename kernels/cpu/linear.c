@@ -22,9 +22,10 @@ static Term projection(const Linear *l, View input, View weight)
 }
 
 /* That weight's gradient, from the projection's. */
-static Term weight_gradient(const Linear *l, View input, View gradient)
+static Term weight_gradient(const Linear *l, View input, View gradient, bool may_round)
 {
-    return (Term){1.0f, transposed(gradient), plain(input), .scattered_b = l->patches};
+    return (Term){1.0f, transposed(gradient), plain(input), .scattered_b = l->patches,
+                  .a_may_round = may_round};
 }
 
 static void flush(const Launch *launch, const Linear *l, Products *products)
@@ -170,7 +171,8 @@ static Product input_gradient(const Launch *launch, const Linear *l)
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         Multiplied m = multiplied(l, p);
-        dx.terms[dx.term_count++] = (Term){1.0f, plain(m.dy), plain(m.weight)};
+        dx.terms[dx.term_count++] =
+            (Term){1.0f, plain(m.dy), plain(m.weight), .a_may_round = l->dy_may_round};
         if (!view_exists(part.value[PART_DOWN]))
             continue;
         Term through_adapter = {1.0f, plain(part.d_low), plain(part.value[PART_DOWN])};
@@ -211,10 +213,10 @@ void linear_backward(const Launch *launch, const Linear *l)
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         Multiplied m = multiplied(l, p);
-        queue(&products, part.gradient[PART_WEIGHT], weight_gradient(l, m.x, m.dy));
+        queue(&products, part.gradient[PART_WEIGHT], weight_gradient(l, m.x, m.dy, l->dy_may_round));
         if (view_exists(part.gradient[PART_DOWN])) {
             View input = adapter_input(launch, l, &part, &products);
-            queue(&products, part.gradient[PART_DOWN], weight_gradient(l, input, part.d_low));
+            queue(&products, part.gradient[PART_DOWN], weight_gradient(l, input, part.d_low, true));
         }
     }
     flush(launch, l, &products);

@@ -8,6 +8,7 @@ typedef struct {
     LinearOperands of;
     const Scattered *patches;   /* optional: x's elements, of which of.x then gives only the shape */
     int64_t longest_other_side; /* of the caller's own products, if it has any for the same tiles */
+    bool dy_may_round;          /* from fp32 to x's bf16 */
 
     /* Workspace, besides its fp32 d_low */
     Tiles tiles;

@@ -101,6 +101,19 @@ static Factor load_a(const Simd *simd, const Term *term, int64_t row, int64_t k,
     return plain(view_dense(buffer, DTYPE_F32, sum.rows, depth));
 }
 
+static bool is_in_bf16(const Term *term)
+{
+    Dtype a = term->a.view.dtype, b = term->b.view.dtype;
+    return a == DTYPE_BF16 ? b == DTYPE_BF16 || dtype_is_quantised(b) : term->a_may_round && b == DTYPE_BF16;
+}
+
+static Factor load_paired_a(const Simd *simd, const Term *term, int64_t row, int64_t k, int64_t depth,
+                            View sum, float *buffer)
+{
+    return simd->pair_up(buffer, term->scattered_a ? load_a(simd, term, row, k, depth, sum, buffer)
+                                                   : factor_block(term->a, row, sum.rows, k, depth));
+}
+
 static Factor load_b(const Simd *simd, const Term *term, int64_t col, int64_t k, int64_t depth, View sum,
                      float *buffer)
 {
@@ -163,10 +176,13 @@ static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term,
         return started;
     bool by_dots = sum.rows <= FEW_ROWS && !term->a.transposed && term->b.transposed && !term->scattered_b;
     bool whole = by_dots && sum.rows * depth <= buffers->floats;
-    int64_t step = whole ? depth : even_side(depth, divide_up(depth, PRODUCT_DEPTH));
+    bool pairs = simd->pair_up && is_in_bf16(term) && !by_dots;
+    bool through_fp32 = term->scattered_a || term->scattered_b || dtype_is_quantised(term->b.view.dtype);
+    int64_t longest = pairs && !through_fp32 ? 2 * PRODUCT_DEPTH : PRODUCT_DEPTH;
+    int64_t step = whole ? depth : even_side(depth, divide_up(depth, longest));
     for (int64_t k = first; k < end; k += step, started = true) {
         int64_t count = MIN(step, end - k);
-        Factor a = load_a(simd, term, row, k, count, sum, buffers->a);
+        Factor a = (pairs ? load_paired_a : load_a)(simd, term, row, k, count, sum, buffers->a);
         if (by_dots)
             add_dot_products(simd, sum, started, term, a.view, k, col, buffers);
         else if (dtype_is_quantised(term->b.view.dtype) && !term->scattered_b)

@@ -1,5 +1,6 @@
 /* Sums of matrix products, in any mix of dtypes. Threads take tiles of the result; each widens or expands
- * what it reads, multiplies in fp32, and rounds once. */
+ * what it reads, sums in fp32, and rounds once. Where the processor is faster so, bf16 factors are multiplied
+ * as they are, and a quantised one beside them is expanded to bf16, as on a GPU. */
 #pragma once
 
 #include "kernels/cpu/launch.h"
@@ -16,6 +17,7 @@ typedef struct {
     float scale;
     Factor a, b;
     const Scattered *scattered_a, *scattered_b; /* optional: the factor is then its shape */
+    bool a_may_round;                           /* from fp32, to be multiplied with a b in bf16 */
 } Term;
 
 #define PRODUCT_MAX_TERMS (2 * LINEAR_MAX_PARTS)

@@ -327,6 +327,9 @@ const Simd SIMD_TABLE = {
     .widen_turned = widen_turned,
     .multiply_matrices = multiply_matrices,
     .widens_b = WIDENS_B,
+#ifdef __AVX512BF16__
+    .pair_up = pair_up,
+#endif
     .narrow = narrow,
     .narrow_stochastically = narrow_stochastically,
     .expand = expand,

@@ -54,6 +54,11 @@ typedef struct {
     void (*multiply_matrices)(View out, bool add, float scale, Factor a, Factor b);
     bool widens_b;
 
+    /* Null unless bf16 multiplies faster than fp32. Rounds an fp32 or bf16 factor into `buffer`, where it
+     * takes a float for each two columns. With that as its `a`, multiply_matrices() rounds b to bf16 too, and
+     * takes no fp16. A factor that is not transposed may lie in the buffer. */
+    Factor (*pair_up)(float *buffer, Factor a);
+
     void (*add)(float *y, const float *a, const float *b, int64_t n);
     void (*add_scaled)(float *y, const float *x, float scale, int64_t n); /* y += scale x */
     void (*scale)(float *y, const float *x, float scale, int64_t n);
@@ -105,4 +110,4 @@ typedef struct {
                         UpdateStep step, int64_t n);
 } Simd;
 
-extern const Simd simd_portable, simd_avx2, simd_avx512;
+extern const Simd simd_portable, simd_avx2, simd_avx512, simd_avx512_bf16;

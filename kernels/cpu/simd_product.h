@@ -7,7 +7,11 @@
 
 #include <immintrin.h>
 
+#include "kernels/cpu/each.h"
 #include "kernels/cpu/simd.h"
+#ifdef __AVX512BF16__
+#include "kernels/cpu/simd_pairs.h"
+#endif
 
 #ifdef __AVX512F__
 enum { VECTOR = 16, GROUP = 8 };
@@ -19,9 +23,6 @@ enum { PANEL = 2 * VECTOR, CACHE_LINE = 64 };
 typedef float Vector __attribute__((vector_size(4 * VECTOR), aligned(4), may_alias));
 
 #define WIDENS_B true
-#define INLINED static inline __attribute__((always_inline))
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
-#define UNROLLED(i, n) _Pragma("GCC unroll 8") for (int i = 0; (i) < (n); (i)++)
 
 INLINED float load_one(const void *in, Dtype dtype, int64_t at)
 {
@@ -112,11 +113,27 @@ static void widen_turned(float *out, int64_t stride, const View *in)
 
 static void widen_rows(float *out, int64_t stride, const View *in);
 
+/* One pass of a over one panel. Element (i, k) of a is at i x row_step + k x depth_step. */
+typedef struct {
+    const float *panel;
+    int64_t panel_stride, depth, row_step, depth_step;
+    int64_t cols, out_stride;
+    float scale;
+    bool add;
+    bool pairs; /* each float of a and of the panel stands for two bf16 elements */
+} Pass;
+
 /* panel: [depth, PANEL], with zeros beyond b's columns. */
-static void pack_panel(float *panel, Factor b)
+static void pack_panel(const Pass *pass, float *panel, Factor b)
 {
     if (factor_cols(b) < PANEL)
-        memset(panel, 0, factor_rows(b) * PANEL * sizeof *panel);
+        memset(panel, 0, pass->depth * PANEL * sizeof *panel);
+#ifdef __AVX512BF16__
+    if (pass->pairs) {
+        pair_up_b(panel, PANEL, b);
+        return;
+    }
+#endif
     (b.transposed ? widen_turned : widen_rows)(panel, PANEL, &b.view);
 }
 
@@ -141,15 +158,6 @@ INLINED void fetch_lines(Fetcher *f, int64_t count)
     }
 }
 
-/* One pass of a over one panel. Element (i, k) of a is at i x row_step + k x depth_step. */
-typedef struct {
-    const float *panel;
-    int64_t panel_stride, depth, row_step, depth_step;
-    int64_t cols, out_stride;
-    float scale;
-    bool add;
-} Pass;
-
 /* sums: [rows, PANEL], of which the last panel of a matrix may want only some columns. */
 __attribute__((noinline)) static void store_part(const Pass *pass, float *out, const float *sums, int rows)
 {
@@ -159,13 +167,16 @@ __attribute__((noinline)) static void store_part(const Pass *pass, float *out, c
 }
 
 /* Left to choose the instruction, gcc moves the sums between registers until some spill. */
-INLINED Vector add_product(Vector sum, Vector a, Vector b)
+INLINED Vector add_product(Vector sum, Vector a, Vector b, bool pairs)
 {
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    if (pairs) /* NOLINT(bugprone-branch-clone): it does not read assembly */
+        __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    else
+        __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
 
-INLINED void multiply_group(const Pass *pass, float *out, const float *a, int rows, int vectors)
+INLINED void multiply_group(const Pass *pass, float *out, const float *a, int rows, int vectors, bool pairs)
 {
     Vector sums[GROUP][2];
     UNROLLED (i, rows) {
@@ -180,7 +191,7 @@ INLINED void multiply_group(const Pass *pass, float *out, const float *a, int ro
         Vector row[2] = {((const Vector *)b)[0], ((const Vector *)b)[vectors - 1]};
         UNROLLED (i, rows)
             UNROLLED (j, vectors)
-                sums[i][j] = add_product(sums[i][j], a[i * row_step] - (Vector){0}, row[j]);
+                sums[i][j] = add_product(sums[i][j], a[i * row_step] - (Vector){0}, row[j], pairs);
         a += depth_step, b += panel_stride;
     } while (--left > 0);
 
@@ -201,28 +212,41 @@ INLINED void multiply_group(const Pass *pass, float *out, const float *a, int ro
 }
 
 /* Takes as many of `rows` as it can at once, and returns their count. */
-INLINED int64_t multiply_some(const Pass *pass, float *out, const float *a, int64_t rows, int vectors)
+INLINED int64_t multiply_some(const Pass *pass, float *out, const float *a, int64_t rows, int vectors,
+                              bool pairs)
 {
     if (rows >= GROUP)
-        return multiply_group(pass, out, a, GROUP, vectors), GROUP;
+        return multiply_group(pass, out, a, GROUP, vectors, pairs), GROUP;
     if (rows >= 4)
-        return multiply_group(pass, out, a, 4, vectors), 4;
+        return multiply_group(pass, out, a, 4, vectors, pairs), 4;
     if (rows >= 2)
-        return multiply_group(pass, out, a, 2, vectors), 2;
-    return multiply_group(pass, out, a, 1, vectors), 1;
+        return multiply_group(pass, out, a, 2, vectors, pairs), 2;
+    return multiply_group(pass, out, a, 1, vectors, pairs), 1;
+}
+
+INLINED void multiply_rows(const Pass *pass, float *out, const float *a, int64_t rows, Fetcher next,
+                           bool pairs)
+{
+    int64_t lines = divide_up(next.rows * divide_up(next.row_bytes, CACHE_LINE), divide_up(rows, GROUP));
+    for (int64_t done; rows > 0; rows -= done) {
+        fetch_lines(&next, MIN(lines, 32));
+        done = pass->cols > VECTOR ? multiply_some(pass, out, a, rows, 2, pairs)
+                                   : multiply_some(pass, out, a, rows, 1, pairs);
+        if (done < rows)
+            out += done * pass->out_stride, a += done * pass->row_step;
+    }
 }
 
 __attribute__((noinline)) static void multiply_panel(const Pass *pass, float *out, const float *a,
                                                      int64_t rows, Fetcher next)
 {
-    int64_t lines = divide_up(next.rows * divide_up(next.row_bytes, CACHE_LINE), divide_up(rows, GROUP));
-    for (int64_t done; rows > 0; rows -= done) {
-        fetch_lines(&next, MIN(lines, 32));
-        done =
-            pass->cols > VECTOR ? multiply_some(pass, out, a, rows, 2) : multiply_some(pass, out, a, rows, 1);
-        if (done < rows)
-            out += done * pass->out_stride, a += done * pass->row_step;
+#ifdef __AVX512BF16__
+    if (pass->pairs) {
+        multiply_rows(pass, out, a, rows, next, true);
+        return;
     }
+#endif
+    multiply_rows(pass, out, a, rows, next, false);
 }
 
 /* Rows that lie near each other, and spread over the cache, serve as a panel just as they are. */
@@ -236,27 +260,29 @@ static bool needs_no_packing(Factor b)
 static void multiply_matrices(View out, bool add, float scale, Factor a, Factor b)
 {
     _Alignas(CACHE_LINE) float panel[PRODUCT_DEPTH * PANEL];
-    for (int64_t k = 0; k < factor_cols(a); k += PRODUCT_DEPTH) {
-        Pass pass = {.depth = MIN(PRODUCT_DEPTH, factor_cols(a) - k),
-                     .row_step = a.transposed ? 1 : a.view.stride,
+    int64_t each = a.view.dtype == DTYPE_BF16 ? 2 : 1; /* elements in a float's place */
+    for (int64_t k = 0; k < factor_cols(a); k += each * PRODUCT_DEPTH) {
+        int64_t depth = MIN(each * PRODUCT_DEPTH, factor_cols(a) - k);
+        Pass pass = {.depth = divide_up(depth, each),
+                     .row_step = a.transposed ? 1 : a.view.stride / each,
                      .depth_step = a.transposed ? a.view.stride : 1,
                      .out_stride = out.stride,
                      .scale = scale,
-                     .add = add || k > 0};
+                     .add = add || k > 0,
+                     .pairs = each == 2};
         for (int64_t col = 0; col < out.cols; col += PANEL) {
             pass.cols = MIN(PANEL, out.cols - col);
-            Factor part = factor_block(b, k, pass.depth, col, pass.cols);
-            bool in_place = pass.cols == PANEL && needs_no_packing(b);
+            Factor part = factor_block(b, k, depth, col, pass.cols);
+            bool in_place = pass.cols == PANEL && !pass.pairs && needs_no_packing(b);
             if (!in_place)
-                pack_panel(panel, part);
+                pack_panel(&pass, panel, part);
             pass.panel = in_place ? part.view.data : panel;
             pass.panel_stride = in_place ? part.view.stride : PANEL;
             int64_t next_cols = in_place ? 0 : MIN(PANEL, out.cols - col - PANEL);
-            Fetcher next = next_cols > 0
-                               ? fetcher_of(factor_block(b, k, pass.depth, col + PANEL, next_cols).view)
-                               : (Fetcher){0};
-            multiply_panel(&pass, (float *)out.data + col, (const float *)a.view.data + k * pass.depth_step,
-                           out.rows, next);
+            Fetcher next = next_cols > 0 ? fetcher_of(factor_block(b, k, depth, col + PANEL, next_cols).view)
+                                         : (Fetcher){0};
+            multiply_panel(&pass, (float *)out.data + col,
+                           (const float *)a.view.data + k / each * pass.depth_step, out.rows, next);
         }
     }
 }

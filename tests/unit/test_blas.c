@@ -32,7 +32,7 @@ TEST(the_fallback_gives_way_to_the_processors_features)
     assert_true(choose_prescott());
     unsetenv(CORE_VARIABLE);
     SimdLevel best = cpu_best_simd();
-    assert_int_equal(strcasecmp(blas_prepare(best), best == SIMD_AVX512 ? "SkylakeX" : "Haswell"), 0);
+    assert_int_equal(strcasecmp(blas_prepare(best), best >= SIMD_AVX512 ? "SkylakeX" : "Haswell"), 0);
     assert_null(getenv(CORE_VARIABLE));
 
     float a[] = {1, 2, 3, 4}, product[4], wanted[] = {7, 10, 15, 22};
