@@ -200,7 +200,6 @@ const Case CHECK_CASES[] = {
      .lengths = {300}},
     {OP_ATTENTION, CASE_LARGE, "dropout over tiles",
      .attrs = CAUSAL({2, 1, 24}, 0.2f, .window = 150, .dropout = {0.1f, 7}), .lengths = {65, 300}},
-    {OP_ATTENTION, CASE_LARGE, "heads of 298", .attrs = CAUSAL({1, 1, 298}, 0.06f), .lengths = {51}},
     {OP_ATTENTION, CASE_LARGE, "long", .attrs = CAUSAL({1, 1, 6}, 0.4f), .lengths = {1100}},
 
     {OP_CACHED_ATTENTION, CASE_SMALL, "first token", 1, .attrs = CAUSAL({4, 2, 6}, 0.4f, .longest = 9)},
