@@ -32,17 +32,31 @@ void intake_locate_failure(const Intake *intake)
     status_describe("%s: %s", location(place_in_hand(intake)).text, status_message());
 }
 
-void intake_remark(Intake *intake, Remark remark, const char *format, ...)
+static void remark_once(Intake *intake, Remark remark, bool warns, const char *format, va_list arguments)
 {
     if (intake->remarked[remark])
         return;
     intake->remarked[remark] = true;
     char text[512];
+    vsnprintf(text, sizeof text, format, arguments);
+    (warns ? report_warning : report_note)(intake->reporter, "%s: %s", location(place_in_hand(intake)).text,
+                                           text);
+}
+
+void intake_remark(Intake *intake, Remark remark, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    remark_once(intake, remark, false, format, arguments);
     va_end(arguments);
-    report_note(intake->reporter, "%s: %s", location(place_in_hand(intake)).text, text);
+}
+
+void intake_warn(Intake *intake, Remark remark, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    remark_once(intake, remark, true, format, arguments);
+    va_end(arguments);
 }
 
 Status intake_store(Intake *intake, Example example)

@@ -20,12 +20,15 @@ typedef struct {
 
 /* Things that are said once for a dataset, however many records they hold for. */
 typedef enum {
-    REMARK_PRECEDENCE,
-    REMARK_UNUSED_KEYS,
-    REMARK_PADDING,
+    /* of files and tables */
     REMARK_STRAY_QUOTE,
     REMARK_HEADER_AGAIN,
     REMARK_EMPTY_TEXT,
+
+    /* of records and chats */
+    REMARK_PRECEDENCE,
+    REMARK_UNUSED_KEYS,
+    REMARK_PADDING,
     REMARK_TEMPLATE_UNUSED,
     REMARK_NO_TEMPLATE,
     REMARK_MESSAGE_KEYS,
@@ -71,6 +74,7 @@ void intake_locate_failure(const Intake *intake);
 
 /* A note that names the record's file and line, unless this remark was made before. */
 void intake_remark(Intake *intake, Remark remark, const char *format, ...) PRINTF_LIKE(3);
+void intake_warn(Intake *intake, Remark remark, const char *format, ...) PRINTF_LIKE(3); /* likewise */
 
 /* Stores an example that fits seq_len and has a target. */
 Status intake_store(Intake *intake, Example example);

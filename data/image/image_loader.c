@@ -301,7 +301,7 @@ static Status note_failure(ImageLoader *loader, const ImageSet *set, const Item 
                     "remove such files",
                     item->failure, failed, set->count);
     ARRAY_PUSH(&loader->failures, (Failure){set, item->image});
-    report_own_note(loader->reporter, "%s; a grey picture stands in for it", item->failure);
+    report_own_warning(loader->reporter, "%s; a grey picture stands in for it", item->failure);
     return STATUS_OK;
 }
 

@@ -1,31 +1,39 @@
 #include "engine/base/reporter.h"
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 
-static void send_note(const Reporter *reporter, bool own, const char *format, va_list arguments)
+static void say(const Reporter *reporter, Message message, const char *format, va_list arguments)
 {
-    if (!reporter || !reporter->note)
+    if (!reporter || !reporter->say)
         return;
     char text[2048];
     vsnprintf(text, sizeof text, format, arguments);
-    (own && reporter->own_note ? reporter->own_note : reporter->note)(reporter->context, text);
+    message.text = text;
+    reporter->say(reporter->context, message);
 }
 
 void report_note(const Reporter *reporter, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    send_note(reporter, false, format, arguments);
+    say(reporter, (Message){0}, format, arguments);
     va_end(arguments);
 }
 
-void report_own_note(const Reporter *reporter, const char *format, ...)
+void report_warning(const Reporter *reporter, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    send_note(reporter, true, format, arguments);
+    say(reporter, (Message){.warns = true}, format, arguments);
+    va_end(arguments);
+}
+
+void report_own_warning(const Reporter *reporter, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(reporter, (Message){.warns = true, .own = true}, format, arguments);
     va_end(arguments);
 }
 

@@ -14,8 +14,9 @@ static Tokenizer *tokenizer;
 static Dataset *dataset; /* the last one opened */
 static char notes[4096]; /* its notes, a line each, without the scratch folder */
 
-static inline void keep_note(void *context, const char *text)
+static inline void keep_note(void *context, Message message)
 {
+    const char *text = message.text;
     Path folder = scratch_path("");
     text_append(context, sizeof notes, "%s\n",
                 text + (text_starts_with(text, folder.text) ? strlen(folder.text) : 0));
@@ -63,7 +64,7 @@ static inline Status open_path(const char *path)
     dataset_close(dataset);
     dataset = NULL;
     notes[0] = '\0';
-    return dataset_open(path, &options, &(Reporter){.note = keep_note, .context = notes}, &dataset);
+    return dataset_open(path, &options, &(Reporter){.say = keep_note, .context = notes}, &dataset);
 }
 
 static inline Status open_bytes(const char *name, const void *bytes, size_t size)

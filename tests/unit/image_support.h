@@ -10,12 +10,12 @@
 
 static char notes[16384]; /* since the last set was opened, a line each */
 
-static inline void keep_note(void *context, const char *text)
+static inline void keep_note(void *context, Message message)
 {
-    text_append(context, sizeof notes, "%s\n", text);
+    text_append(context, sizeof notes, "%s\n", message.text);
 }
 
-static const Reporter note_keeper = {.note = keep_note, .context = notes};
+static const Reporter note_keeper = {.say = keep_note, .context = notes};
 
 #define assert_noted(text)                                                                                   \
     do {                                                                                                     \

@@ -8,9 +8,9 @@
 #define HELLO_ETAG "ce013625030ba8dba906f756967f9e9ca394464a" /* `echo hello | git hash-object --stdin` */
 #define SOME_COMMIT "0123456789abcdef0123456789abcdef01234567"
 
-static void keep_note(void *context, const char *text)
+static void keep_note(void *context, Message message)
 {
-    *(Path *)context = path_format("%s", text);
+    *(Path *)context = path_format("%s", message.text);
 }
 
 static bool repo_has(HubRepo *repo, const char *name)
@@ -157,7 +157,7 @@ TEST(offline_uses_only_the_cache)
 TEST(falls_back_to_the_cache_with_a_note)
 {
     Path note = {0};
-    Reporter reporter = {.note = keep_note, .context = &note};
+    Reporter reporter = {.say = keep_note, .context = &note};
     mock_hub_add("config.json", "{}");
     assert_ok(mock_hub_fetch("config.json", &reporter));
     assert_string_equal(note.text, "");

@@ -144,7 +144,7 @@ TEST(waits_for_another_download_and_uses_its_blob)
     mock_hub_add(WEIGHTS, ALPHABET);
     int lock = open(scratch_file("home/hub/.locks/models--org--model/" ETAG ".lock", "").text, O_RDWR);
     assert_int_equal(flock(lock, LOCK_EX), 0);
-    assert_ok(mock_hub_fetch(WEIGHTS, &(Reporter){.note = finish_other_download, .context = &lock}));
+    assert_ok(mock_hub_fetch(WEIGHTS, &(Reporter){.say = finish_other_download, .context = &lock}));
     assert_int_equal(mock_hub_requests("cdn", ""), 0);
 }
 

@@ -97,18 +97,20 @@ void print_message(const char *prefix, const char *text)
     free(whole);
 }
 
-static void print_note(void *context, const char *text)
-{
-    (void)context;
-    if (launch_leads())
-        print_message("note: ", text);
-}
+static json_t *warnings; /* all that were shown */
 
-static void print_own_note(void *context, const char *text)
+static void print_said(void *context, Message message)
 {
     (void)context;
+    if (!message.own && !launch_leads())
+        return;
     Ranks world = launch_seat().world;
-    print_message(world.count > 1 ? path_format("note: rank %d: ", world.own).text : "note: ", text);
+    Path rank = message.own && world.count > 1 ? path_format("rank %d: ", world.own) : (Path){""};
+    print_message(path_format("%s: %s", message.warns ? "warning" : "note", rank.text).text, message.text);
+    if (!message.warns)
+        return;
+    warnings = warnings ? warnings : json_array();
+    json_array_append_new(warnings, json_text(message.text));
 }
 
 static void print_progress(void *context, const char *what, int64_t done, int64_t total)
@@ -120,7 +122,7 @@ static void print_progress(void *context, const char *what, int64_t done, int64_
                 (double)total / MIB, what);
 }
 
-const Reporter CONSOLE = {print_note, print_progress, .own_note = print_own_note};
+const Reporter CONSOLE = {print_said, print_progress};
 
 FILE *table_stream(const Job *job)
 {
@@ -136,7 +138,11 @@ void print_json(const json_t *object)
     if (!launch_leads())
         return;
     clear_status();
-    json_dumpf(object, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_t *whole = json_deep_copy(object);
+    if (json_is_object(whole) && !json_object_get(whole, "warnings")) /* a run's summary has its own */
+        json_object_set_new(whole, "warnings", warnings ? json_copy(warnings) : json_array());
+    json_dumpf(whole, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_decref(whole);
     putchar('\n');
 }
 

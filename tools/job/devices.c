@@ -181,7 +181,7 @@ Status card_prepare(Device *card, const Options *o, Command command, bool compar
         return status;
     Path refusals = card_refusals(card);
     if (refusals.text[0])
-        report_own_note(reporter, "%s", refusals.text);
+        report_own_warning(reporter, "%s", refusals.text);
     card->target.overhead = card->table->peak_bytes(card);
     return STATUS_OK;
 }

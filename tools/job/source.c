@@ -5,10 +5,10 @@
 
 #include "models/classes.h"
 #include "models/shapes.h"
+#include "tools/job/classify/preprocessor.h"
 #include "tools/job/suggest.h"
 
-/* Whether the place has the file, which is then on the disk. */
-static Status place_fetch(const Place *place, const char *name, bool *has)
+Status place_fetch(const Place *place, const char *name, bool *has)
 {
     if (!place->repo) {
         *has = place->folder.text[0] && is_file(path_join(place->folder.text, name).text);
@@ -200,27 +200,6 @@ static Status read_class_names(Source *source)
     return STATUS_OK;
 }
 
-/* The adapter's settings, or else the base model's. */
-static Status read_preprocess(Source *source)
-{
-    Config *config = &source->config;
-    ImageShape shape = {config->image.height, config->image.width, config->image.channels};
-    const Place *places[] = {&source->adapter, &source->base};
-    for (int i = 0; i < COUNT_OF(places) && !source->has_preprocess; i++) {
-        const char *folder = places[i]->folder.text;
-        bool has;
-        TRY(place_fetch(places[i], PREPROCESS_FILE, &has));
-        TRY(preprocess_read(folder[0] ? folder : NULL, shape, &source->preprocess, &source->has_preprocess));
-        if (has)
-            source->preprocess_file = path_join(folder, PREPROCESS_FILE);
-    }
-    shape = source->preprocess.shape;
-    return config_set_image(config, shape.height, shape.width, shape.channels) == STATUS_OK
-               ? STATUS_OK
-               : FAIL("%s: its " PREPROCESS_FILE " does not suit it: %s", source->name.text,
-                      status_message());
-}
-
 Status source_open(const char *model, const char *adapter, const Reporter *reporter, Source *source)
 {
     if (adapter) /* first, since it names its base's revision */
@@ -228,7 +207,7 @@ Status source_open(const char *model, const char *adapter, const Reporter *repor
     TRY(open_model(source, model, reporter));
     if (config_classifies(&source->config))
         TRY(read_class_names(source));
-    return config_task(&source->config) == TASK_IMAGE_CLASSES ? read_preprocess(source) : STATUS_OK;
+    return config_task(&source->config) == TASK_IMAGE_CLASSES ? source_read_preprocess(source) : STATUS_OK;
 }
 
 void source_close(Source *source)

@@ -19,6 +19,9 @@ typedef struct {
     HubRepo *repo;
 } Place;
 
+/* Whether the place has the file, which is then on the disk. */
+Status place_fetch(const Place *place, const char *name, bool *has);
+
 typedef struct {
     Path name; /* of the base model, as it can be found again from anywhere */
     Place base, adapter;

@@ -138,8 +138,8 @@ static bool may_change(const char *option)
         /* These change at most the rounding. */
         "device", "threads", "grad-checkpoint", "step-in-backward", "offload", "zero", "fit", "memory",
         /* These say what is kept. */
-        "out", "eval-every", "save-every", "keep-checkpoints", "resume", "resume-from", "overwrite",
-        "profile"};
+        "out", "eval-every", "save-every", "save-minutes", "keep-checkpoints", "resume", "resume-from",
+        "overwrite", "profile"};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (text_equal(option, names[i]))
             return true;

@@ -14,13 +14,13 @@ const char *heft_version(void)
 }
 
 /* A callback is the host's code, so it gets the host's locale. */
-static void pass_note(void *context, const char *text)
+static void pass_note(void *context, Message message)
 {
     HeftRun *run = context;
     if (!run->on_note)
         return;
     locale_t own = uselocale(run->caller.locale);
-    run->on_note(run->note_context, text);
+    run->on_note(run->note_context, message.text);
     uselocale(own);
 }
 

@@ -54,9 +54,10 @@ static Status take_message(void *context, const char *key, json_t *value)
 {
     Measurement *m = context;
     const char *text = json_string_value(value);
-    if (text_equal(key, "note") && !json_object_get(m->notes, text)) {
+    bool warns = text_equal(key, "warning");
+    if ((warns || text_equal(key, "note")) && !json_object_get(m->notes, text)) {
         json_object_set_new(m->notes, text, json_null());
-        report_note(m->observer->reporter, "%s", text);
+        (warns ? report_warning : report_note)(m->observer->reporter, "%s", text);
     } else if (text_equal(key, "progress")) {
         report_progress(m->observer->reporter, json_string_value(json_array_get(value, 0)),
                         json_integer_value(json_array_get(value, 1)),

@@ -29,9 +29,9 @@ static Status send_key(const Runner *r, const char *key, json_t *value)
     return send(r, "run", json_pack("{s:o}", key, value));
 }
 
-static void send_note(void *runner, const char *text)
+static void send_note(void *runner, Message message)
 {
-    send(runner, "note", json_text(text));
+    send(runner, message.warns ? "warning" : "note", json_text(message.text));
 }
 
 static void send_progress(void *runner, const char *what, int64_t done, int64_t total)

@@ -29,6 +29,7 @@ typedef enum { ROUNDING_STOCHASTIC, ROUNDING_NEAREST } Rounding;
 typedef enum { BASE_16_BITS, BASE_8_BITS, BASE_4_BITS } BaseBits;
 typedef enum { OFFLOAD_OPTIMIZER = 1, OFFLOAD_ACTIVATIONS = 2, OFFLOAD_EMBEDDINGS = 4 } Offload;
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
+typedef enum { ROWS_RANDOM, ROWS_EVEN } HeldOutRows;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
 typedef enum { EXPORT_F16, EXPORT_BF16, EXPORT_Q8_0, EXPORT_F32 } ExportDtype;
 typedef enum {
@@ -54,18 +55,18 @@ typedef struct {
 } Option;
 
 typedef struct {
-    Option model, adapter, from_scratch, data, out;
+    Option model, revision, adapter, from_scratch, data, out;
     Option method, precision, grad_precision, master_weights, rounding, base_bits;
     Option optimizer, lr, betas, eps, momentum, weight_decay, clip, schedule, warmup_steps;
     Option batch_size, grad_accum, seq_len, pack, epochs, steps, seed, shuffle, dropout;
-    Option num_labels, freeze_backbone, label_smoothing, augment, image_size;
-    Option text_column, label_column, separator, header, pair;
-    Option lora_rank, lora_alpha, lora_dropout, lora_targets;
+    Option num_labels, freeze_backbone, label_smoothing, augment, flip, image_size;
+    Option text_column, label_column, separator, header, encoding, pair;
+    Option lora_rank, lora_alpha, lora_dropout, lora_targets, train_tokens;
     Option grad_checkpoint, step_in_backward, offload, fit;
     Option card, inference, methods, tokens, examples, price, sweep, slope;
     Option memory, device, threads, gpus, zero, check, quick, cublas;
-    Option eval_data, eval_split, eval_every, save_every, keep_checkpoints, resume, resume_from, overwrite,
-        profile, config, json;
+    Option eval_data, eval_split, eval_rows, eval_every, save_every, save_minutes, keep_checkpoints, resume,
+        resume_from, overwrite, profile, config, json;
     Option chat_template, chat_date, show, format, dtype, shard_size;
     Option prompt, system, raw, max_tokens, context, temperature, top_p, top_k;
 

@@ -35,6 +35,8 @@ static const Limit LIMITS[] = {
     {"label-smoothing", TEXTS | IMAGES, "softens a classifier's labels"},
     {"image-size", IMAGES, "is for images", "use --seq-len, or leave it out"},
     {"augment", IMAGES},
+    {"flip", IMAGES, "mirrors images"},
+    {"train-tokens", LANGUAGE, "trains rows of a language model's embeddings"},
     {"text-column", LANGUAGE | TEXTS, "is for tables of text"},
     {"label-column", TEXTS, "is for tables of labelled text"},
     {"separator", LANGUAGE | TEXTS, "is for tables of text"},
