@@ -220,7 +220,7 @@ enum { SQUARED_NORM_TOTAL, SQUARED_NORM_SLICES };
 
 /* PyTorch's AdamW or SGD on any number of slices, with gradients times min(1, clip / (norm + 1e-6)) if
  * clip > 0. A norm that is not finite changes nothing. The fp32 master is optional; with one, the weight is
- * its rounding to nearest.
+ * its rounding.
  *
  * SGD keeps its momentum, if beta1 > 0, in an fp32 mean. AdamW's moments are fp32, or else DTYPE_BYTE codes
  * with an fp32 scale for each MOMENT_BLOCK elements (codes.h). The weight moves by the fresh moments, before
@@ -229,8 +229,8 @@ enum { SQUARED_NORM_TOTAL, SQUARED_NORM_SLICES };
  * never gets the code of zero.
  *
  * origins: uint64 [slices, 2], optional: each slice's key, and its first element within its parameter. With
- * them, a 16-bit weight that has no master is rounded stochastically, its element i by
- * random_bits(random_fold(key, step), first + i). */
+ * them, a 16-bit weight is rounded stochastically, its element i by
+ * random_bits(random_fold(key, step), first + i). Without, it is rounded to nearest. */
 enum { UPDATE_STEP, UPDATE_SQUARED_NORM, UPDATE_ORIGINS, UPDATE_SLICES };
 enum {
     UPDATE_WEIGHT,

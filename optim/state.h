@@ -10,7 +10,7 @@ typedef struct {
     UpdateAttrs attrs;
     bool eight_bit;  /* AdamW's moments */
     bool master;     /* a 16-bit parameter gets an fp32 copy */
-    bool stochastic; /* or else is rounded at random, by `seed` */
+    bool stochastic; /* a 16-bit parameter is rounded at random, by `seed` */
     uint64_t seed;
     bool in_backward; /* each layer is updated once its gradients are whole, and they then make room */
     bool offloaded;   /* the matrices' state, master copies included, is kept in host memory */

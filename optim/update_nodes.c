@@ -116,7 +116,7 @@ void append_squared_norm(Updater *u, const Cursor *at, TrainedList members)
 /* What keys each slice's stochastic rounding, if there is any. */
 static Tensor add_origins(Graph *graph, const Optimizer *optimizer, Slices slices)
 {
-    if (!optimizer->stochastic || optimizer->master)
+    if (!optimizer->stochastic)
         return NO_TENSOR;
     uint64_t *origins = host_zeroed(2 * slices.count, sizeof *origins);
     for (int64_t i = 0; i < slices.count; i++) {

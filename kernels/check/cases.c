@@ -370,7 +370,7 @@ const Case CHECK_CASES[] = {
     {OP_UPDATE, CASE_SMALL, "sgd, stochastic", .attrs = SGD(0, 0.1f), .lengths = {37, 264}, .step = 3,
      .squared_norm = 0.25f, .stochastic = true},
     {OP_UPDATE, CASE_MEDIUM, "many slices", .attrs = ADAMW(0.1f, 1), .lengths = {37, 256, 8, 1025, 3},
-     .slices = 70, .master = true, .step = 3, .squared_norm = 9},
+     .slices = 70, .master = true, .step = 3, .squared_norm = 9, .stochastic = true},
     {OP_UPDATE, CASE_LARGE, "8 bits, many slices", .attrs = ADAMW(0.1f, 1), .lengths = {37, 8, 256, 3},
      .slices = 70, .step = 3, .squared_norm = 9, .eight_bit = true, .stochastic = true},
     {OP_UPDATE, CASE_LARGE, "8 bits, long", .attrs = ADAMW(0.1f, 1), .lengths = {17001}, .step = 3,

@@ -93,8 +93,7 @@ static int partial_sums(const Problem *p, int slot, bool gradient)
 static bool is_rounded_stochastically(const Problem *p, int slot)
 {
     return p->op == OP_UPDATE && matrix_exists(p->values[UPDATE_ORIGINS]) &&
-           (slot - UPDATE_SLICES) % UPDATE_SLOTS == UPDATE_WEIGHT && p->values[slot].dtype != DTYPE_F32 &&
-           !matrix_exists(p->values[slot - UPDATE_WEIGHT + UPDATE_MASTER]);
+           (slot - UPDATE_SLICES) % UPDATE_SLOTS == UPDATE_WEIGHT && p->values[slot].dtype != DTYPE_F32;
 }
 
 static Tolerance stochastic_tolerance(const Problem *p, int slot)

@@ -49,9 +49,8 @@ typedef struct {
 static Slice slice_of(const Call *call, int index, int32_t step)
 {
     Slice slice = {call->values + UPDATE_SLICES + index * UPDATE_SLOTS};
-    slice.stochastic = view_exists(call->values[UPDATE_ORIGINS]) &&
-                       !view_exists(slice.slots[UPDATE_MASTER]) &&
-                       slice.slots[UPDATE_WEIGHT].dtype != DTYPE_F32;
+    slice.stochastic =
+        view_exists(call->values[UPDATE_ORIGINS]) && slice.slots[UPDATE_WEIGHT].dtype != DTYPE_F32;
     if (slice.stochastic) {
         const uint64_t *origin = view_at(call->values[UPDATE_ORIGINS], index, 0);
         slice.key = random_fold(origin[0], step);

@@ -89,7 +89,7 @@ DEVICE Weights weights_of(const Update &update, const UpdateSlices &slices, int 
 {
     View working = slices.operand(slice, UPDATE_WEIGHT), master = slices.operand(slice, UPDATE_MASTER);
     Weights w = {working, view_exists(master) ? master : working};
-    w.stochastic = update.origins && w.exact.dtype != DTYPE_F32;
+    w.stochastic = update.origins && working.dtype != DTYPE_F32;
     if (w.stochastic) {
         const uint64_t *origin = update.origins + 2 * slices.numbers[slice];
         w.key = random_fold(origin[0], (uint64_t)update.scalars->step);
