@@ -105,16 +105,25 @@ static Status load_step(Batches *batches, int64_t step)
     return STATUS_OK;
 }
 
+static BatchSize bound_in_data(const Batches *batches)
+{
+    BatchOptions options = batches->options;
+    DatasetCounts data = dataset_counts(batches->dataset);
+    options.seq_len = options.pack ? options.seq_len : data.longest;
+    BatchSize bound = batch_bound(&options);
+    return (BatchSize){MIN(bound.tokens, data.tokens), MIN(bound.sequences, data.examples),
+                       MIN(bound.targets, data.targets), data.longest};
+}
+
 /* Room for the largest step and batch that the dataset can give, so that no step allocates. */
 static void reserve(Batches *batches)
 {
-    const BatchOptions *options = &batches->options;
-    DatasetCounts data = dataset_counts(batches->dataset);
-    int64_t tokens = MIN((int64_t)options->batch_size * options->seq_len, data.tokens);
-    int64_t per_row = batches_most_sequences(options) / options->batch_size;
+    BatchSize most = bound_in_data(batches);
+    int64_t tokens = most.tokens,
+            per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
     ARRAY_RESERVE(&batches->step.row_starts, batches->rows_per_step);
-    ARRAY_RESERVE(&batches->step.members, MIN(batches->rows_per_step * per_row, data.examples));
-    ARRAY_RESERVE(&batches->spans, 2 * MIN(batches_most_sequences(options), data.examples));
+    ARRAY_RESERVE(&batches->step.members, MIN(batches->rows_per_step * per_row, batches->examples));
+    ARRAY_RESERVE(&batches->spans, 2 * most.sequences);
     ARRAY_RESERVE(&batches->ids, tokens);
     ARRAY_RESERVE(&batches->labels, tokens);
     ARRAY_RESERVE(&batches->types, tokens);
@@ -259,8 +268,48 @@ Status batches_get(Batches *batches, int64_t step, int32_t micro_batch, int32_t 
     return STATUS_OK;
 }
 
-/* A packed example has a target, and so at least two tokens. */
-int64_t batches_most_sequences(const BatchOptions *options)
+/* A run that is longer than both is planned for its bound, to which it comes close, and is not walked. */
+enum { WALKED_ROWS = 1 << 21, WALKED_EPOCHS = 16 };
+
+static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
 {
-    return (int64_t)options->batch_size * (options->pack ? MAX(options->seq_len / 2, 1) : 1);
+    BatchSize size = {0};
+    for (int64_t i = row_start(step, first); i < row_start(step, end); i++) {
+        const IndexEntry *entry = &step->members.items[i].entry;
+        size = (BatchSize){size.tokens + entry->tokens, size.sequences + 1, size.targets + entry->targets,
+                           MAX(size.longest, entry->tokens)};
+    }
+    return size;
+}
+
+Status batches_largest(Batches *batches, int64_t steps, BatchSize *largest)
+{
+    *largest = bound_in_data(batches);
+    if (steps > MAX(WALKED_ROWS / batches->rows_per_step, WALKED_EPOCHS * unpacked_steps_per_epoch(batches)))
+        return STATUS_OK;
+    *largest = (BatchSize){0};
+    for (int64_t step = 0; step < steps; step++) {
+        StepCounts counts;
+        TRY(batches_step_counts(batches, step, &counts));
+        for (int32_t micro = 0; micro < counts.micro_batches; micro++)
+            for (int32_t rank = 0; rank < batches->options.ranks; rank++)
+                *largest =
+                    batch_size_max(*largest, size_of_rows(&batches->step, first_row(batches, micro, rank),
+                                                          first_row(batches, micro, rank + 1)));
+    }
+    return STATUS_OK;
+}
+
+/* A packed example has a target, and so at least two tokens. */
+BatchSize batch_bound(const BatchOptions *options)
+{
+    int64_t rows = options->batch_size, tokens = rows * options->seq_len;
+    return (BatchSize){tokens, rows * (options->pack ? MAX(options->seq_len / 2, 1) : 1), tokens,
+                       options->seq_len};
+}
+
+BatchSize batch_size_max(BatchSize a, BatchSize b)
+{
+    return (BatchSize){MAX(a.tokens, b.tokens), MAX(a.sequences, b.sequences), MAX(a.targets, b.targets),
+                       MAX(a.longest, b.longest)};
 }

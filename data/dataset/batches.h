@@ -31,6 +31,12 @@ typedef struct {
     int32_t micro_batches; /* grad_accum, or fewer in an epoch's last step; the same on every rank */
 } StepCounts;
 
+/* Each count's own maximum, over some micro-batches. */
+typedef struct {
+    int64_t tokens, sequences, targets;
+    int32_t longest; /* the tokens of one example */
+} BatchSize;
+
 typedef struct Batches Batches;
 
 /* `dataset` must outlive the result. */
@@ -48,5 +54,14 @@ Status batches_examples_before(Batches *batches, int64_t step, int64_t *examples
 /* The batch's arrays last until the next call. */
 Status batches_get(Batches *batches, int64_t step, int32_t micro_batch, int32_t rank, Batch *batch);
 
-/* The most sequences that a batch can hold. Tokens and targets never pass batch_size x seq_len. */
-int64_t batches_most_sequences(const BatchOptions *options);
+/* The most that any rank's micro-batch holds in the first `steps` steps. For a run of millions of examples
+ * and many epochs, it is the most that one could. */
+Status batches_largest(Batches *batches, int64_t steps, BatchSize *largest);
+
+BatchSize batch_bound(const BatchOptions *options); /* whatever the data */
+BatchSize batch_size_max(BatchSize a, BatchSize b);
+
+static inline bool batch_size_within(BatchSize size, BatchSize limit)
+{
+    return size.tokens <= limit.tokens && size.sequences <= limit.sequences && size.targets <= limit.targets;
+}

@@ -29,7 +29,7 @@ static Text describe_step(Batches *batches, const BatchOptions *split, int64_t s
         Batch batch;
         assert_ok(batches_get(batches, step, i / split->ranks, i % split->ranks, &batch));
         assert_in_range(batch.tokens, 0, split->batch_size * split->seq_len);
-        assert_in_range(batch.sequences, 0, batches_most_sequences(split));
+        assert_in_range(batch.sequences, 0, batch_bound(split).sequences);
         for (int32_t s = 0; s < batch.sequences; s++)
             text_append(described.text, sizeof described.text, "%d ", batch.examples[batch.spans[2 * s]]);
         text_append(described.text, sizeof described.text, "%s", separator);

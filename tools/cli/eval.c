@@ -57,7 +57,7 @@ static Status save_report(const Job *job, json_t *summary, json_t *result)
 static Status present(const Job *job, const Evaluation *e, json_t *summary)
 {
     if (!isfinite(e->loss))
-        report_note(job->reporter, "the loss is not finite; the model's weights may be damaged");
+        report_warning(job->reporter, "the loss is not finite; the model's weights may be damaged");
     json_t *result = result_json(job, e);
     profile_summarise(job->profile, result);
     if (job->options.json.integer)
@@ -76,10 +76,7 @@ static Status present(const Job *job, const Evaluation *e, json_t *summary)
 Status command_eval(Job *job)
 {
     TRY(job_plan(job, (GenerationSize){0}));
-    if (job_fits(job)) {
-        TRY(job_read_data(job));
-        TRY(identity_check_ranks(job));
-    }
+    TRY(identity_check_ranks(job));
     TRY(load_or_explain(job));
     Evaluation e;
     TRY(job_evaluate(job, job->data.main.dataset, &e));

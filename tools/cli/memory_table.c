@@ -75,6 +75,9 @@ void print_memory_table(const Job *job, const Measured *measured)
     print_row(&table, "peak", blueprint->predicted, measured ? measured->peak : NOT_MEASURED);
     if (host > 0 && !host_counts)
         print_row(&table, "host, besides", host, measured_host);
+    if (blueprint->surge)
+        fprintf(table.to, "  The peak comes while the tokenizer is read, which adds %s to the overhead.\n",
+                size_text(blueprint->surge).text);
     if (blueprint->uncertainty > 0)
         fprintf(table.to,
                 "  The planned overhead allows %s for kernels that load late, so the peak may be lower.\n",
@@ -122,11 +125,16 @@ static void print_ranks(FILE *to, const Job *job)
     fputc('\n', to);
 }
 
-static void print_batch(FILE *to, const Options *o, const Config *config)
+static void print_batch(FILE *to, const Options *o, const Blueprint *blueprint)
 {
+    const Config *config = &blueprint->config;
+    long long most = blueprint->capacity.tokens;
     fprintf(to, "batch    %lld", (long long)o->batch_size.integer);
     if (config_task(config) == TASK_IMAGE_CLASSES)
         fprintf(to, " images of %d x %d", config->image.width, config->image.height);
+    else if (most < o->batch_size.integer * o->seq_len.integer)
+        fprintf(to, " %s, with at most %lld tokens in all", o->pack.integer ? "packed rows" : "examples",
+                most);
     else
         fprintf(to, " x %lld tokens%s", (long long)o->seq_len.integer, o->pack.integer ? ", packed" : "");
     if (o->grad_accum.integer > 1)
@@ -157,13 +165,14 @@ void print_plan(const Job *job)
     if (config_classifies(model->config))
         print_classes(to, job->source.classes, model->config->new_head);
     if (job->blueprint->step)
-        fprintf(to, "method   %s in %s, training %s parameters\n", o->method.text, o->precision.text,
+        fprintf(to, "method   %s in %s%s, training %s parameters\n", o->method.text, o->precision.text,
+                model->recipe.gradients != model->recipe.dtype ? " with fp32 gradients" : "",
                 grouped((double)model_trainable_count(model), 0).text);
     if (o->inference.integer) {
         fprintf(to, "context  %lld tokens of generation in %s\n", (long long)o->seq_len.integer,
                 o->precision.text);
     } else if (job->command != COMMAND_GENERATE) {
-        print_batch(to, o, model->config);
+        print_batch(to, o, job->blueprint);
     }
     print_savings(to, job);
     if (o->ranks.count > 1)

@@ -12,19 +12,6 @@
 #include "tools/job/classify/classifier.h"
 #include "tools/job/options/tasks.h"
 
-BatchOptions batch_options(const Options *o)
-{
-    return (BatchOptions){
-        .batch_size = (int32_t)o->batch_size.integer,
-        .grad_accum = (int32_t)o->grad_accum.integer,
-        .ranks = o->ranks.count,
-        .seq_len = (int32_t)MAX(o->seq_len.integer, 1), /* to the data, an image is one token */
-        .pack = o->pack.integer,
-        .shuffle = o->shuffle.integer,
-        .seed = o->seed.integer,
-    };
-}
-
 Dtype precision_dtype(const Options *o)
 {
     static const Dtype dtypes[] = {[PRECISION_BF16] = DTYPE_BF16,
@@ -88,7 +75,7 @@ static Optimizer optimizer_of(const Options *o)
         .attrs = attrs,
         .eight_bit = o->optimizer.integer == OPTIMIZER_ADAMW8,
         .master = o->master_weights.integer == MASTER_ON,
-        .stochastic = o->rounding.integer == ROUNDING_STOCHASTIC,
+        .stochastic = o->rounding.integer == ROUNDING_STOCHASTIC && o->precision.integer != PRECISION_FP32,
         .seed = o->seed.integer,
         .in_backward = o->step_in_backward.integer,
         .offloaded = o->offload.integer & OFFLOAD_OPTIMIZER,
@@ -133,7 +120,20 @@ static void add_forward(Blueprint *b, const Options *o, bool generating, const T
     gather_weights(b->graph, b->forward);
 }
 
-static void predict_peak(Blueprint *b, const Target *target)
+/* On the CPU, all else that the process holds counts too. */
+static void add_host_needs(Blueprint *b, HostNeeds tokenizer, bool generating, const Target *target)
+{
+    if (config_task(&b->config) == TASK_IMAGE_CLASSES)
+        b->overhead += image_loader_host_bytes(&b->loader);
+    if (config_classifies(&b->config))
+        b->overhead += classes_kept_bytes(b->config.classes);
+    b->overhead += generating ? tokenizer.kept : 0;
+    int64_t running = b->ledger.planned + b->overhead + b->plan.region_bytes[REGION_HOST];
+    b->surge = MAX(target->overhead + tokenizer.reading - running, 0);
+    b->overhead += b->surge;
+}
+
+static void predict_peak(Blueprint *b, HostNeeds tokenizer, bool generating, const Target *target)
 {
     const int64_t *bytes = b->plan.region_bytes;
     b->ledger = ledger_of(&b->plan);
@@ -142,8 +142,8 @@ static void predict_peak(Blueprint *b, const Target *target)
         target->overhead + b->uncertainty + (b->graph->ranks.count > 1 ? target->peers_overhead : 0);
     for (Region region = 0; target->page_bytes && region < REGION_HOST; region++)
         b->overhead += round_up(bytes[region], target->page_bytes) - bytes[region];
-    if (target->shares_host_memory && config_task(&b->config) == TASK_IMAGE_CLASSES)
-        b->overhead += image_loader_host_bytes(&b->loader);
+    if (target->shares_host_memory)
+        add_host_needs(b, tokenizer, generating, target);
     b->predicted = b->ledger.planned + b->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
 }
 
@@ -163,31 +163,24 @@ static Status configure(Blueprint *b, const Options *o, const Source *source)
     return STATUS_OK;
 }
 
-Status blueprint_create(const Options *o, Command command, GenerationSize generation, const Source *source,
+Status blueprint_create(const Options *o, Command command, const Workload *workload, const Source *source,
                         const Target *target, Blueprint **blueprint)
 {
     Blueprint *b = *blueprint = host_zeroed(1, sizeof *b);
     bool training = options_train(o, command),
          generating = command == COMMAND_GENERATE || o->inference.integer;
     TRY(configure(b, o, source));
-
-    BatchOptions batches = batch_options(o);
-    int32_t length = example_tokens(o, &b->config);
-    int64_t tokens = (int64_t)batches.batch_size * length, sequences = batches_most_sequences(&batches);
-    if (o->inference.integer)
-        generation = (GenerationSize){MIN(length, PROMPT_CHUNK), length};
-    b->graph = generating
-                   ? graph_create(generation.chunk, 1, 1)
-                   : graph_create(tokens, sequences, config_classifies(&b->config) ? sequences : tokens);
+    TRY(workload_capacity(workload, o, command, &b->config, &b->capacity));
+    b->graph = graph_create(b->capacity.tokens, b->capacity.sequences, b->capacity.targets);
     b->graph->ranks = o->ranks;
-    Recipe recipe =
-        recipe_of(o, training, choose_lora(b, o, training, source), generating ? generation.context : length);
+    Recipe recipe = recipe_of(o, training, choose_lora(b, o, training, source), b->capacity.longest);
     b->model = model_create(b->graph, &b->config, recipe);
     if (training)
         TRY(add_training(b, o, target));
+    b->model.recipe.fp8 &= !training; /* held-out data judges the result as it will be run */
     add_forward(b, o, generating, target);
     TRY(plan_create(b->graph, target, PLAN_REUSE, &b->plan));
-    predict_peak(b, target);
+    predict_peak(b, workload->tokenizer, generating, target);
     return STATUS_OK;
 }
 

@@ -1,18 +1,19 @@
-/* From options to programs and their plan. Nothing here reads weights or data, or takes device memory, and
+/* From options to programs and their plan. Nothing here reads weights, or takes device memory, and
  * `plan` and `train` go through the same lines. */
 #pragma once
 
-#include "data/dataset/batches.h"
 #include "data/image/image_loader.h"
 #include "engine/ledger.h"
 #include "models/model.h"
 #include "tools/job/options/options.h"
 #include "tools/job/source.h"
+#include "tools/job/workload.h"
 
 typedef struct {
     Config config;             /* the source's, with --dropout, --num-labels and --image-size */
     ImageLoaderOptions loader; /* of a model of images */
     Lora lora;                 /* borrows from the source and the options */
+    BatchSize capacity;
     Graph *graph;
     Model model;
     Program *accumulate; /* forward and backward: any micro-batch of a step but the last */
@@ -23,19 +24,13 @@ typedef struct {
     Ledger ledger;
     int64_t overhead;    /* expected */
     int64_t uncertainty; /* the part of it that may never be taken */
+    int64_t surge;       /* the part of it by which reading the tokenizer passes the run */
     int64_t predicted;   /* the device's peak: the plan, the overhead, and on the CPU what is offloaded */
 } Blueprint;
 
-#define PROMPT_CHUNK 256 /* tokens read at once, so that a long prompt costs cache and no more */
-
-/* What generation reads at once, and all that it will hold. */
-typedef struct {
-    int32_t chunk, context;
-} GenerationSize;
-
 /* The options must be resolved. They and the source must outlive the result, which must be freed whatever
- * this returns. `generation` matters only to that command: --inference takes it from --seq-len. */
-Status blueprint_create(const Options *options, Command command, GenerationSize generation,
+ * this returns. */
+Status blueprint_create(const Options *options, Command command, const Workload *workload,
                         const Source *source, const Target *target, Blueprint **blueprint);
 void blueprint_free(Blueprint *blueprint); /* null is fine */
 
@@ -45,5 +40,4 @@ static inline const Program *blueprint_program(const Blueprint *blueprint, int32
     return micro_batch + 1 < step.micro_batches ? blueprint->accumulate : blueprint->step;
 }
 
-BatchOptions batch_options(const Options *options);
 Dtype precision_dtype(const Options *options);

@@ -45,9 +45,8 @@ Status job_each_outcome(Job *job, const Dataset *dataset,
                         Status (*visit)(void *context, const Outcome *outcome), void *context)
 {
     const Config *config = &job->blueprint->config;
-    BatchOptions options = batch_options(&job->options);
-    options.grad_accum = 1;
-    options.shuffle = false;
+    BatchOptions options;
+    TRY(evaluation_batches(dataset, &job->options, job->blueprint->capacity, &options));
     Walk w = {job, job_data_images(&job->data, dataset), batches_open(dataset, &options)};
     if (config_classifies(config)) {
         w.labels = host_zeroed(options.batch_size, sizeof *w.labels);

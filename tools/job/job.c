@@ -12,10 +12,12 @@
 #include "tools/job/fitting/advice.h"
 #include "tools/job/fitting/outlook.h"
 #include "tools/job/lockstep.h"
+#include "tools/job/options/precision.h"
 #include "tools/job/options/resolve.h"
 #include "tools/job/options/tasks.h"
 #include "tools/job/ranks/launch.h"
 #include "tools/job/ranks/team.h"
+#include "tools/job/size_text.h"
 
 /* Those of a laptop. Only their proportions matter, since they only rank --fit's choices. */
 static const Rates CPU_RATES = {0.4, 0.4, 40, 40, 4};
@@ -60,6 +62,38 @@ static Status prepare_device(Job *job)
     return team_agree_on_budget(job);
 }
 
+static int32_t longest_of(const Dataset *dataset)
+{
+    return dataset ? dataset_counts(dataset).longest : 0;
+}
+
+/* With no --seq-len, only the model's limit cuts an example. A plan can do without the data. */
+static Status read_data(Job *job)
+{
+    Options *o = &job->options;
+    const Config *config = &job->source.config;
+    const JobData *data = &job->data;
+    bool follows = o->seq_len.origin <= DEFAULTED && config_task(config) != TASK_IMAGE_CLASSES;
+    int32_t usual = example_tokens(o, config);
+    if (follows)
+        option_default_again(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));
+    Status status = job_read_data(job);
+    if (status != STATUS_OK && job->command == COMMAND_PLAN) {
+        report_warning(job->reporter, "%s\nSo this plan takes nothing from --data", status_message());
+        job_data_close(&job->data);
+        status = STATUS_OK;
+    }
+    job->workload.examples = data->main.dataset;
+    job->workload.held_out = data->held_out.dataset;
+    job->workload.walks = &job->walks;
+    if (follows) {
+        option_default_again(
+            &o->seq_len, MAX(usual, MAX(longest_of(data->main.dataset), longest_of(data->held_out.dataset))));
+        option_default_again(&job->asked.seq_len, o->seq_len.integer);
+    }
+    return status;
+}
+
 Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened)
 {
     Job *job = *opened = host_zeroed(1, sizeof *job);
@@ -80,7 +114,8 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     if (command == COMMAND_DATA) {
         job->random_weights |= !job->source.base.folder.text[0]; /* a shape can only start from scratch */
         TRY(chat_date_choose(job));
-        return options_resolve_reading(o, &job->source.config, reporter);
+        TRY(options_resolve_reading(o, &job->source.config, reporter));
+        return read_data(job);
     }
     if (job->cards.count)
         job->device = device_imagine(job->cards.items[0]);
@@ -93,6 +128,11 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
         TRY(options_resolve(o, command, &job->source, &job->device->target, reporter));
     TRY(prepare_device(job));
     TRY(chat_date_choose(job));
+    if (o->data.origin != UNSET && command != COMMAND_PREDICT && !o->inference.integer)
+        TRY(read_data(job));
+    if (!job->tokenizer &&
+        command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's chat template needs it too */
+        job->workload.tokenizer = tokenizer_needs(job->source.base.folder.text);
     return config_classifies(&job->source.config) ? classifier_open(job) : STATUS_OK;
 }
 
@@ -112,6 +152,7 @@ void job_close(Job *job)
     peers_close(job->peers); /* first: after a failure, an exchange may still hold the executor's memory */
     image_feed_close(job->image_feed);
     job_data_close(&job->data);
+    free(job->walks.items);
     tally_free(job->tally);
     executor_close(job->executor);
     profile_free(job->profile);
@@ -128,7 +169,7 @@ void job_close(Job *job)
 
 Fitter job_fitter(const Job *job, Options options)
 {
-    return (Fitter){options, job->command, job->generation, &job->source, job->device->target};
+    return (Fitter){options, job->command, job->workload, &job->source, job->device->target};
 }
 
 const CardSpec *job_card(const Job *job)
@@ -162,10 +203,10 @@ static Status fit(Job *job)
 Status job_plan(Job *job, GenerationSize generation)
 {
     const Source *source = &job->source;
-    job->generation = generation;
+    job->workload.generation = generation;
     if (job->options.fit.integer)
         TRY(fit(job));
-    TRY(blueprint_create(&job->options, job->command, generation, source, &job->device->target,
+    TRY(blueprint_create(&job->options, job->command, &job->workload, source, &job->device->target,
                          &job->blueprint));
     TRY(classifier_check_batch_norm(job));
     if (source_has_adapter(source))
@@ -185,7 +226,7 @@ Status job_open_weights(Job *job, WeightFiles **files)
     TRY(classifier_check_trained(job));
     report_note(job->reporter, "the model has no pooler before its head, so it gets a new one");
     blueprint_free(job->blueprint);
-    TRY(blueprint_create(&job->options, job->command, job->generation, source, &job->device->target,
+    TRY(blueprint_create(&job->options, job->command, &job->workload, source, &job->device->target,
                          &job->blueprint));
     return job_check_fit(job);
 }
@@ -232,13 +273,29 @@ Status job_load(Job *job)
     return config_task(&job->source.config) == TASK_IMAGE_CLASSES ? open_image_feed(job) : STATUS_OK;
 }
 
+/* It is read before there is a plan to refuse. */
+static Status check_room_for_tokenizer(Job *job, const char *folder)
+{
+    if (!job->device || !job->device->target.shares_host_memory)
+        return STATUS_OK;
+    job->workload.tokenizer = tokenizer_needs(folder);
+    int64_t needed = job->device->target.overhead + job->workload.tokenizer.reading;
+    if (needed <= job->budget)
+        return STATUS_OK;
+    return FAIL_NO_FIT("this run does not fit: reading the tokenizer of %s needs %s, and the budget is %s; "
+                       "allow more memory",
+                       job->source.name.text, size_text(needed).text, size_text(job->budget).text);
+}
+
 static Status open_tokenizer(Job *job)
 {
     const Source *source = &job->source;
     const char *folder, *name = source->name.text;
     TRY(source_tokenizer_folder(source, &folder));
-    if (folder)
+    if (folder) {
+        TRY(check_room_for_tokenizer(job, folder));
         return tokenizer_open(folder, &job->tokenizer);
+    }
     if (!job->random_weights) {
         TRY(source_check_not_shape(source));
         return FAIL(

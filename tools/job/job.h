@@ -23,7 +23,8 @@ struct Job {
 
     bool random_weights; /* job_load() draws the base model's, as it does from scratch */
 
-    GenerationSize generation;
+    Workload workload; /* with the data, once it has been read */
+    BatchWalks walks;
     Blueprint *blueprint; /* from job_plan() */
     Executor *executor;   /* from job_load() */
     Profile *profile;     /* likewise, with --profile and on rank 0 */
@@ -39,7 +40,7 @@ struct Job {
     Tally *tally;          /* of a classifier's last evaluation */
 };
 
-/* Finds the model, opens the device and resolves a copy of the options. A classifier's data is read too. Call
+/* Finds the model, opens the device and resolves a copy of the options. Any --data is read too. Call
  * job_close() whatever this returns. */
 Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened);
 void job_close(Job *job); /* null is fine */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "tools/job/fitting/fewest.h"
+#include "tools/job/options/precision.h"
 #include "tools/job/options/resolve.h"
 #include "tools/job/options/tasks.h"
 #include "tools/job/size_text.h"
@@ -84,7 +85,7 @@ static bool leanest_fits(const Job *job, Change change)
 static bool can_shorten(const Job *job)
 {
     return job->command != COMMAND_GENERATE && config_task(&job->source.config) != TASK_IMAGE_CLASSES &&
-           job->options.seq_len.integer > SHORTEST_USEFUL;
+           job->blueprint->capacity.longest > SHORTEST_USEFUL;
 }
 
 /* Whether even short sequences would not fit, which is much quicker to plan than long ones. */
@@ -136,7 +137,7 @@ static bool offer_smaller_steps(Advice *advice, Change change)
         return true;
     if (!can_shorten(job))
         return false;
-    change.seq_len = is_hopeless(job, change) ? SHORTEST_USEFUL : o->seq_len.integer;
+    change.seq_len = is_hopeless(job, change) ? SHORTEST_USEFUL : job->blueprint->capacity.longest;
     do
         change.seq_len = MAX(change.seq_len / 2, SHORTEST_USEFUL);
     while (change.seq_len > SHORTEST_USEFUL && !leanest_fits(job, change));

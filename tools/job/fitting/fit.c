@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "tools/job/options/precision.h"
 #include "tools/job/options/resolve.h"
 #include "tools/job/options/savings.h"
 #include "tools/job/options/tasks.h"
@@ -87,6 +88,8 @@ Options fitter_options(const Fitter *f, Choice choice)
         option_replace_integer(&o.batch_size, choice.batch_size);
         option_replace_integer(&o.grad_accum, step_examples(f) / choice.batch_size);
     }
+    if (trains(f))
+        resolve_gradient_precision(&o);
     if (choice.checkpoint != o.grad_checkpoint.integer)
         option_replace_text(&o, &o.grad_checkpoint, "true");
     if (choice.offload != o.offload.integer)
@@ -128,11 +131,11 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
     Options o = fitter_options(f, choice);
     Blueprint *b = NULL;
     if (options_resolve(&o, f->command, f->source, &f->target, NULL) == STATUS_OK &&
-        blueprint_create(&o, f->command, f->generation, f->source, &f->target, &b) == STATUS_OK) {
+        blueprint_create(&o, f->command, &f->workload, f->source, &f->target, &b) == STATUS_OK) {
         candidate->predicted = b->predicted;
         candidate->arena = round_up(b->plan.region_bytes[REGION_ARENA], MAX(f->target.page_bytes, 1));
         candidate->host = b->plan.region_bytes[REGION_HOST];
-        candidate->fixed = b->ledger.planned + b->overhead - candidate->arena;
+        candidate->fixed = b->ledger.planned + b->overhead - b->surge - candidate->arena;
         candidate->work = work_of(b, step_examples(f) / choice.batch_size, &f->target);
         candidate->sizes = blueprint_sizes(b);
     }
@@ -155,6 +158,11 @@ void fitter_free(Fitter *f)
 const Candidate *fitter_as_given(Fitter *f)
 {
     return plan_candidate(f, given_choice(f));
+}
+
+static bool widens(const Fitter *f, Choice choice)
+{
+    return trains(f) && widens_gradients(&f->options, step_examples(f) / choice.batch_size);
 }
 
 /* The highest stage need not be: it holds whole layers beside its shares. */
@@ -186,7 +194,8 @@ static bool is_known_too_large(const Fitter *f, Choice choice, const Room *room)
         if (c->choice.batch_size <= choice.batch_size && c->choice.checkpoint == choice.checkpoint &&
             !((c->choice.offload ^ choice.offload) & ~STATE_OFFLOADS))
             arena = MAX(arena, c->arena);
-        if (!(choice.offload & ~c->choice.offload & STATE_OFFLOADS))
+        if (!(choice.offload & ~c->choice.offload & STATE_OFFLOADS) &&
+            widens(f, c->choice) <= widens(f, choice))
             fixed = MAX(fixed, c->fixed);
         if (!(c->choice.offload & ~(choice.offload & STATE_OFFLOADS)))
             host = MAX(host, c->host);

@@ -39,7 +39,7 @@ static inline bool candidate_fits(const Candidate *candidate, const Room *room)
 typedef struct {
     Options options; /* resolved */
     Command command;
-    GenerationSize generation;
+    Workload workload;
     const Source *source;
     Target target;
     bool overrules; /* it may turn on what the user has turned off, as advice does */

@@ -277,7 +277,7 @@ static Status add_to_report(const Job *job, const json_t *row, json_t *runs)
     Status status = options_take_config(&again.options, json_object_get(row, "options"), job->command);
     options_imagine_ranks(&again.options);
     if (status == STATUS_OK)
-        status = blueprint_create(&again.options, job->command, job->generation, &job->source,
+        status = blueprint_create(&again.options, job->command, &job->workload, &job->source,
                                   &job->device->target, &again.blueprint);
     if (status == STATUS_OK)
         json_array_append_new(runs, job_report_run(&again, row, NULL));

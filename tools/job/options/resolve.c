@@ -3,6 +3,7 @@
 #include "data/image/image_set.h"
 #include "kernels/cpu/device.h"
 #include "tools/job/chat_date.h"
+#include "tools/job/options/precision.h"
 #include "tools/job/options/savings.h"
 #include "tools/job/options/tasks.h"
 
@@ -59,8 +60,8 @@ static Status check_positions(const char *name, long long length, const Config *
         return FAIL_USAGE("--%s %lld is more than this model's %d positions; give --%s %d or less", name,
                           length, limit, name, limit);
     if (length > limit)
-        report_note(reporter, "--%s %lld is more than the %d positions that this model was made for", name,
-                    length, limit);
+        report_warning(reporter, "--%s %lld is more than the %d positions that this model was made for", name,
+                       length, limit);
     return STATUS_OK;
 }
 
@@ -142,53 +143,6 @@ static Status resolve_lora(Options *o, const Source *source, const Reporter *rep
     return STATUS_OK;
 }
 
-const char *half_precision(const Target *target)
-{
-    return target->slow_bf16 ? "fp16" : "bf16";
-}
-
-static void resolve_precision(Options *o, const Target *target, const Reporter *reporter)
-{
-    if (o->method.integer == METHOD_FP32)
-        option_default_text(o, &o->precision, "fp32");
-    if (o->step_in_backward.integer && o->precision.origin == UNSET && target->slow_bf16)
-        report_note(
-            reporter,
-            "--step-in-backward needs bf16, which this card multiplies several times more slowly than fp16");
-    if (o->step_in_backward.integer) /* it cannot take back a step that overflows fp16 */
-        option_default_text(o, &o->precision, "bf16");
-    if (o->precision.origin == UNSET && target->slow_bf16)
-        report_note(reporter, "this card has no bf16 products, so the precision is fp16; --precision bf16 "
-                              "works too, more slowly");
-    option_default_text(o, &o->precision, half_precision(target));
-}
-
-/* Needs the base's bits to be resolved. */
-static Status resolve_fp8(Options *o, Command command, const Config *config, const Target *target,
-                          const Reporter *reporter)
-{
-    if (command == COMMAND_GENERATE || o->inference.integer) {
-        report_note(reporter, "generation runs in bf16: fp8 would round every weight again for each token");
-        option_replace_text(o, &o->precision, "bf16");
-        return STATUS_OK;
-    }
-    if (config->batch_norm)
-        return FAIL_USAGE("--precision fp8 is for a transformer's linear layers, and this model has "
-                          "convolutions instead; use --precision %s",
-                          half_precision(target));
-    if (target->lacks_fp8)
-        return FAIL_USAGE(
-            "--precision fp8 needs a card of sm_89 or later, as in the RTX 40 series, the L4 and "
-            "the H100, and this one is older; use --precision %s",
-            half_precision(target));
-    if (o->base_bits.integer != BASE_16_BITS)
-        return FAIL_USAGE(
-            "--precision fp8 would round a base of %d bits a second time; use --precision bf16, "
-            "or --method lora with --base-bits 16",
-            base_bits(o));
-    return STATUS_OK;
-}
-
 const char *method_name(const Options *o, const Source *source)
 {
     if (o->method.text)
@@ -215,10 +169,9 @@ Status options_resolve(Options *o, Command command, const Source *source, const 
         return FAIL_USAGE(
             "an adapter trains further only with --method lora or qlora, on its own base model; leave out %s",
             o->from_scratch.integer ? "--from-scratch" : "--method");
-    resolve_precision(o, target, reporter);
+    TRY(resolve_base_bits(o, options_train(o, command), source, reporter));
+    TRY(resolve_precision(o, command, source, target, reporter));
     TRY(resolve_savings(o, options_train(o, command), source, target, reporter));
-    if (o->precision.integer == PRECISION_FP8)
-        TRY(resolve_fp8(o, command, config, target, reporter));
     option_default_integer(&o->threads, cpu_default_threads());
     option_default_integer(&o->top_k, command == COMMAND_PREDICT);
     if (command == COMMAND_GENERATE)

@@ -16,6 +16,3 @@ Status options_resolve_reading(Options *options, const Config *config, const Rep
 
 /* --method, or its default. */
 const char *method_name(const Options *options, const Source *source);
-
-/* The 16-bit --precision that suits a device. */
-const char *half_precision(const Target *target);

@@ -1,6 +1,8 @@
 #include "tools/job/options/savings.h"
 
-static Status resolve_base_bits(Options *o, bool training, const Source *source, const Reporter *reporter)
+#include "tools/job/options/precision.h"
+
+Status resolve_base_bits(Options *o, bool training, const Source *source, const Reporter *reporter)
 {
     int trained_at = source_has_adapter(source) ? source->lora.base_bits : 16;
     bool preset = o->method.integer == METHOD_QLORA;
@@ -10,8 +12,8 @@ static Status resolve_base_bits(Options *o, bool training, const Source *source,
                           "--method lora or qlora",
                           o->base_bits.text, o->method.text);
     if (source_has_adapter(source) && base_bits(o) != trained_at)
-        report_note(reporter, "the adapter was trained against a base of %d bits, and this one has %d",
-                    trained_at, base_bits(o));
+        report_warning(reporter, "the adapter was trained against a base of %d bits, and this one has %d",
+                       trained_at, base_bits(o));
     return STATUS_OK;
 }
 
@@ -23,8 +25,7 @@ static void resolve_optimizer(Options *o, const Reporter *reporter)
     if (o->momentum.origin == GIVEN && o->optimizer.integer != OPTIMIZER_SGD)
         report_note(reporter, "--momentum does nothing with --optimizer %s; its own is the first of --betas",
                     o->optimizer.text);
-    bool rounds = o->master_weights.integer == MASTER_OFF && o->precision.integer != PRECISION_FP32;
-    if (o->rounding.origin == GIVEN && !rounds)
+    if (o->rounding.origin == GIVEN && o->precision.integer == PRECISION_FP32)
         report_note(reporter, "--rounding does nothing here: updates go to fp32 weights, and none is lost");
 }
 
@@ -68,11 +69,11 @@ static Status check_offload(const Options *o, bool training, const Source *sourc
 Status resolve_savings(Options *o, bool training, const Source *source, const Target *target,
                        const Reporter *reporter)
 {
-    TRY(resolve_base_bits(o, training, source, reporter));
     TRY(check_offload(o, training, source, target, reporter));
     if (!training)
         return STATUS_OK;
     resolve_optimizer(o, reporter);
+    resolve_gradient_precision(o);
     if (o->step_in_backward.integer)
         TRY(check_step_in_backward(o));
     option_default_number(&o->clip, 1);

@@ -12,3 +12,5 @@ Status resolve_savings(Options *options, bool training, const Source *source, co
 
 /* Null where a job's embedding table can be offloaded, or else why it cannot. */
 const char *why_embeddings_stay(const Options *options, bool training, const Config *config);
+
+Status resolve_base_bits(Options *options, bool training, const Source *source, const Reporter *reporter);
