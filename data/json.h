@@ -8,8 +8,8 @@
 #include "engine/base/status.h"
 
 /* Reads a file that holds one object, within data/json_size.h's limits. Release it with json_decref(). A
- * failure names the file and the line. The file may be UTF-8, UTF-16 or UTF-32. An integer too large for 64
- * bits becomes a real, Infinity becomes 1e308, and NaN becomes null. */
+ * failure names the file and the line. The file is UTF-8, or has a byte order mark. An integer too large for
+ * 64 bits becomes a real, Infinity becomes 1e308, and NaN becomes null. */
 Status json_read_object(const char *path, json_t **object);
 
 /* Writes indented, in the order of insertion, and atomically. */

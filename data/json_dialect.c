@@ -1,57 +1,33 @@
 #include "data/json_dialect.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/encoding.h"
 #include "data/json.h"
-#include "data/span.h"
 
 #define SAFE_DIGITS 18 /* so many always fit in 64 bits */
 #define HUGE_REAL "1e308"
-
-/* JSON starts with a byte-order mark or with ASCII, so its first bytes show a wide encoding. Null if none. */
-static const char *wide_encoding(const char *text, size_t size)
-{
-    if (size < 4)
-        return NULL;
-    if (!text[0] && !text[1])
-        return "UTF-32BE";
-    if (!text[0] || text_starts_with(text, "\xfe\xff"))
-        return "UTF-16BE";
-    if (!text[1] || text_starts_with(text, "\xff\xfe"))
-        return !text[2] && !text[3] ? "UTF-32LE" : "UTF-16LE";
-    return NULL;
-}
-
-static Status convert(const char *path, const char *encoding, char **text, size_t *size)
-{
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return FAIL("%s: this system cannot read %s; save the file as UTF-8", path, encoding);
-    size_t unread = *size, room = 2 * *size;
-    char *converted = host_zeroed(room + 1, 1), *in = *text, *out = converted;
-    bool broken = iconv(converter, &in, &unread, &out, &room) == (size_t)-1;
-    iconv_close(converter);
-    free(*text);
-    *text = converted;
-    *size = out - converted;
-    return broken ? FAIL("%s: neither UTF-8 nor valid %s; mend the file or fetch it again", path, encoding)
-                  : STATUS_OK;
-}
+#define ESCAPE_BYTES 6 /* of \uD83D */
 
 Status json_recode_as_utf8(const char *path, char **text, size_t *size)
 {
-    const char *encoding = wide_encoding(*text, *size);
-    if (encoding)
-        TRY(convert(path, encoding, text, size));
-    if (text_starts_with(*text, BYTE_ORDER_MARK)) {
-        *size -= strlen(BYTE_ORDER_MARK);
-        memmove(*text, *text + strlen(BYTE_ORDER_MARK), *size + 1);
-    }
-    return STATUS_OK;
+    Span bytes = {*text, (int64_t)*size};
+    const char *encoding = take_byte_order_mark(&bytes);
+    if (!encoding)
+        return STATUS_OK;
+    Recoder recoder;
+    if (recoder_open(encoding, &recoder) != STATUS_OK)
+        return FAIL("%s: %s; save the file as UTF-8", path, status_message());
+    size_t room = 2 * *size;
+    char *converted = host_zeroed(room + 1, 1);
+    *size = recoder_run(&recoder, &bytes, converted, room);
+    recoder_close(&recoder);
+    free(*text);
+    *text = converted;
+    return bytes.size ? FAIL("%s: not valid %s; mend the file or fetch it again", path, encoding) : STATUS_OK;
 }
 
 /* Within a string: past one byte, or past a backslash and what it escapes. */
@@ -124,4 +100,29 @@ bool json_respell_strictly(char **text, size_t *size)
     free(*text);
     *text = out.items;
     return changed;
+}
+
+/* The top six bits of the UTF-16 unit that is escaped at `at`, which tell a surrogate; else 0. */
+static long escaped_unit_kind(const char *at, const char *end)
+{
+    if (end - at < ESCAPE_BYTES || at[0] != '\\' || at[1] != 'u')
+        return 0;
+    char digits[] = {at[2], at[3], at[4], at[5], '\0'};
+    return strtol(digits, NULL, 16) & 0xfc00;
+}
+
+bool json_replace_lone_surrogates(char *text, size_t size)
+{
+    enum { HIGH = 0xd800, LOW = 0xdc00 };
+    bool found = false;
+    for (size_t at = 0; at < size; at += text[at] == '\\' ? 2 : 1) {
+        long kind = escaped_unit_kind(text + at, text + size);
+        if (kind == HIGH && escaped_unit_kind(text + at + ESCAPE_BYTES, text + size) == LOW) {
+            at += ESCAPE_BYTES;
+        } else if (kind == HIGH || kind == LOW) {
+            memcpy(text + at, (char[]){'\\', 'u', 'f', 'f', 'f', 'd'}, ESCAPE_BYTES);
+            found = true;
+        }
+    }
+    return found;
 }

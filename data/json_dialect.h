@@ -1,5 +1,5 @@
-/* From the JSON that Python and editors write to the strict UTF-8 JSON that Jansson reads. Each function
- * replaces `*text`, which is from malloc() and has a zero after its `*size` bytes. No line moves. */
+/* From the JSON that Python and editors write to the strict UTF-8 JSON that Jansson reads. The first two
+ * replace `*text`, which is from malloc() and has a zero after its `*size` bytes. No line moves. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,9 +7,13 @@
 
 #include "engine/base/status.h"
 
-/* Converts UTF-16 and UTF-32, and drops a byte-order mark. `path` is for the message. */
+/* Converts from the encoding that a byte order mark names, if there is one. `path` is for the message. */
 Status json_recode_as_utf8(const char *path, char **text, size_t *size);
 
 /* Respells the numbers and keys that Jansson refuses, as json_read_object() describes. False if there were
  * none. */
 bool json_respell_strictly(char **text, size_t *size);
+
+/* Writes \ufffd over each escape that is half of a surrogate pair, as an emoji cut in two leaves. False if
+ * there was none. */
+bool json_replace_lone_surrogates(char *text, size_t size);

@@ -89,7 +89,7 @@ static Status visit(Search *search, const char *path, int depth)
         pass_over(search, path);
     } else if (format == FORMAT_FOREIGN) {
         TextStream *stream;
-        TRY(text_stream_open(path, NULL, &stream)); /* which names the format, and how to convert it */
+        TRY(text_stream_open(path, NULL, NULL, &stream)); /* which names the format, and how to convert it */
         text_stream_close(stream);
         pass_over(search, path);
     } else {

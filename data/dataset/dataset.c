@@ -68,7 +68,7 @@ static Status add_files(Intake *intake, const PathList *files)
         TextStream *stream;
         intake->path = files->items[i];
         intake->line = 0;
-        TRY(text_stream_open(intake->path, intake->reporter, &stream));
+        TRY(text_stream_open(intake->path, intake->options->encoding, intake->reporter, &stream));
         Status status = add_file(intake, stream);
         text_stream_close(stream);
         TRY(status);

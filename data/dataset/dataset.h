@@ -32,6 +32,7 @@ typedef struct {
     Status (*get_chat_template)(void *context, const ChatTemplate **chat); /* null where it has none */
     void *context;
 
+    const char *encoding; /* of files with no byte order mark, as iconv names it; null for UTF-8 */
     FileLayout layout;
     Labelling labelling;
     int32_t type_count; /* every token type of a labelled example must be below it; 0 counts as 1 */

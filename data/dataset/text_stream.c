@@ -5,53 +5,51 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <utf8proc.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "data/dataset/limits.h"
+#include "data/encoding.h"
 #include "data/files.h"
 
 #define BLOCK_BYTES (64 * KIB)
-#define CHARACTER_BYTES 4        /* the most, in any of the encodings */
+#define CHARACTER_BYTES 16       /* more than any encoding needs for one */
 #define PROGRESS_FROM (16 * MIB) /* a smaller file is read before a progress bar could be */
 #define TAR_MAGIC_AT 257
-#define BYTE_ORDER_CHARACTER 0xfeff
-
-typedef struct {
-    int unit_bytes; /* 1, 2 or 4: UTF-8, UTF-16 or UTF-32 */
-    bool big_endian;
-} Encoding;
+#define REMEDY_WORKBOOK "save the sheet as \"CSV UTF-8\""
 
 struct TextStream {
     const char *path;
     const Reporter *reporter;
     gzFile file; /* zlib passes on what is not gzipped as it is */
     int64_t file_bytes, bytes_read, bytes_unpacked;
-    Encoding encoding;
+    Recoder recoder;
     bool after_return; /* the last character was CR, so an LF now ends no further line */
+    bool is_broken;    /* what follows the text in hand is no text */
+    bool has_zero;     /* but a zero byte */
     int64_t line;
 
-    size_t raw_at, raw_end;   /* what waits to be decoded */
+    Span unread;              /* what waits in `raw` to be converted */
     size_t text_at, text_end; /* what waits to be read */
-    uint8_t raw[BLOCK_BYTES];
-    char text[2 * BLOCK_BYTES]; /* two bytes of UTF-16 can become three */
+    char raw[BLOCK_BYTES], text[2 * BLOCK_BYTES];
 };
 
-static bool raw_starts_with(const TextStream *stream, const char *magic)
-{
-    return stream->raw_end >= strlen(magic) && memcmp(stream->raw, magic, strlen(magic)) == 0;
-}
-
-static Status refuse_binary_format(const TextStream *stream)
+static Status refuse_binary_format(const char *path, Span head)
 {
     static const struct {
         const char *magic, *what, *remedy;
+        const char *member; /* of a zip archive, which tells its kind */
     } formats[] = {
         {"\x1f\x8b", "a file gzipped twice", "unpack it once with `gunzip`"},
         {"\x28\xb5\x2f\xfd", "a Zstandard file", "unpack it with `unzstd`"},
         {"\xfd\x37zXZ", "an xz file", "unpack it with `unxz`"},
         {"BZh91AY&SY", "a bzip2 file", "unpack it with `bunzip2`"},
-        {"PK\x03\x04", "a zip archive or an Office document", "unpack it, or save it as text or JSON Lines"},
+        {"PK\x03\x04", "an Excel workbook", REMEDY_WORKBOOK, "xl/work"},
+        {"PK\x03\x04", "an OpenDocument workbook", REMEDY_WORKBOOK, "opendocument.spreadsheet"},
+        {"PK\x03\x04", "a Word document", "save it as plain text in UTF-8", "word/document"},
+        {"PK\x03\x04", "a zip archive", "unpack it with `unzip`"},
+        {"\xd0\xcf\x11\xe0", "an older Excel workbook or Word document",
+         "save it as \"CSV UTF-8\" or as text"},
         {"%PDF-", "a PDF", "extract its text with `pdftotext`"},
         {"PAR1\x15", "a Parquet file",
          "convert it to JSON Lines with pandas: read_parquet(IN).to_json(OUT, orient=\"records\", "
@@ -59,53 +57,14 @@ static Status refuse_binary_format(const TextStream *stream)
         {"\xff\xff\xff\xff", "an Arrow file", "convert it with datasets: Dataset.from_file(IN).to_json(OUT)"},
     };
     for (int i = 0; i < COUNT_OF(formats); i++)
-        if (raw_starts_with(stream, formats[i].magic))
-            return FAIL("%s: this is %s, which heft does not read; %s", stream->path, formats[i].what,
+        if (span_starts_with(head, span_of(formats[i].magic)) &&
+            (!formats[i].member || span_find(head, span_of(formats[i].member))))
+            return FAIL("%s: this is %s, which heft does not read; %s", path, formats[i].what,
                         formats[i].remedy);
-    if (stream->raw_end > TAR_MAGIC_AT + sizeof "ustar" && stream->raw[TAR_MAGIC_AT - 1] == '\0' &&
-        memcmp(stream->raw + TAR_MAGIC_AT, "ustar", strlen("ustar")) == 0)
-        return FAIL("%s: this is a tar archive, which heft does not read; unpack it with `tar xf`",
-                    stream->path);
-    return refuse_lfs_pointer(stream->path, stream->raw, stream->raw_end);
-}
-
-static uint32_t unit_at(const uint8_t *bytes, Encoding encoding)
-{
-    uint32_t unit = 0;
-    for (int i = 0; i < encoding.unit_bytes; i++)
-        unit = unit << 8 | bytes[encoding.big_endian ? i : encoding.unit_bytes - 1 - i];
-    return unit;
-}
-
-/* A wide encoding shows in its first unit: a byte-order mark, or an ASCII character padded with zeros. */
-static Encoding detect_encoding(const uint8_t *head, size_t size)
-{
-    static const Encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
-    for (int i = 0; i < COUNT_OF(wide); i++) {
-        uint32_t first = size >= (size_t)wide[i].unit_bytes ? unit_at(head, wide[i]) : 0;
-        if (first == BYTE_ORDER_CHARACTER || (first >= '\t' && first <= '~'))
-            return wide[i];
-    }
-    return (Encoding){1, false};
-}
-
-/* The character at the start of `bytes` and the bytes that it takes, or 0 if it is broken or cut short. */
-static size_t decode_character(const uint8_t *bytes, size_t size, Encoding encoding, int32_t *character)
-{
-    if (size < (size_t)encoding.unit_bytes)
-        return 0;
-    if (encoding.unit_bytes == 1) {
-        *character = bytes[0];
-        utf8proc_ssize_t length = bytes[0] < 0x80 ? 1 : utf8proc_iterate(bytes, (ssize_t)size, character);
-        return MAX(length, 0);
-    }
-    uint32_t unit = unit_at(bytes, encoding);
-    uint32_t next = encoding.unit_bytes == 2 && size >= 4 ? unit_at(bytes + 2, encoding) : 0;
-    bool surrogate_pair = unit >> 10 == 0xd800 >> 10 && next >> 10 == 0xdc00 >> 10;
-    *character = (int32_t)(surrogate_pair ? 0x10000 + ((unit & 0x3ff) << 10 | (next & 0x3ff)) : unit);
-    if (!utf8proc_codepoint_valid(*character))
-        return 0;
-    return surrogate_pair ? 4 : encoding.unit_bytes;
+    if (head.size > TAR_MAGIC_AT &&
+        span_starts_with(span_slice(head, TAR_MAGIC_AT - 1, head.size), (Span){"\0ustar", 6}))
+        return FAIL("%s: this is a tar archive, which heft does not read; unpack it with `tar xf`", path);
+    return refuse_lfs_pointer(path, head.bytes, head.size);
 }
 
 /* A pipe has no offset, and so no limit. */
@@ -125,8 +84,8 @@ static Status check_growth(const TextStream *stream)
 /* Tops the raw block up, keeping the part of a character that the last one ended with. */
 static Status read_block(TextStream *stream)
 {
-    size_t kept = stream->raw_end - stream->raw_at;
-    memmove(stream->raw, stream->raw + stream->raw_at, kept);
+    size_t kept = stream->unread.size;
+    memmove(stream->raw, stream->unread.bytes, kept);
     int error, got = gzread(stream->file, stream->raw + kept, (unsigned)(BLOCK_BYTES - kept));
     gzerror(stream->file, &error);
     if (error == Z_ERRNO)
@@ -134,8 +93,7 @@ static Status read_block(TextStream *stream)
     if (error != Z_OK)
         return FAIL("%s: this gzip file is %s; copy it again", stream->path,
                     error == Z_BUF_ERROR ? "cut short" : "damaged");
-    stream->raw_at = 0;
-    stream->raw_end = kept + got;
+    stream->unread = (Span){stream->raw, (int64_t)kept + got};
     stream->bytes_unpacked += got;
     TRY(check_growth(stream));
     int64_t before = stream->bytes_read;
@@ -146,59 +104,58 @@ static Status read_block(TextStream *stream)
     return STATUS_OK;
 }
 
-/* Decodes up to the first character that is broken, cut short or zero. Returns whether it took any. */
-static bool decode_block(TextStream *stream)
+/* Takes the first `size` bytes of the text buffer as the text in hand, with "\n" for each line end. */
+static void unify_line_ends(TextStream *stream, size_t size)
 {
-    size_t start = stream->raw_at;
     stream->text_at = stream->text_end = 0;
-    for (;;) {
-        int32_t character = 0;
-        size_t length = decode_character(stream->raw + stream->raw_at, stream->raw_end - stream->raw_at,
-                                         stream->encoding, &character);
-        if (length == 0 || character == 0)
-            break;
-        stream->raw_at += length;
-        if (!(character == '\n' && stream->after_return))
-            stream->text_end += utf8proc_encode_char(character == '\r' ? '\n' : character,
-                                                     (uint8_t *)stream->text + stream->text_end);
-        stream->after_return = character == '\r';
+    for (size_t i = 0; i < size; i++) {
+        char c = stream->text[i];
+        if (c != '\n' || !stream->after_return)
+            stream->text[stream->text_end++] = (char)(c == '\r' ? '\n' : c);
+        stream->after_return = c == '\r';
     }
     stream->text[stream->text_end] = '\0';
-    return stream->raw_at > start;
 }
 
-static Status refuse_next_character(const TextStream *stream)
+/* Stops at a zero byte too, and at a code past U+10FFFF, which glibc lets through. */
+static void convert_block(TextStream *stream)
 {
-    const uint8_t *bytes = stream->raw + stream->raw_at;
-    long long line = stream->line;
-    int32_t character;
-    if (decode_character(bytes, stream->raw_end - stream->raw_at, stream->encoding, &character) > 0)
-        return FAIL(
-            "%s:%lld: a zero byte, so this is not text; give a text, CSV or JSON Lines file saved as UTF-8",
-            stream->path, line);
-    if (stream->encoding.unit_bytes > 1)
-        return FAIL("%s:%lld: not valid UTF-%d; save the file again as UTF-8", stream->path, line,
-                    8 * stream->encoding.unit_bytes);
-    return FAIL("%s:%lld: not valid UTF-8 (byte 0x%02X); save the file as UTF-8, or if it is Latin-1 or "
-                "Windows text, convert it with `iconv -f WINDOWS-1252 -t UTF-8`",
-                stream->path, line, bytes[0]);
+    int64_t before = stream->unread.size;
+    size_t size = recoder_run(&stream->recoder, &stream->unread, stream->text, sizeof stream->text - 1);
+    size_t good = span_valid_size((Span){stream->text, (int64_t)strnlen(stream->text, size)});
+    stream->is_broken = good < size || (before > 0 && stream->unread.size == before);
+    stream->has_zero = good < size && stream->text[good] == '\0';
+    unify_line_ends(stream, good);
 }
 
-static Status read_head(TextStream *stream)
+static Status refuse_broken_text(const TextStream *stream)
+{
+    long long line = stream->line;
+    if (stream->has_zero)
+        return FAIL("%s:%lld: a zero byte, so this is not text in %s; if it is in another encoding, name "
+                    "that, as in --encoding utf-16le",
+                    stream->path, line, stream->recoder.name);
+    return FAIL(
+        "%s:%lld: not valid %s; save the file as UTF-8, or name its encoding with --encoding, such as "
+        "windows-1252 for Excel's plain CSV in Western languages",
+        stream->path, line, stream->recoder.name);
+}
+
+static Status read_head(TextStream *stream, const char *encoding)
 {
     TRY(read_block(stream));
-    TRY(refuse_binary_format(stream));
-    stream->encoding = detect_encoding(stream->raw, stream->raw_end);
-    int32_t first = 0;
-    size_t length = decode_character(stream->raw, stream->raw_end, stream->encoding, &first);
-    if (first == BYTE_ORDER_CHARACTER)
-        stream->raw_at = length;
+    TRY(refuse_binary_format(stream->path, stream->unread));
+    const char *marked = take_byte_order_mark(&stream->unread);
+    if (recoder_open(marked ? marked : encoding ? encoding : "UTF-8", &stream->recoder) != STATUS_OK)
+        return FAIL_USAGE("%s: %s; give --encoding a name that `iconv -l` lists, such as windows-1252",
+                          stream->path, status_message());
     return STATUS_OK;
 }
 
-Status text_stream_open(const char *path, const Reporter *reporter, TextStream **stream)
+Status text_stream_open(const char *path, const char *encoding, const Reporter *reporter, TextStream **stream)
 {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int descriptor = path ? open(path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    path = path ? path : "standard input";
     gzFile file = descriptor < 0 ? NULL : gzdopen(descriptor, "rb");
     if (!file)
         return FAIL("%s: cannot open it: %s", path, strerror(errno));
@@ -210,7 +167,8 @@ Status text_stream_open(const char *path, const Reporter *reporter, TextStream *
     opened->file = file;
     opened->file_bytes = fstat(descriptor, &info) == 0 ? info.st_size : 0;
     opened->line = 1;
-    Status status = read_head(opened);
+    opened->unread.bytes = opened->raw;
+    Status status = read_head(opened, encoding);
     if (status == STATUS_OK)
         *stream = opened;
     else
@@ -220,21 +178,23 @@ Status text_stream_open(const char *path, const Reporter *reporter, TextStream *
 
 void text_stream_close(TextStream *stream)
 {
-    if (stream)
-        gzclose(stream->file);
+    if (!stream)
+        return;
+    gzclose(stream->file);
+    recoder_close(&stream->recoder);
     free(stream);
 }
 
 /* A fault is reported only once the text before it has been read, so that its line is known. */
 Status text_stream_peek(TextStream *stream, const char **text, size_t *size)
 {
-    while (stream->text_at == stream->text_end) {
-        if (stream->raw_end - stream->raw_at < CHARACTER_BYTES)
+    for (bool ended = false; stream->text_at == stream->text_end && !ended;) {
+        if (stream->is_broken)
+            return refuse_broken_text(stream);
+        if (stream->unread.size < CHARACTER_BYTES)
             TRY(read_block(stream));
-        if (stream->raw_at == stream->raw_end)
-            break;
-        if (!decode_block(stream))
-            return refuse_next_character(stream);
+        ended = stream->unread.size == 0;
+        convert_block(stream);
     }
     *text = stream->text + stream->text_at;
     *size = stream->text_end - stream->text_at;

@@ -1,5 +1,4 @@
-/* A file or a pipe as valid UTF-8 with "\n" line ends and no byte-order mark, however it was saved: UTF-8,
- * UTF-16 or UTF-32, with LF, CRLF or CR, plain or gzipped. */
+/* A file or a pipe, plain or gzipped, as valid UTF-8 with "\n" line ends and no byte order mark. */
 #pragma once
 
 #include <stddef.h>
@@ -9,9 +8,11 @@
 
 typedef struct TextStream TextStream;
 
-/* Refuses, by name, the binary formats that data often comes in. `path` and `reporter` must outlive the
+/* A null `path` is standard input. The encoding is the byte order mark's, else `encoding`, which may be null
+ * for UTF-8. It refuses, by name, the binary formats that data often comes in. The arguments must outlive the
  * stream. */
-Status text_stream_open(const char *path, const Reporter *reporter, TextStream **stream);
+Status text_stream_open(const char *path, const char *encoding, const Reporter *reporter,
+                        TextStream **stream);
 void text_stream_close(TextStream *stream); /* null is fine */
 
 /* The next stretch of unread text, which ends on a whole character, has a zero after it and none inside, and

@@ -36,8 +36,34 @@ TEST(every_encoding_and_line_end_gives_the_same_tokens)
     assert_examples(open_text("d.md", "\xef\xbb\xbf\x61\r\n\xc3\xa9\xf0\x9f\x98\x80"), expected);
     assert_examples(OPEN_LITERAL("d.txt", "\xff\xfe\x61\0\r\0\n\0\xe9\0\x3d\xd8\0\xde"), expected);
     assert_examples(OPEN_LITERAL("d.txt", "\xfe\xff\0a\0\n\0\xe9\xd8\x3d\xde\0"), expected);
-    assert_examples(OPEN_LITERAL("d.txt", "a\0\n\0\xe9\0\x3d\xd8\0\xde"), expected);
     assert_examples(OPEN_LITERAL("d.txt", "\xff\xfe\0\0a\0\0\0\n\0\0\0\xe9\0\0\0\0\xf6\x01\0"), expected);
+    assert_fails(OPEN_LITERAL("d.txt", "a\0\n\0\xe9\0\x3d\xd8\0\xde"), "d.txt:1: a zero byte", "--encoding");
+    options.encoding = "utf-16le";
+    assert_examples(OPEN_LITERAL("d.txt", "a\0\n\0\xe9\0\x3d\xd8\0\xde"), expected);
+}
+
+TEST(a_named_encoding_holds_where_there_is_no_mark)
+{
+    options.encoding = "windows-1252";
+    assert_examples(open_text("d.txt", "a\x80"), "97 *226 *130 *172 *256");
+    assert_examples(open_text("d.txt", BYTE_ORDER_MARK "a\xe2\x82\xac"), "97 *226 *130 *172 *256");
+    assert_fails(open_text("d.txt", "a\n\x81"), "d.txt:2: not valid windows-1252");
+    options.encoding = "windows-1258"; /* whose converter holds a letter back, in case an accent follows */
+    assert_examples(open_text("d.txt", "ba"), "98 *97 *256");
+    options.encoding = "klingon";
+    assert_fails(open_text("d.txt", "a"), "\"klingon\"", "--encoding");
+}
+
+TEST(text_may_grow_past_a_block_when_it_is_converted)
+{
+    enum { EUROS = 200000 };
+    char *text = memset(host_zeroed(EUROS + 1, 1), 0x80, EUROS);
+    for (int i = 99; i < EUROS; i += 100)
+        text[i] = ' ';
+    options.encoding = "windows-1252";
+    assert_ok(open_text("d.txt", text));
+    assert_int_equal(dataset_counts(dataset).tokens, EUROS / 100 * (99 * 3 + 1) + 1);
+    free(text);
 }
 
 TEST(characters_and_records_may_straddle_blocks)
@@ -98,10 +124,12 @@ TEST(a_guess_at_plain_text_is_noted)
 
 TEST(broken_text_is_named_by_line)
 {
-    assert_fails(open_text("d.txt", "one\r\ncaf\xe9 two\n"), "d.txt:2: not valid UTF-8 (byte 0xE9)", "iconv");
+    assert_fails(open_text("d.txt", "one\r\ncaf\xe9 two\n"), "d.txt:2: not valid UTF-8", "--encoding");
     assert_fails(open_text("d.jsonl", "{\"text\": \"a\"}\n\n{\"text\": \"\xe9\"}"),
                  "d.jsonl:3: not valid UTF-8");
-    assert_fails(open_text("d.txt", "cut short \xf0\x9f"), "d.txt:1: not valid UTF-8 (byte 0xF0)");
+    assert_fails(open_text("d.txt", "cut short \xf0\x9f"), "d.txt:1: not valid UTF-8");
+    assert_fails(open_text("d.txt", "a\n\xf4\x90\x80\x80 b"), "d.txt:2: not valid UTF-8");
+    assert_fails(open_text("d.txt", "a\n\xed\xa0\xbd b"), "d.txt:2: not valid UTF-8");
     assert_fails(OPEN_LITERAL("d.txt", "\xff\xfe\n\0\x3d\xd8\x61\0"), "d.txt:2: not valid UTF-16");
     assert_fails(OPEN_LITERAL("d.txt", "one\n\0\0"), "d.txt:2: a zero byte");
 }
@@ -126,6 +154,9 @@ TEST(other_files_are_refused_by_name)
     char archive[512] = "d.txt";
     strcpy(archive + 257, "ustar");
     assert_fails(open_bytes("d.tar", archive, sizeof archive), "tar archive", "tar xf");
+    assert_fails(open_text("d.xlsx", "PK\3\4 xl/workbook.xml"), "workbook", "CSV UTF-8");
+    assert_fails(open_text("d.xls", "\xd0\xcf\x11\xe0"), "workbook", "CSV UTF-8");
+    assert_fails(open_text("d.zip", "PK\3\4 d.csv"), "zip archive", "unzip");
     assert_fails(open_text("d.parquet", "PAR1\x15\x04"), "Parquet", "to_json");
     assert_fails(open_text("d.txt", "version https://git-lfs"), "git lfs pull");
     assert_fails(open_text("d.txt", ""), "d.txt: there is nothing to train on");
@@ -174,6 +205,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         DATASET_TEST(every_layout_of_json_gives_the_same_examples),
         DATASET_TEST(every_encoding_and_line_end_gives_the_same_tokens),
+        DATASET_TEST(a_named_encoding_holds_where_there_is_no_mark),
+        DATASET_TEST(text_may_grow_past_a_block_when_it_is_converted),
         DATASET_TEST(characters_and_records_may_straddle_blocks),
         DATASET_TEST(a_pipe_is_judged_by_its_content),
         DATASET_TEST(any_file_may_be_gzipped),

@@ -54,7 +54,7 @@ static int64_t assert_pieces_equal_whole(char *text)
     assert_ok(tokenizer_encode(tokenizer, text, strlen(text), &whole));
     Path path = scratch_file("long.txt", text);
     TextPieces pieces = {.tokenizer = tokenizer};
-    assert_ok(text_stream_open(path.text, NULL, &pieces.stream));
+    assert_ok(text_stream_open(path.text, NULL, NULL, &pieces.stream));
     int64_t held = 0;
     while (!pieces.finished) {
         assert_ok(text_pieces_next(&pieces, &joined));

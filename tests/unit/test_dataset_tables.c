@@ -161,7 +161,7 @@ static Status check_spectrum_file(const void *context, const char *name)
         extra_data_path(path_format("csv-spectrum/csvs/%.*s.csv", (int)strcspn(name, "."), name).text);
     TextStream *stream = NULL;
     TableRecords table;
-    assert_ok(text_stream_open(path.text, NULL, &stream));
+    assert_ok(text_stream_open(path.text, NULL, NULL, &stream));
     assert_ok(table_records_start(&table, stream, &(FileLayout){.header = HEADER_PRESENT}));
     json_t *expected = read_spectrum_records(name), *records = json_array(), *record = NULL;
     do {

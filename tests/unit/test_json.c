@@ -54,17 +54,15 @@ static void assert_holds_the_sample(const void *contents, size_t size)
     json_decref(object);
 }
 
-TEST(every_unicode_encoding_loads_with_a_mark_or_without)
+TEST(every_unicode_encoding_loads_by_its_mark)
 {
     char narrow[] = "\ufeff{\"é\": \"🥖\"}";
     char16_t wide[] = u"\ufeff{\"é\": \"🥖\"}";
     char32_t wider[] = U"\ufeff{\"é\": \"🥖\"}";
     assert_holds_the_sample(narrow, strlen(narrow));
     for (int byte_order = 0; byte_order < 2; byte_order++) {
-        for (size_t skipped = 0; skipped < 2; skipped++) {
-            assert_holds_the_sample(wide + skipped, sizeof wide - (skipped + 1) * sizeof *wide);
-            assert_holds_the_sample(wider + skipped, sizeof wider - (skipped + 1) * sizeof *wider);
-        }
+        assert_holds_the_sample(wide, sizeof wide - sizeof *wide);
+        assert_holds_the_sample(wider, sizeof wider - sizeof *wider);
         for (int i = 0; i < COUNT_OF(wide); i++)
             wide[i] = __builtin_bswap16(wide[i]);
         for (int i = 0; i < COUNT_OF(wider); i++)
@@ -79,7 +77,7 @@ TEST(a_fault_is_named_by_file_and_line)
     assert_fails(read_text("{\"a\": \"cut\\", &object), "file.json:1: not valid JSON");
     assert_fails(read_text("", &object), "file.json:1: not valid JSON");
     assert_fails(read_text("[1]", &object), "file.json:1: expected a JSON object");
-    assert_fails(read_bytes("{\0}\0\n", 5, &object), "file.json", "UTF-16LE");
+    assert_fails(read_bytes("\xff\xfe{\0}\0\n", 7, &object), "file.json", "UTF-16LE");
     assert_fails(read_text("version https://git-lfs.github.com/spec/v1\n", &object), "git lfs pull");
 }
 
@@ -88,7 +86,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pythons_numbers_load_and_others_stay_as_they_are),
         cmocka_unit_test(a_zero_byte_has_a_stand_in_only_in_keys),
-        cmocka_unit_test(every_unicode_encoding_loads_with_a_mark_or_without),
+        cmocka_unit_test(every_unicode_encoding_loads_by_its_mark),
         cmocka_unit_test(a_fault_is_named_by_file_and_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

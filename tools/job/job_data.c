@@ -35,6 +35,7 @@ DatasetOptions job_dataset_options(Job *job, Labelling labelling)
         .get_tokenizer = lend_tokenizer,
         .get_chat_template = lend_chat_template,
         .context = job,
+        .encoding = o->encoding.text,
         .layout = {o->text_column.text, o->label_column.text, o->separator.text,
                    o->header.origin == UNSET ? HEADER_GUESSED : header},
         .labelling = labelling,
