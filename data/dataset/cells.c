@@ -81,6 +81,18 @@ bool read_integer(const char *text, double *value)
     return read_number(text, value) && *value == floor(*value);
 }
 
+bool is_sentence(const char *text)
+{
+    static const char *const ends[] = {".", "?", "!", "。", "？", "！", "؟", "।"};
+    int spaces = 0;
+    for (const char *at = text; *at; at++)
+        spaces += *at == ' ';
+    bool found = spaces >= 3 || strlen(text) > LONGEST_WORD;
+    for (int i = 0; i < COUNT_OF(ends); i++)
+        found |= text_ends_with(text, ends[i]);
+    return found;
+}
+
 Profile profile_of(const json_t *values)
 {
     Profile profile = {0};
@@ -93,6 +105,7 @@ Profile profile_of(const json_t *values)
         profile.filled++;
         profile.numbers += read_number(cell.text, &number);
         profile.phrases += strchr(cell.text, ' ') || strlen(cell.text) > LONGEST_WORD;
+        profile.sentences += is_sentence(cell.text);
         profile.unwieldy += !cell.is_whole;
         json_object_set_new_nocheck(seen, cell.text, json_null());
     }

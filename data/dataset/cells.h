@@ -21,11 +21,15 @@ bool cell_is_blank(const json_t *value);
 bool read_number(const char *text, double *value);
 bool read_integer(const char *text, double *value);
 
+/* Whether it is too long for a heading, or ends as a sentence does. */
+bool is_sentence(const char *text);
+
 /* How the values in one column go. */
 typedef struct {
     int64_t filled, distinct;
     int64_t numbers, phrases; /* a phrase has a space in it, or is too long for a word */
-    int64_t unwieldy;         /* those that no Cell holds whole */
+    int64_t sentences;
+    int64_t unwieldy; /* those that no Cell holds whole */
 } Profile;
 
 /* `values` is a JSON array. */

@@ -1,8 +1,8 @@
 #include "data/dataset/columns.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
 #include "data/dataset/record_kinds.h"
@@ -65,6 +65,15 @@ bool is_column_name(const char *name, const FileLayout *layout)
     for (int i = 0; i < COUNT_OF(PAIRS); i++)
         found |= keys_match(name, PAIRS[i][0]) || keys_match(name, PAIRS[i][1]);
     return found;
+}
+
+Cell usual_name(Cell name, const FileLayout *layout)
+{
+    Cell singular = name;
+    size_t size = strlen(name.text);
+    if (size > 1 && tolower((unsigned char)name.text[size - 1]) == 's')
+        singular.text[size - 1] = '\0';
+    return !is_column_name(name.text, layout) && is_column_name(singular.text, layout) ? singular : name;
 }
 
 /* ---- By name ---- */

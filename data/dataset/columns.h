@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "data/dataset/cells.h"
 #include "data/dataset/dataset.h"
 
 /* How much of a file is looked at to tell its layout. */
@@ -23,3 +24,6 @@ Status choose_columns(const json_t *sample, const DatasetOptions *options, Colum
 
 /* Whether it is a usual name for a column, or one that the user gave. */
 bool is_column_name(const char *name, const FileLayout *layout);
+
+/* The name without its "s" if only that makes it such a name, as with "Answers"; else as it is. */
+Cell usual_name(Cell name, const FileLayout *layout);

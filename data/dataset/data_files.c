@@ -11,6 +11,16 @@
 #include "data/dataset/text_stream.h"
 #include "data/image/listing.h"
 
+/* The choice among all the paths. */
+typedef struct {
+    FilePurpose purpose;
+    const Reporter *reporter;
+    json_t *held_out; /* files, by device and inode */
+    int64_t names_met;
+    NameList left_out; /* for being held out */
+    PathList *files;
+} Chooser;
+
 /* The search of one folder that the user named. */
 typedef struct {
     const char *top;
@@ -40,12 +50,34 @@ static Status count_name(int64_t *names_met, const char *where)
                 where, FILE_LIMIT);
 }
 
+typedef struct {
+    char text[48];
+} FileKey;
+
+static FileKey key_of(const struct stat *info)
+{
+    FileKey key = {""};
+    text_append(key.text, sizeof key.text, "%llx:%llx", (unsigned long long)info->st_dev,
+                (unsigned long long)info->st_ino);
+    return key;
+}
+
 static bool comes_first_time(json_t *seen, const struct stat *info)
 {
-    char key[48] = "";
-    text_append(key, sizeof key, "%llx:%llx", (unsigned long long)info->st_dev,
-                (unsigned long long)info->st_ino);
-    return !json_object_get(seen, key) && json_object_set_new(seen, key, json_null()) == 0;
+    FileKey key = key_of(info);
+    return !json_object_get(seen, key.text) && json_object_set_new(seen, key.text, json_null()) == 0;
+}
+
+/* Whether the file is chosen, which it is unless it is held out. */
+static bool take_file(Chooser *c, const char *path)
+{
+    struct stat info;
+    bool is_held_out = stat(path, &info) == 0 && json_object_get(c->held_out, key_of(&info).text);
+    if (is_held_out)
+        name_list_add(&c->left_out, path);
+    else
+        path_list_add(c->files, path);
+    return !is_held_out;
 }
 
 /* Such as an --out inside the data's folder, whose metrics.jsonl is no data. */
@@ -72,13 +104,25 @@ static bool has_plain_copy(const char *path)
     return false;
 }
 
+/* Such a link yields to the file itself, whose name tells its part. */
+static bool links_to_data_within(const Search *search, const char *path)
+{
+    struct stat info;
+    if (lstat(path, &info) != 0 || !S_ISLNK(info.st_mode) || !is_file(path))
+        return false;
+    Path top = path_join(path_resolved(search->top).text, ""), target = path_resolved(path);
+    return text_starts_with(target.text, top.text) && !strstr(target.text + strlen(top.text) - 1, "/.") &&
+           format_by_name(target.text) != FORMAT_UNKNOWN;
+}
+
 static Status search_folder(Search *search, const char *folder, int depth);
 
 /* A broken link with a data file's name is kept, so that opening it says what is missing. */
 static Status visit(Search *search, const char *path, int depth)
 {
     struct stat info;
-    bool exists = stat(path, &info) == 0, is_new = !exists || comes_first_time(search->seen, &info);
+    bool exists = stat(path, &info) == 0,
+         is_new = !exists || (!links_to_data_within(search, path) && comes_first_time(search->seen, &info));
     if (exists && is_new && S_ISDIR(info.st_mode) && !holds_model_or_run(path))
         return search_folder(search, path, depth + 1);
     Format format = format_by_name(path);
@@ -115,62 +159,91 @@ static Status search_folder(Search *search, const char *folder, int depth)
     return listing_close(&listing, status);
 }
 
-static bool sounds_held_out(const char *name)
+/* Plain text beside records is far more often a remark on them than more data. */
+static void pass_over_remarks(Search *search)
 {
-    static const char *const words[] = {"test", "val", "valid", "validation", "dev", "eval"};
-    for (int i = 0; i < COUNT_OF(words); i++)
-        if (has_word(name, words[i]))
-            return true;
-    return false;
+    PathList *found = &search->found;
+    bool has_records = false;
+    for (int64_t i = 0; i < found->count; i++)
+        has_records |= format_by_name(found->items[i]) != FORMAT_TEXT;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < found->count; i++) {
+        if (has_records && format_by_name(found->items[i]) == FORMAT_TEXT) {
+            pass_over(search, found->items[i]);
+            free(found->items[i]);
+        } else {
+            found->items[kept++] = found->items[i];
+        }
+    }
+    found->count = kept;
 }
 
-/* Plain text beside records is far more often a remark on them than more data. */
-static Status take_found(Search *search, const Reporter *reporter, PathList *files)
+typedef struct {
+    bool by_any_word; /* only beside a training part, since "blood-test.txt" is no test part */
+    Part held_out;    /* the one to judge on; PART_NONE if there is none, or nothing else */
+} Parts;
+
+static Parts find_parts(const Search *search)
 {
-    bool has_records = false, has_training_part = false;
+    Parts parts = {0};
     for (int64_t i = 0; i < search->found.count; i++)
-        has_records |= format_by_name(search->found.items[i]) != FORMAT_TEXT;
-    NameList taken = {0}, held_out = {0};
-    for (int64_t i = 0; i < search->found.count; i++) {
-        const char *path = search->found.items[i], *name = below_top(search, path);
-        if (has_records && format_by_name(path) == FORMAT_TEXT) {
-            pass_over(search, path);
-            continue;
-        }
-        path_list_add(files, path);
-        name_list_add(&taken, name);
-        has_training_part |= has_word(name, "train");
-        if (sounds_held_out(name))
-            name_list_add(&held_out, name);
-    }
+        parts.by_any_word |= part_by_name(below_top(search, search->found.items[i]), true) == PART_TRAINING;
+    bool has[PART_TEST + 1] = {0};
+    for (int64_t i = 0; i < search->found.count; i++)
+        has[part_by_name(below_top(search, search->found.items[i]), parts.by_any_word)] = true;
+    if (has[PART_NONE] || has[PART_TRAINING])
+        parts.held_out = has[PART_VALIDATION] ? PART_VALIDATION : has[PART_TEST] ? PART_TEST : PART_NONE;
+    return parts;
+}
+
+static bool serves(FilePurpose purpose, Parts parts, const char *name)
+{
+    if (purpose == FILES_ALL || parts.held_out == PART_NONE)
+        return purpose != FILES_HELD_OUT;
+    Part part = part_by_name(name, parts.by_any_word);
+    return purpose == FILES_TO_TRAIN ? part <= PART_TRAINING : part == parts.held_out;
+}
+
+static Status take_found(const Search *search, Chooser *c)
+{
     const NameList *passed = &search->passed_over;
-    if (taken.count == 0)
+    if (search->found.count == 0)
         return FAIL(
             "%s: this folder has no file of text, JSON, CSV or TSV%s%s; give one that has, or name the "
             "file itself",
             search->top, passed->count ? ", only " : "", passed->text);
-    report_note(reporter, "%s: reading %d file%s: %s", search->top, taken.count, taken.count == 1 ? "" : "s",
-                taken.text);
-    if (passed->count)
-        report_note(reporter, "%s: passing over %d more: %s; name a file itself to have it read", search->top,
-                    passed->count, passed->text);
-    if (has_training_part && held_out.count)
-        report_note(reporter,
-                    "%s: reading %s together with the training part; to keep them apart, name the files "
-                    "themselves under --data and --eval-data",
-                    search->top, held_out.text);
+    Parts parts = find_parts(search);
+    NameList taken = {0}, other_parts = {0};
+    for (int64_t i = 0; i < search->found.count; i++) {
+        const char *path = search->found.items[i], *name = below_top(search, path);
+        if (!serves(c->purpose, parts, name))
+            name_list_add(&other_parts, name);
+        else if (take_file(c, path))
+            name_list_add(&taken, name);
+    }
+    if (taken.count)
+        report_note(c->reporter, "%s: reading %d %sfile%s: %s", search->top, taken.count,
+                    other_parts.count && c->purpose != FILES_TO_TRAIN ? "held-out " : "",
+                    taken.count == 1 ? "" : "s", taken.text);
+    if (passed->count && c->purpose != FILES_HELD_OUT)
+        report_note(c->reporter, "%s: passing over %d more: %s; name a file itself to have it read",
+                    search->top, passed->count, passed->text);
+    if (other_parts.count && c->purpose == FILES_TO_TRAIN)
+        report_note(c->reporter, "%s: keeping %s out of training, as held-out data", search->top,
+                    other_parts.text);
     return STATUS_OK;
 }
 
-static Status add_folder(const char *folder, int64_t *names_met, const Reporter *reporter, PathList *files)
+static Status add_folder(Chooser *c, const char *folder)
 {
-    Search search = {folder, names_met, json_object(), holds_model_or_run(folder)};
+    Search search = {folder, &c->names_met, json_object(), holds_model_or_run(folder)};
     struct stat info;
     if (stat(folder, &info) == 0)
         comes_first_time(search.seen, &info);
     Status status = search_folder(&search, folder, 0);
+    pass_over_remarks(&search);
     if (status == STATUS_OK)
-        status = take_found(&search, reporter, files);
+        status = take_found(&search, c);
     json_decref(search.seen);
     path_list_free(&search.found);
     return status;
@@ -190,23 +263,83 @@ static void note_repeats(const PathList *files, const Reporter *reporter)
         report_note(reporter, "reading %s again, since it is named more than once", repeated.text);
 }
 
-Status find_data_files(const PathList *paths, const Reporter *reporter, PathList *files)
+/* The user may mean to train on every part, or a shell's glob may have named them. */
+static void warn_of_named_parts(const PathList *files, const Reporter *reporter)
 {
-    int64_t names_met = 0;
+    NameList held_out = {0};
+    bool has_training_part = false;
+    for (int64_t i = 0; i < files->count; i++) {
+        Part part = part_by_name(path_name(files->items[i]), true);
+        has_training_part |= part == PART_TRAINING;
+        if (part > PART_TRAINING)
+            name_list_add(&held_out, files->items[i]);
+    }
+    if (has_training_part && held_out.count)
+        report_warning(reporter,
+                       "training on %s, which by its name is held-out data; if that is not meant, leave it "
+                       "out of --data, or give only the folder",
+                       held_out.text);
+}
+
+static Status add_paths(Chooser *c, const PathList *paths)
+{
     NameList passed_over = {0}; /* a shell's glob brings the README along */
     for (int64_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];
-        TRY(count_name(&names_met, paths->items[0]));
+        TRY(count_name(&c->names_met, paths->items[0]));
         if (is_folder(path))
-            TRY(add_folder(path, &names_met, reporter, files));
+            TRY(add_folder(c, path));
+        else if (c->purpose == FILES_HELD_OUT)
+            continue;
         else if (paths->count > 1 && is_about_data(path) && is_file(path))
             name_list_add(&passed_over, path);
         else
-            path_list_add(files, path);
+            take_file(c, path);
     }
     if (passed_over.count)
-        report_note(reporter, "passing over %s, which by its name is no data; rename a file to have it read",
+        report_note(c->reporter,
+                    "passing over %s, which by its name is no data; rename a file to have it read",
                     passed_over.text);
-    note_repeats(files, reporter);
+    if (c->left_out.count)
+        report_note(c->reporter, "keeping %s out of training, as held-out data", c->left_out.text);
+    if (c->purpose == FILES_TO_TRAIN)
+        warn_of_named_parts(c->files, c->reporter);
+    note_repeats(c->files, c->reporter);
     return STATUS_OK;
+}
+
+static Status choose(const PathList *paths, FileChoice choice, const Reporter *reporter, PathList *files)
+{
+    Chooser chooser = {choice.purpose, reporter, json_object(), .files = files};
+    struct stat info;
+    for (int64_t i = 0; choice.held_out && i < choice.held_out->count; i++)
+        if (stat(choice.held_out->items[i], &info) == 0)
+            comes_first_time(chooser.held_out, &info);
+    Status status = add_paths(&chooser, paths);
+    json_decref(chooser.held_out);
+    return status;
+}
+
+Status choose_data_files(const PathList *paths, FileChoice choice, const Reporter *reporter, PathList *files)
+{
+    PathList others = {0};
+    if (choice.held_out && choice.held_out->count && choose(paths, choice, NULL, &others) == STATUS_OK &&
+        !others.count)
+        choice.held_out = NULL;
+    path_list_free(&others);
+    return choose(paths, choice, reporter, files);
+}
+
+Status find_data_files(const PathList *paths, const Reporter *reporter, PathList *files)
+{
+    return choose_data_files(paths, (FileChoice){FILES_ALL}, reporter, files);
+}
+
+bool data_files_have_held_out(const PathList *paths)
+{
+    PathList files = {0};
+    bool found =
+        choose_data_files(paths, (FileChoice){FILES_HELD_OUT}, NULL, &files) == STATUS_OK && files.count > 0;
+    path_list_free(&files);
+    return found;
 }

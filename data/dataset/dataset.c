@@ -15,7 +15,7 @@ static Status add_plain_text(Intake *intake, TextStream *stream, Format format, 
     if (format != FORMAT_TEXT)
         report_note(intake->reporter, "%s: reading it as one plain text", intake->path);
     else if (looks_like_json)
-        report_note(
+        report_warning(
             intake->reporter,
             "%s: reading it as one plain text, though it starts like JSON; name it .jsonl if it holds "
             "records",
@@ -89,7 +89,7 @@ Status dataset_open_all(const PathList *paths, const DatasetOptions *options, co
     Path name = path_list_name(paths);
     PathList files = {0};
     Intake intake = {.path = name.text, .options = options, .reporter = reporter};
-    Status status = find_data_files(paths, reporter, &files);
+    Status status = choose_data_files(paths, options->files, reporter, &files);
     if (status == STATUS_OK)
         status = intake_start(&intake);
     if (status == STATUS_OK)

@@ -6,7 +6,7 @@
 
 #include "data/chat/chat.h"
 #include "data/dataset/classes.h"
-#include "data/dataset/path_list.h"
+#include "data/dataset/data_files.h"
 #include "data/tokenizer/tokenizer.h"
 #include "engine/base/reporter.h"
 
@@ -32,6 +32,7 @@ typedef struct {
     Status (*get_chat_template)(void *context, const ChatTemplate **chat); /* null where it has none */
     void *context;
 
+    FileChoice files;
     const char *encoding; /* of files with no byte order mark, as iconv names it; null for UTF-8 */
     FileLayout layout;
     Labelling labelling;
@@ -45,14 +46,14 @@ typedef struct {
 typedef struct {
     int64_t examples, tokens, targets; /* of those kept */
     int64_t cut;                       /* kept examples that lost their end to seq_len */
-    int64_t dropped;                   /* examples left with no target */
+    int64_t dropped;                   /* examples left with no target, or marked as having no label */
     int64_t lost_targets;              /* trained tokens that seq_len cut off, of kept and dropped examples */
     int32_t needed_seq_len;            /* the least that would keep them all; 0 if none is lost */
     int32_t longest;                   /* tokens of the longest kept example */
 } DatasetCounts;
 
-/* Reads and checks all of some files and folders, or of one. Cut and dropped examples are noted; it fails if
- * none is left. */
+/* Reads and checks all of some files and folders, or of one. Cut and dropped examples get a warning; it fails
+ * if none is left. */
 Status dataset_open_all(const PathList *paths, const DatasetOptions *options, const Reporter *reporter,
                         Dataset **dataset);
 Status dataset_open(const char *path, const DatasetOptions *options, const Reporter *reporter,
@@ -75,6 +76,14 @@ bool dataset_keeps_known_classes(const Dataset *dataset);
 /* Whether some example trains the model to predict `token`. */
 bool dataset_has_target(const Dataset *dataset, int32_t token);
 
-/* Deals the examples into two new datasets: `held_count` evenly spaced ones, and the rest. Each class
- * gives its share. Both keep the file's order, and must be closed whatever this returns. */
-Status dataset_split(const Dataset *dataset, int64_t held_count, Dataset **rest, Dataset **held);
+typedef enum { SPLIT_RANDOM, SPLIT_EVEN } SplitRows; /* as --eval-rows lists them */
+
+/* Deals the examples into two new datasets: `held_count` of them, and the rest. Each class gives its share,
+ * but at random never its last example. Both keep the file's order, and must be closed whatever this returns.
+ * Checkpoints depend on the choice, so it is fixed. A failure leaves it to the caller to name the file. */
+Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows, Dataset **rest,
+                     Dataset **held);
+
+/* How many of the first DUPLICATES_CHECKED held-out examples have just the tokens of a training example. */
+#define DUPLICATES_CHECKED 100000
+Status dataset_count_duplicates(const Dataset *training, const Dataset *held, int64_t *duplicates);

@@ -70,10 +70,35 @@ bool is_about_model(const char *path)
     return false;
 }
 
-bool has_word(const char *text, const char *word)
+/* The part whose name `text` starts with, as a word. Its length goes to `*size`. */
+static Part part_at(const char *text, size_t *size)
 {
-    for (const char *at = text; *at; at++)
-        if ((at == text || !isalpha((unsigned char)at[-1])) && starts_with_word(at, word))
-            return true;
-    return false;
+    static const struct {
+        const char *word;
+        Part part;
+    } words[] = {{"train", PART_TRAINING},   {"training", PART_TRAINING},     {"val", PART_VALIDATION},
+                 {"valid", PART_VALIDATION}, {"validation", PART_VALIDATION}, {"dev", PART_VALIDATION},
+                 {"eval", PART_VALIDATION},  {"evaluation", PART_VALIDATION}, {"test", PART_TEST},
+                 {"testing", PART_TEST}};
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        *size = strlen(words[i].word);
+        if (starts_with_word(text, words[i].word))
+            return words[i].part;
+    }
+    return PART_NONE;
+}
+
+Part part_by_name(const char *name, bool by_any_word)
+{
+    Part last = PART_NONE;
+    for (const char *at = name; *at; at++) {
+        size_t size;
+        Part part = at == name || !isalpha((unsigned char)at[-1]) ? part_at(at, &size) : PART_NONE;
+        if (part == PART_NONE)
+            continue;
+        if ((at == name || at[-1] == '/') && (at[size] == '/' || at[size] == '.'))
+            return part;
+        last = part;
+    }
+    return by_any_word ? last : PART_NONE;
 }

@@ -19,5 +19,10 @@ bool is_about_data(const char *path);
 /* What a model's or a run's folder holds in a format that data has too. */
 bool is_about_model(const char *path);
 
-/* Whether `word` stands in `text` with no letter on either side. */
-bool has_word(const char *text, const char *word);
+/* Held-out parts come last, the better one first. */
+typedef enum { PART_NONE, PART_TRAINING, PART_VALIDATION, PART_TEST } Part;
+
+/* The part of a dataset that a file is in, by its path within the dataset: that of the first folder or file
+ * that is named just so, as "test/a.csv" and "dev.jsonl" are. Failing that, `by_any_word` takes the last such
+ * word, as in "snli_1.0_dev.jsonl". */
+Part part_by_name(const char *name, bool by_any_word);

@@ -7,6 +7,8 @@
 
 #include "data/files.h"
 
+#define UNKNOWN_PERCENT 1 /* fewer unknown tokens are stray symbols */
+
 Status intake_start(Intake *intake)
 {
     const DatasetOptions *options = intake->options;
@@ -32,15 +34,19 @@ void intake_locate_failure(const Intake *intake)
     status_describe("%s: %s", location(place_in_hand(intake)).text, status_message());
 }
 
-static void remark_once(Intake *intake, Remark remark, bool warns, const char *format, va_list arguments)
+static void say(const Intake *intake, bool warns, const char *format, va_list arguments)
 {
-    if (intake->remarked[remark])
-        return;
-    intake->remarked[remark] = true;
-    char text[512];
+    char text[1024];
     vsnprintf(text, sizeof text, format, arguments);
     (warns ? report_warning : report_note)(intake->reporter, "%s: %s", location(place_in_hand(intake)).text,
                                            text);
+}
+
+static void remark_once(Intake *intake, Remark remark, bool warns, const char *format, va_list arguments)
+{
+    if (!intake->remarked[remark])
+        say(intake, warns, format, arguments);
+    intake->remarked[remark] = true;
 }
 
 void intake_remark(Intake *intake, Remark remark, const char *format, ...)
@@ -59,10 +65,30 @@ void intake_warn(Intake *intake, Remark remark, const char *format, ...)
     va_end(arguments);
 }
 
+void intake_warn_always(const Intake *intake, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(intake, true, format, arguments);
+    va_end(arguments);
+}
+
+Status intake_count_label(Intake *intake, const char *label, Place place, int32_t *number)
+{
+    TRY(labels_add(&intake->classes, label, number));
+    if (*number == intake->label_uses.count)
+        ARRAY_PUSH(&intake->label_uses, (LabelUse){place});
+    intake->label_uses.items[*number].examples++;
+    return STATUS_OK;
+}
+
 Status intake_store(Intake *intake, Example example)
 {
     if (dataset_counts(intake->dataset).examples == EXAMPLE_LIMIT)
         return REFUSE(intake, "more than the limit of %d examples; split the file", EXAMPLE_LIMIT);
+    int32_t unknown = intake->tokenizer ? tokenizer_unknown(intake->tokenizer) : NO_TOKEN;
+    for (int32_t i = 0; unknown != NO_TOKEN && i < example.tokens; i++)
+        intake->unknown_tokens += example.ids[i] == unknown;
     return store_add(intake->dataset, example);
 }
 
@@ -126,7 +152,7 @@ static DatasetCounts sum_losses(const Intake *intake)
 }
 
 /* As in "d.jsonl: dropped 2 examples with nothing to train on (first on line 3)". */
-static void note_tally(const Intake *intake, const Tally *tally, const char *verb, const char *reason)
+static void warn_of_tally(const Intake *intake, const Tally *tally, const char *verb, const char *reason)
 {
     if (tally->examples == 0)
         return;
@@ -140,23 +166,34 @@ static void note_tally(const Intake *intake, const Tally *tally, const char *ver
                     plural(tally->lost_targets), tally->needed_seq_len);
     else if (tally == &intake->cut)
         text_append(loss, sizeof loss, ", losing no trained token");
-    report_note(intake->reporter, "%s: %s %lld example%s %s (first %s)%s", intake->path, verb,
-                (long long)tally->examples, plural(tally->examples), reason, first.text, loss);
+    report_warning(intake->reporter, "%s: %s %lld example%s %s (first %s)%s", intake->path, verb,
+                   (long long)tally->examples, plural(tally->examples), reason, first.text, loss);
 }
 
-static void note_losses(const Intake *intake)
+static void warn_of_losses(const Intake *intake)
 {
     int32_t seq_len = intake->options->seq_len;
-    note_tally(intake, &intake->cut, "cut", path_format("at --seq-len %d", seq_len).text);
-    note_tally(intake, &intake->cut_to_nothing, "dropped",
-               path_format("with no trained token within --seq-len %d", seq_len).text);
+    warn_of_tally(intake, &intake->cut, "cut", path_format("at --seq-len %d", seq_len).text);
+    warn_of_tally(intake, &intake->cut_to_nothing, "dropped",
+                  path_format("with no trained token within --seq-len %d", seq_len).text);
     DatasetCounts all = sum_losses(intake);
     if (intake->cut.lost_targets && intake->cut_to_nothing.lost_targets)
-        report_note(intake->reporter,
-                    "%s: in all, --seq-len %d cuts off %lld trained tokens; --seq-len %d would keep them",
-                    intake->path, seq_len, (long long)all.lost_targets, all.needed_seq_len);
-    note_tally(intake, &intake->empty, "dropped", "with nothing to train on");
-    note_tally(intake, &intake->unanswered, "dropped", "with no assistant turn");
+        report_warning(intake->reporter,
+                       "%s: in all, --seq-len %d cuts off %lld trained tokens; --seq-len %d would keep them",
+                       intake->path, seq_len, (long long)all.lost_targets, all.needed_seq_len);
+    warn_of_tally(intake, &intake->empty, "dropped", "with nothing to train on");
+    warn_of_tally(intake, &intake->unanswered, "dropped", "with no assistant turn");
+}
+
+static void warn_of_unknown_tokens(const Intake *intake)
+{
+    int64_t unknown = intake->unknown_tokens, tokens = dataset_counts(intake->dataset).tokens;
+    if (100 * unknown >= UNKNOWN_PERCENT * tokens)
+        report_warning(intake->reporter,
+                       "%s: %.0f%% of the tokens (%lld of %lld) are unknown to the tokenizer, so the model "
+                       "cannot read that text; use a model made for its language, or check --encoding",
+                       intake->path, 100.0 * (double)unknown / (double)tokens, (long long)unknown,
+                       (long long)tokens);
 }
 
 static Status refuse_empty_dataset(const Intake *intake)
@@ -185,7 +222,8 @@ Status intake_finish(Intake *intake)
 {
     if (dataset_counts(intake->dataset).examples == 0)
         return refuse_empty_dataset(intake);
-    note_losses(intake);
+    warn_of_losses(intake);
+    warn_of_unknown_tokens(intake);
     return store_finish(intake->dataset, sum_losses(intake));
 }
 
@@ -194,6 +232,6 @@ void intake_release(Intake *intake)
     free(intake->ids.items);
     free(intake->labels.items);
     free(intake->types.items);
-    free(intake->label_places.items);
+    free(intake->label_uses.items);
     labels_release(&intake->classes);
 }

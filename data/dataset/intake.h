@@ -18,12 +18,20 @@ typedef struct {
     int32_t needed_seq_len; /* to keep every lost target */
 } Tally;
 
+typedef struct {
+    Place first;
+    int64_t examples;
+} LabelUse;
+
+typedef ARRAY(LabelUse) LabelUses;
+
 /* Things that are said once for a dataset, however many records they hold for. */
 typedef enum {
     /* of files and tables */
     REMARK_STRAY_QUOTE,
     REMARK_HEADER_AGAIN,
     REMARK_EMPTY_TEXT,
+    REMARK_HALF_CHARACTER,
 
     /* of records and chats */
     REMARK_PRECEDENCE,
@@ -49,7 +57,7 @@ typedef struct {
     TokenIds ids, labels, types; /* the draft, aligned as in an Example */
 
     Labels classes;
-    ARRAY(Place) label_places; /* where each of their labels first came */
+    LabelUses label_uses; /* of each of their labels */
 
     Tokenizer *tokenizer; /* null until a record needs it */
     int32_t bos, eos;     /* set with the tokenizer; either may be NO_TOKEN */
@@ -58,9 +66,10 @@ typedef struct {
     bool has_sought_chat;
 
     Tally cut;
-    Tally cut_to_nothing; /* dropped, because every target lay past seq_len */
-    Tally empty;          /* dropped, because there never was a target */
-    Tally unanswered;     /* dropped, because the conversation has no assistant turn */
+    Tally cut_to_nothing;   /* dropped, because every target lay past seq_len */
+    Tally empty;            /* dropped, because there never was a target */
+    Tally unanswered;       /* dropped, because the conversation has no assistant turn */
+    int64_t unknown_tokens; /* among those stored */
     bool remarked[REMARK_COUNT];
     char layout[512]; /* as last noted, so that files which are alike are noted once */
 } Intake;
@@ -75,6 +84,10 @@ void intake_locate_failure(const Intake *intake);
 /* A note that names the record's file and line, unless this remark was made before. */
 void intake_remark(Intake *intake, Remark remark, const char *format, ...) PRINTF_LIKE(3);
 void intake_warn(Intake *intake, Remark remark, const char *format, ...) PRINTF_LIKE(3); /* likewise */
+void intake_warn_always(const Intake *intake, const char *format, ...) PRINTF_LIKE(2);
+
+/* Counts one more example of a label, and gives the number to store it with. A failure names no place. */
+Status intake_count_label(Intake *intake, const char *label, Place place, int32_t *number);
 
 /* Stores an example that fits seq_len and has a target. */
 Status intake_store(Intake *intake, Example example);
@@ -88,7 +101,8 @@ void intake_drop_unanswered(Intake *intake);
 /* Stores the draft of a labelled example, which was cut from `whole` tokens already, and empties it. */
 Status intake_submit_labelled(Intake *intake, int64_t whole, int32_t label);
 
-/* Notes what was cut and dropped, and readies the dataset for reading. Fails if it has no example. */
+/* Warns of what was cut, dropped or unknown to the tokenizer, and readies the dataset for reading. Fails if
+ * it has no example. */
 Status intake_finish(Intake *intake);
 
 void intake_release(Intake *intake); /* all but the dataset */

@@ -1,8 +1,12 @@
 #include "data/dataset/json_records.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "data/dataset/chat_messages.h"
+#include "data/dataset/json_frames.h"
+#include "data/files.h"
+#include "data/json_dialect.h"
 
 #define SPACES " \t\n"
 #define CUT_TOKEN_BYTES 16 /* an error so near to where a limit cut the text may be the cut's doing */
@@ -127,6 +131,10 @@ static Status read_value(JsonRecords *records, Extent *extent, json_t **value)
         return refuse_excess(records, extent);
     json_error_t error;
     *value = parse_record_json(SPAN_OF_BUFFER(records->text), &error);
+    if (!*value && json_replace_lone_surrogates(records->text.items, records->text.count)) {
+        records->has_half_character = true;
+        *value = parse_record_json(SPAN_OF_BUFFER(records->text), &error);
+    }
     return *value ? STATUS_OK : refuse_syntax(records, &error);
 }
 
@@ -144,16 +152,15 @@ static Status gather_messages(JsonRecords *records, Extent *extent, json_t *mess
         }
         if (first != '{')
             return refuse_stray(records, first);
-        json_t *message;
+        json_t *message = NULL;
         TRY(read_value(records, extent, &message));
         json_array_append_new(messages, message);
     }
 }
 
-Status json_records_next(JsonRecords *records, json_t **record)
+static Status read_record(JsonRecords *records, json_t **record)
 {
     char first;
-    *record = NULL;
     TRY(skip_separators(records, false, &first));
     if (first == '\0' && !records->array_line)
         return STATUS_OK;
@@ -161,7 +168,7 @@ Status json_records_next(JsonRecords *records, json_t **record)
         return refuse_stray(records, first);
 
     Extent extent = {0};
-    json_t *value;
+    json_t *value = NULL;
     TRY(read_value(records, &extent, &value));
     if (records->reads_chats && records->array_line && is_message(value)) {
         value = json_pack("[o]", value);
@@ -173,4 +180,38 @@ Status json_records_next(JsonRecords *records, json_t **record)
     }
     *record = json_is_array(value) ? json_pack("{so}", "messages", value) : value;
     return STATUS_OK;
+}
+
+/* An object is a data frame only if the file holds nothing else. In JSON Lines, lists are one record's. */
+static Status find_frame(JsonRecords *records, json_t *object)
+{
+    bool is_lines = strcasestr(path_name(text_stream_path(records->stream)), ".jsonl") != NULL;
+    json_t *frame = records->array_line ? NULL : records_of_frame(object, !is_lines);
+    int64_t line = records->line;
+    char next = '\0';
+    Status status = frame ? skip_separators(records, true, &next) : STATUS_OK;
+    records->line = line;
+    records->frame = status == STATUS_OK && next == '\0' ? json_incref(frame) : NULL;
+    json_decref(frame);
+    return status;
+}
+
+Status json_records_next(JsonRecords *records, json_t **record)
+{
+    json_t *object = NULL;
+    Status status = records->frame ? STATUS_OK : read_record(records, &object);
+    if (object && records->given == 0)
+        status = find_frame(records, object);
+    *record = status != STATUS_OK
+                  ? NULL
+                  : json_incref(records->frame ? json_array_get(records->frame, records->given) : object);
+    json_decref(object);
+    records->given++;
+    return status;
+}
+
+void json_records_release(JsonRecords *records)
+{
+    free(records->text.items);
+    json_decref(records->frame);
 }

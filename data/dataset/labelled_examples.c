@@ -1,17 +1,14 @@
 #include "data/dataset/labelled_examples.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 #include "data/dataset/cells.h"
 #include "data/dataset/id_examples.h"
 #include "data/dataset/keys.h"
+#include "data/dataset/label_cleaning.h"
 #include "data/dataset/name_list.h"
 #include "data/dataset/text_examples.h"
 #include "data/tokenizer/part.h"
-
-#define REMEDY_COLUMN "name the right column with --label-column"
-#define FEW_CLASSES 20 /* so many may each have a single example, as in a first trial */
 
 /* ---- Texts ---- */
 
@@ -31,7 +28,7 @@ static Status frame_texts(Intake *intake, Span text, Span pair, TokenIds encoded
             "--seq-len %d leaves no room for a text beside the tokenizer's own %lld tokens; raise it",
             seq_len, (long long)added);
     if (*whole == added)
-        intake_remark(intake, REMARK_EMPTY_TEXT, "this text is empty, and is an example all the same");
+        intake_warn(intake, REMARK_EMPTY_TEXT, "this text is empty, and is an example all the same");
     return check_vocabulary(intake, intake->ids.items, intake->ids.count);
 }
 
@@ -104,10 +101,8 @@ static Status read_label(Intake *intake, json_t *record, const char *key, int32_
     if (!cell.is_whole)
         return REFUSE(intake, "the label %s looks like free text, not a class; " REMEDY_COLUMN,
                       quoted(cell.text).text);
-    if (labels_add(&intake->classes, cell.text, label) != STATUS_OK)
+    if (intake_count_label(intake, cell.text, (Place){intake->path, intake->line}, label) != STATUS_OK)
         return REFUSE(intake, "%s", status_message());
-    if (*label == intake->label_places.count)
-        ARRAY_PUSH(&intake->label_places, (Place){intake->path, intake->line});
     return STATUS_OK;
 }
 
@@ -127,69 +122,10 @@ Status add_labelled_record(Intake *intake, json_t *record, const Columns *column
     return add_texts(intake, span_of_json(text), span_of_json(pair), label);
 }
 
-static bool marks_missing_value(const char *label)
-{
-    static const char *const marks[] = {"NA", "N/A", "#N/A", "NaN", "<NA>", "null", "None", "\\N", "?", "-"};
-    for (int i = 0; i < COUNT_OF(marks); i++)
-        if (strcasecmp(label, marks[i]) == 0)
-            return true;
-    return false;
-}
-
-/* Among labels that are numbers, a fraction or a mark such as NaN is no class. */
-static Status check_numbers(Intake *intake)
-{
-    const Classes *seen = intake->classes.seen;
-    int32_t stray = NO_CLASS, numbers = 0;
-    double value;
-    for (int32_t i = classes_count(seen) - 1; i >= 0; i--) {
-        bool is_number = read_number(classes_name(seen, i), &value);
-        if (!is_number && !marks_missing_value(classes_name(seen, i)))
-            return STATUS_OK;
-        numbers += is_number;
-        if (!read_integer(classes_name(seen, i), &value))
-            stray = i;
-    }
-    if (stray == NO_CLASS || numbers == 0)
-        return STATUS_OK;
-    const char *label = classes_name(seen, stray);
-    intake->path = intake->label_places.items[stray].path;
-    intake->line = intake->label_places.items[stray].line;
-    if (marks_missing_value(label))
-        return REFUSE(intake, "this example has no label, only %s; fill it in or remove the example",
-                      quoted(label).text);
-    return REFUSE(intake,
-                  "the label %s is a real number, but heft predicts classes, not amounts; round the labels "
-                  "or give them names, or " REMEDY_COLUMN,
-                  label);
-}
-
-static Status check_repeats(const Intake *intake)
-{
-    const Classes *seen = intake->classes.seen;
-    int64_t count = classes_count(seen), examples = dataset_counts(intake->dataset).examples, spaces = 0;
-    NameList labels = {0};
-    for (int32_t i = 0; i < count; i++) {
-        name_list_add(&labels, classes_name(seen, i));
-        for (const char *at = classes_name(seen, i); *at; at++)
-            spaces += *at == ' ';
-    }
-    bool named = intake->options->layout.label_column != NULL; /* then the user has seen the column */
-    if (!named && 10 * count > 9 * examples && count > 1 && (count > FEW_CLASSES || spaces >= 2 * count))
-        return REFUSE(intake,
-                      "%lld examples have %lld different labels (%s), which look like free text or "
-                      "identifiers, not classes; " REMEDY_COLUMN,
-                      (long long)examples, (long long)count, labels.text);
-    return STATUS_OK;
-}
-
 Status settle_classes(Intake *intake)
 {
-    intake->line = 0;
-    if (intake->options->labelling.mode == LABELS_FOR_TRAINING && !labels_fit_known(&intake->classes)) {
-        TRY(check_numbers(intake));
-        TRY(check_repeats(intake));
-    }
+    if (intake->options->labelling.mode != LABELS_IGNORED)
+        TRY(clean_labels(intake));
     if (labels_settle(&intake->classes, intake->path, intake->reporter, intake->dataset) != STATUS_OK)
         return REFUSE(intake, "%s", status_message());
     return STATUS_OK;

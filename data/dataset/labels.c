@@ -1,10 +1,10 @@
 #include "data/dataset/labels.h"
 
 #include <assert.h>
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "data/dataset/cells.h"
 #include "data/dataset/name_list.h"
@@ -12,20 +12,31 @@
 
 #define NUMBERS_SHOWN 5
 
-/* A new string. */
-static char *fold_case(const char *name)
+/* A new string. Gaps at the ends stay, as in the grade "A-". */
+static char *fold_name(const char *name)
 {
-    char *folded = text_copy(name);
-    for (char *at = folded; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
+    const char *digits = name + (*name == '+');
+    if (*digits && !digits[strspn(digits, "0123456789")])
+        return text_copy(digits + MIN(strspn(digits, "0"), strlen(digits) - 1));
+    char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
+    if (!folded) /* a folder's name need not be UTF-8 */
+        return text_copy(name);
+    char *out = folded;
+    for (const char *at = folded; *at;) {
+        size_t gap = at > folded ? strspn(at, " \t_-") : 0;
+        bool is_inside = gap > 0 && at[gap];
+        *out++ = (char)(is_inside ? ' ' : *at);
+        at += is_inside ? gap : 1;
+    }
+    *out = '\0';
     return folded;
 }
 
-static Classes *fold_classes(const Classes *classes)
+Classes *fold_classes(const Classes *classes)
 {
     Classes *folded = classes_create();
     for (int32_t number = 0; number < classes_count(classes); number++) {
-        char *name = fold_case(classes_name(classes, number));
+        char *name = fold_name(classes_name(classes, number));
         classes_add(folded, name);
         free(name);
     }
@@ -63,13 +74,13 @@ void labels_release(Labels *labels)
     free(labels->class_of.items);
 }
 
-/* By name, then in any letter case, then by number. */
+/* By name, then in any spelling, then by number. */
 static int32_t find_known(const Labels *labels, const char *label)
 {
     const Classes *known = labels->labelling.known;
     int32_t found = known ? classes_find(known, label) : NO_CLASS;
     if (found == NO_CLASS && labels->known_folded) {
-        char *folded = fold_case(label);
+        char *folded = fold_name(label);
         found = classes_find(labels->known_folded, folded);
         free(folded);
     }
@@ -80,9 +91,12 @@ static int32_t find_known(const Labels *labels, const char *label)
     return found;
 }
 
-static Status refuse_unknown(const Labels *labels, const char *label)
+Status labels_check_known(const Labels *labels, int32_t label_number)
 {
+    if (labels->labelling.mode != LABELS_AMONG_KNOWN || labels->class_of.items[label_number] != NO_CLASS)
+        return STATUS_OK;
     const Classes *known = labels->labelling.known;
+    const char *label = classes_name(labels->seen, label_number);
     NameList names = {0};
     for (int32_t number = 0; number < classes_count(known); number++)
         name_list_add(&names, classes_name(known, number));
@@ -92,20 +106,26 @@ static Status refuse_unknown(const Labels *labels, const char *label)
                 labels->known_are_numbers ? "" : " or numbers from 0");
 }
 
+bool may_mark_no_label(const char *label)
+{
+    static const char *const marks[] = {"-1", "-99", "-100", "-999", "-"};
+    for (int i = 0; i < COUNT_OF(marks); i++)
+        if (text_equal(label, marks[i]))
+            return true;
+    return false;
+}
+
 Status labels_add(Labels *labels, const char *label, int32_t *number)
 {
     *number = classes_find(labels->seen, label);
     if (*number != NO_CLASS)
         return STATUS_OK;
-    int32_t known = find_known(labels, label);
-    if (known == NO_CLASS && labels->labelling.mode == LABELS_AMONG_KNOWN)
-        return refuse_unknown(labels, label);
     if (classes_count(labels->seen) == CLASS_LIMIT)
         return FAIL("more than the limit of %d classes; check that these are labels, or merge some",
                     CLASS_LIMIT);
     *number = classes_add(labels->seen, label);
-    ARRAY_PUSH(&labels->class_of, known);
-    return STATUS_OK;
+    ARRAY_PUSH(&labels->class_of, find_known(labels, label));
+    return may_mark_no_label(label) ? STATUS_OK : labels_check_known(labels, *number);
 }
 
 /* Whether they are only LABEL_0, LABEL_1 and so on. */
@@ -165,19 +185,19 @@ static Classes *sorted_classes(const Classes *classes)
     return sorted;
 }
 
-static void note_case_twins(const Classes *classes, const char *path, const Reporter *reporter)
+static void warn_of_twins(const Classes *classes, const char *path, const Reporter *reporter)
 {
     Classes *folded = fold_classes(classes);
     int32_t twin = first_repeat(folded);
     if (twin != NO_CLASS)
-        report_note(reporter, "%s: %s and %s count as two classes; spell them alike if they are one", path,
-                    quoted(classes_name(classes, classes_find(folded, classes_name(folded, twin)))).text,
-                    quoted(classes_name(classes, twin)).text);
+        report_warning(reporter, "%s: %s and %s count as two classes; spell them alike if they are one", path,
+                       quoted(classes_name(classes, classes_find(folded, classes_name(folded, twin)))).text,
+                       quoted(classes_name(classes, twin)).text);
     classes_close(folded);
 }
 
 /* Nothing shows that the data's numbers mean what the model's do, so the user must see how they are read. */
-static void note_numbers_as_names(const Labels *labels, const char *path, const Reporter *reporter)
+static void warn_of_numbers_as_names(const Labels *labels, const char *path, const Reporter *reporter)
 {
     const Classes *known = labels->labelling.known;
     if (labels->known_are_numbers || are_unnamed(known))
@@ -194,8 +214,8 @@ static void note_numbers_as_names(const Labels *labels, const char *path, const 
                     quoted(classes_name(known, (int32_t)value)).text);
     }
     if (text[0])
-        report_note(reporter, "%s: %s; if the numbers mean other classes, give names in their place", path,
-                    text);
+        report_warning(reporter, "%s: %s; if the numbers mean other classes, give names in their place", path,
+                       text);
     classes_close(sorted);
 }
 
@@ -204,8 +224,10 @@ Status labels_settle(Labels *labels, const char *path, const Reporter *reporter,
     if (labels->labelling.mode == LABELS_IGNORED)
         return STATUS_OK;
     int32_t count = classes_count(labels->seen), *class_of = labels->class_of.items;
+    for (int32_t number = 0; number < count; number++)
+        TRY(labels_check_known(labels, number));
     if (labels_fit_known(labels)) {
-        note_numbers_as_names(labels, path, reporter);
+        warn_of_numbers_as_names(labels, path, reporter);
         store_set_classes(dataset, labels->labelling.known, true, class_of, count);
         return STATUS_OK;
     }
@@ -215,7 +237,7 @@ Status labels_settle(Labels *labels, const char *path, const Reporter *reporter,
     Classes *own = labels->order ? classes_copy(labels->order) : sorted_classes(labels->seen);
     for (int32_t number = 0; number < count; number++)
         class_of[number] = classes_find(own, classes_name(labels->seen, number));
-    note_case_twins(own, path, reporter);
+    warn_of_twins(own, path, reporter);
     store_set_classes(dataset, own, false, class_of, count);
     classes_close(own);
     return STATUS_OK;

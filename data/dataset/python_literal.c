@@ -65,7 +65,9 @@ void python_literal_as_json(Span text, SpanBuffer *json)
     for (int64_t at = 0; at < text.size;) {
         Span rest = span_slice(text, at, text.size);
         char c = *rest.bytes;
-        if (c == '{' && last == '}') /* NumPy prints an array with no commas */
+        bool is_next_number = isdigit((unsigned char)last) && isspace((unsigned char)text.bytes[at - 1]) &&
+                              (isdigit((unsigned char)c) || c == '-');
+        if (is_next_number || (c == '{' && last == '}')) /* NumPy prints an array with no commas */
             ARRAY_PUSH(json, ',');
         if (!isspace((unsigned char)c))
             last = c;

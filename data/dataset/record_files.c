@@ -27,6 +27,8 @@ static Status next_record(const Reader *reader, json_t **record)
         return table_records_next(reader->table, reader->intake, record);
     TRY(json_records_next(reader->json, record));
     reader->intake->line = reader->json->line;
+    if (reader->json->has_half_character)
+        intake_warn(reader->intake, REMARK_HALF_CHARACTER, HALF_CHARACTER_WARNING);
     return STATUS_OK;
 }
 
@@ -94,9 +96,26 @@ static Status add(const Reader *reader, json_t *record)
                                 : add_record(reader->intake, record);
 }
 
+/* A file of one object, such as {"data": [records]}, has no columns to choose from. */
+static Status refuse_wrapper(const Reader *reader)
+{
+    if (json_array_size(reader->sample) != 1 || reader->intake->options->labelling.mode == LABELS_NONE)
+        return STATUS_OK;
+    json_t *record = json_array_get(reader->sample, 0), *value;
+    const char *key;
+    json_object_foreach (record, key, value) {
+        if (json_is_object(json_array_get(value, 0)) && !record_value(record, "text"))
+            return REFUSE(reader->intake,
+                          "the records seem to lie under %s; unwrap them with `jq -c '.[%s][]'`",
+                          quoted(key).text, quoted(key).text);
+    }
+    return STATUS_OK;
+}
+
 static Status choose_and_add_sample(Reader *reader)
 {
     Intake *intake = reader->intake;
+    TRY(refuse_wrapper(reader));
     if (choose_columns(reader->sample, intake->options, &reader->columns) != STATUS_OK)
         return reader->table ? FAIL("%s (%s): %s", intake->path, reader->table->shape, status_message())
                              : FAIL("%s: %s", intake->path, status_message());
@@ -144,7 +163,7 @@ Status add_json_file(Intake *intake, TextStream *stream)
     const DatasetOptions *options = intake->options;
     JsonRecords json = {stream, options->labelling.mode == LABELS_NONE && !options->layout.text_column};
     Status status = add_records((Reader){intake, .json = &json});
-    free(json.text.items);
+    json_records_release(&json);
     return status;
 }
 

@@ -53,8 +53,8 @@ Status extent_check(const Extent *extent)
             KEY_LIMIT);
     if (extent->bytes > RECORD_LIMIT)
         return FAIL(
-            "this record is larger than the limit of %lld MiB; split it into several records, or save a "
-            "long text as a .txt file",
+            "this record is larger than the limit of %lld MiB; split it into several records, save a "
+            "long text as a .txt file, or save a data frame with to_json(orient=\"records\", lines=True)",
             (long long)(RECORD_LIMIT / MIB));
     return STATUS_OK;
 }

@@ -5,6 +5,11 @@
 
 #include "data/span.h"
 
+#define HALF_CHARACTER_WARNING                                                                               \
+    "this record has half of an emoji or a like character (a lone \\uD800 to \\uDFFF); here and in any "     \
+    "later "                                                                                                 \
+    "record it is read as U+FFFD"
+
 /* How much of a list or an object has gone by. Starts zeroed. */
 typedef struct {
     int64_t bytes, values, keys;

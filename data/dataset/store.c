@@ -189,56 +189,28 @@ bool dataset_has_target(const Dataset *dataset, int32_t token)
     return token >= 0 && token < dataset->vocab_size && dataset->is_target[token];
 }
 
-/* Where each class would begin if the examples were sorted by class. `places` is [classes + 1], and zero. */
-static Status find_class_starts(const Dataset *dataset, int64_t *places)
+Status store_each(const Dataset *dataset, Status (*visit)(void *context, Example example), void *context)
 {
-    for (int32_t number = 0; number < dataset->counts.examples; number++) {
+    int32_t *ids = host_zeroed(dataset->counts.longest, 2 * sizeof *ids),
+            *second = ids + dataset->counts.longest;
+    Status status = STATUS_OK;
+    for (int32_t number = 0; number < dataset->counts.examples && status == STATUS_OK; number++) {
         IndexEntry entry;
-        TRY(store_find(dataset, number, &entry));
-        places[entry.label + 1]++;
+        status = store_find(dataset, number, &entry);
+        if (status == STATUS_OK)
+            status = store_read(dataset, &entry, ids, second);
+        if (status == STATUS_OK)
+            status = visit(context, (Example){ids, second, entry.tokens, second, entry.label});
     }
-    for (int32_t i = 0; i < classes_count(dataset->classes); i++)
-        places[i + 1] += places[i];
-    return STATUS_OK;
+    free(ids);
+    return status;
 }
 
-/* The spacing is even in the order of classes, or one that comes at a steady beat could be held out whole. */
-static Status deal(const Dataset *dataset, int64_t held_count, Dataset *rest, Dataset *held, int32_t *ids,
-                   int64_t *places)
-{
-    int64_t count = dataset->counts.examples;
-    int32_t *second = ids + dataset->counts.longest;
-    if (dataset->classes)
-        TRY(find_class_starts(dataset, places));
-    for (int32_t number = 0; number < count; number++) {
-        IndexEntry entry;
-        TRY(store_find(dataset, number, &entry));
-        TRY(store_read(dataset, &entry, ids, second));
-        int64_t place = places[entry.label]++;
-        bool is_held = (place + 1) * held_count / count > place * held_count / count;
-        TRY(store_add(is_held ? held : rest, (Example){ids, second, entry.tokens, second, entry.label}));
-    }
-    TRY(store_finish(held, (DatasetCounts){0}));
-    return store_finish(rest, dataset->counts);
-}
-
-static Status create_alike(const Dataset *dataset, Dataset **alike)
+Status store_create_alike(const Dataset *dataset, Dataset **alike)
 {
     TRY(store_create(dataset->vocab_size, alike));
     (*alike)->labelled = dataset->labelled;
     if (dataset->classes)
         store_set_classes(*alike, dataset->classes, dataset->keeps_known_classes, NULL, 0);
     return STATUS_OK;
-}
-
-Status dataset_split(const Dataset *dataset, int64_t held_count, Dataset **rest, Dataset **held)
-{
-    TRY(create_alike(dataset, rest));
-    TRY(create_alike(dataset, held));
-    int32_t *buffer = host_zeroed(dataset->counts.longest, 2 * sizeof *buffer);
-    int64_t *places = host_zeroed(dataset->classes ? classes_count(dataset->classes) + 1 : 1, sizeof *places);
-    Status status = deal(dataset, held_count, *rest, *held, buffer, places);
-    free(buffer);
-    free(places);
-    return status;
 }

@@ -29,6 +29,7 @@ int32_t count_targets(const int32_t *labels, int32_t tokens);
 /* An empty dataset. Release it with dataset_close(). */
 Status store_create(int32_t vocab_size, Dataset **dataset);
 Status store_create_labelled(Dataset **dataset);
+Status store_create_alike(const Dataset *dataset, Dataset **alike); /* of its kind, and with its classes */
 bool store_is_labelled(const Dataset *dataset);
 
 /* Copies `classes`. The examples that were added with label n are of class `class_of[n]`, of which there are
@@ -47,3 +48,6 @@ Status store_find(const Dataset *dataset, int32_t number, IndexEntry *entry);
 
 /* Fills `ids` and `second`, each [entry->tokens]. That is the labels, or a labelled example's types. */
 Status store_read(const Dataset *dataset, const IndexEntry *entry, int32_t *ids, int32_t *second);
+
+/* Calls `visit` on each example in order, until it fails. */
+Status store_each(const Dataset *dataset, Status (*visit)(void *context, Example example), void *context);

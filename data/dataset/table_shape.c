@@ -54,8 +54,8 @@ static int count_names(const json_t *rows, size_t at, const FileLayout *layout)
     const json_t *row = json_array_get(rows, at);
     int names = 0;
     for (size_t column = 0; column < json_array_size(row); column++)
-        names +=
-            is_column_name(cell_of(json_array_get(row, column)).text, layout) && !recurs(rows, at, column);
+        names += is_column_name(usual_name(cell_of(json_array_get(row, column)), layout).text, layout) &&
+                 !recurs(rows, at, column);
     return names;
 }
 
@@ -69,11 +69,12 @@ bool is_numbered_header(const json_t *row)
     return true;
 }
 
-/* Short words, none of which comes again, though some column below holds numbers or a few values. */
+/* Short words, none of which comes again, though some column below holds numbers, a few values or sentences.
+ */
 static bool looks_like_header(const json_t *rows, size_t at)
 {
     const json_t *row = json_array_get(rows, at);
-    bool stands_out = false;
+    bool stands_out = false, has_sentence = false, heads_sentences = false;
     for (size_t column = 0; column < json_array_size(row); column++) {
         Cell cell = cell_of(json_array_get(row, column));
         double number;
@@ -88,8 +89,10 @@ static bool looks_like_header(const json_t *rows, size_t at)
         stands_out |=
             cell.text[0] && profile.filled > 0 &&
             (profile.numbers == profile.filled || (profile_repeats(profile) && profile.distinct > 1));
+        has_sentence |= is_sentence(cell.text);
+        heads_sentences |= cell.text[0] && 5 * profile.sentences > 4 * profile.filled;
     }
-    return stands_out;
+    return stands_out || (heads_sentences && !has_sentence && json_array_size(row) > 1);
 }
 
 /* The first row that has two cells filled, since a title has one; or in a lone column, that names it. */

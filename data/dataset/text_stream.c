@@ -132,9 +132,10 @@ static Status refuse_broken_text(const TextStream *stream)
 {
     long long line = stream->line;
     if (stream->has_zero)
-        return FAIL("%s:%lld: a zero byte, so this is not text in %s; if it is in another encoding, name "
-                    "that, as in --encoding utf-16le",
-                    stream->path, line, stream->recoder.name);
+        return FAIL(
+            "%s:%lld: a zero byte, so this is not text in %s; remove it, or if the file is in another "
+            "encoding, name that, as in --encoding utf-16le",
+            stream->path, line, stream->recoder.name);
     return FAIL(
         "%s:%lld: not valid %s; save the file as UTF-8, or name its encoding with --encoding, such as "
         "windows-1252 for Excel's plain CSV in Western languages",

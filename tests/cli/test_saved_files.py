@@ -160,11 +160,6 @@ class SeveralFilesTest(RecordsTestCase):
         self.save("hub/data/train-00000.parquet", b"PAR1\x15\x04")
         self.assert_data_refused("hub", "train-00000.parquet: this is a Parquet file", "to_json")
 
-    def test_a_held_out_part_is_pointed_out(self):
-        for part in ("train", "test"):
-            self.save(f"hub/{part}.jsonl", as_lines(CHATS))
-        self.assertIn('"test.jsonl" together with the training part', self.read("--data", "hub")[1])
-
 
 if __name__ == "__main__":
     main()

@@ -64,7 +64,7 @@ TEST(the_models_classes_stay_only_where_the_labels_are_just_those)
     assert_numbering(open_labels("0 1", "1 2"), "own 0 1: 0 1");
     assert_numbering(open_labels("yes no", "LABEL_0 LABEL_1"), "own no yes: 1 0");
     assert_numbering(open_labels("ant bee 0", "ant bee"), "own 0 ant bee: 1 2 0");
-    assert_numbering(open_labels("ant bee Ant", "ant bee"), "own Ant ant bee: 1 2 0");
+    assert_numbering(open_labels("ant bee Ant", "ant bee"), "kept ant bee: 0 1 0");
 }
 
 TEST(numbers_that_stand_for_names_are_noted)
@@ -80,14 +80,13 @@ TEST(numbers_that_stand_for_names_are_noted)
 
 TEST(own_classes_are_sorted_and_numbers_have_one_spelling)
 {
-    assert_numbering(open_labels("b 10 B -1 9 a", NULL), "own -1 9 10 B a b: 5 2 3 0 1 4");
+    assert_numbering(open_labels("b 10 B -2 9 a", NULL), "own -2 9 10 B a b: 5 2 3 0 1 4");
     assert_non_null(strstr(notes, "\"B\" and \"b\" count as two classes"));
     assert_numbering(open_labels("1 1.0 1,00 1.00E+00 \xef\xbc\x91 02", NULL), "own 1 02: 0 0 0 0 0 1");
     assert_numbering(open_text("d.json",
                                "[{\"text\": \"a\", \"label\": 1.0}, {\"Text\": \"b\", \"Label\": \"1\"},"
                                "{\"text\": \"c\", \"label\": [0]}, {\"text\": \"d\", \"label\": true}]"),
                      "own 0 1 true: 1 1 0 2");
-    assert_string_equal(notes, "");
 }
 
 TEST(held_out_labels_must_be_known)
@@ -181,11 +180,41 @@ TEST(a_split_gives_each_class_its_share)
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Dataset *rest = NULL, *held = NULL;
         assert_ok(open_labels(cases[i][0], NULL));
-        assert_ok(dataset_split(dataset, 2, &rest, &held));
+        assert_ok(dataset_split(dataset, 2, SPLIT_EVEN, &rest, &held));
         assert_string_equal(numbering(rest), cases[i][1]);
         assert_string_equal(numbering(held), cases[i][2]);
         dataset_close(rest);
         dataset_close(held);
+    }
+}
+
+TEST(a_random_split_leaves_every_class_in_training)
+{
+    static const char *const cases[][3] = {{"a b b c c c", "own a b c: 0 1 2", "own a b c: 1 2 2"},
+                                           {"b b b a", "own a b: 1 0", "own a b: 1 1"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Dataset *rest = NULL, *held = NULL;
+        assert_ok(open_labels(cases[i][0], NULL));
+        assert_ok(dataset_split(dataset, 3, SPLIT_RANDOM, &rest, &held));
+        assert_string_equal(numbering(rest), cases[i][1]);
+        assert_string_equal(numbering(held), cases[i][2]);
+        dataset_close(rest);
+        dataset_close(held);
+    }
+}
+
+/* Checkpoints depend on these. */
+TEST(the_rows_of_a_split_are_fixed)
+{
+    static const char *const wanted[] = {
+        [SPLIT_RANDOM] = "c=x | i=y | j=y", [SPLIT_EVEN] = "b=y | g=y | j=y"};
+    for (SplitRows rows = SPLIT_RANDOM; rows <= SPLIT_EVEN; rows++) {
+        assert_ok(open_text("d.csv", "text,label\na,x\nb,y\nc,x\nd,y\ne,x\nf,y\ng,y\nh,y\ni,y\nj,y\n"));
+        Dataset *whole = dataset, *rest = NULL;
+        assert_ok(dataset_split(whole, 3, rows, &rest, &dataset));
+        dataset_close(whole);
+        dataset_close(rest);
+        assert_string_equal(labelled(), wanted[rows]);
     }
 }
 
@@ -260,6 +289,8 @@ int main(void)
         LABELLED_TEST(a_long_text_is_cut_and_keeps_its_sep),
         LABELLED_TEST(the_checksum_sees_labels_names_and_types),
         LABELLED_TEST(a_split_gives_each_class_its_share),
+        LABELLED_TEST(a_random_split_leaves_every_class_in_training),
+        LABELLED_TEST(the_rows_of_a_split_are_fixed),
         LABELLED_TEST(items_follow_the_same_rules),
         LABELLED_TEST(texts_to_classify_need_no_labels),
     };

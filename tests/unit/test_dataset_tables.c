@@ -35,8 +35,7 @@ TEST(every_layout_of_a_table_gives_the_same_examples)
 TEST(the_choices_are_shown_and_can_be_overridden)
 {
     assert_labelled(open_text("d.csv", "a, b;x\nc, d;y\n"), "a, b=x | c, d=y");
-    assert_string_equal(notes,
-                        "d.csv: separated by \";\", with no header; text from \"1\", labels from \"2\"\n");
+    assert_noted("d.csv: separated by \";\", with no header; text from \"1\", labels from \"2\"\n");
     options.layout = (FileLayout){"2", "1", ","};
     assert_labelled(open_text("d.csv", "a, b;x\nc, d;y\n"), " b;x=a |  d;y=c");
     options.layout = (FileLayout){.separator = "tab", .header = HEADER_PRESENT};

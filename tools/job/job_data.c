@@ -49,19 +49,37 @@ static bool reads_images(const Job *job)
 }
 
 /* Examples to be judged on must be of the `known` classes; those to train on may bring their own. */
-static Status open_examples(Job *job, const Option *data, bool judged, const Classes *known,
+static Status open_examples(Job *job, const Option *data, FileChoice files, const Classes *known,
                             Examples *examples)
 {
+    bool judged = files.purpose != FILES_TO_TRAIN;
     Labelling labelling = {judged ? LABELS_AMONG_KNOWN : LABELS_FOR_TRAINING, known};
     if (reads_images(job) && data->paths.count > 1)
         return FAIL_USAGE("%s: images come from one folder or file; give the folder that holds the classes",
                           data->text);
-    if (reads_images(job))
-        return image_examples_open(data->text, judged ? image_part_to_judge(data->text) : IMAGES_MAIN,
-                                   labelling, job->reporter, examples);
+    if (reads_images(job)) {
+        ImagePart part = files.purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
+                         : judged                        ? image_part_to_judge(data->text)
+                                                         : IMAGES_MAIN;
+        return image_examples_open(data->text, part, labelling, job->reporter, examples);
+    }
     DatasetOptions options = job_dataset_options(
         job, config_classifies(&job->source.config) ? labelling : (Labelling){LABELS_NONE});
+    options.files = files;
     return dataset_open_all(&data->paths, &options, job->reporter, &examples->dataset);
+}
+
+/* A fault in --eval-data is left for its reader to report. */
+static Status open_training_examples(Job *job, const Classes *known)
+{
+    const Options *o = &job->options;
+    PathList held_out = {0};
+    if (!reads_images(job))
+        choose_data_files(&o->eval_data.paths, (FileChoice){FILES_TO_JUDGE}, NULL, &held_out);
+    Status status =
+        open_examples(job, &o->data, (FileChoice){FILES_TO_TRAIN, &held_out}, known, &job->data.main);
+    path_list_free(&held_out);
+    return status;
 }
 
 static Status make_up_examples(const Job *job, Examples *examples)
@@ -80,13 +98,25 @@ static Status split_examples(const Options *o, JobData *data)
 {
     Dataset *whole = data->main.dataset;
     int64_t count = dataset_counts(whole).examples;
-    if (count < 2)
-        return FAIL("%s: one example cannot be split; add more, or leave out --eval-split", o->data.text);
     int64_t held = MIN(MAX(llround((double)count * o->eval_split.number), 1), count - 1);
     data->main.dataset = NULL;
-    Status status = dataset_split(whole, held, &data->main.dataset, &data->held_out.dataset);
+    Status status = dataset_split(whole, held, (SplitRows)o->eval_rows.integer, &data->main.dataset,
+                                  &data->held_out.dataset);
     dataset_close(whole);
-    return status;
+    return status == STATUS_OK
+               ? status
+               : FAIL("%s: %s; add more examples, or leave out --eval-split", o->data.text, status_message());
+}
+
+/* Whether the run evaluates on a part that --data itself sets aside. */
+static bool uses_own_held_out(const Job *job)
+{
+    const Options *o = &job->options;
+    if (!(job->command & (COMMAND_TRAIN | COMMAND_PLAN)) || o->data.origin == UNSET ||
+        o->eval_split.origin > DEFAULTED)
+        return false;
+    return reads_images(job) ? image_set_has_held_out(o->data.text)
+                             : data_files_have_held_out(&o->data.paths);
 }
 
 static Status read_held_out(Job *job)
@@ -97,16 +127,32 @@ static Status read_held_out(Job *job)
         return split_examples(o, data);
     const Classes *classes = dataset_classes(data->main.dataset);
     if (o->eval_data.origin != UNSET)
-        return open_examples(job, &o->eval_data, true, classes, &data->held_out);
-    if (job->command != COMMAND_TRAIN || !reads_images(job) || o->eval_split.origin != UNSET ||
-        !image_set_has_held_out(o->data.text))
+        return open_examples(job, &o->eval_data, (FileChoice){FILES_TO_JUDGE}, classes, &data->held_out);
+    if (!uses_own_held_out(job))
         return STATUS_OK;
-    Status status =
-        image_examples_open(o->data.text, IMAGES_HELD_OUT, (Labelling){LABELS_AMONG_KNOWN, classes},
-                            job->reporter, &data->held_out);
+    Status status = open_examples(job, &o->data, (FileChoice){FILES_HELD_OUT}, classes, &data->held_out);
     return status == STATUS_OK
                ? status
                : FAIL("%s\nTo train without this held-out part, give --eval-split 0", status_message());
+}
+
+/* An image's token is only its number, so whole sets of them are compared. */
+static Status warn_of_duplicates(const Job *job)
+{
+    const Examples *training = &job->data.main, *held = &job->data.held_out;
+    int64_t count = dataset_counts(held->dataset).examples, duplicates = 0;
+    int64_t checked = training->images ? count : MIN(count, DUPLICATES_CHECKED);
+    if (!training->images)
+        TRY(dataset_count_duplicates(training->dataset, held->dataset, &duplicates));
+    else if (held->images && image_set_fingerprint(held->images) == image_set_fingerprint(training->images))
+        duplicates = count;
+    if (duplicates > 0)
+        report_warning(job->reporter,
+                       "%lld of the %s%lld held-out examples %s also in the training data, so the evaluation "
+                       "will look better than it is; remove the duplicates",
+                       (long long)duplicates, checked < count ? "first " : "", (long long)checked,
+                       duplicates == 1 ? "is" : "are");
+    return STATUS_OK;
 }
 
 Status job_read_data(Job *job)
@@ -119,13 +165,18 @@ Status job_read_data(Job *job)
     const ChatTemplate *chat;
     if (o->chat_template.origin != UNSET) /* the result gets it, even if no record needs it */
         TRY(job_chat_template(job, &chat));
-    bool judged = job->command == COMMAND_EVAL;
     bool keeps_none = source->config.new_head || source_is_built_in(source); /* of its classes, in training */
-    const Classes *known = judged || !keeps_none ? source->classes : NULL;
-    TRY(o->data.origin == UNSET ? make_up_examples(job, examples)
-                                : open_examples(job, &o->data, judged, known, examples));
+    if (o->data.origin == UNSET)
+        TRY(make_up_examples(job, examples));
+    else if (job->command == COMMAND_EVAL)
+        TRY(open_examples(job, &o->data, (FileChoice){FILES_TO_JUDGE}, source->classes, examples));
+    else
+        TRY(open_training_examples(job, keeps_none ? NULL : source->classes));
     job->data.as_read = dataset_counts(examples->dataset);
-    return job->command & (COMMAND_PLAN | COMMAND_DATA) ? STATUS_OK : read_held_out(job);
+    if (job->command & (COMMAND_EVAL | COMMAND_DATA))
+        return STATUS_OK;
+    TRY(read_held_out(job));
+    return job->data.held_out.dataset ? warn_of_duplicates(job) : STATUS_OK;
 }
 
 static void examples_close(Examples *examples)

@@ -21,7 +21,8 @@ typedef struct {
     DatasetCounts as_read; /* of all of --data, before any was held out */
 } JobData;
 
-/* Fills the job's data from --data, --eval-data and --eval-split, unless that has been done. */
+/* Fills the job's data from --data, --eval-data and --eval-split, unless that has been done. A plan gets
+ * just what `train` would. */
 Status job_read_data(Job *job);
 void job_data_close(JobData *data);
 
