@@ -126,3 +126,11 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer)
 {
     return tokenizer->eos;
 }
+
+int32_t tokenizer_unknown(const Tokenizer *tokenizer)
+{
+    const TokenModel *model = &tokenizer->model;
+    if (model->kind == MODEL_WORD_PIECE)
+        return model->word_piece.unknown_id;
+    return model->bpe.drops_unknown ? NO_TOKEN : model->bpe.unknown_id;
+}

@@ -55,6 +55,7 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
 int32_t tokenizer_size(const Tokenizer *tokenizer);      /* the highest id, plus one */
 int32_t tokenizer_added_bos(const Tokenizer *tokenizer); /* what it puts before a text, or NO_TOKEN */
 int32_t tokenizer_eos(const Tokenizer *tokenizer);       /* its `eos_token`, or NO_TOKEN */
+int32_t tokenizer_unknown(const Tokenizer *tokenizer);   /* for text that it cannot spell, or NO_TOKEN */
 
 /* The names of the files that can belong to a tokenizer, ending with null: what to download and to copy. */
 extern const char *const TOKENIZER_FILES[];

@@ -80,7 +80,7 @@ static Status print_predictions(Predictor *predictor)
 
 static Status predict(Job *job, Predictor *predictor)
 {
-    TRY(predictor_open(job, isatty(STDIN_FILENO) ? NULL : stdin, predictor));
+    TRY(predictor_open(job, !isatty(STDIN_FILENO), predictor));
     TRY(load_or_explain(job));
     TRY(print_predictions(predictor));
     long long failures = predictor->failures;

@@ -134,7 +134,8 @@ static bool may_change(const char *option)
     static const char *const names[] = {
         /* What these stand for is compared in their place. */
         "model", "adapter", "data", "eval-data", "batch-size", "grad-accum", "gpus", "epochs", "steps",
-        "num-labels", "text-column", "label-column", "separator", "header", "chat-template", "chat-date",
+        "num-labels", "text-column", "label-column", "separator", "header", "encoding", "chat-template",
+        "chat-date",
         /* These change at most the rounding. */
         "device", "threads", "grad-checkpoint", "step-in-backward", "offload", "zero", "fit", "memory",
         /* These say what is kept. */

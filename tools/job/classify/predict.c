@@ -1,12 +1,11 @@
 #include "tools/job/classify/predict.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/dataset/labelled.h"
-#include "data/span.h"
+#include "data/dataset/table_rows.h"
 #include "tools/job/classify/classifier.h"
 #include "tools/job/classify/image_examples.h"
 #include "tools/job/evaluate.h"
@@ -17,46 +16,32 @@ static void keep_text(void *context, const char *text, const char *pair)
     ARRAY_PUSH(&p->texts, (InputText){text ? text_copy(text) : NULL, pair ? text_copy(pair) : NULL});
 }
 
-static void keep_line(Predictor *p, const char *name, long long number, char *line)
+static void keep_line(Predictor *p, const char *name, long long number, const char *line)
 {
-    char *rest = p->job->options.pair.integer ? line : NULL;
-    const char *fault = NULL;
-    if (!text_is_utf8(line))
-        fault = "it is not UTF-8";
-    else if (rest && strsep(&rest, "\t") && !rest)
-        fault = "--pair needs a tab between its two texts";
-    if (!fault) {
-        keep_text(p, line, rest);
-        return;
+    char *text = text_copy(line), *pair = p->job->options.pair.integer ? text : NULL;
+    if (pair && strsep(&pair, "\t") && !pair) {
+        report_warning(p->job->reporter,
+                       "%s:%lld: --pair needs a tab between its two texts, so it is skipped", name, number);
+        p->failures++;
+    } else {
+        keep_text(p, text, pair);
     }
-    report_note(p->job->reporter, "%s:%lld: %s, so it is skipped", name, number, fault);
-    p->failures++;
+    free(text);
 }
 
-/* Empty lines are passed over. */
-static Status keep_lines(Predictor *p, FILE *stream, const char *name)
+/* Of a file, or with a null `path`, of standard input. Blank lines are passed over. */
+static Status keep_lines(Predictor *p, const char *path)
 {
-    char *line = NULL;
-    size_t capacity = 0;
-    ssize_t length;
-    for (long long number = 1; (length = getline(&line, &capacity, stream)) >= 0; number++) {
-        while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == '\r'))
-            line[--length] = '\0';
-        char *text = line + (text_starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
-        if (*text)
-            keep_line(p, name, number, text);
+    TableRows rows = {.never_quoted = true, .forgets = true};
+    TRY(text_stream_open(path, p->job->options.encoding.text, NULL, &rows.stream));
+    json_t *row;
+    Status status;
+    while ((status = table_rows_next(&rows, &row)) == STATUS_OK && row) {
+        keep_line(p, text_stream_path(rows.stream), rows.line, json_string_value(json_array_get(row, 0)));
+        json_decref(row);
     }
-    free(line);
-    return ferror(stream) ? FAIL("%s: cannot read it: %s", name, strerror(errno)) : STATUS_OK;
-}
-
-static Status keep_lines_of_file(Predictor *p, const char *path)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return FAIL("%s: cannot open it: %s", path, strerror(errno));
-    Status status = keep_lines(p, file, path);
-    fclose(file);
+    free(rows.text.items);
+    text_stream_close(rows.stream);
     return status;
 }
 
@@ -113,7 +98,7 @@ static Status read_records(Predictor *p, const PathList *paths)
     return dataset_open_all(paths, &options, job->reporter, &job->data.main.dataset);
 }
 
-static Status read_texts(Predictor *p, FILE *stream)
+static Status read_texts(Predictor *p, bool reads_input)
 {
     const Options *o = &p->job->options;
     const char *path = o->data.text;
@@ -121,10 +106,8 @@ static Status read_texts(Predictor *p, FILE *stream)
         TRY(keep_arguments(p));
     else if (path && !text_ends_with(path, ".txt"))
         return read_records(p, &o->data.paths);
-    else if (path)
-        TRY(keep_lines_of_file(p, path));
-    else if (stream)
-        TRY(keep_lines(p, stream, "standard input"));
+    else if (path || reads_input)
+        TRY(keep_lines(p, path));
     return encode_texts(p);
 }
 
@@ -148,12 +131,12 @@ static Status read_images(Predictor *p)
     return STATUS_OK;
 }
 
-Status predictor_open(Job *job, FILE *stream, Predictor *p)
+Status predictor_open(Job *job, bool reads_input, Predictor *p)
 {
     p->job = job;
     if (job->options.input_count > 0 && job->options.data.origin == GIVEN)
         return FAIL_USAGE("--data and the arguments both say what to classify; give one");
-    TRY(config_task(&job->source.config) == TASK_IMAGE_CLASSES ? read_images(p) : read_texts(p, stream));
+    TRY(config_task(&job->source.config) == TASK_IMAGE_CLASSES ? read_images(p) : read_texts(p, reads_input));
     TRY(classifier_follow_data(job));
     return job_plan(job, (GenerationSize){0});
 }

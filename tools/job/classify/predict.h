@@ -15,9 +15,9 @@ typedef struct {
     int64_t failures; /* inputs that were noted, and got no prediction */
 } Predictor;
 
-/* Reads the command line's inputs, or --data, or else the lines of `stream`, and plans the job. Close
- * `predictor`, which starts zeroed, whatever this returns. */
-Status predictor_open(Job *job, FILE *stream, Predictor *predictor);
+/* Reads the command line's inputs, or --data, or else with `reads_input` the lines of standard input, and
+ * plans the job. Close `predictor`, which starts zeroed, whatever this returns. */
+Status predictor_open(Job *job, bool reads_input, Predictor *predictor);
 void predictor_close(Predictor *predictor);
 
 typedef struct {

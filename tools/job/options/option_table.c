@@ -177,7 +177,7 @@ const OptionInfo OPTION_TABLE[] = {
     {.help = "Run"},
     {"eval-data", AT(eval_data), TYPE_TEXT, TRAINING, "PATH", .help = "held-out data, evaluated after the last step"},
     {"eval-split", AT(eval_split), TYPE_NUMBER, TRAINING, "SHARE", NULL, 0, 0.99,
-     "hold out this share of --data instead; 0 is none (default: the images' own val/, or none)"},
+     "hold out this share of --data instead; 0 is none (default: its own validation or test part)"},
     {"eval-rows", AT(eval_rows), TYPE_CHOICE, TRAINING, "random|even", "random",
      .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones"},
     {"eval-every", AT(eval_every), TYPE_INTEGER, TRAINING, "N", "0", 0, BILLION, "also evaluate every N steps"},

@@ -1,5 +1,6 @@
 #include "tools/job/options/resolve.h"
 
+#include "data/dataset/data_files.h"
 #include "data/image/image_set.h"
 #include "kernels/cpu/device.h"
 #include "tools/job/chat_date.h"
@@ -16,7 +17,8 @@ static bool holds_out(const Options *o)
 {
     if (o->eval_data.origin != UNSET || o->eval_split.origin != UNSET)
         return o->eval_data.origin != UNSET || o->eval_split.number > 0;
-    return o->data.origin != UNSET && image_set_has_held_out(o->data.text);
+    return o->data.origin != UNSET &&
+           (image_set_has_held_out(o->data.text) || data_files_have_held_out(&o->data.paths));
 }
 
 static Status check_generation(const Options *o)
@@ -73,7 +75,8 @@ static Status resolve_seq_len(Options *o, const Config *config, const Reporter *
 
 static Status resolve_text(Options *o, const Config *config, const Reporter *reporter)
 {
-    option_default_number(&o->eval_split, 0); /* only images come with a held-out part */
+    if (!data_files_have_held_out(&o->data.paths)) /* in a --config, a 0 would turn that part off */
+        option_default_number(&o->eval_split, 0);
     TRY(resolve_seq_len(o, config, reporter));
     if (o->seq_len.integer * o->batch_size.integer > MOST_BATCH_TOKENS)
         return FAIL_USAGE(
