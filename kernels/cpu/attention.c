@@ -45,7 +45,7 @@ void cpu_attention(Launch *launch, const Call *call)
     View buffers = take_thread_rows(launch, head_buffer_floats(heads.size, false));
     if (only_sizing(launch))
         return;
-#pragma omp parallel num_threads(launch->threads)
+#pragma omp parallel num_threads(threads_now(launch->threads))
     for (int64_t sequence = 0; sequence < call->values[ATTENTION_SPANS].rows; sequence++) {
         Range span = span_of(call, sequence);
         int64_t tile_count = divide_up(span.end - span.first, QUERY_TILE);
@@ -114,7 +114,7 @@ void cpu_attention_backward(Launch *launch, const Call *call)
     View totals = scratch_take(&launch->scratch, DTYPE_F32, 2 * dx.rows, heads.size);
     if (only_sizing(launch))
         return;
-#pragma omp parallel num_threads(launch->threads)
+#pragma omp parallel num_threads(threads_now(launch->threads))
     for (int64_t first = 0; first < heads.queries; first += width) {
         int64_t count = MIN(width, heads.queries - first);
         Wave wave = {{first, first + count}, width / count, sums, totals};
@@ -140,7 +140,7 @@ void cpu_cached_attention(Launch *launch, const Call *call)
 
     Range fresh = {0, x.rows}, known = {0, first + x.rows};
     int64_t tile_count = divide_up(x.rows, QUERY_TILE);
-#pragma omp parallel for num_threads(launch->threads) schedule(dynamic)
+#pragma omp parallel for num_threads(threads_now(launch->threads)) schedule(dynamic)
     for (int64_t task = 0; task < heads.queries * tile_count; task++) {
         int64_t index = task / tile_count;
         Head head = {

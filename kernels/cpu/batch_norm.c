@@ -33,7 +33,7 @@ static BatchNorm batch_norm_of(Launch *launch, const Call *call)
     BatchNorm b = {launch->simd, call,   call->attrs->batch_norm,
                    x.rows,       x.cols, MAX(STRIP_FLOATS / x.cols, 1)};
     b.strips = divide_up(b.rows, b.strip_rows);
-    b.shares = threads_for(launch, x);
+    b.shares = shares_for(launch, x);
     View lanes = scratch_take(&launch->scratch, DTYPE_F32, 4, strip_floats(&b));
     b.lanes = (Lanes){view_at(lanes, 0, 0), view_at(lanes, 1, 0), view_at(lanes, 2, 0), view_at(lanes, 3, 0)};
     b.buffers = take_thread_rows(launch, STRIP_BUFFERS * strip_floats(&b));
@@ -78,7 +78,7 @@ static Sums share_sums(const BatchNorm *b, int share)
 
 static Sums sum_strips(const BatchNorm *b, void (*add)(const BatchNorm *b, Sums sums, int64_t strip))
 {
-#pragma omp parallel for num_threads(b->shares)
+#pragma omp parallel for num_threads(threads_now(b->shares))
     for (int share = 0; share < b->shares; share++) {
         zero_view(view_rows(b->sums, share, 1));
         for (int64_t strip = b->strips * share / b->shares; strip < b->strips * (share + 1) / b->shares;
@@ -102,7 +102,7 @@ static Sums sum_strips(const BatchNorm *b, void (*add)(const BatchNorm *b, Sums 
 static void finish_strips(const BatchNorm *b, void (*finish)(const BatchNorm *b, int64_t strip))
 {
     enum { RUN = 64 }; /* of strips in ascending order, which prefetching follows best */
-#pragma omp parallel for num_threads(b->shares)
+#pragma omp parallel for num_threads(threads_now(b->shares))
     for (int share = 0; share < b->shares; share++) {
         int64_t first = b->strips * share / b->shares;
         for (int64_t end = b->strips * (share + 1) / b->shares; end > first; end -= RUN)

@@ -86,7 +86,7 @@ void cpu_accumulate(Launch *launch, const Call *call)
     enum { RUN = 2048 };
     if (only_sizing(launch))
         return;
-#pragma omp parallel num_threads(launch->threads)
+#pragma omp parallel num_threads(threads_now(launch->threads))
     for (const View *pair = call->values; pair < call->values + call->slot_count; pair += PAIR_SLOTS) {
         View x = view_flat(pair[X]), y = view_flat(pair[Y]);
 #pragma omp for schedule(static) nowait

@@ -6,6 +6,7 @@
 
 #include <omp.h>
 
+#include "engine/base/threads.h"
 #include "engine/base/util.h"
 #include "engine/call.h"
 #include "kernels/cpu/simd.h"
@@ -35,10 +36,16 @@ static inline bool only_sizing(const Launch *launch)
     return !launch->simd;
 }
 
-/* Waking threads costs more than they save on this little. */
-static inline int threads_for(const Launch *launch, View view)
+/* How many pieces to cut a sum over a view into. Waking threads costs more than they save on a small one. */
+static inline int shares_for(const Launch *launch, View view)
 {
     return view.rows * view.cols < 16 * KIB ? 1 : launch->threads;
+}
+
+/* For num_threads() only, since it varies with the machine's load. */
+static inline int threads_for(const Launch *launch, View view)
+{
+    return threads_now(shares_for(launch, view));
 }
 
 /* A slice, or a whole tensor, as one row. */

@@ -81,8 +81,8 @@ static void normalise_backward(Launch *launch, const Norm *n)
         return;
     const Simd *simd = launch->simd;
     const float *weight = load_row(simd, n->weight, 0, widened);
-    int shares = threads_for(launch, n->x);
-#pragma omp parallel for num_threads(shares)
+    int shares = shares_for(launch, n->x);
+#pragma omp parallel for num_threads(threads_now(shares))
     for (int share = 0; share < shares; share++)
         backward_rows(simd, n, weight, rows * share / shares, rows * (share + 1) / shares,
                       view_at(sums, share, 0), my_row(buffers));

@@ -273,7 +273,7 @@ static int threads_for_products(const Launch *launch, const Product *products, i
     for (const Product *p = products; p < products + count; p++)
         for (int t = 0; t < p->term_count; t++)
             work += p->out.rows * p->out.cols * MAX(factor_cols(p->terms[t].a), 1);
-    return work < 16 * KIB ? 1 : launch->threads;
+    return work < 16 * KIB ? 1 : threads_now(launch->threads);
 }
 
 void compute_products(const Launch *launch, const Tiles *tiles, const Product *products, int count)
