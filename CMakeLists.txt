@@ -65,13 +65,13 @@ function(heft_library name folder)
     target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-heft_library(heft_engine engine m)
+heft_library(heft_engine engine m OpenMP::OpenMP_C Threads::Threads)
 heft_library(heft_data data heft_engine PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CURL
              PkgConfig::ZLIB PkgConfig::STB PkgConfig::EXIF PkgConfig::WEBP PkgConfig::WEBPDEMUX
-             Threads::Threads ${CSV_LIBRARY})
+             ${CSV_LIBRARY})
 target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR})
-heft_library(heft_kernels kernels heft_engine OpenMP::OpenMP_C PkgConfig::OPENBLAS ${CMAKE_DL_LIBS})
-heft_library(heft_models models heft_data OpenMP::OpenMP_C)
+heft_library(heft_kernels kernels heft_engine ${CMAKE_DL_LIBS})
+heft_library(heft_models models heft_data)
 heft_library(heft_optim optim heft_engine)
 heft_library(heft_report tools/report heft_data)
 heft_library(heft_job tools/job heft_report heft_models heft_optim heft_kernels)
@@ -91,6 +91,12 @@ target_include_directories(libheft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(libheft PRIVATE heft_job)
 # OpenMP's threads and the plug-ins outlive a dlclose().
 target_link_options(libheft PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+
+# OpenBLAS is not linked, but opened where it is needed.
+list(GET OPENBLAS_LINK_LIBRARIES 0 openblas)
+get_filename_component(openblas_folder ${openblas} DIRECTORY)
+set_source_files_properties(kernels/cpu/blas.c PROPERTIES COMPILE_DEFINITIONS OPENBLAS_FOLDER="${openblas_folder}"
+                                                          INCLUDE_DIRECTORIES "${OPENBLAS_INCLUDE_DIRS}")
 
 # The way from the installed program to its plug-ins.
 set(PLUGIN_FOLDER ${CMAKE_INSTALL_LIBDIR}/heft)

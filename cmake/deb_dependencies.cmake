@@ -19,8 +19,7 @@ packages_needed(needed heft libheft.so)
 if(NOT needed)
     message(FATAL_ERROR "A .deb needs a finished build whose libraries all came from packages:\n${errors}")
 endif()
-# Any build of OpenBLAS satisfies the soname, and heft calls it from OpenMP's threads.
-string(REGEX REPLACE ", libopenblas0[^,]*" "" needed "${needed}")
+# OpenBLAS is opened, not linked, and heft calls it from OpenMP's threads.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "${needed}, libopenblas0-openmp")
 
 if(CPACK_HEFT_PLUGINS MATCHES "heft-mpi")

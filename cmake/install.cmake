@@ -8,9 +8,9 @@ foreach(plugin heft-cuda heft-mpi)
     endif()
 endforeach()
 
-# Each keeps the folders of the libraries that it was linked to: the system's default OpenBLAS may not be the
-# OpenMP build. To rewrite that list on installing, CMake would add an empty entry to it in the build, and the
-# loader would then search the working folder.
+# Each keeps the folders of the libraries that it was linked to, which the loader may not know. To rewrite that
+# list on installing, CMake would add an empty entry to it in the build, and the loader would then search the
+# working folder.
 set_target_properties(heft libheft ${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS heft)

@@ -2,12 +2,14 @@
 #include "kernels/cpu/device.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/cpu/memory.h"
 
 /* Resident beyond the plan, as docs/memory.md measures it: the program with its libraries and the buffers
@@ -73,6 +75,28 @@ static void close_cpu(Device *device)
     free(device);
 }
 
+static bool uses_blas(const Device *device)
+{
+    return ((const Cpu *)device)->simd == &simd_portable;
+}
+
+/* No kernel runs before this, and a plan never comes here. */
+static Status allocate(Device *device, int64_t bytes, void **memory)
+{
+    if (uses_blas(device))
+        TRY(blas_open(device->target.threads));
+    return cpu_allocate(device, bytes, memory);
+}
+
+/* Threads' stacks need no room kept, since fewer threads start where there is none. */
+static int64_t free_bytes(Device *device)
+{
+    int64_t memory = limit_on_memory("");
+    int64_t mappings =
+        limit_on_mappings() - (uses_blas(device) ? blas_mapped_bytes(device->target.threads) : 0);
+    return MAX(MIN(memory, mappings), 0);
+}
+
 static void upload(Device *device, void *memory, const void *host, int64_t bytes)
 {
     (void)device;
@@ -112,9 +136,9 @@ static void already_in_order(Device *device, Event *event, Stream stream)
 static const DeviceTable CPU_TABLE = {
     .version = DEVICE_TABLE_VERSION,
     .close = close_cpu,
-    .allocate = cpu_allocate,
+    .allocate = allocate,
     .release = cpu_release,
-    .allocate_host = cpu_allocate,
+    .allocate_host = allocate,
     .release_host = cpu_release,
     .upload = upload,
     .download = download,
@@ -124,7 +148,7 @@ static const DeviceTable CPU_TABLE = {
     .event_destroy = event_destroy,
     .event_record = already_in_order,
     .event_wait = already_in_order,
-    .free_bytes = cpu_free_bytes,
+    .free_bytes = free_bytes,
     .peak_bytes = cpu_peak_bytes,
     .used_bytes = cpu_used_bytes,
 };
@@ -133,7 +157,7 @@ static const struct {
     const char *name;
     const Simd *loops;
 } SIMD_LEVELS[] = {
-    [SIMD_PORTABLE] = {"portable", &simd_portable},
+    [SIMD_PORTABLE] = {"portable, with OpenBLAS", &simd_portable},
 #ifdef __x86_64__
     [SIMD_AVX2] = {"AVX2", &simd_avx2},
     [SIMD_AVX512] = {"AVX-512", &simd_avx512},
@@ -159,8 +183,10 @@ SimdLevel cpu_best_simd(void)
 int cpu_default_threads(void)
 {
     static int threads; /* asked once: making OpenBLAS single-threaded changes OpenMP's answer */
-    if (!threads)
-        threads = MIN(omp_get_max_threads(), CPU_MAX_THREADS);
+    if (!threads) {
+        double quota = getenv("OMP_NUM_THREADS") ? INFINITY : fmax(round(limit_on_cores("")), 1);
+        threads = (int)fmin(MIN(omp_get_max_threads(), CPU_MAX_THREADS), quota);
+    }
     return threads;
 }
 
@@ -180,11 +206,7 @@ Device *cpu_device_open(int threads, SimdLevel simd)
         .chunk = {1024, 4 * MIB},
         .workspace_bytes = workspace_bytes,
     };
-    char *description = cpu->device.description;
-    text_append(description, sizeof cpu->device.description, "CPU, %d thread%s, %s", threads,
+    text_append(cpu->device.description, sizeof cpu->device.description, "CPU, %d thread%s, %s", threads,
                 threads == 1 ? "" : "s", SIMD_LEVELS[simd].name);
-    const char *blas_kernels = blas_prepare(cpu_best_simd());
-    if (simd == SIMD_PORTABLE)
-        text_append(description, sizeof cpu->device.description, ", OpenBLAS for %s", blas_kernels);
     return &cpu->device;
 }

@@ -10,7 +10,7 @@ typedef enum { SIMD_PORTABLE, SIMD_AVX2, SIMD_AVX512, SIMD_AVX512_BF16 } SimdLev
 /* The fastest vector instructions that this processor runs. Every level below it runs too. */
 SimdLevel cpu_best_simd(void);
 
-/* One thread for each processor that this process may use, or OMP_NUM_THREADS. */
+/* One thread for each processor that this process's affinity and quota let it use, or OMP_NUM_THREADS. */
 int cpu_default_threads(void);
 
 /* Release it through its table's close(). Opening takes no memory to speak of, so planning does it too. */

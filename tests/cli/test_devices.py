@@ -53,8 +53,11 @@ class CpuTest(DeviceTestCase):
 
     def test_the_cpu_by_name_loads_nothing_of_cuda(self):
         run = self.heft(*PLAN, "--device", "cpu", env=driver("89") | plugin("89", LD_DEBUG="files"))
-        self.assertIn("libopenblas", run.stderr)
+        self.assertIn("libjansson", run.stderr)
         self.assertNotRegex(run.stderr, "libcuda|note:")
+
+    def test_a_plan_loads_no_openblas(self):
+        self.assertNotIn("libopenblas", self.heft(*PLAN, env={"LD_DEBUG": "files"}).stderr)
 
     def test_the_check_has_a_line_for_each_op(self):
         arguments = ["devices", "--check", "--quick", "--device", "cpu", "--threads", 1]

@@ -1,52 +1,91 @@
-/* OpenBLAS's choice of kernels. Naming Prescott stands in for a processor that OpenBLAS does not know. */
-#include <cblas.h>
+/* OpenBLAS is loaded only where it is used, and never where it would wait for memory for ever. */
+#include <dlfcn.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "kernels/cpu/blas.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/limits.h"
 #include "tests/support/support.h"
 
-#define CORE_VARIABLE "OPENBLAS_CORETYPE"
+enum { THREADS = 2, SIDE = 256 };
 
-void gotoblas_dynamic_init(void) __attribute__((weak));
-void gotoblas_dynamic_quit(void) __attribute__((weak));
-
-static bool choose_prescott(void)
+static bool is_loaded(void)
 {
-    if (!gotoblas_dynamic_init || !gotoblas_dynamic_quit || cpu_best_simd() == SIMD_PORTABLE)
-        return false;
-    setenv(CORE_VARIABLE, "Prescott", 1);
-    gotoblas_dynamic_quit();
-    gotoblas_dynamic_init();
-    return strcasecmp(openblas_get_corename(), "Prescott") == 0;
+    return dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD);
 }
 
-TEST(a_choice_by_the_user_stands)
+static int64_t own_status(const char *label)
 {
-    assert_true(choose_prescott());
-    assert_int_equal(strcasecmp(blas_prepare(cpu_best_simd()), "Prescott"), 0);
+    return system_number("/proc/self", "status", label, 0);
 }
 
-TEST(the_fallback_gives_way_to_the_processors_features)
+static void leave_addresses(int64_t bytes)
 {
-    assert_true(choose_prescott());
-    unsetenv(CORE_VARIABLE);
-    SimdLevel best = cpu_best_simd();
-    assert_int_equal(strcasecmp(blas_prepare(best), best >= SIMD_AVX512 ? "SkylakeX" : "Haswell"), 0);
-    assert_null(getenv(CORE_VARIABLE));
+    struct rlimit limit;
+    getrlimit(RLIMIT_AS, &limit);
+    limit.rlim_cur = KIB * own_status("VmSize:") + bytes;
+    assert_int_equal(setrlimit(RLIMIT_AS, &limit), 0);
+}
 
-    float a[] = {1, 2, 3, 4}, product[4], wanted[] = {7, 10, 15, 22};
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, 2, 2, 2, 1, a, 2, a, 2, 0, product, 2);
-    assert_memory_equal(product, wanted, sizeof wanted);
+static Status allocate_with(SimdLevel simd)
+{
+    Device *device = cpu_device_open(THREADS, simd);
+    void *memory;
+    Status status = device->table->allocate(device, KIB, &memory);
+    if (status == STATUS_OK)
+        device->table->release(device, memory, KIB);
+    device->table->close(device);
+    return status;
+}
+
+TEST(hefts_own_matmul_does_without_it)
+{
+    for (SimdLevel simd = SIMD_AVX2; simd <= cpu_best_simd(); simd++)
+        assert_ok(allocate_with(simd));
+    assert_false(is_loaded());
+}
+
+TEST(too_few_addresses_are_a_refusal)
+{
+    leave_addresses(200 * MIB);
+    assert_fails(allocate_with(SIMD_PORTABLE), "OpenBLAS", "ulimit -v");
+    assert_false(is_loaded());
+}
+
+TEST(it_starts_no_threads_and_maps_nothing_later)
+{
+    static float ones[SIDE * SIDE], products[THREADS][SIDE * SIDE];
+    for (int i = 0; i < COUNT_OF(ones); i++)
+        ones[i] = 1;
+    setenv("OMP_NUM_THREADS", "8", 1);
+    unsetenv("OPENBLAS_NUM_THREADS");
+    leave_addresses(blas_mapped_bytes(THREADS) + MIB);
+    assert_ok(allocate_with(SIMD_PORTABLE));
+    assert_true(is_loaded());
+    assert_string_equal(getenv("OMP_NUM_THREADS"), "8");
+    assert_null(getenv("OPENBLAS_NUM_THREADS"));
+
+    leave_addresses(100 * MIB);
+    Factor factor = plain(view_dense(ones, DTYPE_F32, SIDE, SIDE));
+    blas_multiply(view_dense(products[0], DTYPE_F32, SIDE, SIDE), false, 1, factor, factor);
+    assert_int_equal(own_status("Threads:"), 1);
+#pragma omp parallel for num_threads(THREADS)
+    for (int thread = 0; thread < THREADS; thread++)
+        for (int turn = 0; turn < 20; turn++)
+            blas_multiply(view_dense(products[thread], DTYPE_F32, SIDE, SIDE), turn > 0, 1, factor, factor);
+    assert_true(products[0][0] == 20 * SIDE && products[1][SIDE * SIDE - 1] == 20 * SIDE);
+    leave_addresses(64 * GIB);
 }
 
 int main(void)
 {
-    if (!choose_prescott())
-        return EXIT_SKIPPED;
+    alarm(120); /* a failure here is a loop that never ends */
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_choice_by_the_user_stands),
-        cmocka_unit_test(the_fallback_gives_way_to_the_processors_features),
+        cmocka_unit_test(hefts_own_matmul_does_without_it),
+        cmocka_unit_test(too_few_addresses_are_a_refusal),
+        cmocka_unit_test(it_starts_no_threads_and_maps_nothing_later),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
