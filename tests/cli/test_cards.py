@@ -29,7 +29,39 @@ class OneCardTest(CardTestCase):
             ("H200", "h200", 143771),
         ):
             row = self.row("tiny", typed, "lora")
-            self.assertEqual((row["card"]["name"], row["memory"]["budget"]), (name, mebibytes * MIB))
+            self.assertEqual((row["card"]["name"], row["card"]["memory"]), (name, mebibytes * MIB))
+
+    def test_the_budget_leaves_out_the_drivers_share(self):
+        """The least totals, in GiB, that users' CUDA out-of-memory errors give on Linux."""
+        reported = {
+            "t4": 14.56,
+            "rtx4090": 23.49,
+            "rtx5080": 15.47,
+            "rtx5090": 31.36,
+            "l4": 21.95,
+            "l40s": 44.32,
+            "rtxpro6000": 94.97,
+            "a100-40gb": 39.38,
+            "a100-80gb": 79.15,
+            "h100": 79.18,
+            "h200": 139.72,
+            "b200": 178.34,
+        }
+        rows = self.plan("--model", "tiny", "--card", ",".join(reported))["runs"]
+        for row, total in zip(rows, reported.values(), strict=True):
+            self.assertTrue(0.99 * total < row["memory"]["budget"] / GIB < total, row["card"])
+
+    def test_maxima_and_choices_stay_within_what_cuda_reports(self):
+        options = (*SMALL, "--card", "4090")
+        plan = self.plan(*options)
+        for more in (
+            ["--seq-len", plan["longest_seq_len"]],
+            ["--batch-size", plan["largest_batch_size"]],
+            ["--seq-len", plan["longest_seq_len"] + 1, "--fit"],
+        ):
+            (row,) = self.plan(*options, *more, "--methods", "lora")["runs"]
+            self.assertTrue(row["fits"] and row["memory"]["predicted"] < 24217 * MIB, more)
+        self.assertEqual(self.plan(*options, "--memory", "24GiB")["memory"]["budget"], 24 * GIB)
 
     def test_every_listed_name_finds_its_own_card(self):
         cards = [row["card"] for row in self.plan("--model", "tiny", "--card", "all")["runs"]]

@@ -248,8 +248,8 @@ void print_comparison(const Job *job, const json_t *rows)
         printf("They are one rank's.%s\n",
                estimates.count > 0 ? " Times and costs count all the ranks, joined by NVLink where it can be."
                                    : "");
-    if (job_margin(job))
-        puts("A headroom under 0.5 may not be enough, since the driver and a display take some of a card.");
+    if (job->cards.count > 0 && job->options.memory.origin == UNSET)
+        puts("A budget leaves out the driver's share of the GPU, but not a display's.");
     if (estimates.count > 0)
         puts("Times and costs are floors, estimated from each card's peak rates: a real run takes more.");
     print_cheapest(rows);

@@ -36,6 +36,13 @@ static inline int64_t card_bytes(const CardSpec *card)
     return card->mebibytes * MIB;
 }
 
+/* What a process can have of that. The driver keeps the rest, which on Linux is reported as 350 to 870 MiB,
+ * by the GPU and the driver's version. This rule covers each report in tests/cli/test_cards.py. */
+static inline int64_t card_usable_bytes(const CardSpec *card)
+{
+    return (card->mebibytes - 512 - card->mebibytes / 200) * MIB;
+}
+
 /* A ring is as slow as its slowest link, so a bridge serves only a pair. Several boards need a network too,
  * which is not counted. */
 static inline bool card_has_nvlink(const CardSpec *card, int ranks)

@@ -184,8 +184,8 @@ static Room room_on(const Job *job, const CardSpec *card, int ranks)
 {
     Room room = job_room(job);
     if (card)
-        room = (Room){job->asked.memory.origin != UNSET ? job->budget : card_bytes(card), INT64_MAX,
-                      card_rates(card, ranks), room.margin};
+        room = (Room){job->asked.memory.origin != UNSET ? job->budget : card_usable_bytes(card), INT64_MAX,
+                      card_rates(card, ranks)};
     return room;
 }
 
