@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/base/quantised.h"
+#include "engine/base/threads.h"
 #include "engine/base/vectorised.h"
 #include "models/copies.h"
 
@@ -155,7 +156,7 @@ static Status find_nf4_scales(Reading *r)
 static void round_as_quantised(const Reading *r, const Slice *slice)
 {
     int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
-#pragma omp parallel for num_threads(r->threads)
+#pragma omp parallel for num_threads(threads_now(r->threads))
     for (int64_t at = 0; at < count; at += QUANTISED_BLOCK) {
         uint8_t codes[QUANTISED_BLOCK];
         int64_t size = MIN(QUANTISED_BLOCK, count - at);
@@ -187,7 +188,7 @@ static Status add_adapter(const Reading *r, const Slice *slice)
     float *up, *sums = slice->coded;
     Status status = read_rows(r->merged, r->tensor->up, slice->first_row, slice->rows, &up);
     int64_t rows = status == STATUS_OK ? slice->rows : 0, cols = slice->cols;
-#pragma omp parallel for num_threads(r->threads)
+#pragma omp parallel for num_threads(threads_now(r->threads))
     for (int64_t row = 0; row < rows; row++)
         add_to_row(slice->values + row * cols, sums + row * cols, up + row * lora->rank, r->down, lora->rank,
                    cols, lora_scale(lora));

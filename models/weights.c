@@ -8,6 +8,7 @@
 #include "data/files.h"
 #include "engine/base/quantised.h"
 #include "engine/base/random.h"
+#include "engine/base/threads.h"
 #include "models/slices.h"
 
 #define PIECE_ELEMENTS (4 * KIB) /* of a slice, which one thread draws and encodes within its cache */
@@ -66,7 +67,7 @@ static void encode_slice(const Transfer *t, const Slice *slice)
     Dtype dtype = t->info->shape.dtype;
     int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
     bool is_slow = !t->stored || dtype_is_quantised(dtype); /* a cast does not repay waking threads */
-#pragma omp parallel for num_threads(t->threads) if (is_slow && count > PIECE_ELEMENTS)
+#pragma omp parallel for num_threads(is_slow &&count > PIECE_ELEMENTS ? threads_now(t->threads) : 1)
     for (int64_t at = 0; at < count; at += PIECE_ELEMENTS) {
         int64_t size = MIN(PIECE_ELEMENTS, count - at);
         float *values = slice->values + at;
@@ -154,7 +155,8 @@ static bool is_loaded_in(const Parameter *parameter, WeightSet set)
 /* Fresh pages take longer to get than to fill, most of all in a virtual machine, so all threads get them. */
 static void page_in(const Model *model, WeightSet set, Executor *executor, int threads)
 {
-#pragma omp parallel for num_threads(threads) schedule(dynamic, 8) /* neighbours share huge pages */
+#pragma omp parallel for num_threads(threads_now(threads))                                                   \
+    schedule(dynamic, 8) /* neighbours share huge pages */
     for (int64_t i = 0; i < model->parameters.count; i++) {
         Transfer t = transfer_of(model, i, executor);
         if (is_loaded_in(t.parameter, set)) {

@@ -22,7 +22,8 @@ foreach(source ${unit_tests})
     target_link_libraries(${name} PRIVATE heft_test_support)
     target_compile_options(${name} PRIVATE -Og) # they take longer to optimise than to run
     add_test(NAME unit/${name} COMMAND ${name})
-    set_tests_properties(unit/${name} PROPERTIES SKIP_RETURN_CODE ${SKIPPED} TIMEOUT 600)
+    # A kernel's threads all run, however busy the other tests keep the machine.
+    set_tests_properties(unit/${name} PROPERTIES SKIP_RETURN_CODE ${SKIPPED} TIMEOUT 600 ENVIRONMENT OMP_DYNAMIC=false)
 endforeach()
 foreach(allocator malloc calloc realloc reallocarray aligned_alloc strdup)
     target_link_options(test_step_allocations PRIVATE LINKER:--wrap=${allocator})

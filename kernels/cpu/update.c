@@ -18,7 +18,7 @@ void cpu_squared_norm(Launch *launch, const Call *call)
         return;
     const Simd *simd = launch->simd;
     int shares = launch->threads;
-#pragma omp parallel for num_threads(shares)
+#pragma omp parallel for num_threads(threads_now(shares))
     for (int share = 0; share < shares; share++) {
         double sum = 0;
         for (int slot = SQUARED_NORM_SLICES; slot < call->slot_count; slot++) {
@@ -100,7 +100,7 @@ void cpu_update(Launch *launch, const Call *call)
     UpdateStep step = update_step(call->attrs->update, *scalars, *squared_norm);
     if (step.skipped)
         return;
-#pragma omp parallel num_threads(launch->threads)
+#pragma omp parallel num_threads(threads_now(launch->threads))
     for (int index = 0; index < (call->slot_count - UPDATE_SLICES) / UPDATE_SLOTS; index++) {
         Slice slice = slice_of(call, index, scalars->step);
         int64_t blocks = divide_up(view_flat(slice.slots[UPDATE_WEIGHT]).cols, MOMENT_BLOCK);

@@ -192,7 +192,7 @@ class PlanTest(HeftTestCase):
     def test_fit_leaves_the_driver_room_and_the_host_most_of_its_memory(self):
         plan = ["plan", "--model", "llama-3.1-8b", "--fit", "--batch-size", 1, "--methods"]
         (run,) = self.heft_json(*plan, "lora", "--card", "rtx4080", "--seq-len", 8192)["runs"]
-        self.assertGreater(run["headroom"], 2**29)
+        self.assertGreater(run["card"]["memory"] - run["memory"]["predicted"], 2**29)
         (run,) = self.heft_json(*plan, "qlora", "--card", "rtx3060", "--seq-len", 16384)["runs"]
         self.assertTrue(run["fits"])
         self.assertLess(run["memory"]["host"], 2**33)

@@ -25,6 +25,7 @@ static const Entry VARIABLES[] = {
     {"CUDA_VISIBLE_DEVICES", "the GPUs that heft may use"},
     {"HEFT_CUDA_PLUGIN", "a CUDA plug-in to use in place of the installed one"},
     {"OMP_NUM_THREADS", "the default of --threads"},
+    {"OMP_DYNAMIC", "if false, all of --threads run even while other programs keep the cores busy"},
     {"TMPDIR", "where the tokenised data is kept during a run"},
 };
 

@@ -8,8 +8,7 @@ static void print_verdict(const Job *job)
 {
     int64_t spare = job->budget - job->blueprint->predicted;
     if (job_check_fit(job) == STATUS_OK) {
-        printf("It fits, with %s to spare%s.\n", size_text(spare).text,
-               spare < job_margin(job) ? ", which the driver or a display may well take" : "");
+        printf("It fits, with %s to spare.\n", size_text(spare).text);
         return;
     }
     fputs("As it is, ", stdout);

@@ -37,7 +37,7 @@ static void set_budgets(Job *job)
     Device *device = job->device;
     int sharers = launch_seat().host.count;
     int64_t available =
-        job->cards.count ? card_bytes(job->cards.items[0]) : device->table->free_bytes(device);
+        job->cards.count ? card_usable_bytes(job->cards.items[0]) : device->table->free_bytes(device);
     if (job->on_card) /* the overhead is taken already, and is counted in the prediction */
         available += device->target.overhead + (job->peers ? device->target.peers_overhead : 0);
     else
@@ -181,7 +181,7 @@ Room job_room(const Job *job)
 {
     const CardSpec *card = job_card(job);
     Rates rates = card ? card_rates(card, job->options.ranks.count) : CPU_RATES;
-    return (Room){job->budget, job->host_budget, rates, job_margin(job)};
+    return (Room){job->budget, job->host_budget, rates};
 }
 
 /* Ranks on unlike devices might choose differently, so rank 0 chooses for all. */

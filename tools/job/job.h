@@ -54,12 +54,6 @@ static inline bool job_compares(const Job *job)
 /* `generation` matters only to that command. Where --fit finds nothing that fits, the plan is its leanest. */
 Status job_plan(Job *job, GenerationSize generation);
 
-/* A named card's budget is all its memory. About this much of that is the driver's, and no run gets it. */
-static inline int64_t job_margin(const Job *job)
-{
-    return job->cards.count && job->options.memory.origin == UNSET ? 512 * MIB : 0;
-}
-
 static inline bool job_fits(const Job *job)
 {
     return job->blueprint->predicted <= job->budget &&

@@ -1,4 +1,5 @@
 #include "tools/job/fitting/advice.h"
+#include "kernels/cpu/limits.h"
 
 #include <stdio.h>
 
@@ -249,8 +250,10 @@ static Path shortfall(const Job *job)
         return path_format("%sit offloads %s, and the host's free memory is %s", even,
                            size_text(job->blueprint->ledger.bytes[KIND_HOST]).text,
                            size_text(job->host_budget).text);
+    bool by_ulimit = !job->on_card && limit_on_mappings() < limit_on_memory("");
     const char *limit = job->options.memory.origin != UNSET ? "--memory allows"
-                        : job->cards.count                  ? "the card has"
+                        : job->cards.count                  ? "the GPU's driver leaves"
+                        : by_ulimit                         ? "ulimit -v or -d leaves"
                                                             : "the free memory is";
     return path_format("%sit needs %s, and %s %s", even, size_text(predicted).text, limit,
                        size_text(job->budget).text);

@@ -285,10 +285,6 @@ static const Candidate *fastest_within(Fitter *f, const Room *room)
 
 const Candidate *fitter_choose(Fitter *f, const Room *room)
 {
-    Room safe = *room;
-    safe.budget -= room->margin;
-    const Candidate *best = fastest_within(f, &safe);
-    if (!best && room->margin > 0)
-        best = fastest_within(f, room);
+    const Candidate *best = fastest_within(f, room);
     return best ? best : fitter_leanest(f);
 }

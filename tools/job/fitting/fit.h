@@ -17,7 +17,6 @@ typedef struct {
     int64_t budget;
     int64_t host_budget; /* for what is offloaded; INT64_MAX where that needs none of its own */
     Rates rates;
-    int64_t margin; /* of the budget, which a choice leaves free if it can */
 } Room;
 
 /* What is kept of one real plan. */

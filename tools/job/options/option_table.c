@@ -150,7 +150,7 @@ const OptionInfo OPTION_TABLE[] = {
     {"device", AT(device), TYPE_DEVICE, RUNNING | COMMAND_DEVICES, "auto|cpu|cuda|cuda:N", "auto", 0, 1023,
      "where to run; auto takes a GPU if it can"},
     {"threads", AT(threads), TYPE_INTEGER, RUNNING | COMMAND_EXPORT | COMMAND_DEVICES, "N", NULL, 1, CPU_MAX_THREADS,
-     "CPU threads (default: one for each processor)"},
+     "the most CPU threads (default: one for each usable core)"},
     {"gpus", AT(gpus), TYPE_INTEGER, COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE | COMMAND_EVAL, "N", NULL, 1, MOST_RANKS,
      "use N of this machine's GPUs, with a process (a rank) for each"},
     {"zero", AT(zero), TYPE_CHOICE, COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE | COMMAND_EVAL, "0|1|2|3", "0",
