@@ -161,7 +161,8 @@ class CardTest(DeviceTestCase):
             ("75", ["--precision", "bf16"], "bf16"),
             ("75", ["--method", "fp32"], "fp32"),
         ):
-            for command in (training(MODEL, DATA, out), ["eval", "--model", MODEL, "--data", DATA]):
+            evaluation = ["eval", "--model", MODEL, "--data", DATA, "--method", "lora"]
+            for command in (training(MODEL, DATA, out), evaluation):
                 message = self.heft(*command, *options, status=EXIT_FAILURE, env=plugin(cards)).stderr
                 self.assertRegex(message, rf"kernel is wrong.*gather forward, case .* in {precision},")
                 self.assertEqual("so the precision is fp16" in message, precision == "fp16")

@@ -62,7 +62,7 @@ class TrainingTest(Fp8TestCase):
         rounded, control = self.heft_json(*evaluate, *FP8)["loss"], self.heft_json(*evaluate)["loss"]
         self.assertGreater(self.assert_close(rounded, control, relative=0.03), 0)
         generate = ["plan", "--model", MODEL, "--inference", "--memory", "1GiB"]
-        self.assertEqual(self.heft_json(*generate, *FP8), self.heft_json(*generate))
+        self.assertEqual(self.heft_json(*generate, *FP8), self.heft_json(*generate, "--precision", "bf16"))
         self.assertIn("generation runs in bf16", self.heft(*generate, *FP8).stderr)
 
 

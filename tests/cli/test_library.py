@@ -232,7 +232,7 @@ class Refusals(LibraryTestCase):
             self.host(*words, "set", "card", "all", "plan", "unset", "card", "start", "step"),
             (EXIT_USAGE, "--out"),
             *[0, (EXIT_USAGE, "plan alone"), 0, (EXIT_USAGE, "one device")],
-            *[0, (EXIT_DOES_NOT_FIT, "fit"), 0, (EXIT_FAILURE, "absent")],
+            *[0, (EXIT_DOES_NOT_FIT, "fit"), (EXIT_FAILURE, "absent"), (EXIT_FAILURE, "absent")],
             *[(EXIT_USAGE, "one card"), 0, 0],
         )
 

@@ -149,9 +149,11 @@ class PlanTest(HeftTestCase):
                 self.assertAlmostEqual(memory[kind], size, delta=0.006, msg=f"{kind} of {options}")
 
     def test_offloaded_activations_do_not_grow_with_depth(self):
+        nearest = ["--method", "mixed", "--rounding", "nearest"]  # which keeps no key for each tensor
+
         def activations(layers, *options):
             model = self.copy_model("llama", num_hidden_layers=layers)
-            return self.heft_json("plan", "--model", model, *CHECKPOINT, "--method", "mixed", *options)[
+            return self.heft_json("plan", "--model", model, *CHECKPOINT, *nearest, *options)[
                 "memory"
             ]["activations"]
 

@@ -76,7 +76,7 @@ static Status read_data(Job *job)
     bool follows = o->seq_len.origin <= DEFAULTED && config_task(config) != TASK_IMAGE_CLASSES;
     int32_t usual = example_tokens(o, config);
     if (follows)
-        option_default_again(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));
+        option_replace_integer(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));
     Status status = job_read_data(job);
     if (status != STATUS_OK && job->command == COMMAND_PLAN) {
         report_warning(job->reporter, "%s\nSo this plan takes nothing from --data", status_message());
@@ -87,9 +87,9 @@ static Status read_data(Job *job)
     job->workload.held_out = data->held_out.dataset;
     job->workload.walks = &job->walks;
     if (follows) {
-        option_default_again(
+        option_replace_integer(
             &o->seq_len, MAX(usual, MAX(longest_of(data->main.dataset), longest_of(data->held_out.dataset))));
-        option_default_again(&job->asked.seq_len, o->seq_len.integer);
+        option_replace_integer(&job->asked.seq_len, o->seq_len.integer);
     }
     return status;
 }

@@ -39,6 +39,7 @@ Work work_of(const Blueprint *b, int64_t micro_batches, const Target *target)
         .earlier = program_work(b->graph, micro_batches > 1 ? earlier : NULL, counts),
         .last = program_work(b->graph, b->step ? b->step : b->forward, counts),
         .micro_batches = micro_batches,
+        .tokens = b->capacity.tokens,
         .on_tensor_cores = dtype == DTYPE_F16 || (dtype == DTYPE_BF16 && !target->slow_bf16),
     };
 }

@@ -20,6 +20,7 @@ typedef ARRAY(NodeWork) ProgramWork;
 typedef struct {
     ProgramWork earlier, last; /* a step's micro-batches */
     int64_t micro_batches;
+    int64_t tokens; /* in each */
     bool on_tensor_cores;
 } Work;
 

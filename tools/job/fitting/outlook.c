@@ -99,9 +99,9 @@ static void add_times(json_t *object, const Options *o, const CardSpec *card, co
                         json_real(seconds));
     if (!outlook_has_length(o))
         return;
-    double examples =
-        o->tokens.origin != UNSET ? o->tokens.number / (double)o->seq_len.integer : o->examples.number;
-    double steps = ceil(examples / (double)(o->batch_size.integer * o->grad_accum.integer * ranks));
+    double micro_batches = o->tokens.origin != UNSET ? o->tokens.number / (double)work->tokens
+                                                     : o->examples.number / (double)o->batch_size.integer;
+    double steps = ceil(micro_batches / (double)(o->grad_accum.integer * ranks));
     double hours = steps * seconds / 3600;
     json_object_set_new(object, "least_hours", json_real(hours));
     if (read_price(&o->price, card, &price) == STATUS_OK && price != NO_PRICE)

@@ -21,7 +21,9 @@ static void note(Search *s, Point point)
 static Point plan_at(const Search *s, int64_t value)
 {
     Fitter fitter = job_fitter(s->job, options_copy(&s->job->options));
-    option_replace_integer(option_at(&fitter.options, s->option), value);
+    Option *option = option_at(&fitter.options, s->option);
+    option_replace_integer(option, value);
+    option->origin = GIVEN;
     Point point = {value, fitter_as_given(&fitter)->predicted};
     fitter_free(&fitter);
     return point;

@@ -102,13 +102,6 @@ void option_replace_text(Options *options, Option *option, const char *value)
     option_default_text(options, option, value);
 }
 
-void option_default_again(Option *option, int64_t value)
-{
-    if (option->origin == DEFAULTED)
-        option_unset(option);
-    option_default_integer(option, value);
-}
-
 void option_default_number(Option *option, double value)
 {
     if (option->origin == UNSET)

@@ -169,9 +169,6 @@ void option_default_integer(Option *option, int64_t value);
 void option_default_number(Option *option, double value);
 void option_default_text(Options *options, Option *option, const char *value); /* or choice */
 
-/* Gives another default, in place of any earlier one. */
-void option_default_again(Option *option, int64_t value);
-
 /* The same, whatever the option held. */
 void option_replace_integer(Option *option, int64_t value);
 void option_replace_text(Options *options, Option *option, const char *value);
