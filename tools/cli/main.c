@@ -1,5 +1,7 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "models/shapes.h"
 #include "tools/cli/commands.h"
@@ -125,16 +127,36 @@ static Status dispatch(char **arguments, Job **job)
                            : FAIL_USAGE("unknown command \"%s\" (see heft --help)", word);
 }
 
+/* A file that took the number of a closed stream would get what is printed. These fail as closed ones do. */
+static void fill_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0)
+            return;
+}
+
+/* What `train` prints is in its --out too, so it has not failed for want of a reader. */
+static Status flush_output(const Job *job)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return STATUS_OK;
+    if (!job || job->command != COMMAND_TRAIN)
+        return FAIL("cannot write to standard output: %s", strerror(errno));
+    report_warning(&CONSOLE, "cannot write to standard output; the result is in %s", job->options.out.text);
+    return STATUS_OK;
+}
+
 int main(int count, char **arguments)
 {
     if (count < 2) {
         print_overview(stderr);
         return STATUS_USAGE;
     }
+    fill_closed_streams();
     Job *job = NULL;
     Status status = dispatch(arguments + 1, &job);
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == STATUS_OK)
-        status = FAIL("cannot write to standard output: %s", strerror(errno));
+    if (status == STATUS_OK)
+        status = flush_output(job);
     clear_status();
     bool speaks;
     status = launch_conclude(status, &speaks);

@@ -13,7 +13,7 @@
 /* Atomic, since a handler runs on any thread. */
 static atomic_bool deferring;
 static atomic_int request;
-static atomic_llong requested_at; /* in milliseconds; 0 before the first */
+static atomic_llong insisted_at; /* in milliseconds; 0 before the first signal that insists */
 
 static void say(const char *text)
 {
@@ -26,18 +26,17 @@ static void handle(int number)
     Status status = stop_status(number);
     Part part = launch_seat().part;
     bool supervised = part == PART_SUPERVISED;
-    signal(SIGPIPE, SIG_IGN); /* Ctrl-C has ended a `| tee` too, which must not cost the checkpoint */
-    long long now = (long long)(seconds_now() * 1000) + 1, first = 0;
     if (!deferring) {
         /* A launcher sends SIGTERM when another rank has failed, whose message should be the last. */
         if (!supervised && !(part == PART_TASK && number == SIGTERM))
             say("\nheft: " STOPPED_EARLY "\n");
         _exit((int)status);
     }
-    if (atomic_compare_exchange_strong(&requested_at, &first, now)) {
-        request = (int)status;
-        say("\nnote: finishing this step and saving; a second signal stops at once\n");
-    } else if (!supervised && now - first > ECHO_MILLISECONDS) {
+    long long now = (long long)(seconds_now() * 1000) + 1, first = 0;
+    bool again = signal_insists(number) && !atomic_compare_exchange_strong(&insisted_at, &first, now);
+    if (atomic_compare_exchange_strong(&request, &(int){STATUS_OK}, (int)status)) {
+        say("\nnote: finishing this step and saving; a second Ctrl-C stops at once\n");
+    } else if (again && !supervised && now - first > ECHO_MILLISECONDS) {
         say("\nheft: " STOPPED_AT_ONCE "\n");
         _exit((int)status);
     }
@@ -52,10 +51,8 @@ static void handle_keeping_errno(int number)
 
 void catch_signals(void)
 {
-    struct sigaction action = {.sa_handler = handle_keeping_errno, .sa_flags = SA_RESTART};
-    for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
-        sigaction(STOP_SIGNALS[i], &action, NULL);
-    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then a failed write, like a full disk */
+    handle_stop_signals(handle_keeping_errno);
+    signal(SIGPIPE, SIG_IGN); /* a reader that has gone must not end the run */
 }
 
 void defer_signals(void)

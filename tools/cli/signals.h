@@ -6,8 +6,8 @@
 /* From here on each ends the process at once, with its status: there is nothing to save yet. */
 void catch_signals(void);
 
-/* From here on the first is only remembered, and a second ends the process. Under --gpus, it is the
- * supervisor that counts them. */
+/* From here on the first is only remembered, and a second that insists ends the process. Under --gpus, it is
+ * the supervisor that counts them. */
 void defer_signals(void);
 
 /* The status of the one that was remembered, or STATUS_OK. */

@@ -29,8 +29,8 @@ typedef struct {
     sigset_t old_mask;
     PeersId id;
     bool has_id;
-    int request; /* the first stop signal */
-    double requested_at;
+    int request;        /* the first stop signal */
+    double insisted_at; /* when the first came of those that insist; or 0 */
     bool insisted;
     double deadline; /* for those still running */
 } Supervisor;
@@ -112,12 +112,17 @@ static void take_signal(Supervisor *s)
     struct signalfd_siginfo info;
     if (read(s->watched[s->count].fd, &info, sizeof info) != sizeof info)
         return;
+    int number = (int)info.ssi_signo;
     if (!s->request) {
-        s->request = (int)info.ssi_signo;
-        s->requested_at = seconds_now();
+        s->request = number;
         signal(SIGPIPE, SIG_IGN); /* Ctrl-C has ended a `| tee` too */
-        signal_all(s, s->request);
-    } else if (seconds_now() - s->requested_at > ECHO_MILLISECONDS / 1e3) {
+        signal_all(s, number);
+    }
+    if (!signal_insists(number))
+        return;
+    if (s->insisted_at == 0) {
+        s->insisted_at = seconds_now();
+    } else if (seconds_now() - s->insisted_at > ECHO_MILLISECONDS / 1e3) {
         s->insisted = true;
         s->deadline = 0;
     }
@@ -127,11 +132,11 @@ static Status describe_death(int how)
 {
     if (WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL)
         return FAIL("its process was killed, perhaps for want of memory");
-    for (int i = 0; WIFSIGNALED(how) && i < COUNT_OF(STOP_SIGNALS); i++)
-        if (WTERMSIG(how) == STOP_SIGNALS[i]) { /* which only `train` catches */
-            status_describe("stopped by a signal");
-            return stop_status(WTERMSIG(how));
-        }
+    sigset_t stops = stop_signals();
+    if (WIFSIGNALED(how) && sigismember(&stops, WTERMSIG(how))) { /* which only `train` catches */
+        status_describe("stopped by a signal");
+        return stop_status(WTERMSIG(how));
+    }
     if (WIFSIGNALED(how))
         return FAIL("its process died of signal %d (%s)", WTERMSIG(how), strsignal(WTERMSIG(how)));
     Status status = (Status)WEXITSTATUS(how);
@@ -203,10 +208,7 @@ static Status judge(const Supervisor *s)
 
 static Status open_signals(Supervisor *s)
 {
-    sigset_t stops;
-    sigemptyset(&stops);
-    for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
-        sigaddset(&stops, STOP_SIGNALS[i]);
+    sigset_t stops = stop_signals();
     sigprocmask(SIG_BLOCK, &stops, &s->old_mask);
     signal(SIGCHLD, SIG_DFL); /* were it ignored, the way that a rank ended would be lost */
     s->watched[s->count].fd = signalfd(-1, &stops, SFD_NONBLOCK | SFD_CLOEXEC);
