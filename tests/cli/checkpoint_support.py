@@ -1,10 +1,12 @@
 """What the tests of checkpoints share."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 from support import DATA, FIXTURES, HEFT, MODEL, HeftTestCase, read_json, read_jsonl, training
 
@@ -28,6 +30,12 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
+def has_logged(out):
+    """Whether a run has written the line of a step."""
+    log = out / (".unfinished" if (out / "summary.json").exists() else "") / "metrics.jsonl"
+    return log.exists() and log.stat().st_size > 0
+
+
 def outcome(out):
     """All of a finished run that does not depend on time or place."""
     summary = read_json(out / "summary.json")
@@ -41,19 +49,47 @@ def outcome(out):
 
 class CheckpointTestCase(HeftTestCase):
     def environment(self, arguments=()):
-        return super().environment(arguments) | {"OMP_NUM_THREADS": "1"}
+        return super().environment(arguments) | {"OMP_NUM_THREADS": "1", "TMPDIR": str(self.scratch)}
 
     def command(self, out, *options, model=MODEL, data=DATA):
         return [*training(model, data, out), *options]
 
-    def start(self, arguments, stderr=subprocess.PIPE):
-        command = [str(word) for word in (HEFT, *arguments)]
-        process = subprocess.Popen(
-            command, cwd=self.scratch, env=self.environment(), stdout=subprocess.DEVNULL, stderr=stderr
-        )
+    def start(self, arguments, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, wrapper=(), env=None):
+        command = [str(word) for word in (*wrapper, HEFT, *arguments)]
+        variables = self.environment() | (env or {})
+        process = subprocess.Popen(command, cwd=self.scratch, env=variables, stdout=stdout, stderr=stderr)
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
         return process
+
+    def held_in_step_1(self, out, *options, wrapper=(), env=None, **inputs):
+        """A run whose standard error is a full pipe, so that it waits at the line of its first step.
+
+        Notes before that step would hold it too soon, so they must be none.
+        """
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                os.write(writer, b" " * 4096)
+        os.set_blocking(writer, True)
+        arguments = self.command(out, *options, "--device", "cpu", **inputs)
+        process = self.start(arguments, stderr=writer, wrapper=wrapper, env=env)
+        os.close(writer)
+        process.stderr = os.fdopen(reader)
+        wait_until(lambda: process.poll() is not None or has_logged(out))
+        return process
+
+    def send(self, process, number):
+        process.send_signal(number)
+        status = Path(f"/proc/{process.pid}/status")
+        wait_until(lambda: "ShdPnd:\t0000000000000000" in status.read_text())
+
+    def ended(self, process, status):
+        """Returns the rest of its standard error."""
+        said = process.stderr.read().strip()
+        self.assertEqual(process.wait(), status, said)
+        return said
 
     def interrupted(self, finished, *steps):
         """A new folder as a run would leave it, if killed after it saved these steps of `finished`."""

@@ -1,16 +1,14 @@
 """Runs that are killed, signalled or out of disk, and then resumed."""
 
-import contextlib
 import math
 import os
 import random
 import shutil
 import signal
 import time
-from pathlib import Path
 
-from checkpoint_support import SAVED, CheckpointTestCase, checkpoints, wait_until
-from support import DATA, MODEL, contents, fill_rows, main, read_steps
+from checkpoint_support import SAVED, CheckpointTestCase, checkpoints
+from support import DATA, MODEL, contents, fill_rows, main, read_json, read_steps
 
 KILLS = 20
 
@@ -78,26 +76,6 @@ class KillTest(CheckpointTestCase):
 
 
 class SignalTest(CheckpointTestCase):
-    def held_in_step_1(self, out, *options):
-        """A run whose standard error is a full pipe, so that it waits at the line of its first step."""
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                os.write(writer, b" " * 4096)
-        os.set_blocking(writer, True)
-        process = self.start(self.command(out, *options, "--device", "cpu"), stderr=writer)
-        os.close(writer)
-        process.stderr = os.fdopen(reader)
-        log = out / "metrics.jsonl"
-        wait_until(lambda: process.poll() is not None or (log.exists() and log.stat().st_size))
-        return process
-
-    def send(self, process, number):
-        process.send_signal(number)
-        status = Path(f"/proc/{process.pid}/status")
-        wait_until(lambda: "ShdPnd:\t0000000000000000" in status.read_text())
-
     def test_a_signal_saves_and_stops(self):
         evaluating = ["--eval-split", 0.2, "--eval-every", 1]
         for number, options in (
@@ -115,11 +93,40 @@ class SignalTest(CheckpointTestCase):
             self.heft(*self.command(out, *options, "--resume"))
             self.assert_same_outcome(out, self.train(MODEL, DATA, *options))
 
+    def test_any_ordinary_signal_saves_though_another_follows(self):
+        for name in ("HUP", "XCPU", "USR1", "USR2", "ALRM", "VTALRM", "PWR", "QUIT"):
+            with self.subTest(name):
+                out = self.new_folder()
+                process = self.held_in_step_1(out, wrapper=["env", "--default-signal"])
+                self.send(process, signal.Signals[f"SIG{name}"])
+                time.sleep(0.12)
+                self.send(process, signal.SIGXCPU if name == "HUP" else signal.SIGHUP)
+                self.ended(process, 143)
+                self.assertEqual(checkpoints(out), [1])
+
+    def test_nohup_is_respected(self):
+        out = self.new_folder()
+        process = self.held_in_step_1(out, wrapper=["env", "--ignore-signal=HUP"])
+        self.send(process, signal.SIGHUP)
+        self.ended(process, 0)
+        self.assertEqual((checkpoints(out), (out / "summary.json").exists()), ([], True))
+
+    def test_a_terminal_that_closes_leaves_a_checkpoint(self):
+        out, (window, terminal) = self.new_folder(), os.openpty()
+        session = ["env", "--default-signal", "setsid", "--ctty", "--wait"]
+        wrapper = ["sh", "-c", 'exec "$@" <&2', "sh", *session]
+        process = self.start(self.command(out, "--steps", 10**6), terminal, terminal, wrapper)
+        os.close(terminal)
+        shown = b""
+        while b"step 1/" not in shown:
+            shown += os.read(window, 4096)
+        os.close(window)
+        self.assertEqual((process.wait(), checkpoints(out)), (143, [len(read_steps(out))]))
+
     def test_a_reader_that_ctrl_c_ended_costs_no_checkpoint(self):
         out = self.new_folder()
         process = self.held_in_step_1(out)
         self.send(process, signal.SIGINT)
-        wait_until(lambda: is_ignored(process, signal.SIGPIPE))
         process.stderr.close()
         self.assertEqual((process.wait(), checkpoints(out)), (130, [1]))
 
@@ -127,7 +134,6 @@ class SignalTest(CheckpointTestCase):
         out = self.new_folder()
         process = self.held_in_step_1(out)
         self.send(process, signal.SIGINT)
-        wait_until(lambda: is_ignored(process, signal.SIGPIPE))
         time.sleep(0.2)
         self.send(process, signal.SIGTERM)
         self.assertIn("stopped at once", process.stderr.read())
@@ -143,9 +149,42 @@ class SignalTest(CheckpointTestCase):
         self.assertEqual((process.wait(), out.exists()), (143, False))
 
 
-def is_ignored(process, number):
-    mask = Path(f"/proc/{process.pid}/status").read_text().split("SigIgn:")[1].split()[0]
-    return int(mask, 16) >> (number - 1) & 1
+class ClockTest(CheckpointTestCase):
+    ALWAYS = ("--save-minutes", 1e-9)
+
+    def test_a_killed_run_goes_on_from_the_clocks_checkpoint(self):
+        out, options = self.new_folder(), ["--schedule", "constant", "--dropout", 0.1]
+        process = self.start(self.command(out, *options, *self.ALWAYS, "--steps", 10**6))
+        next(line for line in process.stderr if line.endswith(b"checkpoint-4\n"))
+        process.kill()
+        process.wait()
+        self.assertIn(len(checkpoints(out)), (1, 2))
+        step = checkpoints(out)[-1]
+        process = self.start(self.command(out, *self.ALWAYS, "--resume"))
+        self.assertIn(f"after step {step} of".encode(), next(x for x in process.stderr if b"resuming" in x))
+
+    def test_a_finished_run_removes_them_and_no_others(self):
+        options = ["--steps", 9, "--save-every", 4, "--keep-checkpoints", 2]
+        options += ["--eval-split", 0.3, "--eval-every", 1]
+        out = self.new_folder()
+        said = self.heft(*self.command(out, *options, *self.ALWAYS)).stderr
+        self.assertEqual((said.count(f"saved {out}/checkpoint-"), checkpoints(out)), (8, [4, 8]))
+        self.assertIn(read_json(out / "summary.json")["best_step"], (4, 8))
+        self.assert_same_outcome(out, self.train(MODEL, DATA, *options, "--save-minutes", 0))
+
+    def test_a_stops_checkpoint_outlasts_them(self):
+        out = self.new_folder()
+        process = self.held_in_step_1(out, "--steps", 4, *self.ALWAYS)
+        self.send(process, signal.SIGTERM)
+        self.ended(process, 143)
+        self.heft(*self.command(out, *self.ALWAYS, "--resume"))
+        self.assertEqual(checkpoints(out), [1])
+
+    def test_one_that_cannot_be_written_stops_nothing(self):
+        out, weights = self.new_folder(), self.train(MODEL, DATA) / "adapter_model.safetensors"
+        limit = ["prlimit", f"--fsize={2 * weights.stat().st_size}"]
+        summary = self.heft_json(*self.command(out, *self.ALWAYS), wrapper=limit)
+        self.assertIn("state.safetensors", summary["warnings"][0])
 
 
 class FailureTest(CheckpointTestCase):

@@ -1,6 +1,5 @@
 """What a checkpoint holds, which are kept, and what a resume takes and refuses."""
 
-import shutil
 import unittest
 import zlib
 
@@ -51,14 +50,6 @@ class FormatTest(CheckpointTestCase):
             }
             self.assertEqual(set(read_safetensors(last / "state.safetensors")), names)
             self.assertEqual(read_json(last / "checkpoint.json")["examples"], 20)
-
-    def test_a_checkpoint_of_version_1_resumes(self):
-        options = ["--config", SAVED / "options.json", "--resume-from", SAVED / "version-1"]
-        state = read_safetensors(SAVED / "version-1/state.safetensors")
-        self.assertEqual(state["model.embed_tokens.weight.variance"].dtype, "U8")
-        steps = read_steps(self.train(SAVED / "shape.json", SAVED / "data.jsonl", *options))
-        for step, loss in zip(steps, read_json(SAVED / "losses.json"), strict=True):
-            self.assert_close(step["loss"], loss, relative=0.002)
 
     @unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
     def test_saving_and_resuming_leave_the_peak_as_it_is(self):
@@ -222,8 +213,8 @@ class RefusalTest(CheckpointTestCase):
         self.heft(*self.resuming())
 
     def test_a_newer_version_is_refused_and_not_passed_over(self):
-        edit_description(self.out / "checkpoint-4", lambda description: description | {"version": 2})
-        self.assert_refused(self.resuming(), "version 2", "newer heft")
+        edit_description(self.out / "checkpoint-4", lambda description: description | {"version": 3})
+        self.assert_refused(self.resuming(), "version 3", "newer heft")
         self.assertEqual(checkpoints(self.out), [2, 4])
 
     def test_a_damaged_checkpoint_is_named_by_file_and_passed_over(self):
@@ -274,10 +265,10 @@ class RefusalTest(CheckpointTestCase):
 
     def test_a_plans_report_is_no_result(self):
         out = self.new_folder()
-        out.mkdir()
-        shutil.copy(DATA, out / "report.html")
+        self.heft("plan", "--model", MODEL, "--out", out)
+        before = (out / "report.html").read_text()
         self.heft(*self.command(out))
-        self.assertIn("<svg", (out / "report.html").read_text())
+        self.assertNotEqual((out / "report.html").read_text(), before)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,17 @@ class HostsTest(LockstepTestCase):
         shutil.copytree(self.train(MODEL, DATA, *options, "--seed", 1), self.hosts[1] / "out")
         self.assert_refused(arguments, *phrases, "another checkpoint", wrapper=self.WRAPPER)
 
-    def stop_rank_1(self, *options):
+    def test_rank_0_tells_the_others_the_options_of_a_finished_run(self):
+        self.heft(*self.arguments, "--lr", 0.01, "--steps", 2, wrapper=self.WRAPPER)
+        said = self.heft(*self.arguments, "--resume", wrapper=self.WRAPPER).stdout
+        self.assertIn("finished already", said)
+
+    def test_rank_0s_clock_saves_for_all(self):
+        options = ["--steps", 3, "--zero", 3, "--save-minutes", 1e-9]
+        said = self.heft(*self.arguments, *options, wrapper=self.WRAPPER).stderr
+        self.assertEqual((said.count("saved out/checkpoint-"), checkpoints(self.out)), (2, []))
+
+    def stop_rank_1(self, *options, number=signal.SIGTERM):
         """Signals it once step 1 is logged, and returns the checkpoint that the run saves."""
         command = [str(word) for word in (*self.WRAPPER, HEFT, *self.arguments, *options)]
         log = self.out / "metrics.jsonl"
@@ -108,7 +118,7 @@ class HostsTest(LockstepTestCase):
         ) as process:
             try:
                 wait_until(lambda: process.poll() is not None or (log.exists() and log.stat().st_size))
-                os.kill(int((self.hosts[1] / "pid").read_text()), signal.SIGTERM)
+                os.kill(int((self.hosts[1] / "pid").read_text()), number)
                 said = process.communicate(timeout=120)[1]
             finally:
                 process.terminate()
@@ -119,7 +129,7 @@ class HostsTest(LockstepTestCase):
 
     def test_a_signal_to_one_rank_stops_all_after_one_step(self):
         options = ["--clip", 0, "--batch-size", 5, "--zero", 3]
-        saved = self.stop_rank_1(*options, "--steps", 10**6)
+        saved = self.stop_rank_1(*options, "--steps", 10**6, number=signal.SIGXCPU)
         step = read_json(saved / "checkpoint.json")["step"]
         options += [*FP32, "--schedule", "constant", "--steps", step, "--save-every", step]
         self.assert_same_tensors(saved, self.train_on_ranks(2, MODEL, DATA, *options) / saved.name)

@@ -35,9 +35,8 @@ class OutFolderTest(HeftTestCase):
             self.assertEqual(contents(out), before)
 
     def test_overwriting_leaves_no_stale_file_and_keeps_the_users(self):
-        out = self.copy_model("llama2")
-        for name in ("tokenizer.json", "notes.txt"):
-            (out / name).write_text("{}")
+        out = self.train(MODEL, DATA, "--method", "fp32", "--profile")
+        (out / "notes.txt").write_text("{}")
         for method, steps, files in (
             ("lora", 3, {"adapter_config.json", "adapter_model.safetensors"}),
             ("mixed", 2, {"config.json", "generation_config.json", "model.safetensors"}),
@@ -102,7 +101,7 @@ class OutFolderTest(HeftTestCase):
 class JsonTest(HeftTestCase):
     def test_plan(self):
         plan = self.heft_json("plan", "--model", MODEL)
-        self.assertEqual(set(plan), PLAN_KEYS)
+        self.assertEqual(set(plan), PLAN_KEYS | {"warnings"})
         self.assertEqual(set(plan["memory"]), MEMORY_KEYS)
         self.assertEqual({type(size) for size in plan["memory"].values()}, {int})
 
@@ -110,7 +109,8 @@ class JsonTest(HeftTestCase):
         out = self.new_folder()
         summary = self.heft_json(*training(MODEL, DATA, out))
         of_data = {"cut", "dropped", "lost_targets", "needed_seq_len"}
-        self.assertEqual(set(summary), PLAN_KEYS | of_data | {"steps", "inputs", "loss", "tokens_per_second"})
+        of_run = {"steps", "inputs", "loss", "tokens_per_second", "warnings", "files"}
+        self.assertEqual(set(summary), PLAN_KEYS | of_data | of_run)
         self.assertEqual(
             set(summary["memory"]), MEMORY_KEYS | {"measured", "measured_regions", "measured_ranks"}
         )
@@ -129,7 +129,7 @@ class JsonTest(HeftTestCase):
     def test_eval(self):
         data = self.rows([{"input_ids": [1, 2, 3, 4], "labels": [1, -100, 3, 4]}])
         result = self.heft_json("eval", "--model", MODEL, "--data", data)
-        self.assertEqual(set(result), {"loss", "perplexity", "tokens"})
+        self.assertEqual(set(result), {"loss", "perplexity", "tokens", "warnings"})
         self.assertEqual(result["tokens"], 2)
         self.assert_close(result["perplexity"], math.exp(result["loss"]), relative=1e-12)
 

@@ -62,13 +62,15 @@ static void write_true_checksums(void)
     json_decref(entries);
 }
 
-static Job *open_job(const char *out)
+/* The job takes options from the checkpoint, so it may be refused. Close it whatever this returns. */
+static bool plan_job(const char *out, Job **job)
 {
     Path saved = saved_path("");
     const char *const given[][2] = {{"model", RUN "/shape.json"},
                                     {"data", RUN "/data.jsonl"},
                                     {"device", "cpu"},
                                     {"threads", "1"},
+                                    {"memory", "256MiB"},
                                     {"save-every", "0"},
                                     {"out", out},
                                     {"resume-from", saved.text}};
@@ -79,11 +81,9 @@ static Job *open_job(const char *out)
         REQUIRE(ACCEPTS(options_set(&options, info, given[i][1])));
     }
     REQUIRE(ACCEPTS(options_read_config(&options, RUN "/options.json", COMMAND_TRAIN)));
-    Job *job;
-    REQUIRE(ACCEPTS(job_open(&options, COMMAND_TRAIN, NULL, &job)));
+    bool opened = ACCEPTS(job_open(&options, COMMAND_TRAIN, NULL, job));
     options_free(&options);
-    REQUIRE(ACCEPTS(job_plan(job, (GenerationSize){0})));
-    return job;
+    return opened && ACCEPTS(job_plan(*job, (GenerationSize){0}));
 }
 
 static void count_step(void *steps, const StepResult *step)
@@ -95,9 +95,10 @@ static void count_step(void *steps, const StepResult *step)
 static bool resumes(int64_t steps)
 {
     Path out = path_join(fuzz_folder(), "out");
-    Job *job = open_job(out.text);
-    TrainResult result;
+    Job *job;
+    TrainResult result = {0};
     bool finished =
+        plan_job(out.text, &job) &&
         ACCEPTS(job_train(job, &(TrainObserver){.on_step = count_step, .context = &steps}, &result));
     REQUIRE(finished == is_file(path_join(out.text, SUMMARY_FILE).text));
     REQUIRE(!finished || (steps == STEPS && is_file(path_join(out.text, MODEL_WEIGHTS).text)));

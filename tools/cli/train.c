@@ -4,8 +4,10 @@
 #include "tools/cli/signals.h"
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/profile/trace.h"
+#include "tools/job/result/owned.h"
 #include "tools/job/size_text.h"
 #include "tools/job/train.h"
+#include "tools/report/report.h"
 
 typedef struct {
     const Job *job;
@@ -65,6 +67,15 @@ static void print_place(const Job *job, const char *lead, const char *path)
     fputc('\n', to);
 }
 
+static void repeat_warnings(const json_t *warnings)
+{
+    if (json_array_size(warnings) > 0)
+        print_message("", "\nThe warnings of this run:");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (json_is_string(json_array_get(warnings, i)))
+            print_message("warning: ", json_string_value(json_array_get(warnings, i)));
+}
+
 static void print_result(const Job *job, const TrainResult *result)
 {
     const char *what = job->blueprint->model.recipe.lora ? "adapter" : "model", *out = job->options.out.text;
@@ -78,9 +89,13 @@ static void print_result(const Job *job, const TrainResult *result)
         print_memory_table(job, &result->measured);
         print_profile(table_stream(job), result->summary, "step");
     }
-    Path trace = path_join(out, TRACE_FILE);
+    Path trace = path_join(out, owned_name(out, TRACE_FILE).text);
     if (job->profile && is_file(trace.text))
         print_place(job, "The trace, which Perfetto opens, is in ", trace.text);
+    Path report = owned_name(out, REPORT_FILE);
+    if (!text_equal(report.text, REPORT_FILE))
+        print_place(job, "Your " REPORT_FILE " stays, and the run's is ", path_join(out, report.text).text);
+    repeat_warnings(json_member(result->summary, "warnings"));
     if (job->options.json.integer)
         print_json(result->summary);
 }

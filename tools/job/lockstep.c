@@ -3,23 +3,40 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool agreed_to_fail; /* at the last meeting. A process is a rank of one run at most */
+
+Status lockstep_share_text(const Job *job, int rank, const char *own, char **shared)
+{
+    bool sends = rank == job->options.ranks.own;
+    int64_t size = sends ? (int64_t)strlen(own) + 1 : 0;
+    *shared = NULL;
+    TRY(peers_broadcast(job->peers, rank, &size, sizeof size));
+    *shared = sends ? text_copy(own) : host_zeroed(size, 1);
+    return peers_broadcast(job->peers, rank, *shared, size);
+}
+
 /* Gives every rank the message of `rank`. */
 static Status fail_as(const Job *job, int rank, Status failure)
 {
-    int64_t size = (int64_t)strlen(status_message()) + 1;
-    TRY(peers_broadcast(job->peers, rank, &size, sizeof size));
-    char *message = rank == job->options.ranks.own ? text_copy(status_message()) : host_zeroed(size, 1);
-    Status status = peers_broadcast(job->peers, rank, message, size);
-    if (status == STATUS_OK)
+    char *message;
+    Status status = lockstep_share_text(job, rank, status_message(), &message);
+    agreed_to_fail = status == STATUS_OK;
+    if (agreed_to_fail)
         status_describe("%s", message);
     free(message);
-    return status == STATUS_OK ? failure : status;
+    return agreed_to_fail ? failure : status;
+}
+
+bool lockstep_failed_together(const Job *job)
+{
+    return !job->peers || agreed_to_fail;
 }
 
 Status lockstep_agree(const Job *job, Status own)
 {
     if (!job->peers)
         return own;
+    agreed_to_fail = false;
     int count = job->options.ranks.count;
     Status *all = host_zeroed(count, sizeof *all);
     Status status = peers_gather(job->peers, &own, sizeof own, all);

@@ -4,7 +4,7 @@
 #include "tools/job/evaluate.h"
 #include "tools/job/step.h"
 
-/* Each callback is optional, and is called on every rank. */
+/* Each callback is optional, and all but on_checkpoint are called on every rank. */
 typedef struct {
     void (*on_start)(void *context, DatasetCounts data, int64_t total_steps);
     void (*on_step)(void *context, const StepResult *step);
@@ -33,7 +33,8 @@ void trainer_close(Trainer *trainer); /* null is fine */
 
 int64_t trainer_steps_left(const Trainer *trainer);
 
-/* With any evaluation and checkpoint that are due after it. A failure ends the run. */
+/* With any evaluation and checkpoint that are due after it. A failure ends the run, which saves a
+ * checkpoint first if its weights are sound. */
 Status trainer_step(Trainer *trainer);
 
 /* These two go beyond what the options ask for, and change no later step. They and trainer_finish() give

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "models/fields.h"
+#include "tools/job/checkpoint/identity.h"
 #include "tools/job/checkpoint/state.h"
+#include "tools/job/warnings.h"
 
 #define FORMAT_NAME "heft checkpoint"
 #define LARGEST_COUNT 0x1p53
@@ -27,6 +29,8 @@ typedef struct {
 static Status list_file(const void *context, const char *name)
 {
     const Listing *listing = context;
+    if (is_folder(path_join(listing->folder, name).text)) /* of templates, which no resume reads */
+        return STATUS_OK;
     json_t *entry;
     TRY(describe_file(listing->folder, name, &entry));
     json_object_set_new(listing->entries, name, entry);
@@ -43,7 +47,7 @@ static Status write_checksums(const char *folder)
     return status;
 }
 
-static Status write_description(json_t *identity, const TrainState *s, const char *folder)
+static Status write_description(const Job *job, json_t *identity, const TrainState *s, const char *folder)
 {
     json_t *json = json_pack(
         "{s:s, s:i, s:s, s:I, s:I, s:I, s:f, s:i, s:o, s:o, s:f, s:f}", "format", FORMAT_NAME, "version",
@@ -53,18 +57,22 @@ static Status write_description(json_t *identity, const TrainState *s, const cha
         json_finite(s->eval_loss), "timed_tokens", s->timed.tokens, "timed_seconds", s->timed.seconds);
     json_object_set_new(json, "timed_targets", json_real(s->timed.targets));
     json_object_set_new(json, "evaluated", json_boolean(s->evaluated));
+    json_object_set_new(json, "first_loss", json_finite(s->first_loss));
+    json_object_set_new(json, "recent_loss", json_finite(s->recent_loss));
+    json_object_set_new(json, "temporary", json_boolean(s->temporary));
+    json_object_set_new(json, "warnings", warnings_json(job->reporter));
     json_object_update(json, identity);
     Status status = json_write_file(path_join(folder, CHECKPOINT_FILE).text, json);
     json_decref(json);
     return status;
 }
 
-Status checkpoint_write(const Job *job, const Output *output, json_t *identity, const TrainState *state,
+Status checkpoint_write(const Job *job, Output *output, json_t *identity, const TrainState *state,
                         const char *folder)
 {
     TRY(output_save_copy(job, output, folder));
     TRY(state_save(job->blueprint->graph, job->executor, path_join(folder, STATE_FILE).text));
-    TRY(write_description(identity, state, folder));
+    TRY(write_description(job, identity, state, folder));
     TRY(write_checksums(folder));
     return folder_sync(folder);
 }
@@ -88,6 +96,9 @@ static TrainState read_state(Fields f)
         .scaling = {.scale = (float)field_number(f, "loss_scale", REQUIRED, 1, 0x1p64),
                     .good_steps = field_count(f, "steps_at_scale", REQUIRED, 0, INT32_MAX - 1)},
         .loss = field_number(f, "loss", NAN, -INFINITY, INFINITY),
+        .first_loss = field_number(f, "first_loss", NAN, -INFINITY, INFINITY),
+        .recent_loss = field_number(f, "recent_loss", NAN, -INFINITY, INFINITY),
+        .temporary = field_flag(f, "temporary", false),
         .evaluated = field_flag(f, "evaluated", false),
         .eval_loss = field_number(f, "eval_loss", NAN, -INFINITY, INFINITY),
         .timed.targets = field_number(f, "timed_targets", 0, 0, INFINITY),
@@ -111,6 +122,8 @@ Status checkpoint_peek(const char *folder, Checkpoint *checkpoint)
         return FAIL("%s: this checkpoint is of version %d, and heft " HEFT_VERSION
                     " reads up to version %d; resume it with a newer heft",
                     path.text, version, CHECKPOINT_VERSION);
+    if (version == 1)
+        identity_migrate(checkpoint->json);
     checkpoint->state = read_state(f);
     return status;
 }
@@ -133,7 +146,7 @@ static Status verify_file(const char *folder, const char *name, const json_t *sa
 
 static Status verify_files(const char *folder, json_t *entries)
 {
-    static const char *const always[] = {CHECKPOINT_FILE, STATE_FILE, METRICS_FILE};
+    static const char *const always[] = {CHECKPOINT_FILE, STATE_FILE};
     bool complete = json_object_get(entries, MODEL_WEIGHTS) || json_object_get(entries, ADAPTER_WEIGHTS);
     for (int i = 0; i < COUNT_OF(always); i++)
         complete &= json_object_get(entries, always[i]) != NULL;
@@ -146,14 +159,30 @@ static Status verify_files(const char *folder, json_t *entries)
     return STATUS_OK;
 }
 
-Status checkpoint_open(const char *folder, Checkpoint *checkpoint)
+static Status verify_description(const char *folder, json_t *entries)
+{
+    return verify_file(folder, CHECKPOINT_FILE, json_object_get(entries, CHECKPOINT_FILE));
+}
+
+static Status open_checked(const char *folder, Status (*verify)(const char *folder, json_t *entries),
+                           Checkpoint *checkpoint)
 {
     TRY(checkpoint_peek(folder, checkpoint)); /* first, since a newer version may have other checksums */
     json_t *entries;
     TRY(json_read_object(path_join(folder, CHECKSUMS_FILE).text, &entries));
-    Status status = verify_files(folder, entries);
+    Status status = verify(folder, entries);
     json_decref(entries);
     return status;
+}
+
+Status checkpoint_peek_checked(const char *folder, Checkpoint *checkpoint)
+{
+    return open_checked(folder, verify_description, checkpoint);
+}
+
+Status checkpoint_open(const char *folder, Checkpoint *checkpoint)
+{
+    return open_checked(folder, verify_files, checkpoint);
 }
 
 void checkpoint_close(Checkpoint *checkpoint)

@@ -4,7 +4,7 @@
 #include "tools/job/result/output.h"
 #include "tools/job/step.h"
 
-#define CHECKPOINT_VERSION 1
+#define CHECKPOINT_VERSION 2
 #define CHECKPOINT_FILE "checkpoint.json"
 #define CHECKSUMS_FILE "checksums.json"
 #define STATE_FILE "state.safetensors"
@@ -15,9 +15,11 @@ typedef struct {
     int64_t examples; /* taken so far, over all epochs */
     LossScale scaling;
     double loss;
-    bool evaluated;   /* after this very step */
-    double eval_loss; /* NAN if not */
+    double first_loss, recent_loss; /* of step 1, and a moving mean; NAN where they are not known */
+    bool evaluated;                 /* after this very step */
+    double eval_loss;               /* NAN if not */
     Timing timed;
+    bool temporary; /* in a checkpoint: the clock saved it, so the finished run removes it */
 } TrainState;
 
 typedef struct {
@@ -28,16 +30,18 @@ typedef struct {
 } Checkpoint;
 
 /* Fills an empty `folder`, and waits until it is on the disk. */
-Status checkpoint_write(const Job *job, const Output *output, json_t *identity, const TrainState *state,
+Status checkpoint_write(const Job *job, Output *output, json_t *identity, const TrainState *state,
                         const char *folder);
 
 /* The size of the tensors in one. */
 int64_t checkpoint_bytes(const Job *job);
 
-/* Reads only checkpoint.json. Call checkpoint_close() whatever this returns. */
+/* Reads only checkpoint.json, in the terms of today's version. Call checkpoint_close() whatever this returns.
+ */
 Status checkpoint_peek(const char *folder, Checkpoint *checkpoint);
 
-/* The same, and checks every file against its checksum. */
+/* The same, and checks that file, or every file, against its checksum. */
+Status checkpoint_peek_checked(const char *folder, Checkpoint *checkpoint);
 Status checkpoint_open(const char *folder, Checkpoint *checkpoint);
 void checkpoint_close(Checkpoint *checkpoint);
 

@@ -118,6 +118,27 @@ Status identity_add_weights(Job *job, json_t *identity)
     return status;
 }
 
+void identity_migrate(json_t *identity)
+{
+    json_t *options = json_object_get(identity, "options"), *augment = json_member(options, "augment");
+    bool classifies = json_member(json_member(json_member(identity, "inputs"), "data"), "classes");
+    const char *method = json_string_value(json_member(options, "method"));
+    json_object_set_new(identity, "version", json_integer(1));
+    json_object_set_new(options, "eval-rows", json_string("even"));
+    if (augment)
+        json_object_set(options, "flip", augment);
+    if (!classifies && method && text_ends_with(method, "lora"))
+        json_object_set_new(options, "train-tokens", json_string("none"));
+}
+
+Status identity_read_summary(const char *path, json_t **summary)
+{
+    TRY(json_read_object(path, summary));
+    if (!json_member(*summary, "files"))
+        identity_migrate(*summary);
+    return STATUS_OK;
+}
+
 /* Comparing. */
 
 typedef struct {
@@ -129,12 +150,13 @@ typedef struct {
 #define DIFFERS(c, ...) text_append((c)->lines, sizeof((c)->lines), "\n  " __VA_ARGS__)
 
 /* Any option that is not listed must stay, so a new one is safe until it is thought about. */
-static bool may_change(const char *option)
+bool identity_may_change(const char *option)
 {
     static const char *const names[] = {
         /* What these stand for is compared in their place. */
-        "model", "adapter", "data", "eval-data", "batch-size", "grad-accum", "gpus", "epochs", "steps",
-        "num-labels", "text-column", "label-column", "separator", "header", "chat-template", "chat-date",
+        "model", "revision", "adapter", "data", "eval-data", "batch-size", "grad-accum", "gpus", "epochs",
+        "steps", "num-labels", "text-column", "label-column", "separator", "header", "encoding",
+        "chat-template", "chat-date",
         /* These change at most the rounding. */
         "device", "threads", "grad-checkpoint", "step-in-backward", "offload", "zero", "fit", "memory",
         /* These say what is kept. */
@@ -176,7 +198,7 @@ static Path as_text(const json_t *value)
 static void compare_options(Comparison *c)
 {
     EACH_OPTION (info) {
-        if (!option_of(c->now, info->name) || may_change(info->name))
+        if (!option_of(c->now, info->name) || identity_may_change(info->name))
             continue;
         /* An option that the earlier release lacked was at its default. */
         const Option *option = option_at(&c->job->options, info);
@@ -185,6 +207,27 @@ static void compare_options(Comparison *c)
                                            : !at_default)
             DIFFERS(c, "--%s was %s, and is now %s", info->name, THEN(c, info->name), NOW(c, info->name));
     }
+}
+
+static bool is_of_version_1(const json_t *run)
+{
+    return json_integer_value(json_object_get(run, "version")) == 1;
+}
+
+bool identity_is_old_run_of(const json_t *run, const Options *options)
+{
+    json_t *now = json_pack("{s:o}", "options", options_json(options, COMMAND_TRAIN));
+    Comparison c = {NULL, run, now};
+    bool same = is_of_version_1(run);
+    EACH_OPTION (info) {
+        const Option *option = option_at(options, info);
+        bool counts =
+            option == &options->model || option == &options->data || !identity_may_change(info->name);
+        if (counts && option->origin > DEFAULTED && option_of(now, info->name))
+            same &= text_equal(THEN(&c, info->name), NOW(&c, info->name));
+    }
+    json_decref(now);
+    return same;
 }
 
 static bool input_changed(const Comparison *c, const char *name)
@@ -242,6 +285,8 @@ static void compare_data(Comparison *c, const char *option, const char *input)
     for (int i = 0; i < COUNT_OF(causes); i++)
         if (!text_equal(THEN(c, causes[i]), NOW(c, causes[i])))
             DIFFERS(c, "--%s was %s, and is now %s", causes[i], THEN(c, causes[i]), NOW(c, causes[i]));
+    if (is_of_version_1(c->then))
+        DIFFERS(c, "if the files are the same, that is because this heft has corrected how 0.1.0 read them");
 }
 
 static Path length_text(const json_t *run)

@@ -3,9 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "tools/job/result/replace.h"
 
 #define PREFIX "checkpoint-"
-#define SET_ASIDE ".damaged"
+#define DAMAGED ".damaged"
+#define REPLACED ".replaced"
 
 Path shelf_path(const char *folder, int64_t step)
 {
@@ -26,7 +30,7 @@ static int64_t step_in_name(const char *name, const char *ending)
 
 bool shelf_has_name(const char *name)
 {
-    return step_in_name(name, "") || step_in_name(name, SET_ASIDE);
+    return step_in_name(name, "") || step_in_name(name, DAMAGED) || step_in_name(name, REPLACED);
 }
 
 static Status add_step(const void *context, const char *name)
@@ -63,19 +67,26 @@ int64_t shelf_newest(const Job *job, int64_t step)
     return newest;
 }
 
-int64_t shelf_best(const Job *job)
+/* One that cannot be read counts as lasting, and as not evaluated. */
+static TrainState state_at(const Job *job, int64_t step)
+{
+    Checkpoint checkpoint;
+    bool read = checkpoint_peek(out_path(job, step).text, &checkpoint) == STATUS_OK;
+    checkpoint_close(&checkpoint);
+    return read ? checkpoint.state : (TrainState){.eval_loss = NAN};
+}
+
+int64_t shelf_best(const Job *job, int64_t step)
 {
     Steps steps = shelf_list(job->options.out.text);
     int64_t best = 0;
     double lowest = INFINITY;
-    for (int64_t i = 0; i < steps.count; i++) {
-        Checkpoint checkpoint;
-        if (checkpoint_peek(out_path(job, steps.items[i]).text, &checkpoint) == STATUS_OK &&
-            checkpoint.state.eval_loss < lowest) {
+    for (int64_t i = 0; i < steps.count && steps.items[i] <= step; i++) {
+        TrainState state = state_at(job, steps.items[i]);
+        if (!state.temporary && state.eval_loss < lowest) {
             best = steps.items[i];
-            lowest = checkpoint.state.eval_loss;
+            lowest = state.eval_loss;
         }
-        checkpoint_close(&checkpoint);
     }
     free(steps.items);
     return best;
@@ -87,49 +98,115 @@ bool shelf_is_ours(const char *checkpoint)
            is_file(path_join(checkpoint, STATE_FILE).text);
 }
 
-Status shelf_save(const Job *job, const Output *output, json_t *identity, const TrainState *state)
+typedef struct {
+    const Job *job;
+    const char *checkpoint;
+} Sparing;
+
+/* A user may have put an export or notes into a checkpoint. */
+static Status spare_if_users(const void *context, const char *name)
 {
-    Path draft = shelf_path(output_draft(job, "").text, state->step);
-    TRY(folder_make(draft.text));
-    Status status = checkpoint_write(job, output, identity, state, draft.text);
-    if (status == STATUS_OK)
-        status = path_move(draft.text, out_path(job, state->step).text);
-    if (status == STATUS_OK)
-        return path_sync(job->options.out.text);
-    path_remove(draft.text);
-    return status;
+    const Sparing *s = context;
+    if (is_result_file(name) || text_equal(name, CHECKPOINT_FILE) || text_equal(name, CHECKSUMS_FILE) ||
+        text_equal(name, STATE_FILE))
+        return STATUS_OK;
+    Path folder = path_format("%s.kept", s->checkpoint), to = path_join(folder.text, name);
+    if (path_exists(to.text))
+        return FAIL("%s stays, since it holds your %s", s->checkpoint, name);
+    TRY(folder_make(folder.text));
+    report_note(s->job->reporter, "%s is being removed, so your %s is now in %s", s->checkpoint, name,
+                folder.text);
+    return path_move(path_join(s->checkpoint, name).text, to.text);
 }
 
-static Status discard(const Job *job, int64_t step)
+static Status discard(const Job *job, const char *checkpoint)
 {
-    Path bin = output_draft(job, "discarded");
-    TRY(path_move(out_path(job, step).text, bin.text));
+    Path draft = path_join(path_parent(checkpoint).text, DRAFT_FOLDER), bin = path_join(draft.text, ".bin");
+    TRY(folder_each(checkpoint, spare_if_users, &(Sparing){job, checkpoint}));
+    TRY(folder_make(draft.text));
+    TRY(path_move(checkpoint, bin.text));
     return path_remove(bin.text);
 }
 
-static Status set_aside(const Job *job, int64_t step)
+static Status set_aside(const Job *job, const char *checkpoint, const char *ending)
 {
-    Path path = out_path(job, step), aside = path_format("%s" SET_ASIDE, path.text);
-    TRY(path_remove(aside.text));
-    report_note(job->reporter, "%s is now %s, which you may delete", path.text, aside.text);
-    return path_move(path.text, aside.text);
+    Path aside = path_format("%s%s", checkpoint, ending);
+    if (path_exists(aside.text))
+        TRY(discard(job, aside.text));
+    report_note(job->reporter, "%s is now %s, which you may delete", checkpoint, aside.text);
+    return path_move(checkpoint, aside.text);
 }
 
-Status shelf_prune(const Job *job)
+static Status set_aside_after(const Job *job, const char *folder, int64_t step, const char *ending)
 {
-    Steps steps = shelf_list(job->options.out.text);
-    int64_t old = steps.count - job->options.keep_checkpoints.integer, best = old > 0 ? shelf_best(job) : 0;
+    Steps steps = shelf_list(folder);
     Status status = STATUS_OK;
-    for (int64_t i = 0; status == STATUS_OK && i < old; i++)
-        if (steps.items[i] != best && shelf_is_ours(out_path(job, steps.items[i]).text))
-            status = discard(job, steps.items[i]);
+    for (int64_t i = steps.count - 1; status == STATUS_OK && i >= 0 && steps.items[i] > step; i--)
+        status = set_aside(job, shelf_path(folder, steps.items[i]).text, ending);
     free(steps.items);
     return status;
 }
 
-Status shelf_clear_after(const Job *job, int64_t step, bool damaged)
+Status shelf_set_damaged_aside(const Job *job, int64_t step)
 {
-    for (int64_t newest; (newest = shelf_newest(job, INT64_MAX)) > step;)
-        TRY(damaged ? set_aside(job, newest) : discard(job, newest));
-    return STATUS_OK;
+    return set_aside_after(job, job->options.out.text, step, DAMAGED);
+}
+
+Status shelf_save(const Job *job, Output *output, json_t *identity, const TrainState *state,
+                  const char *folder, int64_t last_own)
+{
+    Path draft = shelf_path(path_join(folder, DRAFT_FOLDER).text, state->step);
+    TRY(folder_make(draft.text));
+    Status status = checkpoint_write(job, output, identity, state, draft.text);
+    if (status == STATUS_OK)
+        status = set_aside_after(job, folder, last_own, REPLACED);
+    if (status == STATUS_OK)
+        status = path_move(draft.text, shelf_path(folder, state->step).text);
+    if (status == STATUS_OK)
+        return path_sync(folder);
+    path_remove(draft.text);
+    return status;
+}
+
+static Status discard_if_replaced(const void *context, const char *name)
+{
+    const Job *job = context;
+    Path path = path_join(job->options.out.text, name);
+    return step_in_name(name, REPLACED) && shelf_is_ours(path.text) ? discard(job, path.text) : STATUS_OK;
+}
+
+typedef struct {
+    int64_t last, lasting; /* none after that step, and so many of the newest lasting ones */
+    int64_t also[2];       /* and those of these steps */
+    bool temporary;
+} Keeping;
+
+static Status keep_only(const Job *job, Keeping keep)
+{
+    Steps steps = shelf_list(job->options.out.text);
+    Status status = STATUS_OK;
+    for (int64_t i = steps.count - 1; status == STATUS_OK && i >= 0; i--) {
+        int64_t step = steps.items[i];
+        bool kept =
+            step <= keep.last && (state_at(job, step).temporary ? keep.temporary : keep.lasting-- > 0);
+        if (!kept && step != keep.also[0] && step != keep.also[1] && shelf_is_ours(out_path(job, step).text))
+            status = discard(job, out_path(job, step).text);
+    }
+    free(steps.items);
+    TRY(status);
+    return folder_each(job->options.out.text, discard_if_replaced, job);
+}
+
+Status shelf_prune(const Job *job)
+{
+    int64_t newest = shelf_newest(job, INT64_MAX);
+    return keep_only(
+        job, (Keeping){newest, job->options.keep_checkpoints.integer, {newest, shelf_best(job, newest)}});
+}
+
+Status shelf_finish(const Job *job, int64_t last_own, bool complete)
+{
+    Status status = keep_only(job, (Keeping){last_own, INT64_MAX, .temporary = !complete});
+    rmdir(output_draft(job, "").text);
+    return status;
 }

@@ -6,6 +6,7 @@
 #include "tools/job/checkpoint/identity.h"
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/lockstep.h"
+#include "tools/job/result/replace.h"
 #include "tools/job/size_text.h"
 
 #define SPARE_BYTES (32 * MIB) /* for a result's small files, and the logs */
@@ -84,17 +85,18 @@ static Status find_finished(Job *job, json_t *identity, bool may_replace, Start 
     if (!is_file(path.text))
         return STATUS_OK;
     json_t *summary = NULL;
-    if (json_read_object(path.text, &summary) == STATUS_OK &&
+    if (identity_read_summary(path.text, &summary) == STATUS_OK &&
         check_finished(job, identity, summary) == STATUS_OK) {
+        json_decref(summary);
         start->finished = true;
-        start->summary = summary;
-        return STATUS_OK;
+        return json_read_object(path.text, &start->summary); /* as it was written */
     }
     json_decref(summary);
-    return may_replace ? STATUS_OK
-                       : FAIL("%s already holds a result, and %s\nChoose another --out, or add --overwrite "
-                              "to replace it",
-                              out, status_message());
+    return may_replace
+               ? STATUS_OK
+               : FAIL("%s already holds a result, and %s\nChoose another --out, with --model %s to go on "
+                      "from its weights; or add --overwrite to replace it",
+                      out, status_message(), out);
 }
 
 static Status choose(Job *job, json_t *identity, Start *start)
@@ -174,13 +176,13 @@ static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
 {
     const char *out = job->options.out.text;
     Path path = shelf_path(out, step);
-    if (start->from_newest || step <= start->kept_step)
+    if (step <= start->kept_step)
         return STATUS_OK;
     if (!shelf_is_ours(path.text))
         return FAIL(
             "%s is no checkpoint of heft's, and is in the way of them; move it, or choose another --out",
             path.text);
-    if (job->options.overwrite.integer)
+    if (start->from_newest || job->options.overwrite.integer)
         return STATUS_OK;
     return FAIL("%s already holds %s checkpoint (%s); give --resume to go on from it, add --overwrite to "
                 "replace it, or choose another --out",
@@ -200,7 +202,7 @@ Status start_check_out(const Job *job, const Start *start)
         status = check_checkpoint(job, start, steps.items[i]);
     free(steps.items);
     TRY(status);
-    return start->from_newest || job->options.overwrite.integer ? STATUS_OK : output_refuse_result(job);
+    return replace_check(job, start->from_newest || job->options.overwrite.integer);
 }
 
 /* The most that the folder will grow by. A new checkpoint is whole before an old one goes, and the result
@@ -226,31 +228,31 @@ static int64_t tokenizer_bytes(const Job *job)
 
 Status start_check_room(const Job *job, const Start *start, int64_t total_steps)
 {
-    const char *out = job->options.out.text;
-    int64_t room = output_free_bytes(job), present = 0, every = job->options.save_every.integer;
+    const Options *o = &job->options;
+    const char *out = o->out.text;
+    int64_t room = folder_free_bytes(out), present = 0, every = o->save_every.integer;
     Steps steps = shelf_list(out);
-    for (int64_t i = 0; i < steps.count; i++) {
-        if (steps.items[i] <= start->kept_step)
-            present++;
-        else if (!start->from_newest) /* it is about to be removed */
-            room += folder_bytes(shelf_path(out, steps.items[i]).text);
-    }
+    while (present < steps.count && steps.items[present] <= start->kept_step)
+        present++;
     free(steps.items);
     int64_t saves = every > 0 ? total_steps / every - start->checkpoint.state.step / every : 0;
     int64_t each = checkpoint_bytes(job) + tokenizer_bytes(job);
     double result = (double)weights_saved_bytes(&job->blueprint->model, trained_set(job));
-    int64_t needed = (int64_t)fmin(growth(job, present, saves, (double)each, result), 0x1p61) + SPARE_BYTES;
-    if (room >= needed && saves == 0 && room < each + SPARE_BYTES)
-        report_note(job->reporter,
-                    "%s: this disk has %s free, too little for the checkpoint of %s that Ctrl-C or SIGTERM "
-                    "would save",
-                    out, size_text(room).text, size_text(each).text);
-    if (room >= needed)
-        return STATUS_OK;
-    if (saves == 0)
-        return FAIL("%s: the result needs %s, and this disk has %s free; make room, or choose another --out",
-                    out, size_text(needed).text, size_text(room).text);
-    return FAIL("%s: the result and the checkpoints (%s each) need %s, and this disk has %s free; make room, "
-                "lower --keep-checkpoints, or choose another --out",
-                out, size_text(each).text, size_text(needed).text, size_text(room).text);
+    /* A stop saves one more. A run that has a checkpoint to fall back on may go on without room for that. */
+    int64_t needed =
+        (int64_t)fmin(growth(job, present, saves + (present == 0), (double)each, result), 0x1p61) +
+        SPARE_BYTES;
+    if (room < needed)
+        return FAIL("%s: the result and %s (%s%s) need %s, and this disk has %s free; make room, %sor choose "
+                    "another --out",
+                    out, saves > 0 ? "the checkpoints" : "the checkpoint that a stop would save",
+                    size_text(each).text, saves > 0 ? " each" : "", size_text(needed).text,
+                    size_text(room).text, saves > 0 ? "lower --keep-checkpoints, " : "");
+    int64_t ample = (present == 0 && o->save_minutes.number > 0 ? 2 : 1) * each + SPARE_BYTES;
+    if (room < ample)
+        report_warning(
+            job->reporter,
+            "%s: this disk has %s free, too little to save a checkpoint of %s beside an earlier one", out,
+            size_text(room).text, size_text(each).text);
+    return STATUS_OK;
 }

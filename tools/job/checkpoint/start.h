@@ -24,5 +24,5 @@ void start_close(Start *start);
 /* Fails if the run would replace anything in --out that it has not been told to. */
 Status start_check_out(const Job *job, const Start *start);
 
-/* Fails if the disk cannot take the result and the checkpoints that --save-every will save. */
+/* Fails if the disk cannot take the result and the checkpoints of --save-every and of a stop. */
 Status start_check_room(const Job *job, const Start *start, int64_t total_steps);

@@ -1,5 +1,6 @@
 #include "tools/job/checkpoint/state.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "data/weights/weight_files.h"
@@ -10,6 +11,7 @@ typedef struct {
     Executor *executor;
     Tensor tensor;
     const StoredTensor *stored;
+    const TensorInfo *info;
 } Transfer;
 
 typedef Status (*Move)(Transfer transfer, int64_t first, int64_t count, void *buffer);
@@ -58,6 +60,32 @@ static Status each_slice(const Graph *graph, Transfer t, Move move)
         status = move(t, first, MIN(SLICE_ELEMENTS, elements - first), buffer);
     free(buffer);
     return status;
+}
+
+static Status check_slice(Transfer t, int64_t first, int64_t count, void *buffer)
+{
+    TRY(executor_download(t.executor, t.tensor, first, count, buffer));
+    Dtype dtype = t.info->shape.dtype;
+    float values[1024];
+    for (int64_t done = 0; done < count; done += COUNT_OF(values)) {
+        int64_t some = MIN(COUNT_OF(values), count - done);
+        dtype_to_floats(values, (char *)buffer + dtype_bytes(dtype, done), dtype, some);
+        for (int64_t i = 0; i < some; i++)
+            if (!isfinite(values[i]))
+                return FAIL("%s is not finite", t.info->name);
+    }
+    return STATUS_OK;
+}
+
+Status state_check_finite(const Graph *graph, Executor *executor)
+{
+    for (Tensor tensor = 1; tensor < graph->tensors.count; tensor++) {
+        const TensorInfo *info = graph_tensor(graph, tensor);
+        Dtype dtype = info->shape.dtype;
+        if (info->evolves && (dtype == DTYPE_F32 || dtype == DTYPE_BF16 || dtype == DTYPE_F16))
+            TRY(each_slice(graph, (Transfer){executor, tensor, NULL, info}, check_slice));
+    }
+    return STATUS_OK;
 }
 
 static Status fill_file(const Graph *graph, Executor *executor, Safetensors *file)

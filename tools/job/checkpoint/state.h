@@ -7,5 +7,8 @@
 int64_t state_bytes(const Graph *graph);
 Status state_save(const Graph *graph, Executor *executor, const char *path);
 
+/* Fails, naming it, if a tensor that training changes is not finite. That covers the parameters too. */
+Status state_check_finite(const Graph *graph, Executor *executor);
+
 /* The file must hold exactly the graph's state. */
 Status state_load(const Graph *graph, Executor *executor, const char *path);

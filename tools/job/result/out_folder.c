@@ -17,7 +17,7 @@ bool is_result_file(const char *name)
     static const char *const names[] = {
         MODEL_CONFIG,   GENERATION_CONFIG, MODEL_WEIGHTS, MODEL_WEIGHTS ".index.json",
         ADAPTER_CONFIG, ADAPTER_WEIGHTS,   METRICS_FILE,  SUMMARY_FILE,
-        REPORT_FILE,    PREPROCESS_FILE,   TRACE_FILE};
+        REPORT_FILE,    PREPROCESS_FILE,   TRACE_FILE,    TEMPLATES_FOLDER};
     bool found =
         text_starts_with(name, "model-") && strstr(name, "-of-") && text_ends_with(name, ".safetensors");
     for (int i = 0; i < COUNT_OF(names); i++)
@@ -25,6 +25,36 @@ bool is_result_file(const char *name)
     for (const char *const *file = TOKENIZER_FILES; *file; file++)
         found |= text_equal(name, *file);
     return found;
+}
+
+bool is_weights_file(const char *name)
+{
+    return is_result_file(name) && (strstr(name, ".safetensors") || text_equal(name, ADAPTER_CONFIG));
+}
+
+bool same_contents(const char *a, const char *b)
+{
+    int64_t size;
+    uint32_t first, second;
+    return file_bytes(a) == file_bytes(b) && file_checksum(a, &size, &first) == STATUS_OK &&
+           file_checksum(b, &size, &second) == STATUS_OK && first == second;
+}
+
+bool path_exists(const char *path)
+{
+    return lstat(path, &(struct stat){0}) == 0;
+}
+
+Path descriptor_path(int descriptor)
+{
+    return path_format("/proc/self/fd/%d", descriptor);
+}
+
+bool descriptor_is_of(int descriptor, const char *path)
+{
+    struct stat held, named;
+    return fstat(descriptor, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
 }
 
 Status folder_lock(const char *folder, int *lock)
@@ -39,8 +69,7 @@ Status folder_lock(const char *folder, int *lock)
 static Path nearest_existing(const char *folder)
 {
     Path existing = path_format("%s", folder);
-    struct stat entry;
-    while (lstat(existing.text, &entry) != 0 && !text_equal(existing.text, "."))
+    while (!path_exists(existing.text) && !text_equal(existing.text, "."))
         existing = path_parent(existing.text);
     return existing;
 }

@@ -4,11 +4,20 @@
 #include "tools/job/source.h"
 
 #define CHAT_TEMPLATE_FILE "chat_template.jinja"
+#define TEMPLATES_FOLDER "additional_chat_templates"
 #define METRICS_FILE "metrics.jsonl"
 #define SUMMARY_FILE "summary.json"
 
 /* What a result is made of, and what would be taken for part of one if it stayed beside it. */
 bool is_result_file(const char *name);
+bool is_weights_file(const char *name); /* those of them that decide which weights are loaded */
+
+bool same_contents(const char *a, const char *b); /* of two files */
+bool path_exists(const char *path);               /* even as a link that leads nowhere */
+
+/* A link to what is open, whatever has become of its name. */
+Path descriptor_path(int descriptor);
+bool descriptor_is_of(int descriptor, const char *path);
 
 /* Fails unless the folder can be written, or made. */
 Status folder_check_writable(const char *folder);

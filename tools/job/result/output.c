@@ -1,20 +1,17 @@
 #include "tools/job/result/output.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/profile/trace.h"
 #include "tools/job/result/inputs.h"
 #include "tools/job/result/model_card.h"
+#include "tools/job/result/owned.h"
+#include "tools/job/result/replace.h"
+#include "tools/job/result/report.h"
 #include "tools/job/result/seals.h"
-#include "tools/report/report.h"
-
-#define DRAFT_FOLDER ".unfinished"
-#define MOVING_FOLDER ".moving" /* a whole draft, once its files have begun to move up */
+#include "tools/job/warnings.h"
 
 static const char *out_folder(const Job *job)
 {
@@ -36,50 +33,10 @@ const char *trained_file(const Job *job)
     return trained_set(job) == WEIGHTS_OF_ADAPTER ? ADAPTER_WEIGHTS : MODEL_WEIGHTS;
 }
 
-static Status remove_if_stale(const void *job, const char *name)
-{
-    bool replaced = text_equal(name, METRICS_FILE) || is_file(output_draft(job, name).text);
-    bool stale = text_equal(name, SUMMARY_FILE) || (is_result_file(name) && !replaced);
-    return stale ? path_remove(path_join(out_folder(job), name).text) : STATUS_OK;
-}
-
-static Status move_up(const Job *job, const char *name)
-{
-    Path from = path_format("%s/" MOVING_FOLDER "/%s", out_folder(job), name);
-    if (is_file(from.text) && path_move(from.text, path_join(out_folder(job), name).text) != STATUS_OK)
-        return FAIL("%s; the result is whole, so move it yourself", status_message());
-    return STATUS_OK;
-}
-
-static Status move_up_unless_summary(const void *job, const char *name)
-{
-    bool moves = is_result_file(name) || text_ends_with(name, CARD_FILE);
-    return moves && !text_equal(name, SUMMARY_FILE) ? move_up(job, name) : STATUS_OK;
-}
-
-/* Puts a whole draft, which is one with a summary, in place of any earlier result. Stopped at any point, it
- * can be run again. The old summary goes first and the new one comes last, so one always marks a whole
- * result. */
-static Status settle(const Job *job)
-{
-    Path moving = path_join(out_folder(job), MOVING_FOLDER);
-    if (is_file(output_draft(job, SUMMARY_FILE).text)) {
-        TRY(remove_if_stale(job, SUMMARY_FILE));
-        TRY(folder_each(out_folder(job), remove_if_stale, job));
-        TRY(path_move(output_draft(job, "").text, moving.text));
-    }
-    if (!is_folder(moving.text))
-        return STATUS_OK;
-    TRY(folder_each(moving.text, move_up_unless_summary, job));
-    TRY(move_up(job, SUMMARY_FILE));
-    TRY(path_sync(out_folder(job)));
-    return path_remove(moving.text);
-}
-
 static Status lock_folder(const Job *job, Output *output)
 {
     TRY(folder_lock(out_folder(job), &output->lock));
-    return settle(job);
+    return replace_settle(job);
 }
 
 /* It is read now, because the tokenizer is let go before the weights are loaded. A fault in the model's own
@@ -125,21 +82,6 @@ Status output_make(const Job *job, Output *output)
     return lock_folder(job, output);
 }
 
-static Status refuse_existing(const void *job, const char *name)
-{
-    bool log_of_failed_run = text_equal(name, METRICS_FILE) && is_folder(output_draft(job, "").text);
-    bool of_other_command = text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
-    if (!is_result_file(name) || log_of_failed_run || of_other_command)
-        return STATUS_OK;
-    return FAIL("%s already holds a result (%s); choose another --out, or add --overwrite to replace it",
-                out_folder(job), name);
-}
-
-Status output_refuse_result(const Job *job)
-{
-    return folder_each(out_folder(job), refuse_existing, job);
-}
-
 static Status remove_from_draft(const void *job, const char *name)
 {
     return path_remove(output_draft(job, name).text);
@@ -150,52 +92,67 @@ Status output_clear_draft(const Job *job)
     return folder_each(output_draft(job, "").text, remove_from_draft, job);
 }
 
-int64_t output_free_bytes(const Job *job)
-{
-    return folder_free_bytes(out_folder(job));
-}
-
 /* In place, where it can be followed, unless that would spoil an earlier result before this one exists. */
 static Status open_log(const Job *job, const char *resumed, Output *output)
 {
-    output->log_path = is_file(path_join(out_folder(job), SUMMARY_FILE).text)
-                           ? output_draft(job, METRICS_FILE)
-                           : path_join(out_folder(job), METRICS_FILE);
-    unlink(output->log_path.text); /* it may be a link to another file */
-    if (resumed)
-        TRY(file_copy(path_join(resumed, METRICS_FILE).text, output->log_path.text));
-    output->log = fopen(output->log_path.text, resumed ? "ae" : "we");
-    return output->log ? STATUS_OK : FAIL("%s: cannot write it: %s", output->log_path.text, strerror(errno));
+    Path path = is_file(path_join(out_folder(job), SUMMARY_FILE).text)
+                    ? output_draft(job, METRICS_FILE)
+                    : path_join(out_folder(job), METRICS_FILE);
+    Path earlier = path_join(resumed ? resumed : "", METRICS_FILE);
+    return run_log_open(path.text, resumed && is_file(earlier.text) ? earlier.text : NULL, job->reporter,
+                        &output->log);
+}
+
+static Status write_small_files(const Job *job, const Output *output, const char *folder)
+{
+    const Model *model = &job->blueprint->model;
+    return model_files_write(&(ModelFiles){&job->source, folder, model->recipe.dtype, output->chat,
+                                           job->uses_bytes, .adapted = model->recipe.lora ? model : NULL,
+                                           .random_base = job->options.from_scratch.integer});
+}
+
+static Status add_name(const void *list, const char *name)
+{
+    path_list_add(*(PathList *const *)list, name);
+    return STATUS_OK;
 }
 
 /* The small files are written now, so that a fault in them costs no training. */
 Status output_prepare(const Job *job, const char *resumed, Output *output)
 {
-    const Model *model = &job->blueprint->model;
     Path draft = output_draft(job, "");
     TRY(folder_make(draft.text));
-    TRY(model_files_write(&(ModelFiles){&job->source, draft.text, model->recipe.dtype, output->chat,
-                                        job->uses_bytes, .adapted = model->recipe.lora ? model : NULL,
-                                        .random_base = job->options.from_scratch.integer}));
+    TRY(write_small_files(job, output, draft.text));
+    TRY(folder_each(draft.text, add_name, &(PathList *){&output->small_files}));
+    TRY(replace_check_draft(job));
     return open_log(job, resumed, output);
 }
 
 void output_close(Output *output)
 {
-    if (output->log)
-        fclose(output->log);
+    run_log_close(&output->log);
     if (output->lock > 0)
         close(output->lock);
     free(output->chat.source);
+    path_list_free(&output->small_files);
 }
 
-Status output_log(Output *output, json_t *line)
+Status output_check_place(const Job *job, const Output *output)
 {
-    FILE *log = output->log;
-    bool written = !log || (json_dumpf(line, log, JSON_REAL_PRECISION(9)) == 0 && fputc('\n', log) != EOF &&
-                            fflush(log) == 0);
-    json_decref(line);
-    return written ? STATUS_OK : FAIL("%s: cannot write it: %s", output->log_path.text, strerror(errno));
+    if (!descriptor_is_of(output->lock, out_folder(job)))
+        return FAIL("%s was moved or deleted during the run", out_folder(job));
+    return is_folder(output_draft(job, "").text)
+               ? STATUS_OK
+               : FAIL("%s was deleted during the run", output_draft(job, "").text);
+}
+
+Path output_place_now(const Job *job, const Output *output)
+{
+    const char *out = out_folder(job);
+    if (descriptor_is_of(output->lock, out))
+        return path_format("%s", out);
+    Path link = descriptor_path(output->lock), moved = path_resolved(link.text);
+    return !text_equal(moved.text, link.text) ? moved : path_format("%s", path_exists(out) ? "" : out);
 }
 
 static Status save_weights(const Job *job, const char *folder)
@@ -213,23 +170,36 @@ Status output_save(const Job *job)
 }
 
 typedef struct {
-    const Job *job;
-    const char *folder;
-} Destination;
+    const char *from, *to;
+} Folders;
 
-static Status copy_small_file(const void *context, const char *name)
+static Status copy_entry(const void *context, const char *name)
 {
-    const Destination *to = context;
-    if (!is_result_file(name) || text_equal(name, METRICS_FILE))
-        return STATUS_OK;
-    return file_copy(output_draft(to->job, name).text, path_join(to->folder, name).text);
+    const Folders *folders = context;
+    Path from = path_join(folders->from, name), to = path_join(folders->to, name);
+    if (!is_folder(from.text))
+        return file_copy(from.text, to.text);
+    TRY(folder_make(to.text));
+    return folder_each(from.text, copy_entry, &(Folders){from.text, to.text});
 }
 
-Status output_save_copy(const Job *job, const Output *output, const char *folder)
+static Status copy_small_files(const Job *job, const Output *output, const char *folder)
 {
-    TRY(folder_each(output_draft(job, "").text, copy_small_file, &(Destination){job, folder}));
-    TRY(file_copy(output->log_path.text, path_join(folder, METRICS_FILE).text));
-    return save_weights(job, folder);
+    TRY(output_check_place(job, output));
+    Path draft = output_draft(job, "");
+    for (int64_t i = 0; i < output->small_files.count; i++)
+        TRY(copy_entry(&(Folders){draft.text, folder}, output->small_files.items[i]));
+    return STATUS_OK;
+}
+
+/* The draft's small files outlast the model's own, and those outlast a deleted --out. */
+Status output_save_copy(const Job *job, Output *output, const char *folder)
+{
+    TRY(save_weights(job, folder));
+    if (copy_small_files(job, output, folder) != STATUS_OK)
+        TRY(write_small_files(job, output, folder));
+    run_log_save(&output->log, path_join(folder, METRICS_FILE).text);
+    return STATUS_OK;
 }
 
 static Status write_card(const Job *job)
@@ -252,13 +222,28 @@ static Status write_card(const Job *job)
     return card_write(&card, output_draft(job, name.text).text);
 }
 
-Status output_finish(const Job *job, const Output *output, const json_t *summary)
+static void go_on_without(const Job *job, Status status)
 {
-    Path unsynced = output_draft(job, SUMMARY_FILE ".new");
-    TRY(write_card(job));
+    if (status != STATUS_OK)
+        report_warning(job->reporter, "%s; the result is saved without it", status_message());
+}
+
+static Path draft_under_spare_name(const Job *job, const char *usual)
+{
+    return output_draft(job, owned_name(out_folder(job), usual).text);
+}
+
+Status output_finish(const Job *job, Output *output, json_t *summary)
+{
+    Path unsynced = output_draft(job, "." SUMMARY_FILE), draft = output_draft(job, "");
+    const char *log = output->log.path.text;
+    run_log_save(&output->log, log);
+    go_on_without(job, job_report_training(job, summary, log, draft_under_spare_name(job, REPORT_FILE).text));
+    trace_write(job->profile, draft_under_spare_name(job, TRACE_FILE).text, job->reporter);
+    go_on_without(job, write_card(job));
+    json_object_set_new(summary, "warnings", warnings_json(job->reporter));
+    json_object_set_new(summary, "files", owned_list(draft.text));
     TRY(json_write_file(unsynced.text, summary));
-    TRY(folder_sync(output_draft(job, "").text));
-    TRY(path_sync(output->log_path.text));
-    TRY(path_move(unsynced.text, output_draft(job, SUMMARY_FILE).text));
-    return settle(job);
+    TRY(folder_sync(draft.text));
+    return path_move(unsynced.text, output_draft(job, SUMMARY_FILE).text);
 }

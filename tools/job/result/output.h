@@ -2,12 +2,11 @@
  * whole. The calls are in the order in which a run makes them. Only rank 0 touches the folder. */
 #pragma once
 
-#include <stdio.h>
-
 #include "models/weights.h"
 #include "tools/job/job.h"
 #include "tools/job/result/model_files.h"
 #include "tools/job/result/out_folder.h"
+#include "tools/job/result/run_log.h"
 
 /* The parameters that a job trains, and the name of the file that holds them. */
 WeightSet trained_set(const Job *job);
@@ -18,9 +17,9 @@ Path output_draft(const Job *job, const char *name);
 
 typedef struct {
     int lock;
-    FILE *log; /* of this run's metrics */
-    Path log_path;
+    RunLog log;
     SavedChat chat;
+    PathList small_files; /* the names of those in the draft */
 } Output;
 
 /* Refuses a folder that cannot be written, or where the run would lose an input. If it exists, takes it for
@@ -29,11 +28,7 @@ typedef struct {
 Status output_open(Job *job, Output *output);
 void output_close(Output *output);
 
-/* Fails if the folder holds a result. */
-Status output_refuse_result(const Job *job);
-
 Status output_clear_draft(const Job *job);
-int64_t output_free_bytes(const Job *job);
 
 /* Makes and takes the folder, if it did not exist. */
 Status output_make(const Job *job, Output *output);
@@ -42,14 +37,19 @@ Status output_make(const Job *job, Output *output);
  * in the folder `resumed`. */
 Status output_prepare(const Job *job, const char *resumed, Output *output);
 
-/* Appends a line to the log, if this rank has it, and releases it. */
-Status output_log(Output *output, json_t *line);
+/* Fails if --out is no longer the folder that the run prepared. */
+Status output_check_place(const Job *job, const Output *output);
+
+/* The name that this folder has now. If it was deleted, that is --out while nothing else is; or else empty.
+ */
+Path output_place_now(const Job *job, const Output *output);
 
 /* Writes the model or the adapter as it is now into another folder, with the small files and the log. */
-Status output_save_copy(const Job *job, const Output *output, const char *folder);
+Status output_save_copy(const Job *job, Output *output, const char *folder);
 
 /* Writes the model or the adapter to the draft. */
 Status output_save(const Job *job);
 
-/* Adds the model card and the summary, and puts the result in place of any earlier one. */
-Status output_finish(const Job *job, const Output *output, const json_t *summary);
+/* Makes the draft whole, for replace_settle(): with the report, the trace and the model card if they can be
+ * written, and the summary, to which it adds "warnings" and "files". */
+Status output_finish(const Job *job, Output *output, json_t *summary);

@@ -6,6 +6,7 @@
 #include "tools/job/profile/trace.h"
 #include "tools/job/result/inputs.h"
 #include "tools/job/result/out_folder.h"
+#include "tools/job/result/owned.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)
@@ -57,7 +58,7 @@ json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics)
 
 static bool leaves_result_alone(const Options *o)
 {
-    return is_file(path_join(o->out.text, SUMMARY_FILE).text) && !o->overwrite.integer;
+    return !o->overwrite.integer && owned_file(o->out.text, "", SUMMARY_FILE);
 }
 
 void job_trace_save(const Job *job)
@@ -65,7 +66,7 @@ void job_trace_save(const Job *job)
     const Options *o = &job->options;
     if (o->out.origin == UNSET || leaves_result_alone(o))
         return;
-    Path path = path_join(o->out.text, TRACE_FILE);
+    Path path = path_join(o->out.text, owned_name(o->out.text, TRACE_FILE).text);
     if (trace_write(job->profile, path.text, job->reporter))
         report_note(job->reporter, "the trace, which Perfetto opens, is in %s", path.text);
 }
@@ -87,7 +88,7 @@ Status job_report_save(const Options *o, const json_t *runs, const Reporter *rep
                     o->out.text);
         return STATUS_OK;
     }
-    Path path = path_join(o->out.text, REPORT_FILE);
+    Path path = path_join(o->out.text, owned_name(o->out.text, REPORT_FILE).text);
     TRY(inputs_check_spared(o, NULL, (Clearing){o->out.text, is_report_file}));
     TRY(folder_make(o->out.text));
     TRY(report_write(path.text, o->model.text, runs));

@@ -10,7 +10,8 @@
 json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics);
 
 /* For `plan` and `measure`: writes the page on `runs` into --out, which it makes; with no --out, nothing. The
- * report of a training result there is left alone, with a note, unless --overwrite. */
+ * report of a training result there is left alone, with a note, unless --overwrite. A user's own page is
+ * never replaced. */
 Status job_report_save(const Options *options, const json_t *runs, const Reporter *reporter);
 
 /* For `train`: writes the page on one run to `path`. Its log may be of any length. */

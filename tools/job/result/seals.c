@@ -1,9 +1,9 @@
 #include "tools/job/result/seals.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "data/checksum.h"
+#include "tools/job/result/out_folder.h"
 
 #define SEAL "heft replaces this file only while it is unchanged: %08x"
 #define SEALED_LIMIT (16 * MIB)
@@ -37,15 +37,20 @@ static bool is_sealed(const char *path, const char *subject)
     return sealed;
 }
 
-Path sealed_name(const char *folder, const char *usual, const char *subject)
+Path spare_name(const char *folder, const char *usual, const char *prefix,
+                bool (*is_ours)(const char *path, const char *subject), const char *subject)
 {
     Path name = path_format("%s", usual);
-    const char *prefix = subject[0] ? subject : "heft";
     for (int attempt = 1;; attempt++) {
         Path path = path_join(folder, name.text);
-        if (lstat(path.text, &(struct stat){0}) != 0 || is_sealed(path.text, subject))
+        if (!path_exists(path.text) || is_ours(path.text, subject))
             return name;
         name = attempt == 1 ? path_format("%s.%s", prefix, usual)
                             : path_format("%s.%d.%s", prefix, attempt, usual);
     }
+}
+
+Path sealed_name(const char *folder, const char *usual, const char *subject)
+{
+    return spare_name(folder, usual, subject[0] ? subject : "heft", is_sealed, subject);
 }

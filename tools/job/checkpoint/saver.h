@@ -1,0 +1,53 @@
+/* Gets a run's checkpoints and its result onto a disk, whatever has become of --out. Every rank makes these
+ * calls, and rank 0 does the work. */
+#pragma once
+
+#include "tools/job/checkpoint/start.h"
+#include "tools/job/lockstep.h"
+#include "tools/job/training_data.h"
+
+typedef struct {
+    Job *job;
+    StopQuery stop; /* may be null */
+    void (*on_checkpoint)(void *context, const char *folder);
+    void *context;
+    const TrainingData *data;
+    json_t *identity;
+    int64_t step; /* of the run's newest checkpoint, or 0 */
+
+    /* These are rank 0's. */
+    Output output;
+    Path folder;     /* that checkpoint */
+    bool replaces;   /* --out has another run's checkpoints after it */
+    double saved_at; /* for --save-minutes */
+} Saver;
+
+/* These three come before the data is read, before the weights are, and after. Each refuses what it can
+ * already know to be in the run's way, and only the last writes. */
+Status saver_open(Saver *saver, const Start *start);
+Status saver_check(const Saver *saver, const Start *start);
+Status saver_prepare(Saver *saver, const Start *start);
+void saver_close(Saver *saver);
+
+/* Before each step. It fails if --out has gone, and saves a checkpoint if --save-minutes have passed. */
+Status saver_watch(Saver *saver, const TrainState *state);
+
+/* Saves a checkpoint in --out. If it `waits`, it does so for a full disk, until the run is asked to stop. */
+Status saver_save(Saver *saver, const TrainState *state, bool waits);
+
+/* Removes the checkpoints that the newest makes needless. */
+Status saver_prune(Saver *saver);
+
+/* The next two save a run that is ending: in --out if they can, and else wherever there is room. */
+
+/* Returns `request` with a message that says how to go on, or else a failure. */
+Status saver_stop(Saver *saver, const TrainState *state, Status request);
+
+/* Returns the lines that say, on rank 0, what is left of a run that has failed, or whose next step has
+ * `diverged`. It saves only weights that are finite, and only if the ranks are still `together`. */
+Path saver_salvage(Saver *saver, const TrainState *state, bool together, bool diverged);
+
+/* The two halves of writing the result, which wait for a full disk too. The second removes the checkpoints of
+ * the run that it replaces, and if this one is `complete`, those that the clock saved. */
+Status saver_save_weights(Saver *saver);
+Status saver_finish(Saver *saver, json_t *summary, bool complete);

@@ -1,0 +1,188 @@
+#include "tools/job/result/owned.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "tools/job/profile/trace.h"
+#include "tools/job/result/model_card.h"
+#include "tools/job/result/out_folder.h"
+#include "tools/job/result/seals.h"
+#include "tools/report/report.h"
+
+#define CARD_LIST "<!-- heft's files: "
+#define CARD_LIMIT (16 * MIB)
+
+/* Files that heft writes apart from a result too, and what the start of each holds. */
+typedef struct {
+    const char *name, *first, *second;
+} Mark;
+
+static const Mark MARKS[] = {{REPORT_FILE, "<meta charset='utf-8'/>", "<title>heft: "},
+                             {TRACE_FILE, "{\"traceEvents\":[", "{\"name\":\"heft\"}"},
+                             {METRICS_FILE, "\"grad_norm\": ", "\"seconds\": "}};
+
+static const Mark *mark_of(const char *name)
+{
+    for (int i = 0; i < COUNT_OF(MARKS); i++)
+        if (text_ends_with(name, MARKS[i].name))
+            return &MARKS[i];
+    return NULL;
+}
+
+static bool has_mark(const char *path, const char *usual)
+{
+    char head[1024] = "";
+    FILE *file = file_bytes(path) > 0 ? fopen(path, "re") : NULL;
+    if (!file)
+        return false;
+    head[fread(head, 1, sizeof head - 1, file)] = '\0';
+    fclose(file);
+    const Mark *mark = mark_of(usual);
+    return mark && strstr(head, mark->first) && strstr(head, mark->second);
+}
+
+Path owned_name(const char *folder, const char *usual)
+{
+    return spare_name(folder, usual, "heft", has_mark, usual);
+}
+
+static json_t *describe(const char *path)
+{
+    int64_t size = is_folder(path) ? folder_bytes(path) : file_bytes(path);
+    json_t *entry = json_pack("{s:I}", "bytes", (json_int_t)size);
+    uint32_t checksum;
+    if (!text_ends_with(path, ".safetensors") && file_checksum(path, &size, &checksum) == STATUS_OK)
+        json_object_set_new(entry, "crc32", json_integer(checksum));
+    return entry;
+}
+
+typedef struct {
+    const char *draft;
+    json_t *entries;
+} Listing;
+
+static Status list_file(const void *context, const char *name)
+{
+    const Listing *listing = context;
+    if (name[0] != '.' && !mark_of(name) && !text_ends_with(name, CARD_FILE))
+        json_object_set_new(listing->entries, name, describe(path_join(listing->draft, name).text));
+    return STATUS_OK;
+}
+
+json_t *owned_list(const char *draft)
+{
+    Listing listing = {draft, json_object()};
+    folder_each(draft, list_file, &listing);
+    return listing.entries;
+}
+
+Status owned_list_in_card(const char *draft, const char *card)
+{
+    Path path = path_join(draft, card);
+    char *old;
+    size_t size;
+    TRY(file_read(path.text, CARD_LIMIT, &old, &size));
+    const char *seal = memrchr(old, '\n', size - 1); /* which is its last line */
+    json_t *files = owned_list(draft);
+    char *list = json_dumps(files, JSON_COMPACT);
+    SpanBuffer text = {0};
+    span_append_format(&text, "%.*s\n" CARD_LIST "%s -->", (int)(seal - old), old, list);
+    Status status = sealed_write(path.text, &text, "", "<!-- ", " -->");
+    free(text.items);
+    free(list);
+    json_decref(files);
+    free(old);
+    return status;
+}
+
+/* Null unless the file is a JSON object with both keys. */
+static json_t *read_with(const char *path, const char *first, const char *second)
+{
+    json_t *object = NULL;
+    if (file_bytes(path) > 0 && json_read_object(path, &object) == STATUS_OK && json_member(object, first) &&
+        json_member(object, second))
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static double seconds_between(struct timespec from, struct timespec to)
+{
+    return (double)(to.tv_sec - from.tv_sec) + (double)(to.tv_nsec - from.tv_nsec) / 1e9;
+}
+
+/* A result or an export of 0.1.0 lists no files. It left no others under a result's names, so those that a
+ * user might add later are told by their contents, or by being newer than `last`, which heft wrote last. */
+static bool came_with(const char *path, const char *last)
+{
+    const char *name = path_name(path);
+    if (text_equal(name, MODEL_CONFIG)) {
+        json_t *config = read_with(path, "dtype", "torch_dtype");
+        json_decref(config);
+        return config != NULL;
+    }
+    if (!text_starts_with(name, "vocab.") && !text_equal(name, "merges.txt"))
+        return is_result_file(name);
+    struct stat file, then;
+    return stat(path, &file) == 0 && stat(last, &then) == 0 &&
+           seconds_between(then.st_mtim, file.st_mtim) <= 0 &&
+           seconds_between(then.st_ctim, file.st_ctim) < 1;
+}
+
+/* Nothing is lost with an empty log, or with one more name for a file. */
+static bool holds_nothing(const char *path)
+{
+    struct stat file;
+    return lstat(path, &file) == 0 && !S_ISDIR(file.st_mode) &&
+           (file.st_size == 0 || S_ISLNK(file.st_mode) || file.st_nlink > 1);
+}
+
+static bool is_listed(const json_t *files, const char *path)
+{
+    json_t *found = describe(path);
+    bool listed = json_equal(json_member(files, path_name(path)), found);
+    json_decref(found);
+    return listed;
+}
+
+/* The list outlasts a user's edits to the card. */
+static bool is_of_export(const char *folder, const char *path)
+{
+    Path sealed = path_join(folder, sealed_name(folder, CARD_FILE, "").text);
+    Path card = is_file(sealed.text) ? sealed : path_join(folder, CARD_FILE);
+    char *text;
+    if (file_bytes(card.text) == 0 || file_read(card.text, CARD_LIMIT, &text, NULL) != STATUS_OK)
+        return false;
+    const char *list = strstr(text, CARD_LIST);
+    json_t *files = list ? json_loads(list + strlen(CARD_LIST), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    bool owned = list ? is_listed(files, path)
+                      : is_file(sealed.text) && strstr(text, "\nheft export ") && came_with(path, card.text);
+    json_decref(files);
+    free(text);
+    return owned;
+}
+
+bool owned_file(const char *folder, const char *summary_path, const char *name)
+{
+    Path path = path_join(folder, name);
+    if (mark_of(name))
+        return has_mark(path.text, name) || (text_equal(name, METRICS_FILE) && holds_nothing(path.text));
+    bool is_summary = text_equal(name, SUMMARY_FILE);
+    json_t *summary = read_with(is_summary ? path.text : summary_path, "options", "trainable_parameters");
+    json_t *files = json_member(summary, "files");
+    bool owned = is_summary ? summary != NULL
+                 : files    ? is_listed(files, path.text)
+                 : summary  ? came_with(path.text, summary_path)
+                            : is_of_export(folder, path.text);
+    json_decref(summary);
+    return owned;
+}
+
+Status owned_refuse(const char *path)
+{
+    return FAIL(
+        "%s is in the way of the result, and --overwrite replaces only what heft wrote and nobody has "
+        "changed; move it, or choose another --out",
+        path);
+}
