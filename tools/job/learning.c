@@ -40,7 +40,8 @@ static Status replay_first_step(Job *job, Batches *batches, StepCounts counts, d
 /* Batches differ, so the log only raises the suspicion. The first step's own examples then decide. */
 static Status judge_rise(Job *job, Batches *batches, const TrainState *s, bool *rose)
 {
-    if (!isfinite(s->first_loss) || !is_clearly_above(s->recent_loss, s->first_loss))
+    double noise = s->step < 5 ? 2 : 1; /* so few batches make no mean */
+    if (!isfinite(s->first_loss) || !is_clearly_above(s->recent_loss, noise * s->first_loss))
         return STATUS_OK;
     StepCounts counts;
     double own = 0, loss = 0;
