@@ -2,6 +2,26 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+#define MOST_WARNINGS 200 /* kept; any more are still said */
+
+void warnings_add(Warnings *warnings, const char *text)
+{
+    bool keeps = warnings && warnings->count < MOST_WARNINGS;
+    for (int64_t i = 0; keeps && i < warnings->count; i++)
+        keeps = !text_equal(warnings->items[i], text);
+    if (keeps)
+        ARRAY_PUSH(warnings, text_copy(text));
+}
+
+void warnings_clear(Warnings *warnings)
+{
+    for (int64_t i = 0; i < warnings->count; i++)
+        free(warnings->items[i]);
+    free(warnings->items);
+    *warnings = (Warnings){0};
+}
 
 static void say(const Reporter *reporter, Message message, const char *format, va_list arguments)
 {
@@ -10,6 +30,8 @@ static void say(const Reporter *reporter, Message message, const char *format, v
     char text[2048];
     vsnprintf(text, sizeof text, format, arguments);
     message.text = text;
+    if (message.warns)
+        warnings_add(reporter->warnings, text);
     reporter->say(reporter->context, message);
 }
 

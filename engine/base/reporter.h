@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "engine/base/status.h"
+#include "engine/base/util.h"
 
 typedef struct {
     const char *text; /* one line, or a few */
@@ -12,11 +12,18 @@ typedef struct {
     bool own;         /* a run's other ranks do not meet it */
 } Message;
 
+/* The warnings so far, each once. Empty when zeroed. */
+typedef ARRAY(char *) Warnings;
+
+void warnings_add(Warnings *warnings, const char *text); /* null takes none */
+void warnings_clear(Warnings *warnings);
+
 /* A null reporter, or a null callback, is silent. */
 typedef struct {
     void (*say)(void *context, Message message);
     void (*progress)(void *context, const char *what, int64_t done_bytes, int64_t total_bytes);
     void *context;
+    Warnings *warnings; /* keeps them, if it is not null */
 } Reporter;
 
 /* A harmless fact, or a choice made for the user. */

@@ -130,7 +130,8 @@ static void measure(const BatchNorm *b)
         variance = variance < 0 ? 0 : variance;
         means[j] = (float)mean;
         inverse_deviations[j] = (float)(1 / sqrt(variance + b->attrs.epsilon));
-        if (running_mean && b->rows >= 2) {
+        bool sound = isfinite((float)variance); /* a step that diverges must not spoil them */
+        if (running_mean && b->rows >= 2 && sound) {
             running_mean[j] += (float)(momentum * (mean - running_mean[j]));
             running_variance[j] += (float)(momentum * (variance * rows / (rows - 1) - running_variance[j]));
         }

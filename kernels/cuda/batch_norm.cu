@@ -159,7 +159,8 @@ DEVICE void move_toward(View running, int col, const Pack &value, float momentum
 {
     Pack moved = load_pack(running, 0, col);
     EACH_IN_PACK (i)
-        moved.v[i] += momentum * (value.v[i] - moved.v[i]);
+        if (fabsf(value.v[i]) < INFINITY) /* a step that diverges leaves them sound */
+            moved.v[i] += momentum * (value.v[i] - moved.v[i]);
     store_pack(running, 0, col, moved);
 }
 

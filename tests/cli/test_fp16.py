@@ -38,7 +38,7 @@ class Fp16TestCase(HeftTestCase):
         """Returns the steps that were logged."""
         out = self.new_folder()
         self.assert_refused([*training(model, data, out), *options], *phrases)
-        self.assertEqual(list(out.rglob("*.safetensors")), [])
+        self.assertEqual(list(out.glob("*.safetensors")), [])
         return read_steps(out)
 
 

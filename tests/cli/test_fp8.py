@@ -50,7 +50,8 @@ class TrainingTest(Fp8TestCase):
                     read_safetensors(self.train(MODEL, DATA, *options, *change) / WEIGHTS), weights
                 )
         self.assert_refused(
-            [*training(MODEL, DATA, self.new_folder()), *MIXED, *resume], "--precision", "fp8"
+            [*training(MODEL, DATA, self.new_folder()), *MIXED, *resume, "--precision", "bf16"],
+            "--precision was fp8",
         )
 
     def test_a_weight_that_is_not_finite_is_named_and_not_clipped(self):

@@ -79,12 +79,16 @@ class GpusTest(LaunchTestCase):
         self.ended(process, ranks, -signal.SIGKILL)
 
     def test_a_signal_saves(self):
-        for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)):
+        for send, number in (
+            (os.killpg, signal.SIGINT),
+            (os.kill, signal.SIGTERM),
+            (os.kill, signal.SIGUSR2),
+        ):
             with self.subTest(number):
                 out = self.new_folder()
                 process, ranks = self.start_on_two(out, "--zero", 2)
                 send(process.pid, number)
-                stderr = self.ended(process, ranks, 128 + number)
+                stderr = self.ended(process, ranks, 130 if number == signal.SIGINT else 143)
                 self.assert_said_once(stderr, "--resume")
                 self.assertEqual(stderr.count("finishing this step"), 1)
                 self.assertEqual(checkpoints(out), [len(read_steps(out))])

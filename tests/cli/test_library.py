@@ -244,6 +244,12 @@ class Refusals(LibraryTestCase):
             calls, 0, (EXIT_FAILURE, "not finite"), 0, (EXIT_USAGE, "has failed"), (1, ""), 0, 0
         )
 
+    def test_the_warnings_are_a_value(self):
+        words = [*setting(RUN | {"out": "out", "warmup-steps": 9}), "start", "step", "save"]
+        (warnings,) = self.values(*words, "text", "warnings")
+        self.assertIn("--warmup-steps", warnings)
+        self.assertEqual(json.loads(warnings), read_json(self.scratch / "out/summary.json")["warnings"])
+
     def test_notes_reach_the_callback_which_cannot_use_the_run(self):
         self.values(*setting(RUN | {"out": "out", "warmup-steps": 9}), "start")
         self.assertIn("--warmup-steps covers all 3 steps", self.notes[-1].message)

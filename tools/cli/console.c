@@ -8,6 +8,7 @@
 
 #include "tools/cli/cli.h"
 #include "tools/job/ranks/launch.h"
+#include "tools/job/warnings.h"
 
 #define TERMINAL_INTERVAL 0.1 /* seconds between status lines */
 #define LOG_INTERVAL 10.0
@@ -97,8 +98,6 @@ void print_message(const char *prefix, const char *text)
     free(whole);
 }
 
-static json_t *warnings; /* all that were shown */
-
 static void print_said(void *context, Message message)
 {
     (void)context;
@@ -107,10 +106,6 @@ static void print_said(void *context, Message message)
     Ranks world = launch_seat().world;
     Path rank = message.own && world.count > 1 ? path_format("rank %d: ", world.own) : (Path){""};
     print_message(path_format("%s: %s", message.warns ? "warning" : "note", rank.text).text, message.text);
-    if (!message.warns)
-        return;
-    warnings = warnings ? warnings : json_array();
-    json_array_append_new(warnings, json_text(message.text));
 }
 
 static void print_progress(void *context, const char *what, int64_t done, int64_t total)
@@ -122,7 +117,8 @@ static void print_progress(void *context, const char *what, int64_t done, int64_
                 (double)total / MIB, what);
 }
 
-const Reporter CONSOLE = {print_said, print_progress};
+static Warnings warnings;
+const Reporter CONSOLE = {print_said, print_progress, NULL, &warnings};
 
 FILE *table_stream(const Job *job)
 {
@@ -140,7 +136,7 @@ void print_json(const json_t *object)
     clear_status();
     json_t *whole = json_deep_copy(object);
     if (json_is_object(whole) && !json_object_get(whole, "warnings")) /* a run's summary has its own */
-        json_object_set_new(whole, "warnings", warnings ? json_copy(warnings) : json_array());
+        json_object_set_new(whole, "warnings", warnings_json(&CONSOLE));
     json_dumpf(whole, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     json_decref(whole);
     putchar('\n');

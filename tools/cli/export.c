@@ -1,6 +1,5 @@
 #include "tools/job/export/export.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "kernels/cpu/memory.h"
@@ -22,10 +21,7 @@ static Status stop_asked(void)
 /* The first signal waits for the slice in hand, so that the draft is removed. */
 static void defer_stops(void)
 {
-    struct sigaction action = {.sa_handler = remember, .sa_flags = SA_RESTART};
-    for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
-        sigaction(STOP_SIGNALS[i], &action, NULL);
-    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then a failed write */
+    handle_stop_signals(remember);
 }
 
 static Path result_path(const Export *e)

@@ -33,7 +33,7 @@ static Status run_batch(const Walk *w, int64_t step, Outcome *outcome)
         image_feed_expect(job->image_feed, (Pictures){w->images, &batch});
     }
     if (w->images)
-        TRY(image_feed_upload(job->image_feed));
+        TRY(lockstep_agree(job, image_feed_upload(job->image_feed)));
     executor_run(job->executor, job->blueprint->forward, &run);
     if (w->logits)
         TRY(executor_download(job->executor, model->logits, 0,

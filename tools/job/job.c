@@ -7,6 +7,7 @@
 #include "models/classes.h"
 #include "models/copies.h"
 #include "models/weights.h"
+#include "tools/job/checkpoint/recorded.h"
 #include "tools/job/classify/classifier.h"
 #include "tools/job/devices.h"
 #include "tools/job/fitting/advice.h"
@@ -102,11 +103,12 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     job->options = options_copy(options);
     job->reporter = reporter;
     Options *o = &job->options;
-    job->random_weights = o->from_scratch.integer;
     TRY(options_check(o, command));
     if (command == COMMAND_PLAN)
         TRY(outlook_check(o));
     TRY(team_take_seat(job));
+    TRY(recorded_adopt(job));
+    job->random_weights = o->from_scratch.integer;
     if (o->card.origin != UNSET)
         TRY(cards_named(o->card.text, &job->cards));
     TRY(source_open(o->model.text, o->adapter.text, reporter, &job->source));

@@ -5,6 +5,7 @@
 #include "optim/schedule.h"
 #include "tools/job/diagnose.h"
 #include "tools/job/feed.h"
+#include "tools/job/lockstep.h"
 
 Stepper stepper_create(Job *job, Batches *batches, int64_t total_steps)
 {
@@ -17,13 +18,16 @@ static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts, boo
 {
     Job *job = stepper->job;
     for (int32_t micro = 0; micro < counts.micro_batches; micro++) {
-        if (micro > 0 || !stepper->fed_ahead)
-            TRY(feed_micro_batch(job, stepper->batches, index, micro, &stepper->run));
+        Status fed = micro > 0 || !stepper->fed_ahead
+                         ? feed_micro_batch(job, stepper->batches, index, micro, &stepper->run)
+                         : STATUS_OK;
+        TRY(job->image_feed ? lockstep_agree(job, fed) : fed); /* one rank's images may have gone */
         executor_run(job->executor, blueprint_program(job->blueprint, micro, counts), &stepper->run);
     }
-    stepper->fed_ahead = index + 1 < stepper->total_steps && feed_ahead;
-    return stepper->fed_ahead ? feed_micro_batch(job, stepper->batches, index + 1, 0, &stepper->run)
-                              : STATUS_OK;
+    /* This step has updated the weights, so a failure is left for the next to meet. */
+    stepper->fed_ahead = index + 1 < stepper->total_steps && feed_ahead &&
+                         feed_micro_batch(job, stepper->batches, index + 1, 0, &stepper->run) == STATUS_OK;
+    return STATUS_OK;
 }
 
 Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult *result)
@@ -56,8 +60,7 @@ Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult
     return STATUS_OK;
 }
 
-/* What the last step leaves no way on from, or null. */
-static const char *lasting_fault(const Stepper *stepper, const StepResult *s)
+const char *stepper_fault(const Stepper *stepper, const StepResult *s)
 {
     if (!isfinite(s->loss))
         return "the loss is not finite";
@@ -73,7 +76,7 @@ static const char *lasting_fault(const Stepper *stepper, const StepResult *s)
 
 Status stepper_check(const Stepper *stepper, const StepResult *last)
 {
-    const char *fault = lasting_fault(stepper, last);
+    const char *fault = stepper_fault(stepper, last);
     if (!fault)
         return STATUS_OK;
     Status status = diagnose_step(stepper->job, stepper->batches, last->step - 1);

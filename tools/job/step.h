@@ -45,5 +45,8 @@ Stepper stepper_create(Job *job, Batches *batches, int64_t total_steps);
  * run before that step. */
 Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult *result);
 
+/* What the step that gave `s` leaves no way on from, or null. */
+const char *stepper_fault(const Stepper *stepper, const StepResult *s);
+
 /* Fails, naming the layer, if the step that gave `last` leaves no way on. */
 Status stepper_check(const Stepper *stepper, const StepResult *last);

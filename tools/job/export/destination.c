@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include "tools/job/result/inputs.h"
+#include "tools/job/result/model_card.h"
 #include "tools/job/result/out_folder.h"
+#include "tools/job/result/owned.h"
+#include "tools/job/result/seals.h"
 
 #define DRAFT_FOLDER ".exporting"
 #define GGUF_ENDING ".gguf"
@@ -39,15 +42,31 @@ static bool is_replaced(const void *destination, const char *name)
     return d->file.text[0] ? text_equal(name, d->file.text) : is_result_file(name);
 }
 
+/* A GGUF file is replaced by name, and a folder's files only if heft wrote them. */
+static bool is_earlier(const Destination *d, const char *name)
+{
+    const char *folder = d->folder.text;
+    return is_replaced(d, name) &&
+           (d->file.text[0] || owned_file(folder, path_join(folder, SUMMARY_FILE).text, name));
+}
+
 static Status refuse_existing(const void *destination, const char *name)
 {
     const Destination *d = destination;
-    if (is_replaced(d, name) && is_folder(path_join(d->folder.text, name).text))
-        return FAIL("%s is a folder; choose another --out", path_join(d->folder.text, name).text);
-    if (d->overwrite || !is_replaced(d, name))
+    Path path = path_join(d->folder.text, name), next = destination_draft(d, name);
+    if (!is_replaced(d, name))
         return STATUS_OK;
-    return FAIL("%s already holds a result (%s); choose another --out, or add --overwrite to replace it",
-                d->folder.text, name);
+    if (is_folder(path.text) && !text_equal(name, TEMPLATES_FOLDER))
+        return FAIL("%s is a folder; choose another --out", path.text);
+    if (!is_earlier(d, name)) {
+        bool clashes = d->drafting && path_exists(next.text) && !same_contents(path.text, next.text);
+        return clashes || is_weights_file(name) ? owned_refuse(path.text) : STATUS_OK;
+    }
+    return d->overwrite
+               ? STATUS_OK
+               : FAIL(
+                     "%s already holds a result (%s); choose another --out, or add --overwrite to replace it",
+                     d->folder.text, name);
 }
 
 Status destination_check(const Destination *d, const Source *source)
@@ -112,10 +131,28 @@ static const char *key_file(const Destination *d)
     return d->file.text[0] ? d->file.text : MODEL_CONFIG;
 }
 
-static Status remove_if_stale(const void *destination, const char *name)
+typedef struct {
+    const Destination *destination;
+    PathList *paths;
+} Earlier;
+
+static Status list_if_earlier(const void *context, const char *name)
 {
-    const Destination *d = destination;
-    return is_result_file(name) ? path_remove(path_join(d->folder.text, name).text) : STATUS_OK;
+    const Earlier *earlier = context;
+    if (is_earlier(earlier->destination, name))
+        path_list_add(earlier->paths, path_join(earlier->destination->folder.text, name).text);
+    return STATUS_OK;
+}
+
+/* All are listed first, since some of them show that the others are heft's. */
+static Status remove_earlier(const Destination *d)
+{
+    PathList paths = {0};
+    Status status = folder_each(d->folder.text, list_if_earlier, &(Earlier){d, &paths});
+    for (int64_t i = 0; status == STATUS_OK && i < paths.count; i++)
+        status = path_remove(paths.items[i]);
+    path_list_free(&paths);
+    return status;
 }
 
 static Status move_up(const Destination *d, const char *name)
@@ -128,14 +165,11 @@ static Status move_up_unless_key(const void *destination, const char *name)
     return text_equal(name, key_file(destination)) ? STATUS_OK : move_up(destination, name);
 }
 
-/* An old config.json goes first and the new one comes last, so no mixture of two results loads. */
+/* The old files go first and config.json comes last, so no mixture of two results loads. */
 static Status move_into_place(const Destination *d)
 {
-    if (!d->file.text[0]) {
-        if (is_file(path_join(d->folder.text, MODEL_CONFIG).text))
-            TRY(remove_if_stale(d, MODEL_CONFIG));
-        TRY(folder_each(d->folder.text, remove_if_stale, d));
-    }
+    if (!d->file.text[0])
+        TRY(remove_earlier(d));
     TRY(folder_each(destination_draft(d, "").text, move_up_unless_key, d));
     TRY(move_up(d, key_file(d)));
     return path_sync(d->folder.text);
@@ -145,6 +179,8 @@ Status destination_finish(Destination *d, const Source *source)
 {
     Path draft = path_join(d->folder.text, DRAFT_FOLDER);
     TRY(destination_check(d, source)); /* again, since the folder was not yet taken the first time */
+    if (!d->file.text[0])
+        TRY(owned_list_in_card(draft.text, sealed_name(d->folder.text, CARD_FILE, "").text));
     TRY(folder_sync(draft.text));
     d->drafting = d->made_folder = false;
     if (move_into_place(d) != STATUS_OK)

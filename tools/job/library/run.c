@@ -51,7 +51,7 @@ HeftRun *heft_create(void)
     ThreadState caller = thread_state_take();
     HeftRun *run = host_zeroed(1, sizeof *run);
     run->options = options_create();
-    run->reporter = (Reporter){pass_note, pass_progress, run};
+    run->reporter = (Reporter){pass_note, pass_progress, run, &run->warnings};
     thread_state_restore(&caller);
     return run;
 }
@@ -64,6 +64,7 @@ void heft_destroy(HeftRun *run)
     job_close(run->job);
     json_decref(run->last_values);
     options_free(&run->options);
+    warnings_clear(&run->warnings);
     free(run->message);
     free(run->text);
     free(run);

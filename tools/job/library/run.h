@@ -15,6 +15,7 @@ struct HeftRun {
     bool saved; /* or else it ended by a failure */
 
     Reporter reporter;
+    Warnings warnings; /* since the last plan */
     HeftNoteCallback *on_note;
     HeftProgressCallback *on_progress;
     void *note_context, *progress_context;

@@ -119,6 +119,7 @@ static Status open_job(HeftRun *run, Options *o, bool to_train)
 static Status plan_anew(HeftRun *run, bool to_train)
 {
     release(run);
+    warnings_clear(&run->warnings);
     Options options = options_copy(&run->options);
     Status status = open_job(run, &options, to_train);
     options_free(&options);

@@ -7,15 +7,17 @@
 #include "tools/job/library/run.h"
 #include "tools/job/result/summary.h"
 #include "tools/job/suggest.h"
+#include "tools/job/warnings.h"
 
 json_t *run_values(const HeftRun *run)
 {
     const Job *job = run->job;
-    if (!run->trainer)
-        return job->command == COMMAND_PLAN ? job_outlook(job) : job_summary(job, NULL);
     Measured measured = job->executor ? job_measure(job) : (Measured){0};
-    json_t *values = job_summary(job, job->executor ? &measured : NULL);
-    json_object_update_new(values, trainer_progress(run->trainer));
+    json_t *values =
+        job->command == COMMAND_PLAN ? job_outlook(job) : job_summary(job, job->executor ? &measured : NULL);
+    json_object_set_new(values, "warnings", warnings_json(job->reporter));
+    if (run->trainer)
+        json_object_update_new(values, trainer_progress(run->trainer));
     return values;
 }
 

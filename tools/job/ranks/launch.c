@@ -148,6 +148,19 @@ Status launch_gpus(const Options *o)
     return status;
 }
 
+Status launch_share(json_t **object)
+{
+    if (!launch.mpi)
+        return STATUS_OK;
+    Path *all = host_zeroed(launch.seat.world.count, sizeof *all);
+    json_dumpb(*object, all[launch.seat.world.own].text, sizeof all->text - 1, JSON_COMPACT);
+    Status status = launch.mpi->gather(all, sizeof *all);
+    json_decref(*object);
+    *object = json_loads(all[0].text, 0, NULL);
+    free(all);
+    return status;
+}
+
 typedef struct {
     bool is_card;
     PeersId id; /* rank 0's counts */

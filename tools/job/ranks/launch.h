@@ -30,6 +30,9 @@ Status launch_join(void);
  * supervisor once they are gone, with their verdict. Call it before CUDA or any thread has been started. */
 Status launch_gpus(const Options *options);
 
+/* Under a launcher, replaces a small object by rank 0's. It needs no peers. */
+Status launch_share(json_t **object);
+
 /* Every rank calls this with its device. The peers are not yet prepared. */
 Status launch_open_peers(Device *device, bool is_card, double seconds, Peers **peers);
 
