@@ -10,6 +10,7 @@
 
 #include "engine/base/util.h"
 
+#define MODELS "models--"
 #define LONGEST_ETAG 200
 #define LONGEST_NAME 1000
 
@@ -37,10 +38,17 @@ bool cache_accepts_name(const char *name)
 HubCache cache_of_repo(const char *root, const char *repo_id)
 {
     const char *slash = strchr(repo_id, '/');
-    Path name = slash ? path_format("models--%.*s--%s", (int)(slash - repo_id), repo_id, slash + 1)
-                      : path_format("models--%s", repo_id);
+    Path name = slash ? path_format(MODELS "%.*s--%s", (int)(slash - repo_id), repo_id, slash + 1)
+                      : path_format(MODELS "%s", repo_id);
     return (HubCache){.folder = path_join(root, name.text),
                       .locks = path_join(path_join(root, ".locks").text, name.text)};
+}
+
+Path cache_repo_id(const char *folder_name)
+{
+    const char *id = text_starts_with(folder_name, MODELS) ? folder_name + strlen(MODELS) : "";
+    const char *dashes = strstr(id, "--");
+    return dashes ? path_format("%.*s/%s", (int)(dashes - id), id, dashes + 2) : path_format("%s", id);
 }
 
 Path cache_snapshot(const HubCache *cache, const Commit *commit)

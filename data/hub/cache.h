@@ -27,6 +27,7 @@ bool cache_accepts_etag(const char *etag);
 bool cache_accepts_name(const char *name); /* of a file or a revision */
 
 HubCache cache_of_repo(const char *root, const char *repo_id);
+Path cache_repo_id(const char *folder_name); /* empty unless the name is that of a model's part */
 Path cache_snapshot(const HubCache *cache, const Commit *commit);
 Path cache_blob(const HubCache *cache, const char *etag);
 

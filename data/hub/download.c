@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "data/hub/digest.h"
 #include "engine/base/util.h"
 
 #define FRUITLESS_TRIES 5 /* in a row; a try that gets further starts the count again */
@@ -73,7 +74,8 @@ static Status receive(void *context, const HttpReply *reply, const char *bytes, 
 }
 
 /* Asks once for the rest of the file. Each try starts at the Hub, since the address that it signs expires. */
-static Status try_rest(Download *download, const Remote *remote, const char *url, bool *may_retry)
+static Status try_rest(Download *download, const Remote *remote, const char *url, HttpReply *reply,
+                       bool *may_retry)
 {
     *may_retry = false;
     if (download->size < 0)
@@ -85,19 +87,18 @@ static Status try_rest(Download *download, const Remote *remote, const char *url
                            .silence_seconds = remote->settings->stall_seconds,
                            .receive = receive,
                            .context = download};
-    HttpReply reply;
-    Status status = http_perform(remote->http, &request, &reply);
-    *may_retry = reply.code == 0 || http_is_transient(&reply);
+    Status status = http_perform(remote->http, &request, reply);
+    *may_retry = reply->code == 0 || http_is_transient(reply);
     TRY(status);
-    if (reply.code == 416) { /* the server will not serve a range */
+    if (reply->code == 416) { /* the server will not serve a range */
         *may_retry = true;
         TRY(start_over(download));
     }
-    if (reply.code != 200 && reply.code != 206)
-        return remote_explain_refusal(remote, &reply);
+    if (reply->code != 200 && reply->code != 206)
+        return remote_explain_refusal(remote, reply);
     if (download->size < 0 || download->done == download->size)
         return STATUS_OK;
-    if (reply.code == 200)
+    if (reply->code == 200)
         return refuse_wrong_bytes(download);
     *may_retry = true;
     return FAIL("the server sent only a part of it; try again");
@@ -108,14 +109,15 @@ static Status fetch_rest(Download *download, const Remote *remote, const char *u
     int64_t furthest = download->done;
     for (int fruitless = 0;;) {
         bool may_retry;
-        Status status = try_rest(download, remote, url, &may_retry);
+        HttpReply reply;
+        Status status = try_rest(download, remote, url, &reply, &may_retry);
         if (status == STATUS_OK || download->done == download->size)
             return STATUS_OK;
         fruitless = download->done > furthest ? 0 : fruitless + 1;
         furthest = MAX(furthest, download->done);
         if (!may_retry || fruitless == FRUITLESS_TRIES)
             return download->done > 0 ? FAIL("%s (the download will resume)", status_message()) : status;
-        http_back_off(fruitless);
+        http_back_off(&reply, fruitless, remote->reporter);
     }
 }
 
@@ -149,6 +151,22 @@ static Status complete_partial(Download *download, const Remote *remote, const c
     return STATUS_OK;
 }
 
+/* The bytes that an earlier run left may be the damaged ones, so a file that fails gets one more try. */
+static Status complete_checked(Download *download, const Remote *remote, const char *url, const char *etag)
+{
+    for (int tries = 0; tries < 2; tries++) {
+        bool matches;
+        TRY(complete_partial(download, remote, url));
+        TRY(digest_matches(download->partial.text, etag, &matches));
+        if (matches)
+            return STATUS_OK;
+        TRY(start_over(download));
+    }
+    return FAIL("it arrived damaged twice (its checksum is not %s), and was discarded; check the disk and "
+                "any proxy or mirror, and try again",
+                etag);
+}
+
 static bool is_whole(const char *blob, int64_t size)
 {
     struct stat info;
@@ -156,17 +174,20 @@ static bool is_whole(const char *blob, int64_t size)
 }
 
 Status download_blob(const Remote *remote, const Commit *commit, const char *name, int64_t size,
-                     const char *blob, const Reporter *reporter)
+                     const char *blob)
 {
     if (is_whole(blob, size))
         return STATUS_OK;
-    Download download = {
-        .name = name, .size = size, .partial = path_format("%s.incomplete", blob), .reporter = reporter};
+    Download download = {.name = name,
+                         .size = size,
+                         .partial = path_format("%s.incomplete", blob),
+                         .reporter = remote->reporter};
     TRY(folder_make(path_parent(blob).text));
     download.descriptor = open(download.partial.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (download.descriptor < 0)
         return FAIL("%s: cannot write it: %s", download.partial.text, strerror(errno));
-    Status status = complete_partial(&download, remote, remote_file_url(remote, commit->text, name).text);
+    Status status = complete_checked(&download, remote, remote_file_url(remote, commit->text, name).text,
+                                     path_name(blob));
     close(download.descriptor);
     TRY(status);
     if (rename(download.partial.text, blob) != 0 && !is_whole(blob, size))

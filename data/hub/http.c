@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "data/hub/url.h"
@@ -13,6 +14,7 @@
 
 #define MAX_REDIRECTS 10
 #define IGNORED_BODY_LIMIT MIB
+#define LONGEST_WAIT 300 /* the Hub counts requests in windows of five minutes */
 
 struct Http {
     CURL *curl;
@@ -48,11 +50,23 @@ static void read_number(const char *line, const char *name, int64_t *number)
         *number = strtoll(value, NULL, 10);
 }
 
+/* Retry-After is seconds or a date. The Hub's own header reads like: RateLimit: "api";r=0;t=55 */
+static void read_wait(const char *line, HttpReply *reply)
+{
+    char value[HEADER_VALUE_SIZE];
+    const char *spent = read_text(line, "RateLimit:", value) ? strstr(value, ";r=0;t=") : NULL;
+    if (spent && reply->code == 429 && reply->wait_seconds < 0)
+        reply->wait_seconds = strtoll(strrchr(spent, '=') + 1, NULL, 10);
+    if (read_text(line, "Retry-After:", value))
+        reply->wait_seconds = isdigit((unsigned char)value[0]) ? strtoll(value, NULL, 10)
+                                                               : curl_getdate(value, NULL) - time(NULL);
+}
+
 static void forget_last_response(HttpReply *reply)
 {
     reply->code = 0;
     reply->etag[0] = reply->error_code[0] = reply->error_message[0] = '\0';
-    reply->length = reply->range_start = -1;
+    reply->length = reply->range_start = reply->wait_seconds = -1;
 }
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
@@ -72,6 +86,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
     read_number(line, "X-Linked-Size:", &reply->linked_size);
     read_number(line, "Content-Length:", &reply->length);
     read_number(line, "Content-Range: bytes", &reply->range_start);
+    read_wait(line, reply);
     return size * count;
 }
 
@@ -228,11 +243,19 @@ void http_close(Http *http)
 
 bool http_is_transient(const HttpReply *reply)
 {
+    if (reply->wait_seconds > LONGEST_WAIT)
+        return false;
     return reply->is_cut_off || reply->code == 408 || reply->code == 429 || reply->code == 500 ||
            (reply->code >= 502 && reply->code <= 504);
 }
 
-void http_back_off(int failures)
+void http_back_off(const HttpReply *reply, int failures, const Reporter *reporter)
 {
-    usleep(125000u << failures);
+    if (reply->wait_seconds <= 0) {
+        usleep(125000u << failures);
+        return;
+    }
+    report_note(reporter, "the server is busy (HTTP %ld); waiting %lld s, as it asks", reply->code,
+                (long long)reply->wait_seconds);
+    sleep((unsigned)MIN(reply->wait_seconds, LONGEST_WAIT));
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/hub/settings.h"
+#include "engine/base/reporter.h"
 
 #define HEADER_VALUE_SIZE 256
 
@@ -15,6 +16,7 @@ typedef struct {
     /* Of the last response. */
     char etag[HEADER_VALUE_SIZE], error_code[HEADER_VALUE_SIZE], error_message[HEADER_VALUE_SIZE];
     int64_t length, range_start;
+    int64_t wait_seconds; /* that the server asks for before another try */
 
     /* Of any response on the way: the Hub describes a large file in the redirect to its storage. */
     char commit[HEADER_VALUE_SIZE], linked_etag[HEADER_VALUE_SIZE];
@@ -41,8 +43,9 @@ void http_close(Http *http); /* null is fine */
  * address, which may be signed. */
 Status http_perform(Http *http, const HttpRequest *request, HttpReply *reply);
 
-/* Whether the same request may well succeed in a moment. */
+/* Whether the same request may well succeed after a wait that is short enough to sit through. */
 bool http_is_transient(const HttpReply *reply);
 
-/* Sleeps before another try: a quarter of a second after one failure, and twice as long after each more. */
-void http_back_off(int failures);
+/* Sleeps before another try: a quarter of a second after one failure, and twice as long after each more; or,
+ * with a note, for as long as the reply asks. */
+void http_back_off(const HttpReply *reply, int failures, const Reporter *reporter);

@@ -12,7 +12,6 @@
 
 struct HubRepo {
     char *id;
-    const Reporter *reporter;
     HubSettings settings;
     HubCache cache;
     Remote remote;
@@ -41,11 +40,23 @@ bool hub_is_repo_id(const char *name)
     return (!slash || is_id_part(name, slash - name)) && is_id_part(last, strlen(last));
 }
 
+bool hub_is_snapshot(const char *folder, HubName *name)
+{
+    Path path = path_resolved(folder), snapshots = path_parent(path.text), repo = path_parent(snapshots.text);
+    Commit commit;
+    if (!cache_commit_from(path_name(path.text), &commit) ||
+        !text_equal(path_name(snapshots.text), "snapshots"))
+        return false;
+    *name = (HubName){cache_repo_id(path_name(repo.text)), path_format("%s", commit.text)};
+    return hub_is_repo_id(name->id.text);
+}
+
 /* Makes do with the cache from now on, because of the failure that has just been described. */
 static void fall_back_to_cache(HubRepo *repo)
 {
     repo->offline_reason = text_copy(status_message());
-    report_note(repo->reporter, "%s: using the cached copy, because %s", repo->id, repo->offline_reason);
+    report_note(repo->remote.reporter, "%s: using the cached copy, because %s", repo->id,
+                repo->offline_reason);
 }
 
 static Status pin_commit(HubRepo *repo, const char *revision)
@@ -92,8 +103,7 @@ Status hub_open(const char *repo_id, const char *revision, const Reporter *repor
 
     HubRepo *opened = host_zeroed(1, sizeof *opened);
     opened->id = text_copy(repo_id);
-    opened->reporter = reporter;
-    opened->remote = (Remote){.repo_id = opened->id, .settings = &opened->settings};
+    opened->remote = (Remote){.repo_id = opened->id, .settings = &opened->settings, .reporter = reporter};
     Status status = hub_settings_read(&opened->settings);
     if (status == STATUS_OK) {
         opened->cache = cache_of_repo(opened->settings.cache.text, repo_id);
@@ -201,9 +211,9 @@ Status hub_has(HubRepo *repo, const char *name, bool *has)
 static Status add_to_snapshot(HubRepo *repo, const char *name, const RemoteFile *file)
 {
     int lock;
-    TRY(cache_lock_blob(&repo->cache, file->etag, name, repo->reporter, &lock));
+    TRY(cache_lock_blob(&repo->cache, file->etag, name, repo->remote.reporter, &lock));
     Path blob = cache_blob(&repo->cache, file->etag);
-    Status status = download_blob(&repo->remote, &repo->commit, name, file->size, blob.text, repo->reporter);
+    Status status = download_blob(&repo->remote, &repo->commit, name, file->size, blob.text);
     if (status == STATUS_OK)
         status = cache_link(&repo->cache, &repo->commit, name, file->etag);
     close(lock);

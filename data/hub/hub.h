@@ -3,12 +3,20 @@
 
 #include <stdbool.h>
 
+#include "data/files.h"
 #include "engine/base/reporter.h"
 
 typedef struct HubRepo HubRepo;
 
 /* Whether `name` has the form of a repository's id: NAME or ORG/NAME. */
 bool hub_is_repo_id(const char *name);
+
+typedef struct {
+    Path id, commit;
+} HubName;
+
+/* Whether a folder is a snapshot in any cache, and of what. */
+bool hub_is_snapshot(const char *folder, HubName *name);
 
 /* Pins `revision` (null for main) of a repository to one commit: the Hub's, or the cache's when offline or
  * when the Hub cannot be reached. Downloads no weights. `reporter` must outlive the repository. */

@@ -12,7 +12,6 @@
 #define CONNECT_SECONDS 10
 #define HURRIED_CONNECT_SECONDS 3
 #define LISTING_LIMIT (32 * MIB)
-#define LOG_IN "set HF_TOKEN or run `hf auth login`"
 
 typedef ARRAY(char) Bytes;
 
@@ -22,12 +21,18 @@ Path remote_file_url(const Remote *remote, const char *revision, const char *nam
                        url_escape(revision, "").text, url_escape(name, "/").text);
 }
 
+static const char *log_in(const HubSettings *settings)
+{
+    return settings->withholds_token ? "unset " NO_IMPLICIT_TOKEN ", so that your token is sent"
+                                     : "set HF_TOKEN or run `hf auth login`";
+}
+
 static Status explain_gate(const Remote *remote)
 {
     const HubSettings *settings = remote->settings;
     if (!settings->token)
-        return FAIL("the model is gated; accept its terms at %s/%s, then " LOG_IN, settings->endpoint,
-                    remote->repo_id);
+        return FAIL("the model is gated; accept its terms at %s/%s, then %s", settings->endpoint,
+                    remote->repo_id, log_in(settings));
     return FAIL(
         "the model is gated, and the token from %s has no access; accept its terms at %s/%s, wait for "
         "approval, and check that the token may read gated repositories",
@@ -38,11 +43,24 @@ static Status explain_gate(const Remote *remote)
 static Status explain_unknown_repo(const HubSettings *settings)
 {
     if (!settings->token)
-        return FAIL(
-            "%s has no such model, or it is private; check the spelling, and for a private one " LOG_IN,
-            settings->endpoint);
+        return FAIL("%s has no such model, or it is private; check the spelling, and for a private one %s",
+                    settings->endpoint, log_in(settings));
     return FAIL("%s has no such model that the token from %s may read; check the spelling and the token",
                 settings->endpoint, settings->token_source.text);
+}
+
+static Status explain_unknown_revision(const Remote *remote)
+{
+    return FAIL("the model has no such revision; see its branches and tags at %s/%s",
+                remote->settings->endpoint, remote->repo_id);
+}
+
+static Status explain_limit(const HubSettings *settings, const HttpReply *reply)
+{
+    Path wait = reply->wait_seconds > 0 ? path_format("%lld s", (long long)reply->wait_seconds)
+                                        : path_format("a few minutes");
+    return FAIL("%s is limiting requests (HTTP 429); wait %s%s%s", settings->endpoint, wait.text,
+                settings->token ? "" : ", or ", settings->token ? "" : log_in(settings));
 }
 
 /* The server's own words are not passed on: they could echo a token or a signed address. */
@@ -52,11 +70,9 @@ Status remote_explain_refusal(const Remote *remote, const HttpReply *reply)
     if (text_equal(reply->error_code, "GatedRepo"))
         return explain_gate(remote);
     if (text_equal(reply->error_code, "RevisionNotFound"))
-        return FAIL("there is no such revision; see the branches and tags at %s/%s", settings->endpoint,
-                    remote->repo_id);
+        return explain_unknown_revision(remote);
     if (reply->code == 429)
-        return FAIL("%s is limiting requests (HTTP 429); wait a few minutes%s", settings->endpoint,
-                    settings->token ? "" : ", or " LOG_IN);
+        return explain_limit(settings, reply);
     if (reply->code >= 500)
         return FAIL("%s is failing (HTTP %ld); try again later", settings->endpoint, reply->code);
     if (reply->code == 401 && settings->token &&
@@ -71,8 +87,8 @@ Status remote_explain_refusal(const Remote *remote, const HttpReply *reply)
             "the host that %s redirects to refused (HTTP %ld); check any proxy or firewall, and try again",
             settings->endpoint, reply->code);
     return FAIL("%s refused access (HTTP %ld); check the spelling and any proxy, and for a gated or private "
-                "model " LOG_IN,
-                settings->endpoint, reply->code);
+                "model %s",
+                settings->endpoint, reply->code, log_in(settings));
 }
 
 static Status refuse_strange_reply(const Remote *remote, const char *header)
@@ -107,7 +123,7 @@ static Status look_up(const Remote *remote, const char *url, bool is_hurried, By
         Status status = http_perform(remote->http, &request, reply);
         if (is_hurried || tries == LOOK_UP_TRIES || !http_is_transient(reply))
             return status;
-        http_back_off(tries);
+        http_back_off(reply, tries, remote->reporter);
     }
 }
 
@@ -145,6 +161,10 @@ static Status find_commit_by_file(const Remote *remote, const char *revision, bo
         if (reply.code != 404)
             break;
     }
+    /* A mirror's bare 404 does not say which is missing, the model or its revision. */
+    if (reply.code == 404 && !text_equal(revision, "main") &&
+        find_commit_by_file(remote, "main", true, &(Commit){0}) == STATUS_OK)
+        return explain_unknown_revision(remote);
     return reply.code < 400 ? refuse_strange_reply(remote, "X-Repo-Commit")
                             : remote_explain_refusal(remote, &reply);
 }
@@ -162,6 +182,8 @@ Status remote_find_commit(const Remote *remote, const char *revision, bool has_f
     free(body.items);
     if (is_listed || reply.code == 0)
         return status;
+    if (reply.wait_seconds > 0) /* another question now would be too early */
+        return remote_explain_refusal(remote, &reply);
     return find_commit_by_file(remote, revision, has_fallback, commit);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     const char *repo_id;
     const HubSettings *settings;
     Http *http;
+    const Reporter *reporter;
 } Remote;
 
 typedef struct {

@@ -119,7 +119,8 @@ Status hub_settings_read(HubSettings *settings)
         return STATUS_OK;
     }
     TRY(read_endpoint(settings));
-    if (settings->user)
+    settings->withholds_token = is_switched_on(NO_IMPLICIT_TOKEN);
+    if (settings->user || settings->withholds_token)
         return STATUS_OK;
     return read_token(settings, path_from("HF_TOKEN_PATH", path_join(home.text, "token").text).text);
 }

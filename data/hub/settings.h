@@ -5,11 +5,14 @@
 
 #include "data/files.h"
 
+#define NO_IMPLICIT_TOKEN "HF_HUB_DISABLE_IMPLICIT_TOKEN"
+
 typedef struct {
     char *endpoint;        /* without credentials or a last slash, so it may be shown */
     char *user, *password; /* those inside HF_ENDPOINT, or null. They take the token's place */
     char *token;           /* or null */
     Path token_source;     /* the variable or file that gave the token, for messages */
+    bool withholds_token;  /* by NO_IMPLICIT_TOKEN */
     Path cache;
     const char *offline_variable; /* the one that forbids the network, or null */
     long answer_seconds;          /* how long a look-up may be silent */

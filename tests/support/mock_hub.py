@@ -38,8 +38,10 @@ class Behaviour:
     forward: bool = False  # a mirror that sends every request on to the second port
     headers: dict = field(default_factory=dict)  # replace those that the Hub sends; None drops one
     status: int = 0  # answers everything with this error
+    busy: int = 0  # the Hub answers this many logged requests with 429
     cdn_failures: int = 0  # the CDN answers this many logged requests with 503
     cdn_headers: dict = field(default_factory=dict)
+    damage: bool = False  # every file has its last byte changed on the way
     ignore_range: bool = False
     drop_after: int = -1  # the CDN hangs up after this many bytes of each body
     stall: str = ""  # "hub" or "cdn" answers no request, until the client hangs up
@@ -87,6 +89,10 @@ class Handler(BaseHTTPRequestHandler):
             self.rfile.read()
         elif self.behaviour.status:
             self.reply(self.behaviour.status)
+        elif (
+            not self.is_cdn and self.behaviour.busy and self.hub.count_requests("hub") <= self.behaviour.busy
+        ):
+            self.reply(429)
         elif self.behaviour.forward and not self.is_cdn:
             self.reply(308, {"Location": self.hub.cdn + path})
         else:
@@ -149,6 +155,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.is_cdn and self.hub.count_requests("cdn") <= self.behaviour.cdn_failures:
             return self.reply(503, body=b"Busy")
         contents = path.read_bytes()
+        if self.behaviour.damage:
+            contents = contents[:-1] + bytes([contents[-1] ^ 1])
         headers = {**(headers or {}), "ETag": f'W/"{etag_of(path)}"'}
         wanted = self.headers.get("Range")
         if not wanted or self.behaviour.ignore_range:

@@ -46,6 +46,17 @@ TEST(takes_the_token_from_each_source_in_turn)
     assert_fails(fetch_weights(), "HF_TOKEN", "odd characters");
 }
 
+TEST(no_token_is_sent_where_the_user_forbids_it)
+{
+    scratch_file("home/token", "hf_secret_saved\n");
+    setenv("HF_TOKEN", "hf_secret", 1);
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+    assert_ok(fetch_weights());
+    assert_int_equal(mock_hub_requests("", "Bearer"), 0);
+    mock_hub_behave("{'access': 'gated', 'token': 'hf_secret'}");
+    assert_fails(fetch_weights(), "gated", "unset HF_HUB_DISABLE_IMPLICIT_TOKEN");
+}
+
 TEST(the_token_goes_to_no_other_port)
 {
     static const char *const hubs[] = {"{}", "{'forward': true}"};
@@ -118,6 +129,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HUB_TEST(a_gated_model_says_what_to_do),
         HUB_TEST(takes_the_token_from_each_source_in_turn),
+        HUB_TEST(no_token_is_sent_where_the_user_forbids_it),
         HUB_TEST(the_token_goes_to_no_other_port),
         HUB_TEST(credentials_in_the_endpoint_are_used_but_not_shown_or_passed_on),
         HUB_TEST(explains_each_refusal),

@@ -88,6 +88,56 @@ TEST(keeps_nothing_of_the_wrong_size_or_range)
     }
 }
 
+TEST(a_damaged_file_never_enters_the_cache)
+{
+    assert_fails(fetch_alphabet("{'damage': true}"), WEIGHTS, "damaged", ETAG);
+    assert_int_equal(file_bytes(scratch_path(PARTIAL).text), 0);
+    mock_hub_add("config.json", "{} ");
+    assert_fails(mock_hub_fetch("config.json", NULL), "config.json", "damaged");
+    assert_ok(fetch_alphabet("{}"));
+    assert_ok(mock_hub_fetch("config.json", NULL));
+}
+
+TEST(damaged_bytes_from_an_earlier_run_are_fetched_again)
+{
+    static const char *const left[] = {"abcdeFghij", "Abcdefghijklmnopqrstuvwxyz"};
+    for (int i = 0; i < COUNT_OF(left); i++) {
+        scratch_file(PARTIAL, left[i]);
+        assert_ok(fetch_alphabet("{}"));
+    }
+}
+
+TEST(an_etag_that_is_no_hash_is_only_a_name)
+{
+    mock_hub_add("config.json", "{}");
+    mock_hub_behave("{'headers': {'ETag': '5f3a-17c'}}");
+    assert_ok(mock_hub_fetch("config.json", NULL));
+}
+
+TEST(waits_as_long_as_the_server_asks)
+{
+    static const char *const asks[] = {
+        "{'busy': 1, 'headers': {'Retry-After': 1}}",
+        "{'busy': 1, 'headers': {'RateLimit': '\\\"api\\\";r=0;t=1'}}",
+        "{'cdn_failures': 1, 'cdn_headers': {'Retry-After': 1}}",
+    };
+    for (int i = 0; i < COUNT_OF(asks); i++) {
+        assert_ok(path_remove(scratch_path("home").text));
+        double start = seconds_now();
+        assert_ok(fetch_alphabet(asks[i]));
+        assert_true(seconds_now() - start >= 1);
+    }
+}
+
+TEST(gives_up_at_once_where_the_wait_is_long)
+{
+    assert_fails(fetch_alphabet("{'busy': 9, 'headers': {'Retry-After': 3600}}"), "429", "3600 s");
+    assert_int_equal(mock_hub_requests("", ""), 1);
+    assert_fails(fetch_alphabet("{'busy': 9, 'headers': {'Retry-After': 'Fri, 01 Jan 2100 00:00:00 GMT'}}"),
+                 "429");
+    assert_int_equal(mock_hub_requests("", ""), 1);
+}
+
 TEST(fetches_a_file_that_is_empty_or_of_unknown_size)
 {
     assert_ok(
@@ -132,9 +182,9 @@ TEST(reports_progress_for_large_files_only)
 }
 
 /* Plays the process that holds the lock: it finishes the blob once the other says that it waits. */
-static void finish_other_download(void *lock, const char *note)
+static void finish_other_download(void *lock, Message note)
 {
-    assert_non_null(strstr(note, "waiting for another process"));
+    assert_non_null(strstr(note.text, "waiting for another process"));
     scratch_file(BLOB, ALPHABET);
     close(*(int *)lock);
 }
@@ -158,6 +208,11 @@ int main(void)
         HUB_TEST(gives_up_without_progress_and_keeps_the_bytes),
         HUB_TEST(gives_up_on_a_silent_server),
         HUB_TEST(keeps_nothing_of_the_wrong_size_or_range),
+        HUB_TEST(a_damaged_file_never_enters_the_cache),
+        HUB_TEST(damaged_bytes_from_an_earlier_run_are_fetched_again),
+        HUB_TEST(an_etag_that_is_no_hash_is_only_a_name),
+        HUB_TEST(waits_as_long_as_the_server_asks),
+        HUB_TEST(gives_up_at_once_where_the_wait_is_long),
         HUB_TEST(fetches_a_file_that_is_empty_or_of_unknown_size),
         HUB_TEST(checks_the_free_disk_first),
         HUB_TEST(reports_progress_for_large_files_only),
