@@ -30,6 +30,25 @@ class EnvironmentTest(LaunchTestCase):
         for variables in (SBATCH, salloc, SRUN | {"SLURM_STEP_NUM_TASKS": 1, "PMIX_RANK": 0}):
             self.assertIn("loss", self.heft_json(*EVAL, env=variables))
 
+    def test_a_command_in_the_shell_of_srun_pty_runs_alone(self):
+        alone = shutil.copy(HEFT, self.scratch)  # away from its plug-in, so that a task fails
+        ours, terminal = os.openpty()
+        self.addCleanup(os.close, ours)
+        self.addCleanup(os.close, terminal)
+        variables = SRUN | {"SLURM_PTY_PORT": 40000, "PMIX_RANK": 0}
+        environment = self.environment() | {name: str(value) for name, value in variables.items()}
+        for script, stdin, status in (
+            ('"$@" </dev/null; exit $?', terminal, 0),  # typed in the shell
+            ('exec "$@"', terminal, EXIT_FAILURE),  # srun --pty heft
+            ('"$@"; exit $?', subprocess.DEVNULL, EXIT_FAILURE),  # srun script.sh, typed in the shell
+            ('PMI_RANK=0 PMI_SIZE=2 MPI_LOCALRANKID=0 "$@"; exit $?', terminal, EXIT_FAILURE),  # mpiexec
+        ):
+            with self.subTest(script):
+                task = ["bash", "-c", f"export SLURM_TASK_PID=$$; {script}", "task", alone, *map(str, EVAL)]
+                result = subprocess.run(task, env=environment, stdin=stdin, capture_output=True, text=True)
+                self.assertEqual(result.returncode, status, result.stderr)
+                self.assertEqual("one of several tasks" in result.stderr, status != 0)
+
     def test_tasks_without_mpi_do_not_run(self):
         alone = shutil.copy(HEFT, self.scratch)  # away from its plug-in
         out = self.new_folder()

@@ -8,5 +8,6 @@ typedef struct {
     const char *variable; /* that told of them */
 } Launcher;
 
-/* Whether this process is one of several tasks. A batch script's shell is not, and nor is a lone task. */
+/* Whether this process is one of several tasks. A batch script's shell is not, nor is a lone task, nor a
+ * command that is typed in a task's terminal. */
 bool launcher_find(Launcher *launcher);
