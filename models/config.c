@@ -146,6 +146,21 @@ static void refuse_quantised(Fields fields)
             field_text(field_object(fields, "quantization_config"), "quant_method", "another tool"));
 }
 
+/* Keys that transformers obeys in every family. */
+static void refuse_general_variants(Fields fields, const Config *config)
+{
+    bool causal = !config_classifies(config);
+    if (field_flag(fields, "is_causal", causal) != causal)
+        fields_refuse(
+            fields,
+            "\"is_causal\": %s is not supported in a %s model; remove it, unless the model was trained so",
+            causal ? "false" : "true", config->family->model_type);
+    if (field_is_set(fields, "configuration_files"))
+        fields_refuse(
+            fields,
+            "\"configuration_files\" is not supported; put the newest of those files in this one's place");
+}
+
 Status config_read(const char *path, const json_t *json, Config *config)
 {
     Status status = STATUS_OK;
@@ -154,6 +169,7 @@ Status config_read(const char *path, const json_t *json, Config *config)
     if (!config->family)
         return STATUS_FAILED;
     refuse_quantised(fields);
+    refuse_general_variants(fields, config);
     if (config_classifies(config)) {
         read_classes(fields, config);
     } else {

@@ -44,6 +44,9 @@ typedef struct {
     int count;
 } StopTokens;
 
+/* ROPE_YARN has the paper's ramp; ROPE_OTHER is Llama 3's scaling, or YaRN with another ramp. */
+typedef enum { ROPE_UNSCALED, ROPE_LINEAR, ROPE_YARN, ROPE_OTHER } RopeScaling;
+
 /* A ResNet's: the stem's width, and each stage's blocks and width. */
 typedef struct {
     int32_t stem, stages, depths[MAX_STAGES], widths[MAX_STAGES];
@@ -63,9 +66,11 @@ struct Config {
     float embedding_dropout, attention_dropout, residual_dropout;
     float frequencies[MAX_HEAD_SIZE / 2]; /* RoPE's */
     struct {
-        float theta, linear_factor; /* the factor is 1 but for that type of scaling */
-        bool as_llama3;
-    } rope; /* what they follow from */
+        RopeScaling scaling;
+        float theta, factor;
+        float magnitude;  /* of the rotated queries and keys; it is part of each layer's attention scale */
+        int32_t original; /* the context before scaling */
+    } rope;               /* what they follow from */
     struct {
         float scale;
         int32_t window; /* 0 for none */
@@ -121,6 +126,7 @@ void read_encoder(Fields fields, Config *config); /* what BERT and ViT share */
 void read_rope(Fields fields, Config *config);    /* needs the head size and max_positions */
 
 float unscaled_frequency(const Config *config, int pair);
+double yarn_magnitude(double factor, double mscale); /* by the paper, `mscale` is 1 */
 
 /* Adds "eos_token_id", a number or a list, to `stops`. */
 void read_stop_tokens(Fields fields, StopTokens *stops);

@@ -35,12 +35,19 @@ static void build(Builder *b, const Config *c)
     language_head(b, "lm_head", layer_norm(b, "transformer.ln_f", x));
 }
 
+/* transformers also takes the other families' name for a size, and lets that win. */
+static const char *either(Fields f, const char *own, const char *common)
+{
+    return json_member(f.object, common) ? common : own;
+}
+
 static void read_gpt2(Fields f, Config *c)
 {
-    c->hidden = field_count(f, "n_embd", REQUIRED, 1, MAX_WIDTH / 4);
+    c->hidden = field_count(f, either(f, "n_embd", "hidden_size"), REQUIRED, 1, MAX_WIDTH / 4);
     c->intermediate = field_count(f, "n_inner", 4 * c->hidden, 1, MAX_WIDTH);
-    c->layers = field_count(f, "n_layer", REQUIRED, 1, MAX_LAYERS);
-    c->max_positions = field_count(f, "n_positions", 1024, 2, MAX_TOKENS);
+    c->layers = field_count(f, either(f, "n_layer", "num_hidden_layers"), REQUIRED, 1, MAX_LAYERS);
+    c->max_positions =
+        field_count(f, either(f, "n_positions", "max_position_embeddings"), 1024, 2, MAX_TOKENS);
     c->learned_positions = true;
     c->tied = field_flag(f, "tie_word_embeddings", true);
     c->activation = read_activation(f, "activation_function", "gelu_new");
@@ -49,7 +56,7 @@ static void read_gpt2(Fields f, Config *c)
     c->attention_dropout = read_dropout(f, "attn_pdrop", 0.1);
     c->residual_dropout = read_dropout(f, "resid_pdrop", 0.1);
 
-    int32_t heads = field_count(f, "n_head", REQUIRED, 1, c->hidden);
+    int32_t heads = field_count(f, either(f, "n_head", "num_attention_heads"), REQUIRED, 1, c->hidden);
     c->heads = (Heads){heads, heads, c->hidden / heads};
     if (c->hidden % heads != 0 || c->heads.size > MAX_HEAD_SIZE)
         fields_refuse(f, "\"n_embd\" must be a multiple of \"n_head\", with heads of at most %d elements",

@@ -67,9 +67,9 @@ static void read_common(Fields f, Config *c, Defaults defaults)
         return;
     }
     c->heads = (Heads){queries, keys, size};
-    for (int layer = 0; layer < c->layers; layer++)
-        c->attention[layer].scale = (float)(1 / sqrt(size));
     read_rope(f, c);
+    for (int layer = 0; layer < c->layers; layer++)
+        c->attention[layer].scale = (float)(c->rope.magnitude * c->rope.magnitude / sqrt(size));
 }
 
 /* Absent, it is 4,096; null, there is none. */

@@ -55,6 +55,9 @@ static void read_sides(Fields f, const char *key, int32_t fallback, int32_t side
 static void read_vit(Fields f, Config *c)
 {
     read_encoder(f, c);
+    if (field_count(f, "head_dim", c->heads.size, 1, MAX_WIDTH) != c->heads.size)
+        fields_refuse(
+            f, "a \"head_dim\" other than hidden_size / num_attention_heads is not supported in a ViT");
     c->qkv_bias = field_flag(f, "qkv_bias", true);
     c->embedding_dropout = c->residual_dropout = read_dropout(f, "hidden_dropout_prob", 0);
     c->attention_dropout = read_dropout(f, "attention_probs_dropout_prob", 0);

@@ -1,5 +1,7 @@
 """Model folders as they come: every spelling gives the same loss, and damage is named."""
 
+import shutil
+
 from support import (
     DATA,
     MODEL,
@@ -45,9 +47,41 @@ class ModelFilesTest(HeftTestCase):
                 self.assert_loss_of(family, model)
 
     def test_an_unknown_rope_type_is_refused_by_name(self):
-        yarn = {"rope_type": "yarn", "factor": 4.0}
-        self.assert_model_refused(self.copy_model("qwen2", rope_parameters=yarn), '"yarn"')
-        self.assert_model_refused(self.copy_model("qwen2", ["rope_parameters"], rope_scaling=yarn), '"yarn"')
+        rope = {"rope_type": "longrope", "factor": 4.0}
+        self.assert_model_refused(self.copy_model("qwen2", rope_parameters=rope), '"longrope"')
+        self.assert_model_refused(
+            self.copy_model("qwen2", ["rope_parameters"], rope_scaling=rope), '"longrope"'
+        )
+
+    def test_settings_give_the_losses_of_transformers(self):
+        for case in read_json(PARITY / "variants.json"):
+            with self.subTest(case["members"]):
+                model = self.copy_model(case["family"], **case["members"])
+                loss = self.loss(model, PARITY / case["family"] / "data.jsonl")
+                self.assert_close(loss, case["eval_loss"], relative=1e-6)
+
+    def test_weights_that_the_configuration_names(self):
+        for family, usual, other in (
+            ("llama", "model.safetensors", "other.safetensors"),
+            ("llama2", "model.safetensors.index.json", "other.safetensors.index.json"),
+        ):
+            model = self.copy_model(family, transformers_weights=other)
+            (model / usual).rename(model / other)
+            shutil.copy(PARITY / "gpt2/model/model.safetensors", model)
+            self.assert_loss_of(family, model)
+            self.assert_loss_of(family, self.train(model, DATA, "--method", "fp32", "--lr", 0))
+        self.assert_model_refused(
+            self.copy_model("llama", transformers_weights="w.bin"), "transformers_weights"
+        )
+
+    def test_code_of_the_models_own_gets_a_warning(self):
+        model = self.copy_model("llama", auto_map={"AutoModelForCausalLM": "own.Model"})
+        (warning,) = self.heft_json("plan", "--model", model)["warnings"]
+        self.assertIn("auto_map", warning)
+
+    def test_encoders_that_cannot_be_built(self):
+        for family, key, value in (("bert", "is_causal", True), ("vit", "head_dim", 3)):
+            self.assert_refused(["plan", "--model", self.copy_model(family, **{key: value})], key)
 
     def test_head_dim_is_read(self):
         self.assert_loss_of("qwen3", self.copy_model("qwen3"))
@@ -113,6 +147,9 @@ class ModelFilesTest(HeftTestCase):
             ({"model_type": "mamba"}, '"mamba"'),
             ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
             ({"quantization_config": {"quant_method": "awq"}}, '"awq"'),
+            ({"is_causal": False}, '"is_causal"'),
+            ({"configuration_files": ["config.4.0.0.json"]}, '"configuration_files"'),
+            ({"rope_scaling": {"type": "linear", "factor": 2}}, '"rope_theta"'),
             ({"hidden_act": "mish"}, '"mish"'),
             ({"hidden_size": None}, '"hidden_size" is missing'),
             ({"num_key_value_heads": 3}, '"num_key_value_heads"'),

@@ -76,8 +76,9 @@ static const char *unsupported_setting(const Config *c)
     }
     if (c->activation != ACTIVATION_SILU)
         return "a \"hidden_act\" other than silu";
-    if (c->rope.as_llama3 && !is_llama(c))
-        return "RoPE of the type \"llama3\"";
+    if (c->rope.scaling == ROPE_OTHER && !is_llama(c))
+        return "RoPE of the type \"llama3\", or YaRN with its own \"beta_fast\", \"beta_slow\" or "
+               "\"truncate\"";
     if (c->qkv_bias && c->family == &QWEN3)
         return "\"attention_bias\"";
     return c->qkv_bias && !square ? "biases with a \"head_dim\" other than hidden_size / heads" : NULL;
@@ -103,6 +104,21 @@ static Name key(const Config *c, const char *name)
     return name_format("%s.%s", architecture_name(c), name);
 }
 
+/* ROPE_OTHER is a tensor of factors. Under YaRN, llama.cpp applies the paper's magnitude by itself. */
+static void describe_scaling(Gguf *gguf, const Config *c)
+{
+    bool yarn = c->rope.scaling == ROPE_YARN;
+    if (yarn || c->rope.scaling == ROPE_LINEAR) {
+        gguf_set_text(gguf, key(c, "rope.scaling.type").text, yarn ? "yarn" : "linear");
+        gguf_set_number(gguf, key(c, "rope.scaling.factor").text, c->rope.factor);
+    }
+    if (yarn)
+        gguf_set_count(gguf, key(c, "rope.scaling.original_context_length").text, c->rope.original);
+    float applied = yarn ? (float)yarn_magnitude(c->rope.factor, 1) : 1;
+    if (c->rope.magnitude != applied)
+        gguf_set_number(gguf, key(c, "rope.scaling.attn_factor").text, c->rope.magnitude / applied);
+}
+
 static void describe_rotary(Gguf *gguf, const Config *c)
 {
     gguf_set_count(gguf, key(c, "attention.head_count_kv").text, c->heads.keys);
@@ -111,10 +127,7 @@ static void describe_rotary(Gguf *gguf, const Config *c)
     gguf_set_number(gguf, key(c, "attention.layer_norm_rms_epsilon").text, c->norm_epsilon);
     gguf_set_count(gguf, key(c, "rope.dimension_count").text, c->heads.size);
     gguf_set_number(gguf, key(c, "rope.freq_base").text, c->rope.theta);
-    if (c->rope.linear_factor != 1) {
-        gguf_set_text(gguf, key(c, "rope.scaling.type").text, "linear");
-        gguf_set_number(gguf, key(c, "rope.scaling.factor").text, c->rope.linear_factor);
-    }
+    describe_scaling(gguf, c);
 }
 
 Status architecture_describe(Gguf *gguf, const Config *c, const Reporter *reporter)
