@@ -103,8 +103,9 @@ static Status choose_splitter(const Steps *steps, const TokenModel *model, const
             agrees = SPLITTERS[i].ignore_merges == whole_words;
         }
     if (scheme->splitter && !agrees)
-        report_note(reporter, "llama.cpp does not follow this tokenizer's \"ignore_merges\", so it may cut a "
-                              "few words into other tokens");
+        report_warning(reporter,
+                       "llama.cpp does not follow this tokenizer's \"ignore_merges\", so it may cut a "
+                       "few words into other tokens");
     if (!scheme->splitter && model->vocabulary.count <= BYTE_TOKENIZER_SIZE) /* no cut parts a merge */
         scheme->splitter = SPLITTERS[0].name;
     return scheme->splitter ? STATUS_OK
@@ -124,11 +125,12 @@ static Status choose_prefix(const Steps *steps, const Bpe *bpe, const Reporter *
                      : steps->has_metaspace ? steps->metaspace.scheme
                                             : PREPEND_NEVER;
     if (!steps->prepends && scheme->prefix == PREPEND_ALWAYS)
-        report_note(reporter, "llama.cpp puts a space before a text that starts with one, and this "
-                              "tokenizer's Metaspace does not");
+        report_warning(reporter, "llama.cpp puts a space before a text that starts with one, and this "
+                                 "tokenizer's Metaspace does not");
     if (steps->metaspace.split)
-        report_note(reporter, "llama.cpp does not follow the \"split\" of this tokenizer's Metaspace, so it "
-                              "may join a run of spaces into other tokens");
+        report_warning(reporter,
+                       "llama.cpp does not follow the \"split\" of this tokenizer's Metaspace, so it "
+                       "may join a run of spaces into other tokens");
     return STATUS_OK;
 }
 

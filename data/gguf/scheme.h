@@ -11,5 +11,5 @@ typedef struct {
     PrependScheme prefix; /* the latter's: the pieces of a text that get a space in front */
 } Scheme;
 
-/* Refuses a pipeline that llama.cpp lacks, and notes where the nearest one differs only for some texts. */
+/* Refuses a pipeline that llama.cpp lacks, and says where the nearest one differs only for some texts. */
 Status scheme_find(const char *folder, const Tokenizer *tokenizer, const Reporter *reporter, Scheme *scheme);

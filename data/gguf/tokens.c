@@ -7,6 +7,7 @@
 #include "data/tokenizer/pipeline.h"
 
 #define KEY(name) ("tokenizer.ggml." name)
+#define WIDE_BAR "\xef\xbd\x9c"
 #define LOWEST_SCORE (-1e9f)
 
 enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_USER_DEFINED, TOKEN_UNUSED, TOKEN_BYTE };
@@ -33,6 +34,20 @@ static Path filler(const Tokenizer *tokenizer, int32_t id)
     return text;
 }
 
+/* llama.cpp's converter also goes by a token's looks, since models leave some markers unmarked. */
+static bool is_control(const AddedToken *token)
+{
+    static const char *const names[] = {"<pad>", "<mask>", "<2mass>", "[@BOS@]"};
+    static const char *const brackets[][2] = {{"<|", "|>"}, {"<" WIDE_BAR, WIDE_BAR ">"}, {"<unused", ">"}};
+    bool control = token->special;
+    for (int i = 0; i < COUNT_OF(names); i++)
+        control |= text_equal(token->content, names[i]);
+    for (int i = 0; i < COUNT_OF(brackets); i++)
+        control |= text_starts_with(token->content, brackets[i][0]) &&
+                   text_ends_with(token->content, brackets[i][1]);
+    return control;
+}
+
 static void set_spellings(Gguf *gguf, const TokenSettings *s, Scheme scheme)
 {
     const Bpe *bpe = &s->tokenizer->model.bpe;
@@ -43,7 +58,7 @@ static void set_spellings(Gguf *gguf, const TokenSettings *s, Scheme scheme)
         Span text = token_spelling(s->tokenizer, id);
         if (text.size) {
             gguf_list_text(gguf, text);
-            types[id] = !added ? TOKEN_NORMAL : added->special ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
+            types[id] = !added ? TOKEN_NORMAL : is_control(added) ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
         } else {
             gguf_list_text(gguf, span_of(filler(s->tokenizer, id).text));
             types[id] = TOKEN_UNUSED;
@@ -159,9 +174,9 @@ static void set_stops(Gguf *gguf, const TokenSettings *s, const Reporter *report
         gguf_set_count(gguf, keys[i], s->stops[i]);
     gguf_set_list(gguf, KEY("eos_token_ids"), GGUF_INT32, s->stops, s->stop_count); /* Ollama's */
     for (int i = COUNT_OF(keys); i < s->stop_count; i++)
-        report_note(reporter,
-                    "a GGUF file names three stop tokens to llama.cpp, which may run on past token %d",
-                    s->stops[i]);
+        report_warning(reporter,
+                       "a GGUF file names three stop tokens to llama.cpp, which may run on past token %d",
+                       s->stops[i]);
 }
 
 /* In a model whose name has "phi3", llama.cpp drops the spaces after each added token but these. */
@@ -202,10 +217,10 @@ static void note_added_tokens(const TokenSettings *s, bool as_phi3, bool prefixe
                               : token->normalized && prefixes ? "normalized"
                                                               : NULL;
         if (setting) {
-            report_note(reporter,
-                        "llama.cpp does not follow the \"%s\" of %s and any token like it, so the text "
-                        "beside one may get other tokens",
-                        setting, token->content);
+            report_warning(reporter,
+                           "llama.cpp does not follow the \"%s\" of %s and any token like it, so the text "
+                           "beside one may get other tokens",
+                           setting, token->content);
             break;
         }
     }
