@@ -47,17 +47,17 @@ Status safetensors_open(const char *path, JsonSize *headers, Safetensors **file)
 
 Status safetensors_create(const char *path, const StoredTensor *tensors, int count, Safetensors **file)
 {
-    return safetensors_create_with(path, tensors, count, (Metadatum){0}, file);
+    return safetensors_create_with(path, tensors, count, NULL, file);
 }
 
-Status safetensors_create_with(const char *path, const StoredTensor *tensors, int count, Metadatum metadatum,
+Status safetensors_create_with(const char *path, const StoredTensor *tensors, int count, json_t *metadata,
                                Safetensors **file)
 {
     int descriptor = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return FAIL("%s: cannot write it: %s", path, strerror(errno));
     Safetensors *created = wrap_descriptor(path, descriptor);
-    return keep_if_ok(safetensors_write_header(created, tensors, count, metadatum), created, file);
+    return keep_if_ok(safetensors_write_header(created, tensors, count, metadata), created, file);
 }
 
 Status safetensors_finish(Safetensors *file)

@@ -1,6 +1,7 @@
 /* The safetensors format. Tensors are read and written in slices, never mapped. */
 #pragma once
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "data/json_size.h"
@@ -32,11 +33,8 @@ Status safetensors_open(const char *path, JsonSize *headers, Safetensors **file)
  * DTYPE_NONE gives its dtype_name, and is left as zeros. */
 Status safetensors_create(const char *path, const StoredTensor *tensors, int count, Safetensors **file);
 
-/* The same, with an entry in the header's metadata, unless its key is null. */
-typedef struct {
-    const char *key, *value;
-} Metadatum;
-Status safetensors_create_with(const char *path, const StoredTensor *tensors, int count, Metadatum metadatum,
+/* The same, with an object of strings for the header's metadata, or null. */
+Status safetensors_create_with(const char *path, const StoredTensor *tensors, int count, json_t *metadata,
                                Safetensors **file);
 
 /* Flushes a created file to the disk. */

@@ -263,8 +263,7 @@ static Status write_json(const Safetensors *file, int64_t *data_start)
     return status;
 }
 
-Status safetensors_write_header(Safetensors *file, const StoredTensor *tensors, int count,
-                                Metadatum metadatum)
+Status safetensors_write_header(Safetensors *file, const StoredTensor *tensors, int count, json_t *metadata)
 {
     file->count = count;
     file->tensors = host_zeroed(count, sizeof *tensors);
@@ -280,9 +279,8 @@ Status safetensors_write_header(Safetensors *file, const StoredTensor *tensors, 
     int64_t data_size = place_tensors(file->tensors, count), data_start;
 
     file->header = json_pack("{s{ss}}", METADATA, "format", "pt"); /* transformers asks for it */
-    if (metadatum.key)
-        json_object_set_new(json_object_get(file->header, METADATA), metadatum.key,
-                            json_string(metadatum.value));
+    if (metadata)
+        json_object_update(json_object_get(file->header, METADATA), metadata);
     for (int i = 0; i < count; i++)
         TRY(add_entry(file, &file->tensors[i]));
     TRY(write_json(file, &data_start));

@@ -18,5 +18,4 @@ struct Safetensors {
 Status safetensors_read_header(Safetensors *file, JsonSize *headers);
 
 /* Given a file's path and descriptor, fills in the rest for `tensors` and writes the header. */
-Status safetensors_write_header(Safetensors *file, const StoredTensor *tensors, int count,
-                                Metadatum metadatum);
+Status safetensors_write_header(Safetensors *file, const StoredTensor *tensors, int count, json_t *metadata);

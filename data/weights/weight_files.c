@@ -252,13 +252,16 @@ Status weight_files_open(const char *folder, HubRepo *repo, WeightFiles **files)
 {
     const char *entry_file;
     TRY(find_entry_file(folder, repo, &entry_file));
-    if (!entry_file)
-        return explain_missing_weights(folder, repo);
-    if (repo)
-        TRY(hub_fetch(repo, entry_file));
+    return entry_file ? weight_files_open_named(folder, repo, entry_file, files)
+                      : explain_missing_weights(folder, repo);
+}
 
-    Path path = path_join(folder, entry_file);
-    if (text_equal(entry_file, SINGLE_FILE))
+Status weight_files_open_named(const char *folder, HubRepo *repo, const char *name, WeightFiles **files)
+{
+    if (repo)
+        TRY(hub_fetch(repo, name));
+    Path path = path_join(folder, name);
+    if (!text_ends_with(name, ".json"))
         return weight_files_open_one(path.text, files);
     WeightFiles *opened = make_empty(path.text);
     return keep_if_ok(follow_index(opened, folder, repo), opened, files);

@@ -12,6 +12,9 @@ typedef struct WeightFiles WeightFiles;
  * folder with no weights, or with only pickles or GGUF, is refused for what it is. */
 Status weight_files_open(const char *folder, HubRepo *repo, WeightFiles **files);
 
+/* The same, from the safetensors file or the index `name`. */
+Status weight_files_open_named(const char *folder, HubRepo *repo, const char *name, WeightFiles **files);
+
 /* Only the refusal of pickles and GGUF, with no download: for a folder that lacks config.json too. */
 Status weight_files_check_format(const char *folder, HubRepo *repo);
 

@@ -3,12 +3,16 @@
 import shutil
 import sys
 
+from chat_support import PLAIN, turns
+from export_support import CHATML, write_shape
 from support import (
     DATA,
     EXIT_DOES_NOT_FIT,
+    EXIT_USAGE,
     PARITY,
     ROOT,
     HeftTestCase,
+    contents,
     main,
     read_json,
     read_steps,
@@ -20,6 +24,7 @@ sys.path.insert(0, str(ROOT / "tests/support"))
 from mock_hub import MockHub, Repository  # noqa: E402
 
 REPO = "org/sharded"
+MORE = "additional_chat_templates"
 SOURCE = PARITY / "llama2/model"
 
 
@@ -80,7 +85,92 @@ class HubTest(HeftTestCase):
         shutil.rmtree(self.scratch / "hf-home")
         self.assert_refused(["plan", "--model", out], revision, "--model BASE --adapter")
         notes = self.heft("plan", "--model", REPO, "--adapter", out).stderr
-        self.assertIn(f"{revision}, which is unavailable; using {Repository(self.served).commit}", notes)
+        self.assertIn(f"{revision}, and is applied to {REPO} at {Repository(self.served).commit}", notes)
+
+    def test_a_snapshots_folder_is_recorded_as_its_id(self):
+        self.loss(REPO)
+        (snapshot,) = self.scratch.glob("hf-home/**/snapshots/*")
+        out = self.train(snapshot, DATA)
+        config = read_json(out / "adapter_config.json")
+        self.assertEqual((config["base_model_name_or_path"], config["revision"]), (REPO, snapshot.name))
+        self.assertIn(f'base_model: "{REPO}"', (out / "README.md").read_text())
+        self.assertEqual(self.loss(out), self.loss(snapshot, DATA, "--adapter", out))
+
+    def test_every_command_takes_a_revision(self):
+        old, before = Repository(self.served).commit, self.loss(REPO)
+        write_json(self.served / "config.json", read_json(self.served / "config.json") | {"vocab_size": 99})
+        self.assert_refused(["eval", "--model", REPO, "--data", DATA, "--revision", "refs/pr/1"], "[99, 32]")
+        self.assert_refused(["eval", "--model", REPO, "--data", DATA], "[99, 32]")
+        self.settings = {"HF_HUB_OFFLINE": "1"}  # the mock serves only its newest commit
+        self.assertEqual(self.loss(REPO, DATA, "--revision", old), before)
+        self.assertEqual(
+            read_json(self.train(REPO, DATA, "--revision", old) / "adapter_config.json")["revision"], old
+        )
+        self.heft("export", "--model", REPO, "--revision", old, "--out", "merged")
+        self.assertEqual(self.loss("merged"), before)
+        trial = ["--methods", "lora", "--steps", 1, "--seq-len", 8, "--threads", 1]
+        (run,) = self.heft_json("measure", "--model", REPO, "--revision", old, *trial)["runs"]
+        self.assertEqual(run["parameters"], self.heft_json("plan", "--model", SOURCE)["parameters"])
+        self.assertNotIn("error", run)
+        self.assertEqual(read_json(self.scratch / "merged/config.json")["vocab_size"], 67)
+        for model in (SOURCE, "tiny"):
+            self.assert_refused(
+                ["plan", "--model", model, "--revision", "main"], "--revision", status=EXIT_USAGE
+            )
+
+    def test_a_wrong_revision_is_named_as_the_cause(self):
+        adapter = shutil.copytree(PARITY / "llama2/adapter", self.scratch / "adapter")
+        config = adapter / "adapter_config.json"
+        write_json(config, read_json(config) | {"base_model_name_or_path": REPO, "revision": "typo"})
+        for mirror in ({}, {"plain": True, "api": False}):
+            self.hub.behave(**mirror)
+            for options in (["--model", REPO, "--revision", "typo"], ["--model", adapter]):
+                message = self.heft("plan", *options, status=1).stderr
+                self.assertRegex(message, "typo.*no such revision")
+                self.assertNotIn("no such model", message)
+            self.assertIn(f"--model BASE --adapter {adapter}", message)
+            (warning,) = self.heft_json("plan", "--model", REPO, "--adapter", adapter)["warnings"]
+            self.assertIn("typo", warning)
+
+    def serve_chat_model(self, repo):
+        """Its template for tools differs from its usual one."""
+        folder = write_shape(self.scratch / "hub" / repo, "llama", "llama3")
+        (folder / "chat_template.jinja").write_text(CHATML)
+        (folder / MORE).mkdir()
+        (folder / MORE / "tool_use.jinja").write_text("TOOLS {{ tools | tojson }}" + CHATML)
+        (folder / MORE / "rag.jinja").write_text("DOCUMENTS " + CHATML)
+        return folder
+
+    def test_further_templates_are_fetched_used_and_saved(self):
+        served = self.serve_chat_model("org/chat")
+        data = self.rows([{"messages": turns("Hi", "Yes"), "tools": [{"name": "f", "parameters": {}}]}])
+        self.assertIn("TOOLS", self.heft("data", "--model", "org/chat", "--data", data).stdout)
+        options = ["--from-scratch", "--steps", 1, "--seq-len", 128, "--save-every", 1]
+        out = self.train("org/chat", data, *options)
+        for _ in range(2):
+            self.heft(*training("org/chat", data, out), *options, "--overwrite")
+            self.heft("export", "--model", out, "--out", "merged", "--overwrite")
+        for folder in (out, out / "checkpoint-1", self.scratch / "merged"):
+            self.assertEqual(contents(folder / MORE), contents(served / MORE))
+        self.heft("export", "--model", out, "--out", "merged", "--overwrite", "--chat-template", PLAIN)
+        self.assertFalse((self.scratch / "merged" / MORE).exists())
+
+    def test_a_template_by_hub_id_fetches_nothing_else(self):
+        served, base = self.serve_chat_model("org/chat"), write_shape(self.new_folder(), "llama", "llama3")
+        data = self.rows([{"messages": turns("Hi", "Yes")}])
+        options = ["--from-scratch", "--steps", 1, "--seq-len", 64, "--chat-template"]
+        out = self.train(base, data, *options, "org/chat")
+        self.assertEqual((out / "chat_template.jinja").read_text(), CHATML)
+        self.assertEqual(contents(out / MORE), contents(served / MORE))
+        self.assertEqual(
+            {path.suffix for path in self.scratch.glob("hf-home/**/snapshots/**/*.*")}, {".jinja"}
+        )
+
+        write_shape(self.scratch / "hub/org/older", "llama", "llama3", "Older " + CHATML)
+        self.heft("export", "--model", out, "--out", "merged", "--chat-template", "org/older")
+        self.assertEqual((self.scratch / "merged/chat_template.jinja").read_text(), "Older " + CHATML)
+        for repo, cause in (("org/absent", "no such model"), (REPO, "no chat template")):
+            self.assert_refused([*training(base, data, "out"), *options, repo], repo, cause)
 
     def test_weights_are_downloaded_once(self):
         self.assertEqual(self.loss(REPO), self.loss(SOURCE))

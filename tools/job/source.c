@@ -3,58 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/weights/fingerprint.h"
 #include "models/classes.h"
 #include "models/shapes.h"
+#include "tools/job/adapter_base.h"
 #include "tools/job/classify/preprocessor.h"
-#include "tools/job/suggest.h"
-
-Status place_fetch(const Place *place, const char *name, bool *has)
-{
-    if (!place->repo) {
-        *has = place->folder.text[0] && is_file(path_join(place->folder.text, name).text);
-        return STATUS_OK;
-    }
-    TRY(hub_has(place->repo, name, has));
-    return *has ? hub_fetch(place->repo, name) : STATUS_OK;
-}
-
-static Status refuse_unknown(const char *name, const char *hub_says)
-{
-    Suggestion suggestion = {name};
-    for (int i = 0; shape_name(i); i++)
-        suggest(&suggestion, shape_name(i));
-    if (suggestion.best)
-        return FAIL("%s: no such folder or built-in shape; did you mean %s?", name, suggestion.best);
-    if (hub_says)
-        return FAIL("%s (there is no folder or built-in shape of that name either)", hub_says);
-    return FAIL(
-        "%s: no such folder; give a model's folder, a Hub id (ORG/NAME), a config.json or a built-in shape",
-        name);
-}
-
-static Status place_open(const char *name, const char *revision, const Reporter *reporter, Place *place)
-{
-    if (is_folder(name)) {
-        place->folder = path_format("%s", name);
-        return STATUS_OK;
-    }
-    if (!hub_is_repo_id(name) || text_ends_with(name, ".json"))
-        return refuse_unknown(name, NULL);
-    if (hub_open(name, revision, reporter, &place->repo) != STATUS_OK)
-        return refuse_unknown(name, status_message());
-    place->folder = path_format("%s", hub_folder(place->repo));
-    return STATUS_OK;
-}
-
-static const char *place_name(const Place *place)
-{
-    return place->repo ? hub_id(place->repo) : place->folder.text;
-}
 
 static Status read_config(Source *source, const char *path)
 {
     TRY(json_read_object(path, &source->json));
-    return config_read(path, source->json, &source->config);
+    TRY(config_read(path, source->json, &source->config));
+    if (json_object_size(json_member(source->json, "auto_map")) > 0)
+        report_warning(source->reporter,
+                       "%s: its \"auto_map\" names code of its own, which heft does not run; it builds the "
+                       "plain %s model",
+                       path, source->config.family->model_type);
+    return STATUS_OK;
 }
 
 static Status read_base(Source *source)
@@ -86,7 +50,7 @@ static Status read_adapter(Source *source)
 }
 
 /* --model named an adapter, which names its base. */
-static Status open_through_adapter(Source *source, const Reporter *reporter)
+static Status open_through_adapter(Source *source)
 {
     if (source_has_adapter(source))
         return FAIL_USAGE(
@@ -97,19 +61,24 @@ static Status open_through_adapter(Source *source, const Reporter *reporter)
     source->base = (Place){0};
     TRY(read_adapter(source));
     const char *adapter = place_name(&source->adapter);
-    const char *base = lora_base_name(&source->lora), *revision = lora_base_revision(&source->lora);
-    if (!base)
+    Path base = adapter_base_find(source);
+    if (!base.text[0])
         return FAIL("%s: the adapter names no base model; give --model BASE --adapter %s", adapter, adapter);
-    if (place_open(base, revision, reporter, &source->base) != STATUS_OK)
+    if (place_open(base.text, lora_base_revision(&source->lora), source->reporter, &source->base) !=
+        STATUS_OK)
         return FAIL("%s: cannot find the adapter's base model; give --model BASE --adapter %s\n%s", adapter,
                     adapter, status_message());
-    return read_base(source);
+    if (read_base(source) != STATUS_OK)
+        return FAIL("%s: cannot use the adapter's base model, %s; give --model BASE --adapter %s\n%s",
+                    adapter, base.text, adapter, status_message());
+    return STATUS_OK;
 }
 
 /* Opens --model at the revision that --adapter was trained against, if it is that repository and still has
  * it. */
-static bool open_recorded_base(Source *source, const char *name, const Reporter *reporter)
+static bool open_recorded_base(Source *source, const char *name)
 {
+    const Reporter *reporter = source->reporter;
     const char *revision = lora_base_revision(&source->lora);
     if (!revision || !text_equal(name, lora_base_name(&source->lora)) || is_folder(name) ||
         place_open(name, revision, reporter, &source->base) != STATUS_OK)
@@ -118,21 +87,18 @@ static bool open_recorded_base(Source *source, const char *name, const Reporter 
     return true;
 }
 
-static void note_other_base(const Source *source, const Reporter *reporter)
+/* A fingerprint settles later whether the weights are the same. */
+static void note_other_base(const Source *source)
 {
-    const Place *base = &source->base;
     const char *trained_on = lora_base_name(&source->lora), *revision = lora_base_revision(&source->lora);
-    if (!trained_on || !revision || text_ends_with(path_resolved(base->folder.text).text, revision))
-        return; /* a snapshot's folder is named after its commit */
-    if (base->repo && text_equal(hub_id(base->repo), trained_on))
-        report_note(reporter,
-                    "%s: the adapter was trained against revision %s, which is unavailable; using %s, whose "
-                    "weights may differ",
-                    trained_on, revision, hub_commit(base->repo));
-    else
-        report_note(reporter,
-                    "the adapter was trained against %s at revision %s; check that %s has the same weights",
-                    trained_on, revision, place_name(base));
+    HubName used;
+    bool on_hub = place_hub_name(&source->base, &used);
+    if (!trained_on || !revision || (on_hub && text_equal(used.commit.text, revision)))
+        return;
+    (adapter_has_fingerprint(source) ? report_note : report_warning)(
+        source->reporter, "the adapter was trained against %s at revision %s, and is applied to %s%s%s",
+        trained_on, revision, on_hub ? used.id.text : place_name(&source->base), on_hub ? " at " : "",
+        on_hub ? used.commit.text : "");
 }
 
 static Status open_file(Source *source, const char *path)
@@ -146,21 +112,13 @@ static Status open_file(Source *source, const char *path)
     return read_config(source, path);
 }
 
-/* Whether a folder has a whole model, as opposed to only an adapter. */
-static bool holds_model(const char *folder)
+static Status open_adapter(Source *source, const char *name)
 {
-    return is_file(path_join(folder, MODEL_CONFIG).text) &&
-           (is_file(path_join(folder, MODEL_WEIGHTS).text) ||
-            is_file(path_join(folder, MODEL_WEIGHTS ".index.json").text));
-}
-
-static Status open_adapter(Source *source, const char *name, const Reporter *reporter)
-{
-    TRY(place_open(name, NULL, reporter, &source->adapter));
+    TRY(place_open(name, NULL, source->reporter, &source->adapter));
     return read_adapter(source);
 }
 
-static Status open_model(Source *source, const char *name, const Reporter *reporter)
+static Status open_model(Source *source, const char *name, const char *revision)
 {
     if (is_file(name))
         return open_file(source, name);
@@ -171,18 +129,18 @@ static Status open_model(Source *source, const char *name, const Reporter *repor
         source->name = path_format("%s", name);
         return config_read(name, source->json, &source->config);
     }
-    if (open_recorded_base(source, name, reporter))
+    if (!revision && open_recorded_base(source, name))
         return read_base(source);
-    TRY(place_open(name, NULL, reporter, &source->base));
+    TRY(place_open(name, revision, source->reporter, &source->base));
     bool is_adapter;
     TRY(place_fetch(&source->base, ADAPTER_CONFIG, &is_adapter));
     if (is_adapter && !holds_model(name))
-        return open_through_adapter(source, reporter);
+        return open_through_adapter(source);
     if (is_adapter && !source_has_adapter(source)) {
-        report_note(reporter, "%s holds a model and an adapter, which is applied to it", name);
-        TRY(open_adapter(source, name, reporter));
+        report_note(source->reporter, "%s holds a model and an adapter, which is applied to it", name);
+        TRY(open_adapter(source, name));
     } else {
-        note_other_base(source, reporter);
+        note_other_base(source);
     }
     return read_base(source);
 }
@@ -200,11 +158,26 @@ static Status read_class_names(Source *source)
     return STATUS_OK;
 }
 
-Status source_open(const char *model, const char *adapter, const Reporter *reporter, Source *source)
+static Status check_revision(const char *model)
 {
+    json_t *shape = shape_config(model);
+    bool is_local = shape || is_folder(model) || is_file(model);
+    json_decref(shape);
+    return is_local ? FAIL_USAGE("--revision is for a model on the Hub, and --model %s is not; leave it out",
+                                 model)
+                    : STATUS_OK;
+}
+
+Status source_open(const char *model, const char *revision, const char *adapter, const Reporter *reporter,
+                   Source *source)
+{
+    source->reporter = reporter;
+    source->base_is_named = adapter != NULL;
+    if (revision)
+        TRY(check_revision(model));
     if (adapter) /* first, since it names its base's revision */
-        TRY(open_adapter(source, adapter, reporter));
-    TRY(open_model(source, model, reporter));
+        TRY(open_adapter(source, adapter));
+    TRY(open_model(source, model, revision));
     if (config_classifies(&source->config))
         TRY(read_class_names(source));
     return config_task(&source->config) == TASK_IMAGE_CLASSES ? source_read_preprocess(source) : STATUS_OK;
@@ -228,34 +201,85 @@ Status source_check_not_shape(const Source *source)
                 trained ? ", or use --model " : "", trained ? trained : "");
 }
 
-Status source_open_weights(const Source *source, WeightFiles **files)
+static Status open_weight_files(const Source *source, WeightFiles **files)
 {
-    TRY(source_check_not_shape(source));
-    return weight_files_open(source->base.folder.text, source->base.repo, files);
+    const Place *base = &source->base;
+    const json_t *member = json_member(source->json, WEIGHTS_KEY);
+    const char *name = json_is_string(member) ? json_string_value(member) : "";
+    if (!member)
+        return weight_files_open(base->folder.text, base->repo, files);
+    if (!name_stays_inside(name) ||
+        !(text_ends_with(name, ".safetensors") || text_ends_with(name, ".safetensors.index.json")))
+        return FAIL("%s: the \"" WEIGHTS_KEY "\" in its " MODEL_CONFIG
+                    " must name a safetensors file or index in its folder",
+                    place_name(base));
+    return weight_files_open_named(base->folder.text, base->repo, name, files);
 }
 
-/* Fetches the place's tokenizer files, and tells whether a vocabulary is among them. */
-static Status fetch_tokenizer(const Place *place, bool *has_vocabulary)
+Status source_open_weights(Source *source, WeightFiles **files)
 {
-    *has_vocabulary = false;
-    for (const char *const *name = TOKENIZER_FILES; *name; name++) {
-        bool has;
-        TRY(place_fetch(place, *name, &has));
-        *has_vocabulary |=
-            has && (text_starts_with(*name, "tokenizer.") || text_starts_with(*name, "vocab."));
-    }
+    TRY(source_check_not_shape(source));
+    TRY(open_weight_files(source, files));
+    if (source->has_fingerprint)
+        return STATUS_OK;
+    TRY(weights_fingerprint(*files, &source->fingerprint));
+    TRY(adapter_base_check(source));
+    source->has_fingerprint = true;
     return STATUS_OK;
 }
 
 Status source_tokenizer_folder(const Source *source, const char **folder)
 {
     bool has;
-    TRY(fetch_tokenizer(&source->adapter, &has));
+    TRY(place_fetch_tokenizer(&source->adapter, &has));
     *folder = source->adapter.folder.text;
     if (has && is_file(path_join(*folder, "tokenizer.json").text))
         return STATUS_OK;
-    TRY(fetch_tokenizer(&source->base, &has));
+    TRY(place_fetch_tokenizer(&source->base, &has));
     *folder = has ? source->base.folder.text : NULL;
+    return STATUS_OK;
+}
+
+/* The built-in templates' names have no slash. */
+static bool names_hub_template(const char *option)
+{
+    return strchr(option, '/') && hub_is_repo_id(option) && !is_file(option) && !is_folder(option) &&
+           !text_ends_with(option, ".jinja") && !text_ends_with(option, ".json");
+}
+
+static Status find_chat_template(Source *source, const char *option)
+{
+    Place place = {path_format("%s", option)};
+    Status status = STATUS_OK;
+    if (names_hub_template(option)) {
+        if (hub_open(option, NULL, source->reporter, &place.repo) != STATUS_OK)
+            return FAIL("--chat-template %s (there is no file or folder of that name either)",
+                        status_message());
+        place.folder = path_format("%s", hub_folder(place.repo));
+        status = place_fetch_templates(&place);
+        hub_close(place.repo);
+    }
+    if (status == STATUS_OK)
+        source->chat_template = place.folder;
+    return status;
+}
+
+/* An adapter may bring a template, and leave the tokenizer to its base. */
+static Status find_adapters_template(Source *source)
+{
+    const char *folder;
+    TRY(source_tokenizer_folder(source, &folder));
+    if (source_has_adapter(source) && folder != source->adapter.folder.text &&
+        is_file(path_join(source->adapter.folder.text, CHAT_TEMPLATE_FILE).text))
+        source->chat_template = source->adapter.folder;
+    return STATUS_OK;
+}
+
+Status source_chat_template(Source *source, const char *option, const char **file)
+{
+    if (!source->chat_template.text[0])
+        TRY(option ? find_chat_template(source, option) : find_adapters_template(source));
+    *file = source->chat_template.text[0] ? source->chat_template.text : option;
     return STATUS_OK;
 }
 

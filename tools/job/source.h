@@ -8,26 +8,22 @@
 #include "data/tokenizer/tokenizer.h"
 #include "models/config.h"
 #include "models/lora.h"
+#include "tools/job/place.h"
 
-#define MODEL_CONFIG "config.json"
-#define MODEL_WEIGHTS "model.safetensors"
-#define GENERATION_CONFIG "generation_config.json"
-
-/* A folder on this machine, or a Hub repository's snapshot. */
-typedef struct {
-    Path folder; /* empty where there is none */
-    HubRepo *repo;
-} Place;
-
-/* Whether the place has the file, which is then on the disk. */
-Status place_fetch(const Place *place, const char *name, bool *has);
+#define WEIGHTS_KEY "transformers_weights" /* in config.json, for another file than MODEL_WEIGHTS */
 
 typedef struct {
     Path name; /* of the base model, as it can be found again from anywhere */
     Place base, adapter;
     json_t *json; /* config.json */
     Config config;
-    Lora lora; /* if there is an adapter */
+    Lora lora;          /* if there is an adapter */
+    bool base_is_named; /* by the user, beside the adapter */
+    const Reporter *reporter;
+
+    bool has_fingerprint; /* of the base's weights, once they have been opened */
+    uint32_t fingerprint;
+    Path chat_template; /* from source_chat_template(); empty for the tokenizer's own */
 
     /* Of a classifier. classify/classifier.h changes these, and the configuration, to suit the data. */
     Classes *classes;
@@ -38,8 +34,9 @@ typedef struct {
     int64_t decode_bytes; /* that its images need; 0 without data */
 } Source;
 
-/* `adapter` may be null. Call source_close() whatever this returns. */
-Status source_open(const char *model, const char *adapter, const Reporter *reporter, Source *source);
+/* `revision` and `adapter` may be null. Call source_close() whatever this returns. */
+Status source_open(const char *model, const char *revision, const char *adapter, const Reporter *reporter,
+                   Source *source);
 void source_close(Source *source);
 
 static inline bool source_has_adapter(const Source *source)
@@ -55,12 +52,17 @@ static inline bool source_is_built_in(const Source *source)
 /* Fails for a built-in shape or a lone configuration, which have no files. */
 Status source_check_not_shape(const Source *source);
 
-/* Opens the base model's weights, downloading them if need be. */
-Status source_open_weights(const Source *source, WeightFiles **files);
+/* Opens the base model's weights, downloading them if need be, and checks that they are the adapter's. */
+Status source_open_weights(Source *source, WeightFiles **files);
 
 /* The folder with the tokenizer's files, downloaded if need be: the adapter's or else the base model's. It
  * is null where neither has any. */
 Status source_tokenizer_folder(const Source *source, const char **folder);
+
+/* The template as ChatSettings takes it. A Hub id in --chat-template becomes a folder, with only the
+ * templates downloaded, and any other value passes through. With no option it is null, or an adapter's
+ * folder. */
+Status source_chat_template(Source *source, const char *option, const char **file);
 
 /* The adapter's generation_config.json or else the base model's, downloaded if need be; or an empty path. */
 Status source_generation_config(const Source *source, Path *path);

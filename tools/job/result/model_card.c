@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "tools/job/result/publishable.h"
 #include "tools/job/result/seals.h"
 #include "tools/job/result/shell_words.h"
 
@@ -23,7 +24,8 @@ static void append_value(SpanBuffer *out, const json_t *value)
 /* A program that uses the library has no command line, so it gets the one that would do the same. */
 static void append_options(SpanBuffer *out, const Options *options, Command command)
 {
-    json_t *values = options_json(options, command);
+    json_t *given = options_json(options, command), *values = publishable_json(given);
+    json_decref(given);
     EACH_OPTION (info) {
         const json_t *value = json_member(values, info->name);
         if (!value || option_at(options, info)->origin <= DEFAULTED)
@@ -35,15 +37,29 @@ static void append_options(SpanBuffer *out, const Options *options, Command comm
     json_decref(values);
 }
 
+static void append_words(SpanBuffer *out, char *const *words)
+{
+    for (char *const *word = words; *word; word++) {
+        Path option = path_format("%.*s", (int)strcspn(*word, "="), *word);
+        span_append_format(out, " ");
+        if (text_starts_with(option.text, "--") && is_private_option(option.text + 2)) {
+            span_append_format(out, "%s " WITHHELD, option.text);
+            word += !strchr(*word, '=') && word[1];
+            continue;
+        }
+        char *text = publishable_text(*word);
+        append_shell_word(out, text);
+        free(text);
+    }
+}
+
 /* Only a line of backticks ends a fence, and a command is one line that starts otherwise. */
 static void append_command(SpanBuffer *out, const Card *card)
 {
     span_append_format(out, "```sh\nheft %s", card->command == COMMAND_TRAIN ? "train" : "export");
-    for (char *const *word = card->options->words; word && *word; word++) {
-        span_append_format(out, " ");
-        append_shell_word(out, *word);
-    }
-    if (!card->options->words)
+    if (card->options->words)
+        append_words(out, card->options->words);
+    else
         append_options(out, card->options, card->command);
     span_append_format(out, "\n```\n");
 }
@@ -64,12 +80,13 @@ static void append_front_matter(SpanBuffer *out, const Card *card)
     static const char *const tasks[] = {[TASK_LANGUAGE] = "text-generation",
                                         [TASK_TEXT_CLASSES] = "text-classification",
                                         [TASK_IMAGE_CLASSES] = "image-classification"};
-    const HubRepo *base = card->options->from_scratch.integer ? NULL : card->source->base.repo;
+    HubName base;
+    bool from_hub = !card->options->from_scratch.integer && place_hub_name(&card->source->base, &base);
     span_append_format(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
                        tasks[config_task(&card->source->config)]);
-    if (base)
-        span_append_format(out, "base_model: \"%s\"\n", hub_id(base));
-    if (base && card->relation)
+    if (from_hub)
+        span_append_format(out, "base_model: \"%s\"\n", base.id.text);
+    if (from_hub && card->relation)
         span_append_format(out, "base_model_relation: %s\n", card->relation);
     span_append_format(out, "tags:\n- heft\n---\n\n");
 }

@@ -1,28 +1,19 @@
 #include "tools/job/result/model_files.h"
 
 #include "models/classes.h"
+#include "tools/job/adapter_base.h"
 #include "tools/job/chat_date.h"
-#include "tools/job/result/out_folder.h"
 
 #define TIMM_PREPROCESS "pretrained_cfg"
-#define TOKENIZER_CONFIG "tokenizer_config.json"
 
-Status result_chat_open(const Source *source, const Options *options, ChatTemplate **chat)
+Status result_chat_open(Source *source, const Options *options, ChatTemplate **chat)
 {
     TRY(chat_date_check(options));
     ChatDate today = chat_date_today();
-    ChatSettings settings = {NULL, options->chat_template.text,
-                             options->chat_date.text ? options->chat_date.text : today.text};
+    ChatSettings settings = {.date = options->chat_date.text ? options->chat_date.text : today.text};
+    TRY(source_chat_template(source, options->chat_template.text, &settings.file));
     TRY(source_tokenizer_folder(source, &settings.folder));
     return chat_template_open(&settings, chat);
-}
-
-SavedChat saved_chat_of(const Options *options, const ChatTemplate *chat, Tokenizer *tokenizer)
-{
-    if (!chat)
-        return (SavedChat){NULL, NO_TOKEN};
-    return (SavedChat){options->chat_template.text ? text_copy(chat_template_source(chat)) : NULL,
-                       chat_end_token(chat, tokenizer)};
 }
 
 static Status copy_in(const ModelFiles *files, const char *from, const char *name)
@@ -35,51 +26,6 @@ static Status write_and_release(const ModelFiles *files, const char *name, json_
     Status status = json_write_file(path_join(files->folder, name).text, json);
     json_decref(json);
     return status;
-}
-
-/* transformers finds a tokenizer's class, and with it the special tokens, through config.json if need be.
- * An adapter's folder has none, so there the class is written down. */
-static Status name_tokenizer_class(const ModelFiles *files)
-{
-    static const char name[] = TOKENIZER_CONFIG, key[] = "tokenizer_class";
-    json_t *settings = NULL;
-    if (is_file(path_join(files->folder, name).text))
-        TRY(json_read_object(path_join(files->folder, name).text, &settings));
-    if (json_member(settings, key)) {
-        json_decref(settings);
-        return STATUS_OK;
-    }
-    const char *given = json_string_value(json_member(files->source->json, key));
-    settings = settings ? settings : json_object();
-    json_object_set_new(settings, key,
-                        json_string(given ? given : files->source->config.family->tokenizer_class));
-    return write_and_release(files, name, settings);
-}
-
-static Status write_tokenizer(const ModelFiles *files)
-{
-    if (files->uses_bytes)
-        return tokenizer_write_for_bytes(files->folder);
-    const char *folder;
-    TRY(source_tokenizer_folder(files->source, &folder));
-    for (const char *const *name = TOKENIZER_FILES; folder && *name; name++)
-        if (is_file(path_join(folder, *name).text))
-            TRY(copy_in(files, path_join(folder, *name).text, *name));
-    return folder && files->adapted ? name_tokenizer_class(files) : STATUS_OK;
-}
-
-/* transformers reads the template's own file first, and its older versions only the tokenizer's settings. */
-static Status write_chat_template(const ModelFiles *files)
-{
-    const char *source = files->chat.source;
-    TRY(file_write(path_join(files->folder, CHAT_TEMPLATE_FILE).text, source, strlen(source)));
-    Path path = path_join(files->folder, TOKENIZER_CONFIG);
-    if (!is_file(path.text))
-        return STATUS_OK;
-    json_t *settings;
-    TRY(json_read_object(path.text, &settings));
-    json_object_set_new(settings, "chat_template", json_text(source));
-    return write_and_release(files, TOKENIZER_CONFIG, settings);
 }
 
 /* The settings' own file is copied where the run has not changed them. timm has them in config.json. */
@@ -120,6 +66,10 @@ static Status write_model_config(const ModelFiles *files)
     const char *dtype = names[files->dtype];
     json_object_set_new(config, "dtype", json_string(dtype));       /* transformers 5 */
     json_object_set_new(config, "torch_dtype", json_string(dtype)); /* and 4 */
+    /* These name the base's folder, and files that the result lacks. */
+    static const char *const stale[] = {"_name_or_path", WEIGHTS_KEY, "auto_map"};
+    for (int i = 0; i < COUNT_OF(stale); i++)
+        json_object_del(config, stale[i]);
     if (files->uses_bytes) {
         json_object_set_new(config, "bos_token_id", json_integer(BYTE_TOKENIZER_SIZE - 1));
         json_object_set_new(config, "eos_token_id", json_integer(BYTE_TOKENIZER_SIZE - 1));
@@ -129,23 +79,27 @@ static Status write_model_config(const ModelFiles *files)
     return write_and_release(files, MODEL_CONFIG, config);
 }
 
-/* Where there is a generation_config.json, transformers stops at its tokens alone. */
-static Status add_end_token(const ModelFiles *files, const char *path, json_t *generation)
+/* Where there is a generation_config.json, transformers stops at its tokens alone, so it lists all of heft's.
+ */
+static Status list_stop_tokens(const ModelFiles *files, json_t *generation)
 {
-    Status status = STATUS_OK;
     StopTokens stops = {0};
-    read_stop_tokens((Fields){path, generation, &status}, &stops);
-    if (stops.count == 0 && !files->uses_bytes)
-        stops = files->source->config.eos;
     if (files->uses_bytes)
         add_stop_token(&stops, BYTE_TOKENIZER_SIZE - 1);
+    else
+        TRY(source_stop_tokens(files->source, &stops));
+    add_stop_token(&stops, files->chat.eos);
     add_stop_token(&stops, files->chat.end_token);
     json_t *ids = json_array();
     for (int i = 0; i < stops.count; i++)
         json_array_append_new(ids, json_integer(stops.ids[i]));
-    json_object_set_new(generation, "eos_token_id", ids);
+    json_object_set(generation, "eos_token_id",
+                    stops.count > 1 ? ids
+                    : stops.count   ? json_array_get(ids, 0)
+                                    : json_null());
+    json_decref(ids);
     json_object_del(generation, "_from_model_config"); /* it would let config.json's tokens win */
-    return status;
+    return STATUS_OK;
 }
 
 static Status write_generation_config(const ModelFiles *files)
@@ -153,12 +107,13 @@ static Status write_generation_config(const ModelFiles *files)
     Path path = {""};
     if (!files->uses_bytes)
         TRY(source_generation_config(files->source, &path));
-    if (files->chat.end_token == NO_TOKEN)
-        return path.text[0] && !files->adapted ? copy_in(files, path.text, GENERATION_CONFIG) : STATUS_OK;
+    bool reads_text = files->uses_bytes || files->chat.has_tokenizer;
+    if (!reads_text && (files->adapted || !path.text[0]))
+        return STATUS_OK;
     json_t *generation = path.text[0] ? NULL : json_object();
     if (!generation)
         TRY(json_read_object(path.text, &generation));
-    Status status = add_end_token(files, path.text, generation);
+    Status status = list_stop_tokens(files, generation);
     if (status == STATUS_OK)
         return write_and_release(files, GENERATION_CONFIG, generation);
     json_decref(generation);
@@ -167,22 +122,23 @@ static Status write_generation_config(const ModelFiles *files)
 
 static Status write_adapter_config(const ModelFiles *files)
 {
-    const HubRepo *repo = files->source->base.repo;
-    const char *base = files->random_base ? NULL : files->source->name.text;
-    return write_and_release(
-        files, ADAPTER_CONFIG,
-        model_adapter_config(files->adapted, base, repo && base ? hub_commit(repo) : NULL));
+    HubName base = {0};
+    if (!files->random_base)
+        base = adapter_base_name(files->source, path_parent(path_resolved(files->folder).text).text);
+    return write_and_release(files, ADAPTER_CONFIG,
+                             model_adapter_config(files->adapted, base.id.text[0] ? base.id.text : NULL,
+                                                  base.commit.text[0] ? base.commit.text : NULL));
 }
 
 Status model_files_write(const ModelFiles *files)
 {
     const Config *config = &files->source->config;
-    TRY(config_task(config) == TASK_IMAGE_CLASSES ? write_preprocessor(files) : write_tokenizer(files));
-    if (files->chat.source)
-        TRY(write_chat_template(files));
+    TRY(config_task(config) == TASK_IMAGE_CLASSES
+            ? write_preprocessor(files)
+            : tokenizer_files_write(files->source, &files->chat, files->uses_bytes, files->folder));
     if (files->adapted)
         TRY(write_adapter_config(files));
     if (!files->adapted || config_classifies(config))
         TRY(write_model_config(files));
-    return write_generation_config(files);
+    return config_classifies(config) ? STATUS_OK : write_generation_config(files);
 }

@@ -1,0 +1,116 @@
+#include "tools/job/adapter_base.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/job/checkpoint/checkpoint.h"
+
+/* In the weights' metadata, since PEFT warns of unknown settings. */
+#define BASE_FINGERPRINT "heft_base_fingerprint"
+#define BASE_FOLDER                                                                                          \
+    "heft_base_folder" /* from the adapter, where its configuration's path starts elsewhere                  \
+                        */
+
+/* These two take resolved paths. */
+static bool lies_in(const char *path, const char *folder)
+{
+    return text_starts_with(path_join(path, "").text, path_join(folder, "").text);
+}
+
+/* It starts with a dot, so that nothing takes it for a Hub id; or with ~, where it would spell the way to the
+ * user's home. */
+static Path path_from(const char *start, const char *path)
+{
+    Path home = path_resolved(getenv("HOME") ? getenv("HOME") : ""), shared = path_format("%s", start),
+         way = {""};
+    if (home.text[0] == '/' && lies_in(path, home.text) && !lies_in(start, home.text)) {
+        shared = home;
+        way = path_format("~/");
+    }
+    for (; !lies_in(path, shared.text) && shared.text[0] == '/'; shared = path_parent(shared.text))
+        text_append(way.text, sizeof way.text, "../");
+    const char *rest = path + MIN(strlen(path), strlen(path_join(shared.text, "").text));
+    return path_format("%s%s", way.text[0] ? way.text : "./", rest);
+}
+
+/* Tries a path that path_from() made: from the adapter's folder, and then from each one above it. */
+static bool follow(const char *path, const char *adapter, Path *found)
+{
+    if (path && text_starts_with(path, "~/") && getenv("HOME")) {
+        *found = path_join(getenv("HOME"), path + 2);
+        return holds_model(found->text);
+    }
+    if (!path || (!text_starts_with(path, "./") && !text_starts_with(path, "../")))
+        return false;
+    for (Path start = path_resolved(adapter);; start = path_parent(start.text)) {
+        *found = path_resolved(path_join(start.text, path).text);
+        if (holds_model(found->text))
+            return true;
+        if (strlen(start.text) <= 1)
+            return false;
+    }
+}
+
+/* PEFT follows the path from the current folder, so that is its start, unless the run has nothing there. */
+HubName adapter_base_name(const Source *source, const char *out)
+{
+    HubName name;
+    if (place_hub_name(&source->base, &name))
+        return name;
+    Path here = path_resolved("."), there = path_resolved(out);
+    bool from_here = lies_in(source->name.text, here.text) || lies_in(there.text, here.text);
+    return (HubName){path_from(from_here ? here.text : there.text, source->name.text)};
+}
+
+static Path fingerprint_text(const Source *source)
+{
+    return path_format("%08x", source->fingerprint);
+}
+
+json_t *adapter_base_metadata(const Source *source, const char *out)
+{
+    if (!source->has_fingerprint)
+        return json_object();
+    json_t *metadata = json_pack("{s:s}", BASE_FINGERPRINT, fingerprint_text(source).text);
+    HubName name = adapter_base_name(source, out);
+    Path found;
+    if (!name.commit.text[0] &&
+        !(follow(name.id.text, out, &found) && same_file(found.text, source->name.text)))
+        json_object_set_new(metadata, BASE_FOLDER,
+                            json_text(path_from(path_resolved(out).text, source->name.text).text));
+    return metadata;
+}
+
+Path adapter_base_find(const Source *source)
+{
+    const char *name = lora_base_name(&source->lora), *folder = source->adapter.folder.text;
+    if (!name)
+        return (Path){""};
+    Path out = path_join(folder, is_file(path_join(folder, CHECKPOINT_FILE).text) ? ".." : ".");
+    const char *own = name[0] == '.' ? weight_files_metadata(source->lora.files, BASE_FOLDER) : NULL;
+    Path found;
+    return follow(own, out.text, &found) || follow(name, out.text, &found) ? found : path_format("%s", name);
+}
+
+bool adapter_has_fingerprint(const Source *source)
+{
+    return source_has_adapter(source) && weight_files_metadata(source->lora.files, BASE_FINGERPRINT);
+}
+
+Status adapter_base_check(const Source *source)
+{
+    if (!adapter_has_fingerprint(source) ||
+        text_equal(weight_files_metadata(source->lora.files, BASE_FINGERPRINT),
+                   fingerprint_text(source).text))
+        return STATUS_OK;
+    const char *adapter = place_name(&source->adapter), *base = source->name.text;
+    if (!source->base_is_named)
+        return FAIL(
+            "%s: its base model, %s, no longer has the weights that the adapter was trained against; give "
+            "--model BASE --adapter %s, with a copy of the original, or with this one to use it anyway",
+            adapter, base, adapter);
+    report_warning(source->reporter,
+                   "%s was trained against other weights than those of %s, and may do badly on them", adapter,
+                   base);
+    return STATUS_OK;
+}

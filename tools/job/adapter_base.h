@@ -1,0 +1,20 @@
+/* What an adapter records of its base model, and how that leads back to it. A base in a folder is recorded by
+ * a relative path, since adapters get published. */
+#pragma once
+
+#include "tools/job/source.h"
+
+/* For the adapter_config.json that goes into `out`: the Hub's id and commit, or a path and no commit. */
+HubName adapter_base_name(const Source *source, const char *out);
+
+/* A new object for the metadata of the weights that go into `out`, or into a checkpoint there. */
+json_t *adapter_base_metadata(const Source *source, const char *out);
+
+/* The base that the source's adapter names, as --model would; empty if it names none. */
+Path adapter_base_find(const Source *source);
+
+bool adapter_has_fingerprint(const Source *source);
+
+/* Compares the base's fingerprint with the one in the adapter, if that has any. A difference is refused;
+ * where the user has named the base, it gets a warning. */
+Status adapter_base_check(const Source *source);

@@ -1,0 +1,99 @@
+#include "tools/job/place.h"
+
+#include "data/tokenizer/tokenizer.h"
+#include "models/shapes.h"
+#include "tools/job/suggest.h"
+
+Status place_fetch(const Place *place, const char *name, bool *has)
+{
+    if (!place->repo) {
+        *has = place->folder.text[0] && is_file(path_join(place->folder.text, name).text);
+        return STATUS_OK;
+    }
+    TRY(hub_has(place->repo, name, has));
+    return *has ? hub_fetch(place->repo, name) : STATUS_OK;
+}
+
+static Status refuse_unknown(const char *name, const char *hub_says)
+{
+    Suggestion suggestion = {name};
+    for (int i = 0; shape_name(i); i++)
+        suggest(&suggestion, shape_name(i));
+    if (suggestion.best)
+        return FAIL("%s: no such folder or built-in shape; did you mean %s?", name, suggestion.best);
+    if (hub_says)
+        return FAIL("%s (there is no folder or built-in shape of that name either)", hub_says);
+    return FAIL(
+        "%s: no such folder; give a model's folder, a Hub id (ORG/NAME), a config.json or a built-in shape",
+        name);
+}
+
+Status place_open(const char *name, const char *revision, const Reporter *reporter, Place *place)
+{
+    if (is_folder(name)) {
+        place->folder = path_format("%s", name);
+        return STATUS_OK;
+    }
+    if (!hub_is_repo_id(name) || text_ends_with(name, ".json"))
+        return refuse_unknown(name, NULL);
+    if (hub_open(name, revision, reporter, &place->repo) != STATUS_OK)
+        return revision ? STATUS_FAILED : refuse_unknown(name, status_message());
+    place->folder = path_format("%s", hub_folder(place->repo));
+    return STATUS_OK;
+}
+
+const char *place_name(const Place *place)
+{
+    return place->repo ? hub_id(place->repo) : place->folder.text;
+}
+
+bool place_hub_name(const Place *place, HubName *name)
+{
+    if (!place->repo)
+        return hub_is_snapshot(place->folder.text, name);
+    *name = (HubName){path_format("%s", hub_id(place->repo)), path_format("%s", hub_commit(place->repo))};
+    return true;
+}
+
+bool holds_model(const char *folder)
+{
+    return is_file(path_join(folder, MODEL_CONFIG).text) &&
+           (is_file(path_join(folder, MODEL_WEIGHTS).text) ||
+            is_file(path_join(folder, MODEL_WEIGHTS ".index.json").text));
+}
+
+/* Where the Hub gave no list of files, only the one that heft itself reads can be asked for. */
+static Status fetch_more_templates(const Place *place)
+{
+    bool has;
+    for (int i = 0; place->repo && hub_listed_name(place->repo, i); i++) {
+        const char *name = hub_listed_name(place->repo, i);
+        if (text_starts_with(name, MORE_TEMPLATES "/") && text_ends_with(name, ".jinja"))
+            TRY(place_fetch(place, name, &has));
+    }
+    return place_fetch(place, TOOL_TEMPLATE, &has);
+}
+
+Status place_fetch_tokenizer(const Place *place, bool *has_vocabulary)
+{
+    *has_vocabulary = false;
+    for (const char *const *name = TOKENIZER_FILES; *name; name++) {
+        bool has;
+        TRY(place_fetch(place, *name, &has));
+        *has_vocabulary |=
+            has && (text_starts_with(*name, "tokenizer.") || text_starts_with(*name, "vocab."));
+    }
+    return fetch_more_templates(place);
+}
+
+Status place_fetch_templates(const Place *place)
+{
+    bool has;
+    TRY(place_fetch(place, CHAT_TEMPLATE_FILE, &has));
+    if (!has)
+        TRY(place_fetch(place, "tokenizer_config.json", &has));
+    if (!has)
+        return FAIL("%s: it has no chat template%s; name a model that chats", place_name(place),
+                    hub_offline_reason(place->repo) ? " in the cache" : "");
+    return fetch_more_templates(place);
+}
