@@ -243,6 +243,20 @@ static Status add_piece(void *context, Piece piece)
     return STATUS_OK;
 }
 
+static Status copy_entry(const void *folders, const char *name)
+{
+    const char *const *from_and_to = folders;
+    return path_copy(path_join(from_and_to[0], name).text, path_join(from_and_to[1], name).text);
+}
+
+Status path_copy(const char *from, const char *to)
+{
+    if (!is_folder(from))
+        return file_copy(from, to);
+    TRY(folder_make(to));
+    return folder_each(from, copy_entry, (const char *[]){from, to});
+}
+
 Status file_checksum(const char *path, int64_t *size, uint32_t *checksum)
 {
     Sum sum = {0};

@@ -56,6 +56,9 @@ int64_t folder_bytes(const char *folder);
 Status file_copy(const char *from, const char *to);
 Status file_checksum(const char *path, int64_t *size, uint32_t *checksum);
 
+/* Copies a file, or a folder with all that it holds. */
+Status path_copy(const char *from, const char *to);
+
 /* Reads a file of at most `limit` bytes into a new buffer with a zero after it. `size` may be null. */
 Status file_read(const char *path, int64_t limit, char **contents, size_t *size);
 

@@ -211,17 +211,17 @@ static Status fill_file(const Model *model, WeightSet set, Executor *executor, S
     return safetensors_finish(file);
 }
 
-Status weights_save(const Model *model, WeightSet set, Executor *executor, const char *path)
+Status weights_save(const Model *model, WeightSet set, Executor *executor, json_t *metadata, const char *path)
 {
     StoredTensors tensors = {0};
     for (int64_t i = 0; i < model->parameters.count; i++)
         if (is_saved_in(&model->parameters.items[i], set))
             ARRAY_PUSH(&tensors, stored_form(model, &model->parameters.items[i]));
     Name *counters = add_batch_counters(&tensors);
-    Path bits = path_format("%d", model->recipe.lora ? model->recipe.lora->base_bits : 0);
-    Metadatum metadatum = {set == WEIGHTS_OF_ADAPTER ? ADAPTER_BASE_BITS : NULL, bits.text};
+    if (set == WEIGHTS_OF_ADAPTER)
+        json_object_set_new(metadata, ADAPTER_BASE_BITS, json_sprintf("%d", model->recipe.lora->base_bits));
     Safetensors *file = NULL;
-    Status status = safetensors_create_with(path, tensors.items, (int)tensors.count, metadatum, &file);
+    Status status = safetensors_create_with(path, tensors.items, (int)tensors.count, metadata, &file);
     if (status == STATUS_OK)
         status = fill_file(model, set, executor, file);
     safetensors_close(file);

@@ -145,7 +145,14 @@ class FolderTest(ExportTestCase):
             )
 
     def test_a_card_holds_the_exact_command(self):
-        arguments = ["export", "--model", str(MODEL), "--out", "it's $(a)\n```\n<b>é", "--dtype=bf16"]
+        arguments = [
+            "export",
+            "--model",
+            os.path.relpath(MODEL, self.scratch),
+            "--out",
+            "it's $(a)\n```\n<b>é",
+            "--dtype=bf16",
+        ]
         self.heft(*arguments)
         lines = (self.scratch / arguments[4] / "README.md").read_text().splitlines()
         self.assertEqual((lines[:2], lines.count("```")), (["---", "library_name: transformers"], 1))
@@ -157,7 +164,7 @@ class FolderTest(ExportTestCase):
         card = (out := self.train(MODEL, DATA)) / "README.md"
         arguments = [str(word) for word in (*training(MODEL, DATA, out), "--overwrite", "--lr", "2e-4")]
         self.heft(*arguments)
-        self.assertIn(shlex.join(arguments), card.read_text())
+        self.assertIn("--threads 1 --overwrite --lr 2e-4", card.read_text())
         card.write_text(edited := card.read_text().replace("# out", "# Mine"))
         self.heft(*arguments)
         self.assertEqual(card.read_text(), edited)

@@ -2,7 +2,7 @@
 
 import re
 
-from support import DATA, EXIT_USAGE, MODEL, PARITY, HeftTestCase, main, read_json, write_json
+from support import DATA, EXIT_USAGE, MODEL, PARITY, HeftTestCase, main, read_json, read_jsonl, write_json
 
 PLAN = ["plan", "--model", MODEL]
 
@@ -92,7 +92,8 @@ class OptionsTest(HeftTestCase):
             self.assertEqual(self.heft_json("plan", "--config", config), plan)
 
     def test_a_summarys_options_repeat_the_run(self):
-        first, second = self.train(MODEL, DATA, "--lora-dropout", 0.1, "--seed", 5), self.new_folder()
+        model, data = self.copy_model("llama"), self.rows(read_jsonl(DATA))  # within the current folder
+        first, second = self.train(model, data, "--lora-dropout", 0.1, "--seed", 5), self.new_folder()
         config = write_json(self.scratch / "run.json", read_json(first / "summary.json")["options"])
         self.heft("train", "--config", config, "--out", second)
         self.assertEqual(*((out / "adapter_model.safetensors").read_bytes() for out in (first, second)))

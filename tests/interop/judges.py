@@ -4,6 +4,7 @@ Run the suite with a Python that has the judges that .ci/run names, and with acc
     python -m unittest discover -v -s tests/interop
 """
 
+import contextlib
 import os
 import sys
 import unittest
@@ -81,6 +82,11 @@ def load_tokenizer(source):
 
 class InteropTestCase(HeftTestCase):
     auto_class = transformers.AutoModelForCausalLM
+
+    def setUp(self):
+        """The judges work where heft does, since an adapter names a local base from there."""
+        super().setUp()
+        self.enterContext(contextlib.chdir(self.scratch))
 
     def environment(self, arguments=()):
         """The user's own, so that heft and the judges share one Hub cache."""

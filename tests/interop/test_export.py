@@ -35,11 +35,13 @@ TURNS = ["Who's 12 é?", "The heron.", "And then?", "It flew 3 km."]
 CHAT = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(TURNS)]
 TEXT = "Crème  brûlée isn't 12345 €,\n\n\t東京 🙂<|im_end|> the other   thing"
 LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}
+YARN = LINEAR | {"rope_type": "yarn", "original_max_position_embeddings": 64, "attention_factor": 1.4}
 LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "llama3": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"attention_bias": True}),
     "llama2": ("llama2", "llama2", LATE_SYSTEM, {"rope_parameters": LINEAR, "rope_scaling": None}),
     "qwen2": ("qwen2", "qwen2", CHATML, {"use_sliding_window": False, "layer_types": None}),
-    "qwen3": ("qwen3", "qwen2", CHATML, {"head_dim": 16}),
+    "qwen3": ("qwen3", "qwen2", CHATML, {"head_dim": 16, "rope_parameters": YARN}),
+    "own-ramp": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"rope_parameters": YARN | {"beta_fast": 4}}),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 

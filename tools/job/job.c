@@ -111,7 +111,7 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     job->random_weights = o->from_scratch.integer;
     if (o->card.origin != UNSET)
         TRY(cards_named(o->card.text, &job->cards));
-    TRY(source_open(o->model.text, o->adapter.text, reporter, &job->source));
+    TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &job->source));
     TRY(task_check(o, command, o->model.text, &job->source.config));
     if (command == COMMAND_DATA) {
         job->random_weights |= !job->source.base.folder.text[0]; /* a shape can only start from scratch */
@@ -325,7 +325,8 @@ Status job_tokenizer(Job *job, Tokenizer **tokenizer)
 Status job_chat_template(Job *job, const ChatTemplate **chat)
 {
     if (!job->sought_chat) {
-        ChatSettings settings = {.file = job->options.chat_template.text, .date = job->chat_date.text};
+        ChatSettings settings = {.date = job->chat_date.text};
+        TRY(source_chat_template(&job->source, job->options.chat_template.text, &settings.file));
         TRY(source_tokenizer_folder(&job->source, &settings.folder));
         TRY(chat_template_open(&settings, &job->chat));
         job->sought_chat = true;

@@ -5,12 +5,10 @@
 #include <string.h>
 
 #include "data/checksum.h"
+#include "data/weights/fingerprint.h"
 #include "optim/schedule.h"
 #include "tools/job/options/tasks.h"
 #include "tools/job/result/output.h"
-
-/* Weights are told apart by a few pieces of each tensor: training changes them everywhere. */
-enum { SAMPLES = 16, SAMPLE_ELEMENTS = 1024 };
 
 static uint32_t classes_checksum(const Classes *classes)
 {
@@ -71,21 +69,6 @@ json_t *identity_create(const Job *job, int64_t total_steps)
                      (json_int_t)config_checksum(job), "options", options_json(&job->options, job->command));
 }
 
-static Status sample_tensor(const StoredTensor *stored, uint32_t *checksum)
-{
-    int64_t elements = 1;
-    for (int axis = 0; axis < stored->rank; axis++)
-        elements *= stored->shape[axis];
-    int64_t stride = MAX(divide_up(elements, SAMPLES), SAMPLE_ELEMENTS);
-    for (int64_t first = 0; first < elements; first += stride) {
-        uint64_t sample[SAMPLE_ELEMENTS];
-        int64_t count = MIN(SAMPLE_ELEMENTS, elements - first);
-        TRY(stored_read(stored, first, count, sample));
-        *checksum = checksum_add(*checksum, sample, dtype_bytes(stored->dtype, count));
-    }
-    return STATUS_OK;
-}
-
 /* A sum over the tensors, so that neither order nor shards matter. Null where there are no files. */
 static Status add_sample(const Model *model, WeightSet set, const WeightFiles *files, json_t *inputs,
                          const char *key)
@@ -97,7 +80,7 @@ static Status add_sample(const Model *model, WeightSet set, const WeightFiles *f
         const Parameter *parameter = &model->parameters.items[i];
         uint32_t checksum = 0;
         if (is_read_from(parameter, set))
-            TRY(sample_tensor(weights_find(model, parameter, files), &checksum));
+            TRY(tensor_fingerprint(weights_find(model, parameter, files), &checksum));
         sum += checksum;
     }
     json_object_set_new(inputs, key, files ? json_integer(sum) : json_null());

@@ -56,7 +56,7 @@ static Status refuse_existing(const void *destination, const char *name)
     Path path = path_join(d->folder.text, name), next = destination_draft(d, name);
     if (!is_replaced(d, name))
         return STATUS_OK;
-    if (is_folder(path.text) && !text_equal(name, TEMPLATES_FOLDER))
+    if (is_folder(path.text) && !text_equal(name, MORE_TEMPLATES))
         return FAIL("%s is a folder; choose another --out", path.text);
     if (!is_earlier(d, name)) {
         bool clashes = d->drafting && path_exists(next.text) && !same_contents(path.text, next.text);

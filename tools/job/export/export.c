@@ -41,18 +41,20 @@ static Status open_chat(Export *e)
 {
     const Options *o = e->options;
     bool needed = e->out.file.text[0] || o->chat_template.text;
-    if (config_classifies(&e->source.config))
-        return needed ? FAIL_USAGE("%s is a classifier, which has no GGUF form and no chat template; use "
-                                   "--format hf alone",
-                                   o->model.text)
-                      : STATUS_OK;
+    bool classifies = config_classifies(&e->source.config);
+    if (classifies && needed)
+        return FAIL_USAGE(
+            "%s is a classifier, which has no GGUF form and no chat template; use --format hf alone",
+            o->model.text);
+    if (config_task(&e->source.config) == TASK_IMAGE_CLASSES)
+        return STATUS_OK;
     const char *folder;
     TRY(source_tokenizer_folder(&e->source, &folder));
     if (!folder && needed)
         return FAIL("%s: it has no tokenizer.json, which %s needs; add the model's own", o->model.text,
                     e->out.file.text[0] ? "a GGUF file" : "a chat template");
-    Status status = result_chat_open(&e->source, o, &e->chat);
-    if (status == STATUS_OK && (needed || e->chat))
+    Status status = classifies ? STATUS_OK : result_chat_open(&e->source, o, &e->chat);
+    if (status == STATUS_OK && folder)
         status = tokenizer_open(folder, &e->tokenizer);
     if (status == STATUS_OK || needed)
         return status;
@@ -113,7 +115,7 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
     TRY(destination_choose(o->out.text, as_gguf, o->overwrite.integer, &e->out));
     if (as_gguf)
         TRY(modelfile_check_name(e->out.file.text));
-    TRY(source_open(o->model.text, o->adapter.text, reporter, &e->source));
+    TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &e->source));
     e->source.preprocess_as_read = true;
     TRY(destination_spare_inputs(&e->out, o));
     TRY(destination_check(&e->out, &e->source));

@@ -49,7 +49,7 @@ static void declare_tensors(const Export *e, Gguf *file)
         gguf_add_tensor(file, architecture_tensor_name(config, tensor->name).text, DTYPES[dtype].of_tensors,
                         is_vector(e, tensor) ? 0 : shape.rows, shape.cols);
     }
-    if (config->rope.as_llama3)
+    if (config->rope.scaling == ROPE_OTHER)
         gguf_add_tensor(file, "rope_freqs.weight", GGUF_F32, 0, config->heads.size / 2);
     if (uneven)
         report_note(e->reporter,
@@ -149,7 +149,7 @@ static Status write_tensors(Export *e, Gguf *file)
         Sink sink = {file, i, architecture_interleaves(config, tensor->name) ? config->heads.size : 0};
         TRY(export_tensor(e, tensor, dtype_for(e, tensor), write_slice, &sink));
     }
-    if (config->rope.as_llama3)
+    if (config->rope.scaling == ROPE_OTHER)
         TRY(write_rope_factors(config, file));
     return gguf_finish(file);
 }

@@ -91,8 +91,7 @@ Status export_write_hf(Export *e)
         e->bytes += bytes_of(e, i);
     TRY(destination_begin(&e->out, e->bytes));
     Path draft = destination_draft(&e->out, "");
-    ModelFiles files = {&e->source, draft.text, DTYPES[e->dtype],
-                        saved_chat_of(e->options, e->chat, e->tokenizer),
+    ModelFiles files = {&e->source, draft.text, DTYPES[e->dtype], saved_chat_of(e->chat, e->tokenizer),
                         .unties_head = e->merged.unties_head};
     Status status = model_files_write(&files);
     free(files.chat.source);

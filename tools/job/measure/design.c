@@ -69,7 +69,7 @@ static Status suit_model(Design *design, const Reporter *reporter)
 {
     Options *o = &design->common;
     Source *source = host_zeroed(1, sizeof *source);
-    Status status = source_open(o->model.text, o->adapter.text, reporter, source);
+    Status status = source_open(o->model.text, o->revision.text, o->adapter.text, reporter, source);
     if (status == STATUS_OK)
         design->task = config_task(&source->config);
     if (status == STATUS_OK && o->slope.integer)

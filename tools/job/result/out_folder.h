@@ -3,8 +3,6 @@
 
 #include "tools/job/source.h"
 
-#define CHAT_TEMPLATE_FILE "chat_template.jinja"
-#define TEMPLATES_FOLDER "additional_chat_templates"
 #define METRICS_FILE "metrics.jsonl"
 #define SUMMARY_FILE "summary.json"
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tools/job/adapter_base.h"
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/profile/trace.h"
 #include "tools/job/result/inputs.h"
@@ -10,6 +11,7 @@
 #include "tools/job/result/owned.h"
 #include "tools/job/result/replace.h"
 #include "tools/job/result/report.h"
+#include "tools/job/result/publishable.h"
 #include "tools/job/result/seals.h"
 #include "tools/job/warnings.h"
 
@@ -48,9 +50,12 @@ static Status read_chat(Job *job, SavedChat *saved)
     Status status = config_classifies(&job->source.config)
                         ? STATUS_OK
                         : result_chat_open(&job->source, &job->options, &chat);
-    if (status == STATUS_OK && chat)
+    const char *folder = NULL;
+    if (status == STATUS_OK && config_task(&job->source.config) != TASK_IMAGE_CLASSES)
+        status = source_tokenizer_folder(&job->source, &folder);
+    if (status == STATUS_OK && (chat || folder))
         status = job_tokenizer(job, &tokenizer);
-    *saved = saved_chat_of(&job->options, status == STATUS_OK ? chat : NULL, tokenizer);
+    *saved = saved_chat_of(chat, tokenizer);
     chat_template_close(chat);
     return job->options.chat_template.text ? status : STATUS_OK;
 }
@@ -158,7 +163,11 @@ Path output_place_now(const Job *job, const Output *output)
 static Status save_weights(const Job *job, const char *folder)
 {
     Path path = path_join(folder, trained_file(job));
-    Status status = weights_save(&job->blueprint->model, trained_set(job), job->executor, path.text);
+    json_t *metadata =
+        trained_set(job) == WEIGHTS_OF_ADAPTER ? adapter_base_metadata(&job->source, out_folder(job)) : NULL;
+    Status status =
+        weights_save(&job->blueprint->model, trained_set(job), job->executor, metadata, path.text);
+    json_decref(metadata);
     if (status != STATUS_OK)
         unlink(path.text);
     return status;
@@ -169,26 +178,12 @@ Status output_save(const Job *job)
     return save_weights(job, output_draft(job, "").text);
 }
 
-typedef struct {
-    const char *from, *to;
-} Folders;
-
-static Status copy_entry(const void *context, const char *name)
-{
-    const Folders *folders = context;
-    Path from = path_join(folders->from, name), to = path_join(folders->to, name);
-    if (!is_folder(from.text))
-        return file_copy(from.text, to.text);
-    TRY(folder_make(to.text));
-    return folder_each(from.text, copy_entry, &(Folders){from.text, to.text});
-}
-
 static Status copy_small_files(const Job *job, const Output *output, const char *folder)
 {
     TRY(output_check_place(job, output));
-    Path draft = output_draft(job, "");
-    for (int64_t i = 0; i < output->small_files.count; i++)
-        TRY(copy_entry(&(Folders){draft.text, folder}, output->small_files.items[i]));
+    for (int64_t i = 0; i < output->small_files.count; i++) {
+ const char *name = output->small_files.items[i];
+        TRY(path_copy(output_draft(job, name).text, path_join(folder, name).text));}
     return STATUS_OK;
 }
 
@@ -243,7 +238,10 @@ Status output_finish(const Job *job, Output *output, json_t *summary)
     go_on_without(job, write_card(job));
     json_object_set_new(summary, "warnings", warnings_json(job->reporter));
     json_object_set_new(summary, "files", owned_list(draft.text));
-    TRY(json_write_file(unsynced.text, summary));
+    json_t *published = publishable_json(summary);
+    Status status = json_write_file(unsynced.text, published);
+    json_decref(published);
+    TRY(status);
     TRY(folder_sync(draft.text));
     return path_move(unsynced.text, output_draft(job, SUMMARY_FILE).text);
 }

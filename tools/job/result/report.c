@@ -1,5 +1,6 @@
 #include "tools/job/result/report.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "tools/job/options/resolve.h"
@@ -7,6 +8,7 @@
 #include "tools/job/result/inputs.h"
 #include "tools/job/result/out_folder.h"
 #include "tools/job/result/owned.h"
+#include "tools/job/result/publishable.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)
@@ -71,6 +73,16 @@ void job_trace_save(const Job *job)
         report_note(job->reporter, "the trace, which Perfetto opens, is in %s", path.text);
 }
 
+static Status write_page(const char *path, const Options *o, const json_t *runs)
+{
+    char *title = publishable_text(o->model.text);
+    json_t *published = publishable_json(runs);
+    Status status = report_write(path, title, published);
+    json_decref(published);
+    free(title);
+    return status;
+}
+
 static bool is_report_file(const void *context, const char *name)
 {
     (void)context;
@@ -91,7 +103,7 @@ Status job_report_save(const Options *o, const json_t *runs, const Reporter *rep
     Path path = path_join(o->out.text, owned_name(o->out.text, REPORT_FILE).text);
     TRY(inputs_check_spared(o, NULL, (Clearing){o->out.text, is_report_file}));
     TRY(folder_make(o->out.text));
-    TRY(report_write(path.text, o->model.text, runs));
+    TRY(write_page(path.text, o, runs));
     report_note(reporter, "the report is in %s", path.text);
     return STATUS_OK;
 }
@@ -102,7 +114,7 @@ Status job_report_training(const Job *job, const json_t *summary, const char *lo
     TRY(report_read_metrics(log_path, &metrics));
     json_t *runs = json_pack("[o]", job_report_run(job, summary, metrics));
     json_decref(metrics);
-    Status status = report_write(path, job->options.model.text, runs);
+    Status status = write_page(path, &job->options, runs);
     json_decref(runs);
     return status;
 }
