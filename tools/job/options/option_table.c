@@ -182,7 +182,7 @@ const OptionInfo OPTION_TABLE[] = {
      .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones"},
     {"eval-every", AT(eval_every), TYPE_INTEGER, TRAINING, "N", "0", 0, BILLION, "also evaluate every N steps"},
     {"save-every", AT(save_every), TYPE_INTEGER, KEEPING, "N", "0", 0, BILLION,
-     "save a checkpoint every N steps; Ctrl-C saves one in any case"},
+     "save a checkpoint every N steps; a signal or a failure saves one in any case"},
     {"save-minutes", AT(save_minutes), TYPE_NUMBER, KEEPING, "N", "15", 0, 1e6,
      "also save one every N minutes, which a finished run removes; 0 is off"},
     {"keep-checkpoints", AT(keep_checkpoints), TYPE_INTEGER, KEEPING, "N", "3", 1, BILLION,
