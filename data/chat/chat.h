@@ -9,7 +9,7 @@ typedef struct ChatTemplate ChatTemplate; /* for one tokenizer, and one thread a
 
 typedef struct {
     const char *folder; /* the tokenizer's, with the template and the special tokens' names; may be null */
-    const char *file;   /* --chat-template: a Jinja file, or a tokenizer's folder or config; may be null */
+    const char *file;   /* --chat-template: a Jinja file, a tokenizer's folder or config, a built-in name, or null */
     const char *date;   /* YYYY-MM-DD, which is all that a template learns of the clock */
 } ChatSettings;
 

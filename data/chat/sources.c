@@ -8,6 +8,37 @@
 
 #define CONFIG_FILE "tokenizer_config.json"
 
+/* For base models. The second is examples/plain.jinja. */
+static const struct {
+    const char *name, *text;
+} BUILT_IN[] = {
+    {"chatml", "{%- for message in messages -%}\n"
+               "    {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' -}}\n"
+               "{%- endfor -%}\n"
+               "{%- if add_generation_prompt -%}\n"
+               "    {{- '<|im_start|>assistant\\n' -}}\n"
+               "{%- endif -%}\n"},
+    {"plain", "{{- bos_token or '' -}}\n"
+              "{%- for message in messages -%}\n"
+              "    {%- if message.role == 'assistant' -%}\n"
+              "        {{- 'Assistant:\\n' + message.content + eos_token + '\\n' -}}\n"
+              "    {%- else -%}\n"
+              "        {{- message.role | capitalize + ':\\n' + message.content + '\\n' -}}\n"
+              "    {%- endif -%}\n"
+              "{%- endfor -%}\n"
+              "{%- if add_generation_prompt -%}\n"
+              "    {{- 'Assistant:\\n' -}}\n"
+              "{%- endif -%}\n"},
+};
+
+static const char *built_in(const char *name)
+{
+    for (int i = 0; i < COUNT_OF(BUILT_IN); i++)
+        if (text_equal(name, BUILT_IN[i].name))
+            return BUILT_IN[i].text;
+    return NULL;
+}
+
 static Status read_if_present(Path path, json_t **object)
 {
     return is_file(path.text) ? json_read_object(path.text, object) : STATUS_OK;
@@ -103,12 +134,16 @@ Status chat_sources_read(const ChatSettings *settings, ChatSources *sources)
         TRY(read_tokens(settings->folder, sources->tokens));
     if (!file)
         return settings->folder ? read_folder(settings->folder, sources) : STATUS_OK;
+    const char *text = built_in(file);
     if (is_folder(file))
         TRY(read_folder(file, sources));
-    else
+    else if (!text || is_file(file))
         TRY(text_ends_with(file, ".json") ? read_config(file, sources) : read_jinja(file, &sources->usual));
+    if (text && !sources->usual.text)
+        sources->usual =
+            (TemplateSource){path_format("the template %s", file), text_copy(text), strlen(text)};
     if (sources->usual.size == 0)
-        return FAIL("%s holds no chat template; give --chat-template a Jinja file, or the folder of a model "
+        return FAIL("%s holds no chat template; give --chat-template chatml, plain, a Jinja file, or a model "
                     "that chats",
                     file);
     return STATUS_OK;

@@ -215,8 +215,8 @@ Status add_chat(Intake *intake, const ChatRecord *record)
     TRY(seek_template(intake));
     TRY(need_tokenizer(intake)); /* first, since a folder without one is not searched for a template */
     if (!intake->chat)
-        return REFUSE(intake, "this record is a conversation, but the model has no chat template; use its "
-                              "Instruct version, or give --chat-template a Jinja file (such as "
-                              "examples/plain.jinja) or that model's folder");
+        return REFUSE(intake,
+                      "this record is a conversation, but the model has no chat template; use its "
+                      "Instruct version, or give --chat-template plain, chatml, a Jinja file or that model");
     return add_instruction(intake, record);
 }
