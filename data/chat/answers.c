@@ -97,6 +97,8 @@ static int64_t after_header(const Finder *f, int64_t floor, int64_t ceiling)
 
 static int64_t answer_start(const Finder *f, const Stretch *stretch, const Mark *pass)
 {
+    if (!message_is_assistants(json_array_get(f->rendering->conversation.messages, stretch->message)))
+        return stretch->start;
     int64_t start = after_header(f, stretch->floor, stretch->start);
     if (start != NOT_FOUND)
         return start;
@@ -238,7 +240,8 @@ static void find(Machine *m, void *context)
     int64_t count = (int64_t)json_array_size(f->rendering->conversation.messages);
     f->turns = machine_allocate(m, count, sizeof *f->turns);
     for (int64_t i = 0; i < count; i++)
-        f->turns[i] = (Turn){.is_answer = rendering_is_answer(f->rendering, i)};
+        f->turns[i] =
+            (Turn){.is_answer = message_is_answer(json_array_get(f->rendering->conversation.messages, i))};
     find_turns(f);
     if (jinja_has_generation_blocks(f->rendering->jinja))
         find_generation_blocks(f);
@@ -246,18 +249,54 @@ static void find(Machine *m, void *context)
         find_by_provenance(f);
 }
 
+static Status check_turn(const Finder *f, int32_t index)
+{
+    const Turn *turn = &f->turns[index];
+    const json_t *message = json_array_get(f->rendering->conversation.messages, index);
+    if (!turn->is_answer)
+        return STATUS_OK;
+    if (!message_is_assistants(message) && jinja_has_generation_blocks(f->rendering->jinja))
+        return FAIL("message %d is marked for training, but the chat template's {%% generation %%} blocks "
+                    "decide what is trained; remove the mark, or " REMEDY_TEMPLATE,
+                    index + 1);
+    if (!turn->pass && turn->anywhere == HOLDS_NOTHING && rendering_is_blank(f->rendering, index) &&
+        json_array_size(json_member(message, "tool_calls")) == 0)
+        return FAIL(
+            "the chat template leaves out message %d, an empty answer; remove it, or " REMEDY_TEMPLATE,
+            index + 1);
+    return STATUS_OK;
+}
+
 Status answers_find(Machine *m, const Rendering *rendering, const Tokenizer *tokenizer,
                     const AnswerFrame *frame, ChatText *text, bool *any_ended)
 {
     Finder f = {m, rendering, tokenizer, frame, text};
-    text->answers.count = 0;
+    text->answers.count = text->text.count = 0;
+    span_append(&text->text, rendering->text->span);
     TRY(machine_try(m, find, &f));
     *any_ended = f.any_ended;
     for (size_t i = 0; i < json_array_size(rendering->conversation.messages) && !rendering->conversation.asks;
          i++)
-        if (f.turns[i].is_answer && !f.turns[i].pass && f.turns[i].anywhere == HOLDS_NOTHING)
-            return FAIL(
-                "the chat template leaves out message %zu, an empty answer; remove it, or " REMEDY_TEMPLATE,
-                i + 1);
+        TRY(check_turn(&f, (int32_t)i));
     return STATUS_OK;
+}
+
+Answer answer_of(const ChatText *text, int32_t message)
+{
+    Answer whole = {.message = message};
+    for (int64_t i = 0; i < text->answers.count; i++) {
+        if (text->answers.items[i].message != message)
+            continue;
+        whole.start = whole.end ? whole.start : text->answers.items[i].start;
+        whole.end = text->answers.items[i].end;
+    }
+    return whole;
+}
+
+Span answer_with_header(const ChatText *text, const AnswerFrame *frame, Answer answer)
+{
+    int64_t start = MAX(answer.start - frame->header.count, 0);
+    while (start < answer.start && (text->text.items[start] & 0xc0) == 0x80)
+        start++;
+    return span_slice(SPAN_OF_BUFFER(text->text), start, answer.end);
 }

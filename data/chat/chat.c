@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "data/chat/answers.h"
+#include "data/chat/chat_labels.h"
 #include "data/chat/omissions.h"
 #include "data/chat/sources.h"
+#include "data/chat/stitching.h"
 
 /* What is kept from one conversation to the next, with what it was made for. */
 typedef struct {
@@ -15,7 +17,7 @@ typedef struct {
     json_t *extras;
     AnswerFrame frame;
     ChatText text;
-    ARRAY(int64_t) offsets, places;
+    ChatLoss loss;
 } Workspace;
 
 struct ChatTemplate {
@@ -75,8 +77,6 @@ void chat_template_close(ChatTemplate *chat)
     json_decref(work->extras);
     free(work->frame.header.items);
     chat_text_free(&work->text);
-    free(work->offsets.items);
-    free(work->places.items);
     free(work);
     chat_sources_free(&chat->sources);
     jinja_free(chat->usual);
@@ -88,6 +88,11 @@ void chat_template_close(ChatTemplate *chat)
 const char *chat_template_source(const ChatTemplate *chat)
 {
     return chat->sources.usual.text;
+}
+
+const char *chat_template_tool_source(const ChatTemplate *chat)
+{
+    return chat->sources.tool_use.text;
 }
 
 bool chat_template_reads_date(const ChatTemplate *chat)
@@ -142,92 +147,54 @@ static void prepare(const ChatTemplate *chat, const Tokenizer *tokenizer, Render
 }
 
 static Status render(const ChatTemplate *chat, const Tokenizer *tokenizer, Conversation conversation,
-                     ChatText *text, bool *any_ended)
+                     Rendering *rendering)
 {
-    Workspace *work = chat->work;
     if (json_is_null(conversation.tools))
         conversation.tools = NULL;
     if (conversation.tools && chat->tool_use_refusal)
         return FAIL("%s", chat->tool_use_refusal);
-    Rendering rendering = {conversation.tools && chat->tool_use ? chat->tool_use : chat->usual, conversation};
-    prepare(chat, tokenizer, rendering);
-    TRY(rendering_make(&work->machine, work->tokens, &rendering));
-    TRY(omissions_refuse(&work->machine, &rendering));
-    TRY(answers_find(&work->machine, &rendering, tokenizer, &work->frame, text, any_ended));
-    text->text.count = 0;
-    span_append(&text->text, rendering.text->span);
-    return STATUS_OK;
+    *rendering =
+        (Rendering){conversation.tools && chat->tool_use ? chat->tool_use : chat->usual, conversation};
+    prepare(chat, tokenizer, *rendering);
+    return rendering_make(&chat->work->machine, chat->work->tokens, rendering);
 }
 
 Status chat_render(const ChatTemplate *chat, const Tokenizer *tokenizer, Conversation conversation,
                    ChatText *text)
 {
+    Workspace *work = chat->work;
+    Rendering rendering;
     bool any_ended;
-    return render(chat, tokenizer, conversation, text, &any_ended);
-}
-
-static bool is_trained(Conversation conversation, Answer answer)
-{
-    const json_t *weight = json_member(json_array_get(conversation.messages, answer.message), "weight");
-    return !json_is_false(weight) && !(json_is_number(weight) && json_number_value(weight) == 0);
-}
-
-/* Of each answer, these bytes are placed among the tokens. */
-enum { BYTE_BEFORE, FIRST_BYTE, LAST_BYTE, BYTE_AFTER, PLACED_BYTES };
-
-/* A token is trained if it holds a byte of an answer, but for a header's special token, which holds only the
- * white space that it swallows. */
-static void label_answer(const Tokenizer *tokenizer, const int64_t *places, bool follows_text,
-                         const TokenIds *ids, int64_t first_id, int32_t *labels)
-{
-    int64_t end = MAX(places[LAST_BYTE] + 1, places[BYTE_AFTER]); /* one byte can make several tokens */
-    for (int64_t i = places[FIRST_BYTE]; i < MIN(end, ids->count); i++)
-        if (!follows_text || i != places[BYTE_BEFORE] || !tokenizer_is_special(tokenizer, ids->items[i]))
-            labels[i - first_id] = ids->items[i];
-}
-
-static Status encode_with_labels(Workspace *work, Tokenizer *tokenizer, Conversation conversation,
-                                 TokenIds *ids, TokenIds *labels)
-{
-    const ChatText *text = &work->text;
-    work->offsets.count = 0;
-    for (int64_t i = 0; i < text->answers.count; i++) {
-        ARRAY_PUSH(&work->offsets, MAX(text->answers.items[i].start - 1, 0));
-        ARRAY_PUSH(&work->offsets, text->answers.items[i].start);
-        ARRAY_PUSH(&work->offsets, text->answers.items[i].end - 1);
-        bool adjoins =
-            i + 1 < text->answers.count && text->answers.items[i + 1].start == text->answers.items[i].end;
-        ARRAY_PUSH(&work->offsets, text->answers.items[i].end - adjoins); /* the offsets must not fall */
-    }
-    ARRAY_RESERVE(&work->places, work->offsets.count);
-    int64_t first_id = ids->count, first_label = labels->count;
-    TRY(tokenizer_encode_placing(tokenizer, text->text.items, text->text.count, work->offsets.items,
-                                 work->offsets.count, ids, work->places.items));
-    ARRAY_RESERVE(labels, first_label + ids->count - first_id);
-    for (int64_t i = first_id; i < ids->count; i++)
-        labels->items[labels->count++] = IGNORED_LABEL;
-    for (int64_t i = 0; i < text->answers.count; i++) {
-        Answer answer = text->answers.items[i];
-        if (is_trained(conversation, answer))
-            label_answer(tokenizer, work->places.items + i * PLACED_BYTES, answer.start > 0, ids, first_id,
-                         labels->items + first_label);
-    }
-    return STATUS_OK;
+    TRY(render(chat, tokenizer, conversation, &rendering));
+    TRY(omissions_refuse(&work->machine, &rendering, EVERY_MESSAGE));
+    return answers_find(&work->machine, &rendering, tokenizer, &work->frame, text, &any_ended);
 }
 
 Status chat_encode(const ChatTemplate *chat, Tokenizer *tokenizer, Conversation conversation, TokenIds *ids,
                    TokenIds *labels)
 {
     Workspace *work = chat->work;
-    bool any_ended;
-    TRY(render(chat, tokenizer, conversation, &work->text, &any_ended));
-    if (!labels)
+    if (!labels) {
+        TRY(chat_render(chat, tokenizer, conversation, &work->text));
         return tokenizer_encode(tokenizer, work->text.text.items, work->text.text.count, ids);
+    }
+    Rendering rendering;
+    bool any_ended;
+    TRY(render(chat, tokenizer, conversation, &rendering));
+    TRY(answers_find(&work->machine, &rendering, tokenizer, &work->frame, &work->text, &any_ended));
+    Renderer renderer = {&work->machine, work->tokens, tokenizer, &work->frame};
+    TRY(stitch_if_lossy(&renderer, &rendering, &work->text, &work->loss));
     if (work->text.answers.count > 0 && !any_ended && work->frame.end_token == NO_TOKEN)
-        return FAIL("%s ends no answer with a special token of this tokenizer, so the model could not learn "
-                    "to stop; give --chat-template a template that prints {{ eos_token }} after each answer",
-                    jinja_file(work->jinja));
-    return encode_with_labels(work, tokenizer, conversation, ids, labels);
+        return FAIL(
+            "%s ends no answer with a special token of this tokenizer, so the model could not learn "
+            "to stop; give --chat-template plain, or another that prints {{ eos_token }} after each answer",
+            jinja_file(work->jinja));
+    return chat_labels_encode(tokenizer, &work->text, &work->frame, conversation.messages, ids, labels);
+}
+
+ChatLoss chat_last_loss(const ChatTemplate *chat)
+{
+    return chat->work->loss;
 }
 
 int32_t chat_end_token(const ChatTemplate *chat, Tokenizer *tokenizer)

@@ -1,5 +1,8 @@
 #include "data/chat/rendering.h"
 
+#include "data/chat/jinja/python_strings.h"
+#include "data/tokenizer/part.h"
+
 /* A template's steps grow with the conversation, up to the limit, so that a runaway stops early. */
 #define BASE_STEPS 1000000
 #define STEPS_A_STEP_OF_INPUT 4000
@@ -42,6 +45,10 @@ static Value import_message(Machine *m, Rendering *rendering, int32_t index)
     json_t *field;
     json_object_foreach (json_array_get(rendering->conversation.messages, index), key, field) {
         Piece piece = {kind_of_field(key), index};
+        if (text_equal(key, TRAINED_KEY) || text_equal(key, UNTRAINED_KEY))
+            continue;
+        if (piece.kind == PIECE_CONTENT || piece.kind == PIECE_REASONING)
+            piece.speech = span_of_json(field);
         Entry entry = {value_text(m, key)};
         if (piece.kind == PIECE_TOOL_CALL)
             entry.value = import_each(m, rendering, field, piece);
@@ -99,4 +106,12 @@ Status rendering_make(Machine *m, const json_t *tokens, Rendering *rendering)
                    .date = m->date};
     *rendering = (Rendering){rendering->jinja, rendering->conversation};
     return machine_try(m, render, &(Request){rendering, tokens});
+}
+
+bool rendering_is_blank(const Rendering *rendering, int64_t message)
+{
+    const json_t *content = rendering_field(rendering, message, "content");
+    if (json_is_string(content))
+        return span_without_spaces(span_of_json(content), SIDE_LEFT).size == 0;
+    return json_array_size(content) == 0 && json_object_size(content) == 0;
 }

@@ -16,6 +16,7 @@ typedef struct {
     PieceKind kind;
     int32_t message; /* -1 for a tool */
     int32_t index;   /* among the calls or the tools */
+    Span speech;     /* a content or a reasoning that is a string, as it was given */
 } Piece;
 
 /* It lives in the machine's arena, until that renders again. */
@@ -34,7 +35,21 @@ static inline const json_t *rendering_field(const Rendering *rendering, int64_t 
     return json_member(json_array_get(rendering->conversation.messages, message), key);
 }
 
-static inline bool rendering_is_answer(const Rendering *rendering, int64_t message)
+/* Whether a message has no content but white space. */
+bool rendering_is_blank(const Rendering *rendering, int64_t message);
+
+static inline bool message_is_assistants(const json_t *message)
 {
-    return text_equal(json_string_value(rendering_field(rendering, message, "role")), "assistant");
+    return text_equal(json_string_value(json_member(message, "role")), "assistant");
+}
+
+static inline bool message_is_off(const json_t *message)
+{
+    return json_is_false(json_member(message, TRAINED_KEY));
+}
+
+/* The assistant's turns, trained or not, and any other that is trained. */
+static inline bool message_is_answer(const json_t *message)
+{
+    return message_is_assistants(message) || json_is_true(json_member(message, TRAINED_KEY));
 }

@@ -116,14 +116,25 @@ static Status read_config(const char *path, ChatSources *sources)
                          : STATUS_OK;
 }
 
+static Status replace_if_present(const char *folder, const char *name, TemplateSource *source)
+{
+    Path path = path_join(folder, name);
+    if (!is_file(path.text))
+        return STATUS_OK;
+    free(source->text);
+    *source = (TemplateSource){0};
+    return read_jinja(path.text, source);
+}
+
+/* A default in a file of its own hides all of the config's templates. */
 static Status read_folder(const char *folder, ChatSources *sources)
 {
-    Path usual = path_join(folder, "chat_template.jinja"), config = path_join(folder, CONFIG_FILE);
-    Path tool_use = path_join(folder, "additional_chat_templates/tool_use.jinja");
-    if (!is_file(usual.text))
-        return is_file(config.text) ? read_config(config.text, sources) : STATUS_OK;
-    TRY(read_jinja(usual.text, &sources->usual));
-    return is_file(tool_use.text) ? read_jinja(tool_use.text, &sources->tool_use) : STATUS_OK;
+    TRY(replace_if_present(folder, "chat_template.jinja", &sources->usual));
+    TRY(replace_if_present(folder, "additional_chat_templates/default.jinja", &sources->usual));
+    Path config = path_join(folder, CONFIG_FILE);
+    if (!sources->usual.text && is_file(config.text))
+        TRY(read_config(config.text, sources));
+    return replace_if_present(folder, "additional_chat_templates/tool_use.jinja", &sources->tool_use);
 }
 
 Status chat_sources_read(const ChatSettings *settings, ChatSources *sources)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "data/dataset/cells.h"
+#include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/chat_tools.h"
 #include "data/dataset/text_examples.h"
@@ -93,7 +94,7 @@ static Status append_prompt(Intake *intake, const ChatRecord *record, json_t *me
     TRY(append_messages(intake, record->prompt, messages));
     for (size_t i = first; i < json_array_size(messages); i++)
         if (has_role(json_array_get(messages, i), "assistant"))
-            json_object_set_new(json_array_get(messages, i), "weight", json_integer(0));
+            json_object_set_new(json_array_get(messages, i), TRAINED_KEY, json_false());
     return STATUS_OK;
 }
 
@@ -113,6 +114,8 @@ static Status prepend_system(json_t *system, json_t *messages)
 static Status collect_messages(Intake *intake, const ChatRecord *record, json_t *messages)
 {
     TRY(append_messages(intake, record->messages, messages));
+    if (record->mask)
+        TRY(apply_turn_mask(record->mask, messages));
     TRY(append_history(record->history, messages));
     TRY(append_prompt(intake, record, messages));
     if (json_is_string(record->answer))
@@ -129,38 +132,72 @@ typedef struct {
     json_t *messages, *tools, *extras;
 } Chat;
 
-/* More often a gap in the data than what the model should learn. */
-static void remark_on_empty_turns(Intake *intake, const json_t *messages)
+/* An empty turn is more often a gap in the data than what the model should learn. */
+static void remark_on_turns(Intake *intake, const json_t *messages)
 {
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        const json_t *message = json_array_get(messages, i);
+        const json_t *message = json_array_get(messages, i), *mark = json_object_get(message, TRAINED_KEY);
+        bool is_answer = has_role(message, "assistant");
+        if (!is_answer && json_is_true(mark))
+            intake_remark(intake, REMARK_TRAINED_QUESTION,
+                          "message %zu is not the assistant's, but is trained, as its mark asks", i + 1);
         if (!cell_is_blank(json_object_get(message, "content")) || json_object_get(message, "tool_calls"))
             continue;
         if (has_role(message, "user"))
-            intake_remark(intake, REMARK_EMPTY_QUESTION,
-                          "a question here is empty, and is used all the same");
-        if (has_role(message, "assistant"))
-            intake_remark(intake, REMARK_EMPTY_ANSWER, "an answer here is empty, and is used all the same");
+            intake_warn(intake, REMARK_EMPTY_QUESTION, "a question here is empty, and is used all the same");
+        if (is_answer && !json_is_false(mark))
+            intake_warn(intake, REMARK_EMPTY_ANSWER, "an answer here is empty, and is used all the same");
     }
 }
 
 static Status collect(Intake *intake, const ChatRecord *record, Chat *chat)
 {
+    json_t *lists = json_pack("[O*O*O*]", record->messages, record->prompt, record->answer);
+    if (remove_arrow_padding(lists, record->tools))
+        intake_remark(
+            intake, REMARK_ARROW_NULLS,
+            "this file was padded by Arrow, so in tools and calls nulls are left out, and 5.0 is 5; "
+            "\"arguments\" that are given as a string of JSON stay exact");
+    json_decref(lists);
     TRY(collect_messages(intake, record, chat->messages));
-    remark_on_empty_turns(intake, chat->messages);
-    if (normalise_tools(record->tools, &chat->tools) != STATUS_OK)
-        return FAIL("\"tools\": %s", status_message());
+    remark_on_turns(intake, chat->messages);
     if (unpack_json(record->extras, &chat->extras) != STATUS_OK ||
         (chat->extras && !json_is_object(chat->extras)))
         return FAIL("\"chat_template_kwargs\" is no object; give it as in {\"enable_thinking\": false}");
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(chat->extras, next, key, value)
+    {
+        if (json_is_null(value))
+            json_object_del(chat->extras, key);
+    }
+    json_t *tools = json_object_get(chat->extras, "tools");
+    if (normalise_tools(tools ? tools : record->tools, &chat->tools) != STATUS_OK)
+        return FAIL("\"tools\": %s", status_message());
     return STATUS_OK;
+}
+
+static void remark_on_loss(Intake *intake, ChatLoss loss)
+{
+    if (loss.is_stitched)
+        intake_remark(intake, REMARK_STITCHED,
+                      "the chat template drops text from a finished conversation, such as reasoning or the "
+                      "system message; heft keeps it, by writing each answer in full after its own prompt");
+    if (loss.cut_message >= 0)
+        intake_warn(
+            intake, REMARK_ANSWER_CUT,
+            "the chat template drops some of the content or reasoning of message %d, which is "
+            "therefore not trained; see what is left with `heft data`, or give another --chat-template",
+            loss.cut_message + 1);
 }
 
 static Status add_templated(Intake *intake, const Chat *chat)
 {
     bool is_answered = false;
     for (size_t i = 0; i < json_array_size(chat->messages); i++)
-        is_answered |= has_role(json_array_get(chat->messages, i), "assistant");
+        is_answered |= has_role(json_array_get(chat->messages, i), "assistant") ||
+                       json_is_true(json_object_get(json_array_get(chat->messages, i), TRAINED_KEY));
     if (!is_answered) {
         intake_drop_unanswered(intake);
         return STATUS_OK;
@@ -170,6 +207,7 @@ static Status add_templated(Intake *intake, const Chat *chat)
     if (chat_encode(intake->chat, intake->tokenizer, conversation, &intake->ids, &intake->labels) !=
         STATUS_OK)
         return REFUSE(intake, "%s", status_message());
+    remark_on_loss(intake, chat_last_loss(intake->chat));
     TRY(check_vocabulary(intake, intake->ids.items, intake->ids.count));
     return intake_submit_draft(intake);
 }
@@ -190,7 +228,7 @@ static Status add_untemplated(Intake *intake, const Chat *chat)
         append_paragraph(&joined, json_object_get(json_array_get(chat->messages, i), "content"));
     json_t *prompt = take_string(&joined);
     Status status =
-        add_completion(intake, prompt, json_object_get(json_array_get(chat->messages, last), "content"));
+        add_answer(intake, prompt, json_object_get(json_array_get(chat->messages, last), "content"));
     json_decref(prompt);
     return status;
 }

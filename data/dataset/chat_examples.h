@@ -13,6 +13,7 @@ typedef struct {
     json_t *input;    /* a text that follows the user's after an empty line */
     json_t *answer;   /* messages, or the assistant's text */
     json_t *messages; /* in place of the four above */
+    json_t *mask;     /* a flag for each of `messages` */
     json_t *tools, *extras;
 } ChatRecord;
 

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "data/dataset/cells.h"
+#include "data/dataset/chat_contents.h"
 #include "data/dataset/chat_tools.h"
+#include "data/dataset/ignored_keys.h"
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
 #include "data/tokenizer/part.h"
@@ -13,57 +15,39 @@ typedef enum {
     PART_ROLE,
     PART_CONTENT,
     PART_CALLS,
-    PART_WEIGHT,
+    PART_REASONING,
     PART_NAME, /* from here on, they go to the template as they are */
     PART_CALL_ID,
-    PART_REASONING,
     PART_COUNT
 } Part;
 
-#define MOST_SPELLINGS 6
+#define SPELLINGS 7 /* at most, with the null that ends them */
 
 /* In each list, the first is what templates know. */
-static const char *const PART_KEYS[PART_COUNT][MOST_SPELLINGS] = {
+static const char *const PART_KEYS[PART_COUNT][SPELLINGS] = {
     [PART_ROLE] = {"role", "from"},
     [PART_CONTENT] = {"content", "value"},
     [PART_CALLS] = {"tool_calls", "function_call"},
-    [PART_WEIGHT] = {"weight", "train", "training"},
+    [PART_REASONING] = {"reasoning_content", "reasoning", "thinking", "thought"},
     [PART_NAME] = {"name"},
     [PART_CALL_ID] = {"tool_call_id"},
-    [PART_REASONING] = {"reasoning_content"},
 };
-static const char *const ROLES[][MOST_SPELLINGS] = {
+static const char *const ROLES[][SPELLINGS] = {
     {"user", "human"},
     {"assistant", "gpt", "chatgpt", "model", "bot", "ai"},
     {"system"},
     {"tool", "function", "observation", "function_response", "tool_response", "ipython"},
 };
 /* ShareGPT's speaker of an assistant's turn whose text is a call. */
-static const char *const CALLERS[MOST_SPELLINGS] = {"function_call", "tool_call"};
-static const char *const TEXT_TYPES[MOST_SPELLINGS] = {"text", "input_text", "output_text"};
-static const char *const CONVERSATION_KEYS[MOST_SPELLINGS] = {"conversation_id", "chat_id", "thread_id",
-                                                              "session_id", "dialogue_id"};
-
-static bool is_spelling(const char *word, const char *const spellings[MOST_SPELLINGS])
-{
-    for (int i = 0; word && i < MOST_SPELLINGS && spellings[i]; i++)
-        if (keys_match(word, spellings[i]))
-            return true;
-    return false;
-}
-
-static json_t *value_under_any(json_t *object, const char *const spellings[MOST_SPELLINGS])
-{
-    json_t *value = NULL;
-    for (int i = 0; !value && i < MOST_SPELLINGS && spellings[i]; i++)
-        value = record_value(object, spellings[i]);
-    return value;
-}
+static const char *const CALLERS[] = {"function_call", "tool_call", NULL};
+static const char *const CONVERSATION_KEYS[] = {"conversation_id", "chat_id",     "thread_id",
+                                                "session_id",      "dialogue_id", NULL};
 
 bool is_message(json_t *value)
 {
-    return json_is_string(value_under_any(value, PART_KEYS[PART_ROLE])) &&
-           (value_under_any(value, PART_KEYS[PART_CONTENT]) || value_under_any(value, PART_KEYS[PART_CALLS]));
+    return json_is_string(record_value_among(value, PART_KEYS[PART_ROLE])) &&
+           (record_value_among(value, PART_KEYS[PART_CONTENT]) ||
+            record_value_among(value, PART_KEYS[PART_CALLS]));
 }
 
 /* ---- Roles ---- */
@@ -82,9 +66,9 @@ static Status find_role(const ChatTemplate *chat, const char *given, const char 
 {
     if (!given)
         return FAIL("it has no \"role\"; give each message as {\"role\": \"user\", \"content\": \"...\"}");
-    *role = is_spelling(given, CALLERS) ? "assistant" : NULL;
+    *role = key_is_among(given, CALLERS) ? "assistant" : NULL;
     for (int i = 0; i < COUNT_OF(ROLES) && !*role; i++)
-        if (is_spelling(given, ROLES[i]))
+        if (key_is_among(given, ROLES[i]))
             *role = ROLES[i][0];
     if (!*role && keys_match(given, "developer"))
         *role = template_names(chat, "developer") ? "developer" : "system";
@@ -96,69 +80,7 @@ static Status find_role(const ChatTemplate *chat, const char *given, const char 
                         quoted(given).text);
 }
 
-/* ---- Contents ---- */
-
-static Status join_parts(json_t *parts, SpanBuffer *joined)
-{
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        json_t *part = json_array_get(parts, i);
-        const char *type = json_string_value(record_value(part, "type"));
-        json_t *text = json_is_string(part) ? part : record_value(part, "text");
-        if (type && !is_spelling(type, TEXT_TYPES))
-            return FAIL("its content has a part of type %s, but heft trains on text alone; remove that part",
-                        quoted(type).text);
-        if (!json_is_string(text))
-            return FAIL("a part of its content has no \"text\"; give each as {\"type\": \"text\", \"text\": "
-                        "\"...\"}");
-        span_append(joined, span_of_json(text));
-    }
-    return STATUS_OK;
-}
-
-static bool starts_like_parts(json_t *content)
-{
-    json_t *first = json_array_get(content, 0);
-    const char *type = json_string_value(record_value(first, "type"));
-    return is_spelling(type, TEXT_TYPES) || (type && strstr(type, "image"));
-}
-
-/* A new string. A tool's result may be any JSON, which is written as Python's json.dumps() would. */
-static Status content_as_text(json_t *content, const char *role, json_t **text)
-{
-    if (json_is_string(content) || !content) {
-        *text = content ? json_incref(content) : json_string("");
-        return STATUS_OK;
-    }
-    if (text_equal(role, "tool") && !starts_like_parts(content)) {
-        char *dumped = json_dumps(content, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        *text = json_string(dumped);
-        free(dumped);
-        return STATUS_OK;
-    }
-    if (!json_is_array(content))
-        return FAIL("its content is neither a string nor a list of parts; give one text in double quotes");
-    SpanBuffer joined = {0};
-    Status status = join_parts(content, &joined);
-    if (status == STATUS_OK)
-        *text = json_stringn(joined.count ? joined.items : "", joined.count);
-    free(joined.items);
-    return status;
-}
-
 /* ---- Messages ---- */
-
-static Status set_weight(const json_t *given, json_t *message)
-{
-    Cell cell = cell_of(given);
-    bool is_off = text_equal(cell.text, "0") || text_equal(cell.text, "false");
-    if (given && !is_off && !text_equal(cell.text, "1") && !text_equal(cell.text, "true"))
-        return FAIL(
-            "its \"weight\" is neither 0 nor 1; a turn is trained or not, so give one of those, there "
-            "or under \"train\" or \"training\"");
-    if (is_off)
-        json_object_set_new(message, "weight", json_integer(0));
-    return STATUS_OK;
-}
 
 /* As in m.key, m['key'] or m.get("key"), not as a word of the template's prose or part of another name. */
 static bool template_reads(const ChatTemplate *chat, const char *key)
@@ -179,17 +101,24 @@ static Status sort_keys(Intake *intake, json_t *given, json_t *parts[PART_COUNT]
     json_t *value;
     json_object_foreach (given, key, value) {
         Part part = 0;
-        while (part < PART_COUNT && !is_spelling(key, PART_KEYS[part]))
+        while (part < PART_COUNT && !key_is_among(key, PART_KEYS[part]))
             part++;
-        if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0))
+        if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
+            (part == PART_COUNT && is_mark_key(key)))
             continue;
-        if (part == PART_COUNT) {
-            json_object_set(message, key, value);
-            if (!intake->remarked[REMARK_MESSAGE_KEYS] && !template_reads(intake->chat, key))
-                intake_remark(intake, REMARK_MESSAGE_KEYS,
-                              "ignoring a message's %s, which the chat template does not read",
-                              quoted(key).text);
-        } else if (parts[part]) {
+        if (part == PART_COUNT || (part == PART_REASONING && !json_is_string(value))) {
+            if (!text_equal(key, UNTRAINED_KEY))
+                json_object_set(message, key, value);
+            if (is_newly_ignored(intake, path_format("messages.%.200s", key).text) &&
+                !template_reads(intake->chat, key))
+                tell_ignored(intake, key_hints_at_training(key) || part == PART_REASONING,
+                             path_format("ignoring a message's %s, which the chat template does not read",
+                                         quoted(key).text)
+                                 .text);
+        } else if (part == PART_REASONING && parts[part] &&
+                   (cell_is_blank(value) || json_equal(value, parts[part]))) {
+            continue; /* servers give it under two names */
+        } else if (parts[part] && !(part == PART_REASONING && cell_is_blank(parts[part]))) {
             return FAIL("it has \"%s\" twice, in different spellings; keep one of the two",
                         PART_KEYS[part][0]);
         } else {
@@ -199,37 +128,114 @@ static Status sort_keys(Intake *intake, json_t *given, json_t *parts[PART_COUNT]
     return STATUS_OK;
 }
 
+static json_t *string_of(Span text)
+{
+    return json_stringn(text.size ? text.bytes : "", text.size);
+}
+
+/* Under the name that the template reads. One that reads none but knows <think> wants it in the content. */
+static void place_reasoning(Intake *intake, Content *content, json_t *message)
+{
+    Span reasoning = SPAN_OF_BUFFER(content->reasoning);
+    bool is_read = false;
+    for (const char *const *key = PART_KEYS[PART_REASONING]; *key && !is_read; key++)
+        if ((is_read = template_reads(intake->chat, *key)))
+            json_object_set_new(message, *key, string_of(reasoning));
+    if (is_read)
+        return;
+    if (!strstr(chat_template_source(intake->chat), "</think>")) {
+        intake_warn(
+            intake, REMARK_REASONING,
+            "ignoring a message's reasoning, since the chat template reads no \"reasoning_content\" and "
+            "knows no <think>; to train on it, put it in \"content\"");
+        return;
+    }
+    SpanBuffer joined = {0};
+    span_append(&joined, span_of("<think>\n"));
+    span_append(&joined, reasoning);
+    span_append(&joined,
+                span_of(span_ends_with(reasoning, span_of("\n")) ? "</think>\n\n" : "\n</think>\n\n"));
+    for (size_t i = 0; i < 2 * json_array_size(content->gaps); i++) {
+        json_t *offset = json_array_get(json_array_get(content->gaps, i / 2), i % 2);
+        json_integer_set(offset, json_integer_value(offset) + joined.count);
+    }
+    span_append(&joined, SPAN_OF_BUFFER(content->text));
+    free(content->text.items);
+    content->text = joined;
+}
+
+static Status set_marks(json_t *given, Verdict verdict, Content *content, json_t *message)
+{
+    bool has_detail;
+    TRY(read_train_detail(given, SPAN_OF_BUFFER(content->text), content->gaps, &has_detail));
+    json_int_t untrained = 0;
+    for (size_t i = 0; i < json_array_size(content->gaps); i++) {
+        const json_t *gap = json_array_get(content->gaps, i);
+        untrained += json_integer_value(json_array_get(gap, 1)) - json_integer_value(json_array_get(gap, 0));
+    }
+    bool is_all_text = json_array_size(content->calls) == 0 && content->reasoning.count == 0;
+    if (untrained > 0 && untrained == content->text.count && is_all_text)
+        verdict = VERDICT_SKIP;
+    else if (content->has_trained_part || (has_detail && verdict == VERDICT_NONE))
+        verdict = VERDICT_TRAIN;
+    if (verdict != VERDICT_NONE)
+        json_object_set_new(message, TRAINED_KEY, json_boolean(verdict == VERDICT_TRAIN));
+    if (untrained > 0)
+        json_object_set(message, UNTRAINED_KEY, content->gaps);
+    return STATUS_OK;
+}
+
+/* `content` has what the parts of the content hold, and gets what the message has beside them. */
+static Status fill_speech(Intake *intake, json_t *given, json_t *parts[PART_COUNT], Verdict verdict,
+                          Content *content, json_t *message)
+{
+    json_t *calls;
+    if (parts[PART_CALLS] && json_array_size(content->calls) > 0)
+        return FAIL("it has tool calls both in its content and beside it; keep one of the two");
+    TRY(normalise_tool_calls(parts[PART_CALLS] ? parts[PART_CALLS] : content->calls, &calls));
+    if (calls) {
+        json_object_set_new(message, "tool_calls", calls);
+        json_array_extend(content->calls, calls);
+    }
+    if (content->reasoning.count == 0)
+        span_append(&content->reasoning, span_of_json(parts[PART_REASONING]));
+    else if (!cell_is_blank(parts[PART_REASONING]))
+        return FAIL("it has reasoning both in its content and beside it; keep one of the two");
+    if (!calls && !parts[PART_CONTENT] && !parts[PART_REASONING])
+        return FAIL("it has no \"content\"; fill it in or remove the message");
+    TRY(set_marks(given, verdict, content, message));
+    if (content->reasoning.count > 0)
+        place_reasoning(intake, content, message);
+    json_object_set_new(message, "content", string_of(SPAN_OF_BUFFER(content->text)));
+    return STATUS_OK;
+}
+
 static Status fill_message(Intake *intake, json_t *given, json_t *message)
 {
-    json_t *parts[PART_COUNT] = {0}, *text, *calls;
+    json_t *parts[PART_COUNT] = {0};
     const char *role;
     TRY(sort_keys(intake, given, parts, message));
     const char *speaker = json_string_value(parts[PART_ROLE]);
     TRY(find_role(intake->chat, speaker, &role));
     json_object_set_new(message, "role", json_string(role));
-    if (is_spelling(speaker, CALLERS) && !parts[PART_CALLS]) {
+    if (key_is_among(speaker, CALLERS) && !parts[PART_CALLS]) {
         parts[PART_CALLS] = parts[PART_CONTENT];
         parts[PART_CONTENT] = NULL;
     }
-    TRY(content_as_text(parts[PART_CONTENT], role, &text));
-    json_object_set_new(message, "content", text);
-    TRY(normalise_tool_calls(parts[PART_CALLS], &calls));
-    if (calls)
-        json_object_set_new(message, "tool_calls", calls);
-    if (calls && !text_equal(role, "assistant"))
+    Verdict verdict;
+    TRY(read_verdict(given, text_equal(role, "assistant"), &verdict));
+    Content content;
+    Status status = content_read(parts[PART_CONTENT], role, verdict, &content);
+    if (status == STATUS_OK)
+        status = fill_speech(intake, given, parts, verdict, &content, message);
+    content_free(&content);
+    TRY(status);
+    if (json_object_get(message, "tool_calls") && !text_equal(role, "assistant"))
         return FAIL("it calls a tool, but its role is %s; only \"assistant\" can", quoted(speaker).text);
-    if (!calls && !parts[PART_CONTENT] && !parts[PART_REASONING])
-        return FAIL("it has no \"content\"; fill it in or remove the message");
     for (Part part = PART_NAME; part < PART_COUNT; part++)
         if (parts[part])
             json_object_set(message, PART_KEYS[part][0], parts[part]);
-    if (!cell_is_blank(parts[PART_REASONING]) && !intake->remarked[REMARK_REASONING] &&
-        !template_reads(intake->chat, "reasoning_content"))
-        intake_remark(
-            intake, REMARK_REASONING,
-            "ignoring \"reasoning_content\", which the chat template does not read; to train on it, "
-            "put it in \"content\"");
-    return set_weight(parts[PART_WEIGHT], message);
+    return STATUS_OK;
 }
 
 static Status append_each(Intake *intake, json_t *list, json_t *messages)
@@ -237,11 +243,11 @@ static Status append_each(Intake *intake, json_t *list, json_t *messages)
     if (list && !json_is_array(list))
         return FAIL(
             "the messages are no list; give them as [{\"role\": \"user\", \"content\": \"...\"}, ...]");
-    const json_t *conversation = value_under_any(json_array_get(list, 0), CONVERSATION_KEYS);
+    const json_t *conversation = record_value_among(json_array_get(list, 0), CONVERSATION_KEYS);
     for (size_t i = 0; i < json_array_size(list); i++) {
         json_t *given = json_array_get(list, i), *message = json_object();
         json_array_append_new(messages, message);
-        if (conversation && !json_equal(conversation, value_under_any(given, CONVERSATION_KEYS)))
+        if (conversation && !json_equal(conversation, record_value_among(given, CONVERSATION_KEYS)))
             return FAIL("message %zu belongs to another conversation than the first; give each conversation "
                         "an array of its own",
                         i + 1);

@@ -1,5 +1,7 @@
 #include "data/dataset/chat_tools.h"
 
+#include <math.h>
+
 #include "data/dataset/cells.h"
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
@@ -31,13 +33,14 @@ static Status normalise_tool(json_t *given, json_t **tool)
     return STATUS_OK;
 }
 
-static Status normalise_call(json_t *given, json_t **call)
+static Status normalise_unpacked_call(json_t *given, json_t **call)
 {
+    static const char *const argument_keys[] = {"arguments", "parameters", "input", "args", NULL};
     json_t *function = record_value(given, "function") ? record_value(given, "function") : given;
-    json_t *name = record_value(function, "name"), *spelt = record_value(function, "arguments"), *arguments;
+    json_t *name = record_value(function, "name"), *arguments;
     if (!json_is_string(name))
         return FAIL("a tool call has no \"name\"; give each as {\"name\": ..., \"arguments\": ...}");
-    if (unpack_json(spelt ? spelt : record_value(function, "parameters"), &arguments) != STATUS_OK)
+    if (unpack_json(record_value_among(function, argument_keys), &arguments) != STATUS_OK)
         return FAIL("the \"arguments\" of %s: %s; mend them", quoted(json_string_value(name)).text,
                     status_message());
     if (arguments && !json_is_object(arguments)) {
@@ -48,6 +51,16 @@ static Status normalise_call(json_t *given, json_t **call)
     *call = json_pack("{sO* ss s{sO so}}", "id", record_value(given, "id"), "type", "function", "function",
                       "name", name, "arguments", arguments ? arguments : json_object());
     return STATUS_OK;
+}
+
+static Status normalise_call(json_t *given, json_t **call)
+{
+    json_t *unpacked;
+    if (unpack_json(given, &unpacked) != STATUS_OK)
+        return FAIL("a tool call: %s; mend it", status_message());
+    Status status = normalise_unpacked_call(unpacked, call);
+    json_decref(unpacked);
+    return status;
 }
 
 static Status normalise_each(json_t *given, Normaliser *normalise, json_t **list)
@@ -81,4 +94,60 @@ Status normalise_tools(json_t *given, json_t **tools)
 Status normalise_tool_calls(json_t *given, json_t **calls)
 {
     return normalise_each(given, normalise_call, calls);
+}
+
+/* Arrow gives every message the keys of all the others, so even a question has "tool_calls". Likewise it
+ * gives every tool all the others' parameters, though null is no schema. */
+static bool is_padded(json_t *value, const char *name)
+{
+    const char *key;
+    json_t *member;
+    if (json_is_null(json_object_get(value, "tool_calls")) &&
+        text_equal(json_string_value(json_object_get(value, "role")), "user"))
+        return true;
+    json_object_foreach (value, key, member) {
+        if (json_is_null(member)
+                ? text_equal(name, "properties")
+                : !text_equal(key, "arguments") && !text_equal(key, "content") && is_padded(member, key))
+            return true;
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (is_padded(json_array_get(value, i), NULL))
+            return true;
+    return false;
+}
+
+static json_t *whole_number(const json_t *value)
+{
+    double number = json_real_value(value);
+    bool is_whole = json_is_real(value) && number == floor(number) && fabs(number) < 0x1p53;
+    return is_whole ? json_integer((json_int_t)number) : NULL;
+}
+
+/* Returns how many values it changed within calls and tools, which reach the model as JSON. */
+static int64_t unpad(json_t *value, bool reaches)
+{
+    int64_t changes = 0;
+    const char *key;
+    json_t *member, *whole;
+    void *next;
+    json_object_foreach_safe(value, next, key, member)
+    {
+        if (json_is_null(member) && reaches)
+            changes += json_object_del(value, key) == 0;
+        else if (reaches && (whole = whole_number(member)))
+            changes += json_object_set_new(value, key, whole) == 0;
+        else
+            changes +=
+                unpad(member, reaches || text_equal(key, "tool_calls") || text_equal(key, "function_call"));
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        changes += unpad(json_array_get(value, i), reaches);
+    return changes;
+}
+
+bool remove_arrow_padding(json_t *messages, json_t *tools)
+{
+    return (is_padded(messages, NULL) || is_padded(tools, NULL)) &&
+           unpad(messages, false) + unpad(tools, true) > 0;
 }

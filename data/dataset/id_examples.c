@@ -90,18 +90,83 @@ Status draft_typed_ids(Intake *intake, const json_t *ids, const json_t *types, c
     return STATUS_OK;
 }
 
-Status add_ids(Intake *intake, const json_t *ids, const json_t *labels, const json_t *mask)
+static Status read_masks(const Intake *intake, json_t *masks, size_t index, bool *is_trained)
+{
+    const char *key;
+    json_t *mask;
+    json_object_foreach (masks, key, mask) {
+        double flag = number_at(mask, index);
+        if (flag != 0 && flag != 1)
+            return REFUSE(intake,
+                          "%s[%zu] is neither 0 nor 1; a token is trained or not, so give one of those", key,
+                          index);
+        *is_trained &= flag == 1;
+    }
+    return STATUS_OK;
+}
+
+static void warn_if_shifted(Intake *intake)
+{
+    const int32_t *ids = intake->ids.items, *labels = intake->labels.items;
+    int64_t moved = 0;
+    for (int64_t i = 0; i + 1 < intake->ids.count; i++) {
+        if (labels[i] != IGNORED_LABEL && labels[i] != ids[i + 1])
+            return;
+        moved += labels[i] != IGNORED_LABEL && labels[i] != ids[i];
+    }
+    if (moved > 1)
+        intake_warn(intake, REMARK_SHIFTED_LABELS,
+                    "each label is the next id, but heft shifts labels itself, as transformers does, so the "
+                    "model would learn to skip a token; align \"labels\" with \"input_ids\"");
+}
+
+static Status add_range(Intake *intake, const IdRecord *record, Range range)
+{
+    const json_t *labels = record->labels ? record->labels : record->ids;
+    for (size_t i = range.first; i < range.end; i++) {
+        TRY(read_token(intake, "input_ids", record->ids, i, &intake->ids));
+        bool is_trained = json_number_value(json_array_get(labels, i)) != IGNORED_LABEL;
+        TRY(read_masks(intake, record->masks, i, &is_trained));
+        if (is_trained)
+            TRY(read_token(intake, "labels", labels, i, &intake->labels));
+        else
+            ARRAY_PUSH(&intake->labels, IGNORED_LABEL);
+    }
+    warn_if_shifted(intake);
+    return intake_submit_draft(intake);
+}
+
+static Status add_by_lengths(Intake *intake, const IdRecord *record, Range range)
+{
+    for (size_t i = 0; i < json_array_size(record->lengths); i++) {
+        double length = number_at(record->lengths, i);
+        if (length != floor(length) || length < 1 || length > (double)(range.end - range.first))
+            return REFUSE(intake, "seq_lengths[%zu] is no length within \"input_ids\"; mend or remove it", i);
+        TRY(add_range(intake, record, (Range){range.first, range.first + (size_t)length}));
+        range.first += (size_t)length;
+    }
+    if (range.first < range.end)
+        return REFUSE(intake, "\"seq_lengths\" is no list that adds up to the ids' count; mend or remove it");
+    return STATUS_OK;
+}
+
+Status add_ids(Intake *intake, const IdRecord *record)
 {
     Range range;
-    TRY(find_range(intake, ids, "labels", labels, mask, &range));
-    if (!labels)
-        labels = ids;
-    for (size_t i = range.first; i < range.end; i++) {
-        TRY(read_token(intake, "input_ids", ids, i, &intake->ids));
-        if (json_number_value(json_array_get(labels, i)) == IGNORED_LABEL)
-            ARRAY_PUSH(&intake->labels, IGNORED_LABEL);
-        else
-            TRY(read_token(intake, "labels", labels, i, &intake->labels));
+    TRY(find_range(intake, record->ids, "labels", record->labels, record->attention, &range));
+    TRY(check_aligned(intake, "position_ids", record->positions, record->ids));
+    const char *key;
+    json_t *mask;
+    json_object_foreach (record->masks, key, mask) {
+        TRY(check_aligned(intake, key, mask, record->ids));
     }
-    return intake_submit_draft(intake);
+    if (record->lengths)
+        return add_by_lengths(intake, record, range);
+    for (size_t i = range.first + 1; record->positions && i < range.end; i++) {
+        if (number_at(record->positions, i) == 0) {
+            TRY(add_range(intake, record, (Range){range.first, i}));
+            range.first = i;
+        }
+    }
+    return add_range(intake, record, range);
 }

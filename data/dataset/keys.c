@@ -1,6 +1,7 @@
 #include "data/dataset/keys.h"
 
 #include <ctype.h>
+#include <string.h>
 
 #include "data/json.h"
 
@@ -34,4 +35,26 @@ json_t *record_value(json_t *record, const char *key)
             return value;
     }
     return NULL;
+}
+
+bool key_is_among(const char *key, const char *const *spellings)
+{
+    for (; key && *spellings; spellings++)
+        if (keys_match(key, *spellings))
+            return true;
+    return false;
+}
+
+json_t *record_value_among(json_t *record, const char *const *spellings)
+{
+    json_t *value = NULL;
+    for (; !value && *spellings; spellings++)
+        value = record_value(record, *spellings);
+    return value;
+}
+
+bool key_hints_at_training(const char *key)
+{
+    return strcasestr(key, "loss") || strcasestr(key, "mask") || strcasestr(key, "weight") ||
+           strncasecmp(key, "train", 5) == 0 || strcasestr(key, "_train");
 }

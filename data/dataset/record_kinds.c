@@ -3,14 +3,19 @@
 #include "data/dataset/chat_examples.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/id_examples.h"
+#include "data/dataset/ignored_keys.h"
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
+#include "data/dataset/record_marks.h"
 #include "data/dataset/text_examples.h"
 
 typedef enum {
     FIELD_INPUT_IDS,
     FIELD_LABELS,
+    FIELD_LABEL_IDS,
     FIELD_ATTENTION_MASK,
+    FIELD_SEQ_LENGTHS,
+    FIELD_POSITION_IDS,
     FIELD_PROMPT,
     FIELD_COMPLETION,
     FIELD_TEXT,
@@ -40,7 +45,10 @@ typedef enum {
 static const char *const FIELD_NAMES[FIELD_COUNT] = {
     [FIELD_INPUT_IDS] = "input_ids",
     [FIELD_LABELS] = "labels",
+    [FIELD_LABEL_IDS] = "label_ids",
     [FIELD_ATTENTION_MASK] = "attention_mask",
+    [FIELD_SEQ_LENGTHS] = "seq_lengths",
+    [FIELD_POSITION_IDS] = "position_ids",
     [FIELD_PROMPT] = "prompt",
     [FIELD_COMPLETION] = "completion",
     [FIELD_TEXT] = "text",
@@ -80,7 +88,9 @@ typedef unsigned FieldSet;
 
 typedef struct {
     json_t *value[FIELD_COUNT]; /* null where absent */
+    json_t *masks;              /* the lists that say what to train, by key */
     FieldSet present, used;
+    bool uses_masks;
     Field first, second; /* those by which the record is of its kind; FIELD_COUNT for no second */
 } Fields;
 
@@ -97,7 +107,7 @@ static Field field_named(const char *key)
 
 bool is_record_key(const char *key)
 {
-    return field_named(key) != FIELD_COUNT;
+    return field_named(key) != FIELD_COUNT || is_preference_key(key);
 }
 
 bool is_whole_record_key(const char *key)
@@ -121,6 +131,8 @@ static Status find_fields(const Intake *intake, json_t *record, Fields *fields)
             value = json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
             json_object_set_new(record, key, value);
         }
+        if (WITH(field) & (WITH(FIELD_LABEL_IDS) | WITH(FIELD_SEQ_LENGTHS) | WITH(FIELD_POSITION_IDS)))
+            value = unpack_member(record, key);
         fields->value[field] = value;
         fields->present |= WITH(field);
     }
@@ -142,19 +154,6 @@ static json_t *take_value(Fields *fields, FieldSet among)
 {
     Field field = take_field(fields, among);
     return field < FIELD_COUNT ? fields->value[field] : NULL;
-}
-
-/* The keys outside `used` that have a value. */
-static NameList list_keys(json_t *record, FieldSet used)
-{
-    NameList list = {0};
-    const char *key;
-    json_t *value;
-    json_object_foreach (record, key, value) {
-        if (!json_is_null(value) && !(used & WITH(field_named(key))))
-            name_list_add(&list, key);
-    }
-    return list;
 }
 
 /* ---- Kinds ---- */
@@ -181,8 +180,14 @@ static Status read_ids(Intake *intake, Fields *fields)
 {
     if (json_is_number(fields->value[FIELD_LABELS]))
         return refuse_class(intake, fields);
-    return add_ids(intake, fields->value[FIELD_INPUT_IDS], take_value(fields, WITH(FIELD_LABELS)),
-                   take_value(fields, WITH(FIELD_ATTENTION_MASK)));
+    IdRecord record = {fields->value[FIELD_INPUT_IDS],
+                       take_value(fields, WITH(FIELD_LABELS) | WITH(FIELD_LABEL_IDS)),
+                       take_value(fields, WITH(FIELD_ATTENTION_MASK)),
+                       fields->masks,
+                       take_value(fields, WITH(FIELD_SEQ_LENGTHS)),
+                       take_value(fields, WITH(FIELD_POSITION_IDS))};
+    fields->uses_masks = true;
+    return add_ids(intake, &record);
 }
 
 /* What any conversation may have beside its turns. */
@@ -212,6 +217,9 @@ static Status read_messages(Intake *intake, Fields *fields)
 {
     ChatRecord chat = take_chat_setting(fields);
     chat.messages = fields->value[fields->first];
+    fields->uses_masks = json_object_size(fields->masks) == 1;
+    if (fields->uses_masks)
+        chat.mask = json_object_iter_value(json_object_iter(fields->masks));
     return add_chat(intake, &chat);
 }
 
@@ -260,19 +268,29 @@ static const Kind *kind_of(const Fields *fields)
     return NULL;
 }
 
-/* Passing over a key that could have been trained on is told apart, so that a note on "id" cannot hide it. */
 static void remark_on_unused_keys(Intake *intake, json_t *record, const Fields *fields)
 {
-    Remark remark = fields->present & ~fields->used ? REMARK_PRECEDENCE : REMARK_UNUSED_KEYS;
-    if (intake->remarked[remark])
+    NameList unused = {0};
+    bool warns = false;
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value) {
+        bool is_used = (fields->used & WITH(field_named(key))) || is_record_verdict(key, value) ||
+                       (fields->uses_masks && json_object_get(fields->masks, key));
+        if (json_is_null(value) || is_used || !is_newly_ignored(intake, key))
+            continue;
+        name_list_add(&unused, key);
+        warns |= key_hints_at_training(key) ||
+                 (WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS | WITH(FIELD_LABEL)));
+    }
+    if (unused.count == 0)
         return;
-    NameList unused = list_keys(record, fields->used);
-    if (unused.count && fields->second == FIELD_COUNT)
-        intake_remark(intake, remark, "training on \"%s\", and ignoring %s", FIELD_NAMES[fields->first],
-                      unused.text);
-    else if (unused.count)
-        intake_remark(intake, remark, "training on \"%s\" and \"%s\", and ignoring %s",
-                      FIELD_NAMES[fields->first], FIELD_NAMES[fields->second], unused.text);
+    Path second =
+        fields->second == FIELD_COUNT ? (Path){""} : path_format(" and \"%s\"", FIELD_NAMES[fields->second]);
+    tell_ignored(intake, warns,
+                 path_format("training on \"%s\"%s, and ignoring %s", FIELD_NAMES[fields->first], second.text,
+                             unused.text)
+                     .text);
 }
 
 static Status refuse_unknown_kind(const Intake *intake, json_t *record)
@@ -293,7 +311,11 @@ static Status refuse_unknown_kind(const Intake *intake, json_t *record)
             return REFUSE(intake, "the records seem to lie under %s; unwrap them with `jq -c '.[%s][]'`",
                           quoted(key).text, quoted(key).text);
     }
-    NameList keys = list_keys(record, 0);
+    NameList keys = {0};
+    json_object_foreach (record, key, value) {
+        if (!json_is_null(value))
+            name_list_add(&keys, key);
+    }
     return REFUSE(
         intake,
         "a record needs \"messages\", \"instruction\" and \"output\", \"prompt\" and \"completion\", "
@@ -306,12 +328,18 @@ Status add_record(Intake *intake, json_t *record)
 {
     Fields fields = {0};
     TRY(find_fields(intake, record, &fields));
+    TRY(refuse_preferences(intake, record));
     const Kind *kind = kind_of(&fields);
     if (!kind)
         return refuse_unknown_kind(intake, record);
+    if (kind->read != refuse_class && is_rejected(intake, record))
+        return intake_submit_draft(intake); /* which counts it as dropped */
     fields.first = take_field(&fields, kind->first);
     fields.second = take_field(&fields, kind->second);
-    TRY(kind->read(intake, &fields));
-    remark_on_unused_keys(intake, record, &fields);
-    return STATUS_OK;
+    fields.masks = record_masks(record);
+    Status status = kind->read(intake, &fields);
+    if (status == STATUS_OK)
+        remark_on_unused_keys(intake, record, &fields);
+    json_decref(fields.masks);
+    return status;
 }

@@ -8,7 +8,7 @@
 /* Adds the examples of one JSON object. Keys match in any letter case and with "_", "-" or spaces between
  * words, and a null value counts as absent. A record that fits several kinds is the first of: "input_ids";
  * "prompt" and "completion"; "messages"; Alpaca's; "text"; a question and its answer. That choice, and keys
- * that go unused, are each noted once. */
+ * that go unused, are each noted once. record_marks.h has what a record may say about its own training. */
 Status add_record(Intake *intake, json_t *record);
 
 /* Whether a record of some kind has this key. */

@@ -13,8 +13,11 @@ Status need_tokenizer(Intake *intake);
 Status add_text_file(Intake *intake, TextStream *stream);
 Status add_text(Intake *intake, const json_t *text);
 
-/* Two JSON strings, tokenised apart, and trained on the completion and EOS. */
+/* Two JSON strings that make one text. It is trained, with EOS, from where its ids part from the prompt's. */
 Status add_completion(Intake *intake, const json_t *prompt, const json_t *completion);
+
+/* Two that do not, and so are tokenised apart: the answer's first word must not join the question's last. */
+Status add_answer(Intake *intake, const json_t *question, const json_t *answer);
 
 /* Refuses ids from the tokenizer that the model has no row for. */
 Status check_vocabulary(const Intake *intake, const int32_t *ids, int64_t count);

@@ -53,43 +53,9 @@ static Status read_vocab(const char *path, const json_t *config, json_t *vocab)
     return STATUS_OK;
 }
 
-typedef struct {
-    json_int_t id;
-    const char *content;
-} LaterToken;
-
-static int compare_later_tokens(const void *a, const void *b)
+static json_t *assemble(const json_t *config, json_t *vocab)
 {
-    const LaterToken *first = a, *second = b;
-    return first->id == second->id  ? strcmp(first->content, second->content)
-           : first->id < second->id ? -1
-                                    : 1;
-}
-
-/* added_tokens.json maps the tokens that come after the vocabulary to their ids. */
-static Status list_later_tokens(const char *folder, json_t *list)
-{
-    Path path = path_join(folder, "added_tokens.json");
-    json_t *later, *id;
-    const char *content;
-    if (!is_file(path.text))
-        return STATUS_OK;
-    TRY(json_read_object(path.text, &later));
-    LaterToken *tokens = host_zeroed(json_object_size(later), sizeof *tokens);
-    size_t count = 0;
-    json_object_foreach (later, content, id) {
-        tokens[count++] = (LaterToken){json_integer_value(id), content};
-    }
-    qsort(tokens, count, sizeof *tokens, compare_later_tokens);
-    for (size_t i = 0; i < MIN(count, MAX_ADDED_TOKENS + 1); i++) /* one too many is refused later */
-        json_array_append_new(list, json_pack("{ss}", "content", tokens[i].content));
-    free(tokens);
-    json_decref(later);
-    return STATUS_OK;
-}
-
-static json_t *assemble(const json_t *config, json_t *vocab, json_t *added)
-{
+    json_t *added = json_array();
     const char *cls = token_of(config, ROLE_CLS), *sep = token_of(config, ROLE_SEP);
     for (Role role = 0; role < ROLE_COUNT; role++)
         if (json_object_get(vocab, token_of(config, role)))
@@ -100,7 +66,7 @@ static json_t *assemble(const json_t *config, json_t *vocab, json_t *added)
                   "continuing_subword_prefix", "##", "max_input_chars_per_word", 100, "vocab", vocab);
     json_t *frame = json_pack("{ss s[sO] s[sO]}", "type", "BertProcessing", "cls", cls,
                               json_object_get(vocab, cls), "sep", sep, json_object_get(vocab, sep));
-    return json_pack("{sO s{ss} s{ss} so so s{ss ss}}", "added_tokens", added, "normalizer", "type",
+    return json_pack("{so s{ss} s{ss} so so s{ss ss}}", "added_tokens", added, "normalizer", "type",
                      "BertNormalizer", "pre_tokenizer", "type", "BertPreTokenizer", "model", model,
                      "post_processor", frame, "decoder", "type", "WordPiece", "prefix", "##");
 }
@@ -113,14 +79,11 @@ Status bert_describe(const char *folder, const json_t *config, json_t **descript
             "%s: its tokenizer finds Japanese words with a dictionary, which is not supported; give data "
             "as input_ids",
             folder);
-    json_t *vocab = json_object(), *added = json_array();
+    json_t *vocab = json_object();
     Status status = read_vocab(path_join(folder, "vocab.txt").text, config, vocab);
     if (status == STATUS_OK)
-        status = list_later_tokens(folder, added);
-    if (status == STATUS_OK)
-        *description = assemble(config, vocab, added);
+        *description = assemble(config, vocab);
     json_decref(vocab);
-    json_decref(added);
     return status;
 }
 

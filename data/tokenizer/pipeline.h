@@ -22,6 +22,7 @@ struct Tokenizer {
     AddedTokens added;
     TokenFinder spelling_finder; /* of every added token, as it is spelled */
     int32_t eos;
+    bool disputes_bos;
 };
 
 /* Fills a zeroed tokenizer from the contents of a tokenizer.json. A failure does not name the file. */

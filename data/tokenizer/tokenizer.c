@@ -126,3 +126,8 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer)
 {
     return tokenizer->eos;
 }
+
+bool tokenizer_disputes_bos(const Tokenizer *tokenizer)
+{
+    return tokenizer->disputes_bos;
+}

@@ -56,5 +56,8 @@ int32_t tokenizer_size(const Tokenizer *tokenizer);      /* the highest id, plus
 int32_t tokenizer_added_bos(const Tokenizer *tokenizer); /* what it puts before a text, or NO_TOKEN */
 int32_t tokenizer_eos(const Tokenizer *tokenizer);       /* its `eos_token`, or NO_TOKEN */
 
+/* Whether "add_bos_token" in tokenizer_config.json contradicts tokenizer.json, which is followed. */
+bool tokenizer_disputes_bos(const Tokenizer *tokenizer);
+
 /* The names of the files that can belong to a tokenizer, ending with null: what to download and to copy. */
 extern const char *const TOKENIZER_FILES[];
