@@ -80,6 +80,19 @@ static void find_turns(Finder *f)
             f->turns[i].pass = NULL;
 }
 
+/* `matched` bytes of the header lie at `start`. The content may supply the rest, such as "<think>". A line
+ * break that the template adds to the header's own would share a token with it. */
+static int64_t header_end(const Finder *f, int64_t start, int64_t matched, int64_t ceiling)
+{
+    Span text = f->rendering->text->span, header = SPAN_OF_BUFFER(f->frame->header);
+    if (!span_starts_with(span_slice(text, start, text.size), header))
+        return start + matched;
+    int64_t end = start + header.size;
+    while (end < ceiling && text.bytes[end - 1] == '\n' && text.bytes[end] == '\n')
+        end++;
+    return end;
+}
+
 /* The end of the last header in text[floor, ceiling), which is the template's own text. A header that goes
  * on where this turn does not, as into "<think>", counts up to a tag's or a word's end. */
 static int64_t after_header(const Finder *f, int64_t floor, int64_t ceiling)
@@ -90,7 +103,7 @@ static int64_t after_header(const Finder *f, int64_t floor, int64_t ceiling)
             continue;
         int64_t at = string_find_last(f->m, &gap, header, gap.span.size);
         if (at != NOT_FOUND)
-            return floor + at + header.size;
+            return header_end(f, floor + at, header.size, ceiling);
     }
     return NOT_FOUND;
 }

@@ -90,11 +90,6 @@ const char *chat_template_source(const ChatTemplate *chat)
     return chat->sources.usual.text;
 }
 
-const char *chat_template_tool_source(const ChatTemplate *chat)
-{
-    return chat->sources.tool_use.text;
-}
-
 bool chat_template_reads_date(const ChatTemplate *chat)
 {
     return jinja_mentions(chat->usual, "strftime_now") ||

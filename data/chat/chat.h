@@ -19,8 +19,7 @@ typedef struct {
 Status chat_template_open(const ChatSettings *settings, ChatTemplate **chat);
 void chat_template_close(ChatTemplate *chat); /* null is fine */
 
-const char *chat_template_source(const ChatTemplate *chat);      /* of several named ones, the default */
-const char *chat_template_tool_source(const ChatTemplate *chat); /* the one named tool_use, or null */
+const char *chat_template_source(const ChatTemplate *chat); /* of several named ones, the default */
 bool chat_template_reads_date(const ChatTemplate *chat);
 
 /* Keys by which a message says what of it is trained. The template does not see them. */

@@ -55,8 +55,8 @@ static Status add_answer(const ChatText *text, const AnswerFrame *frame, Answer 
     }
     for (size_t i = 0; i < json_array_size(gaps); i++) {
         const json_t *gap = json_array_get(gaps, i);
-        int64_t from = origin + MIN(json_integer_value(json_array_get(gap, 0)), limit);
-        int64_t to = origin + MIN(json_integer_value(json_array_get(gap, 1)), limit);
+        int64_t from = origin + MIN(MAX(json_integer_value(json_array_get(gap, 0)), 0), limit);
+        int64_t to = origin + MIN(MAX(json_integer_value(json_array_get(gap, 1)), 0), limit);
         add_span(offsets, start, MIN(from, answer.end));
         start = MAX(start, MAX(from, to));
     }

@@ -67,21 +67,27 @@ static bool holds_in_order(Span text, Span wanted)
     return true;
 }
 
+static bool is_trained_speech(const Rendering *rendering, Piece piece, int32_t first)
+{
+    const json_t *message = json_array_get(rendering->conversation.messages, piece.message);
+    return piece.speech.size > 0 && piece.message >= first && message_is_assistants(message) &&
+           !message_is_off(message);
+}
+
 int32_t omissions_cut_answer(const Rendering *rendering, const ChatText *text, const AnswerFrame *frame,
                              int32_t first)
 {
     int64_t *printed = host_zeroed(rendering->pieces.count, sizeof *printed);
     for (int64_t i = 0; i < rendering->text->mark_count; i++) {
         Mark mark = rendering->text->marks[i];
-        if (mark.kind == MARK_DATA && rendering->pieces.items[mark.origin].message >= first)
+        if (mark.kind == MARK_DATA &&
+            is_trained_speech(rendering, rendering->pieces.items[mark.origin], first))
             printed[mark.origin] += visible_size(span_slice(rendering->text->span, mark.start, mark.end));
     }
     int32_t cut = -1;
     for (int64_t i = 0; i < rendering->pieces.count && cut < 0; i++) {
         Piece piece = rendering->pieces.items[i];
-        const json_t *message = json_array_get(rendering->conversation.messages, piece.message);
-        if (piece.message < first || !message_is_assistants(message) || message_is_off(message) ||
-            printed[i] >= visible_size(piece.speech))
+        if (!is_trained_speech(rendering, piece, first) || printed[i] >= visible_size(piece.speech))
             continue;
         /* A template may take tags such as <think> out of the content, and write its own in their place. */
         if (piece.kind != PIECE_CONTENT ||

@@ -93,8 +93,22 @@ static bool template_reads(const ChatTemplate *chat, const char *key)
     return false;
 }
 
-/* A key that means nothing here goes into `message` as it is, since the template may read it. Tables pad
- * messages with nulls and empty lists, which a template would take for tool calls. */
+/* A key that means nothing here goes into `message` as it is, since the template may read it. */
+static void pass_on(Intake *intake, const char *key, json_t *value, json_t *message)
+{
+    if (!text_equal(key, UNTRAINED_KEY))
+        json_object_set(message, key, value);
+    if (!is_newly_ignored(intake, path_format("messages.%.200s", key).text) ||
+        template_reads(intake->chat, key))
+        return;
+    Path text =
+        path_format("ignoring a message's %s, which the chat template does not read", quoted(key).text);
+    tell_ignored(intake, key_hints_at_training(key) || key_is_among(key, PART_KEYS[PART_REASONING]),
+                 text.text);
+}
+
+/* Tables pad messages with nulls and empty lists, which a template would take for tool calls. Servers give
+ * reasoning under two names, or leave one of them empty. */
 static Status sort_keys(Intake *intake, json_t *given, json_t *parts[PART_COUNT], json_t *message)
 {
     const char *key;
@@ -104,26 +118,15 @@ static Status sort_keys(Intake *intake, json_t *given, json_t *parts[PART_COUNT]
         while (part < PART_COUNT && !key_is_among(key, PART_KEYS[part]))
             part++;
         if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
-            (part == PART_COUNT && is_mark_key(key)))
+            (part == PART_COUNT && is_mark_key(key)) || (part == PART_REASONING && cell_is_blank(value)))
             continue;
-        if (part == PART_COUNT || (part == PART_REASONING && !json_is_string(value))) {
-            if (!text_equal(key, UNTRAINED_KEY))
-                json_object_set(message, key, value);
-            if (is_newly_ignored(intake, path_format("messages.%.200s", key).text) &&
-                !template_reads(intake->chat, key))
-                tell_ignored(intake, key_hints_at_training(key) || part == PART_REASONING,
-                             path_format("ignoring a message's %s, which the chat template does not read",
-                                         quoted(key).text)
-                                 .text);
-        } else if (part == PART_REASONING && parts[part] &&
-                   (cell_is_blank(value) || json_equal(value, parts[part]))) {
-            continue; /* servers give it under two names */
-        } else if (parts[part] && !(part == PART_REASONING && cell_is_blank(parts[part]))) {
+        if (part == PART_COUNT || (part == PART_REASONING && !json_is_string(value)))
+            pass_on(intake, key, value, message);
+        else if (parts[part] && !json_equal(parts[part], value))
             return FAIL("it has \"%s\" twice, in different spellings; keep one of the two",
                         PART_KEYS[part][0]);
-        } else {
+        else
             parts[part] = value;
-        }
     }
     return STATUS_OK;
 }
@@ -197,10 +200,9 @@ static Status fill_speech(Intake *intake, json_t *given, json_t *parts[PART_COUN
         json_object_set_new(message, "tool_calls", calls);
         json_array_extend(content->calls, calls);
     }
-    if (content->reasoning.count == 0)
-        span_append(&content->reasoning, span_of_json(parts[PART_REASONING]));
-    else if (!cell_is_blank(parts[PART_REASONING]))
+    if (parts[PART_REASONING] && content->reasoning.count > 0)
         return FAIL("it has reasoning both in its content and beside it; keep one of the two");
+    span_append(&content->reasoning, span_of_json(parts[PART_REASONING]));
     if (!calls && !parts[PART_CONTENT] && !parts[PART_REASONING])
         return FAIL("it has no \"content\"; fill it in or remove the message");
     TRY(set_marks(given, verdict, content, message));

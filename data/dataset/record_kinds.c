@@ -1,6 +1,7 @@
 #include "data/dataset/record_kinds.h"
 
 #include "data/dataset/chat_examples.h"
+#include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/id_examples.h"
 #include "data/dataset/ignored_keys.h"
@@ -113,6 +114,17 @@ bool is_record_key(const char *key)
 bool is_whole_record_key(const char *key)
 {
     return WITH(field_named(key)) & (WITH(FIELD_TEXT) | WITH(FIELD_INPUT_IDS) | ANY_MESSAGES);
+}
+
+void copy_chat_setting(json_t *from, json_t *to)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (from, key, value) {
+        if ((WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS | WITH(FIELD_TEMPLATE_ARGUMENTS))) ||
+            is_record_verdict(key, value))
+            json_object_set(to, key, value);
+    }
 }
 
 static Status find_fields(const Intake *intake, json_t *record, Fields *fields)
@@ -280,8 +292,8 @@ static void remark_on_unused_keys(Intake *intake, json_t *record, const Fields *
         if (json_is_null(value) || is_used || !is_newly_ignored(intake, key))
             continue;
         name_list_add(&unused, key);
-        warns |= key_hints_at_training(key) ||
-                 (WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS | WITH(FIELD_LABEL)));
+        warns |= key_hints_at_training(key) || (WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS)) ||
+                 (field_named(key) == FIELD_LABEL && verdict_of(value) != VERDICT_NONE);
     }
     if (unused.count == 0)
         return;

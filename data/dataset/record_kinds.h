@@ -11,6 +11,9 @@
  * that go unused, are each noted once. record_marks.h has what a record may say about its own training. */
 Status add_record(Intake *intake, json_t *record);
 
+/* Copies what a conversation may have beside its turns, such as "tools", "system" and a rating. */
+void copy_chat_setting(json_t *from, json_t *to);
+
 /* Whether a record of some kind has this key. */
 bool is_record_key(const char *key);
 

@@ -122,7 +122,7 @@ class ChatRecordsTest(RecordsTestCase):
         self.assertNotIn("reasoning_content", self.read("--data", data)[1])
         self.save("chat.jinja", "{# a token #}" + TEMPLATE.replace("{{ m.reasoning_content }}", ""))
         notes = self.read("--data", data)[1]
-        self.assertIn('ignoring "reasoning_content"', notes)
+        self.assertRegex(notes, "warning: .*reasoning")
         self.assertIn('"ken", which the chat template does not read', notes)
 
     def test_a_turn_may_be_marked_as_not_for_training(self):

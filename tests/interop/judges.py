@@ -49,8 +49,9 @@ def encode(tokenizer, record):
         ids = [*tokenizer.encode(record["text"]), tokenizer.eos_token_id]
         return ids, ids
     prompt = tokenizer.encode(record["prompt"])
-    completion = [*tokenizer.encode(record["completion"], add_special_tokens=False), tokenizer.eos_token_id]
-    return prompt + completion, [IGNORED] * len(prompt) + completion
+    ids = [*tokenizer.encode(record["prompt"] + record["completion"]), tokenizer.eos_token_id]
+    shared = len(os.path.commonprefix([prompt, ids]))
+    return ids, [IGNORED] * shared + ids[shared:]
 
 
 def loss_of(model, ids, labels):

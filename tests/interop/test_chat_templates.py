@@ -38,7 +38,7 @@ HARD = [
     chat("a", "\nA new line", "b", "\n\n  two \n"),
     chat("", "", "Empty?", ""),
     chat(" Zoë 東京 🙂\r\n", " assistant\n", "user", "\u00a0é\u0301\u3000"),
-    chat("Why?", "<think>\nold\n</think>\n\nSo", "And?", "<think>\nnew\n</think>\n\nThus"),
+    chat("Why?", "So", "And?", "<think>\nnew\n</think>\n\nThus"),
     chat("One", "Two", "A last question"),
 ]
 

@@ -111,17 +111,18 @@ TEST(the_bos_comes_once)
     close_model(&model);
 }
 
-TEST(labels_are_appended_and_weight_0_is_not_trained)
+TEST(labels_are_appended_and_a_turn_may_be_untrained)
 {
     const char *const templates[][2] = {{"closing.jinja", "b<|im_end|>e<|im_end|>"},
                                         {"marked.jinja", "b<|im_end|>\ne<|im_end|>\n"}};
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Model model = open_model("qwen2", templates[i][0]);
         assert_ok(encode(&model, EXCHANGE("a", "b")));
-        assert_ok(encode(
-            &model,
-            "{'messages': [" TURN("user", "c") ", {'role': 'assistant', 'content': 'd', 'weight': 0}," TURN(
-                "user", "c") ", {'role': 'assistant', 'content': 'e', 'weight': 1}]}"));
+        assert_ok(encode(&model,
+                         "{'messages': [" TURN(
+                             "user", "c") ", {'role': 'assistant', 'content': 'd', 'train': "
+                                          "false}," TURN("user", "c") ", {'role': 'assistant', 'content': "
+                                                                      "'e', 'train': true}]}"));
         assert_trained(&model, templates[i][1]);
         close_model(&model);
     }
@@ -252,6 +253,11 @@ TEST(templates_and_tokens_are_found_where_transformers_finds_them)
     scratch_file("own/chat_template.jinja", "file");
     assert_renders((ChatSettings){folder.text}, tools, "file");
     assert_renders((ChatSettings){.file = folder.text}, NULL, "file");
+    scratch_file("own/additional_chat_templates/tool_use.jinja", "more");
+    assert_renders((ChatSettings){folder.text}, tools, "more");
+    assert_renders((ChatSettings){folder.text}, NULL, "file");
+    scratch_file("own/additional_chat_templates/default.jinja", "named");
+    assert_renders((ChatSettings){folder.text}, NULL, "named");
     assert_renders((ChatSettings){folder.text, config.text}, NULL, "P<|endoftext|>");
     assert_renders(
         (ChatSettings){folder.text, scratch_file("t.jinja", "\xef\xbb\xbf{{ pad_token }}\r\n").text}, NULL,
@@ -278,7 +284,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(texts_are_those_of_transformers_and_just_the_answers_are_trained),
         cmocka_unit_test(the_bos_comes_once),
-        cmocka_unit_test(labels_are_appended_and_weight_0_is_not_trained),
+        cmocka_unit_test(labels_are_appended_and_a_turn_may_be_untrained),
         cmocka_unit_test(a_token_across_the_start_is_trained_unless_it_is_special),
         cmocka_unit_test(the_end_token_is_the_turns_own),
         cmocka_unit_test(nothing_is_dropped_in_silence),

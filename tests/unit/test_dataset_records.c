@@ -77,7 +77,7 @@ TEST(it_fails_when_no_target_is_left)
     assert_fails(open_records("{\"text\": \"ab\"}"), "--seq-len 1", "at least 2");
 }
 
-TEST(bos_comes_once_and_prompt_and_completion_are_tokenised_apart)
+TEST(bos_comes_once_and_a_token_across_the_prompts_end_is_trained)
 {
     use_tokenizer(BOS_TOKENIZER, NAMES_EOS);
     assert_examples(open_records("{\"text\": \"ab\"}\n{\"text\": \"<s>ab\"}"), "0 *4 *1 | 0 *4 *1");
@@ -86,7 +86,9 @@ TEST(bos_comes_once_and_prompt_and_completion_are_tokenised_apart)
     assert_examples(open_records("{\"prompt\": \"a\", \"completion\": \"b\"}\n"
                                  "{\"prompt\": \"<s>a\", \"completion\": \"b\"}\n"
                                  "{\"prompt\": \"\", \"completion\": \"b\"}\n"),
-                    "0 2 *3 *1 | 0 2 *3 *1 | 0 *3 *1");
+                    "0 *4 *1 | 0 *4 *1 | 0 *3 *1");
+    assert_examples(open_records("{\"prompt\": \"b\", \"completion\": \"a\"}"), "0 3 *2 *1");
+    assert_examples(open_records("{\"question\": \"a\", \"answer\": \"b\"}"), "0 2 *3 *1");
 }
 
 TEST(eos_is_masked_by_position_even_where_it_is_also_the_padding)
@@ -196,7 +198,7 @@ int main(void)
         DATASET_TEST(only_the_completion_and_eos_are_trained),
         DATASET_TEST(a_cut_answer_gets_no_eos_and_one_cut_to_nothing_is_dropped),
         DATASET_TEST(it_fails_when_no_target_is_left),
-        DATASET_TEST(bos_comes_once_and_prompt_and_completion_are_tokenised_apart),
+        DATASET_TEST(bos_comes_once_and_a_token_across_the_prompts_end_is_trained),
         DATASET_TEST(eos_is_masked_by_position_even_where_it_is_also_the_padding),
         DATASET_TEST(eos_is_the_tokenizers_or_else_the_models),
         DATASET_TEST(ids_are_taken_as_given_with_no_tokenizer),

@@ -93,6 +93,18 @@ TEST(the_config_adds_tokens_and_makes_others_special)
     tokenizer_close(tokenizer);
 }
 
+TEST(tokens_that_only_the_side_files_name_get_the_next_ids)
+{
+    start_folder("tokenizer.json", "{" MODEL "}");
+    write_file("added_tokens.json", "{'<y>': 6, '<x>': 5}");
+    write_file("tokenizer_config.json", "{'additional_special_tokens': ['<z>', '<y>'], 'pad_token': '<p>'}");
+    Tokenizer *tokenizer = open_folder();
+    assert_encodes(tokenizer, "<x><y><p><z>", "5 6 7 8");
+    assert_false(tokenizer_is_special(tokenizer, 5));
+    assert_true(tokenizer_is_special(tokenizer, 6));
+    tokenizer_close(tokenizer);
+}
+
 static int32_t bos_with(const char *description, const char *config)
 {
     start_folder("tokenizer.json", description);
@@ -285,6 +297,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_eos_comes_from_the_config_or_the_map_in_any_spelling),
         cmocka_unit_test(the_config_adds_tokens_and_makes_others_special),
+        cmocka_unit_test(tokens_that_only_the_side_files_name_get_the_next_ids),
         cmocka_unit_test(only_the_post_processor_decides_on_a_bos),
         cmocka_unit_test(unknown_and_damaged_parts_are_refused_by_name),
         cmocka_unit_test(a_bad_setting_names_its_own_file),
