@@ -80,6 +80,19 @@ static void find_turns(Finder *f)
             f->turns[i].pass = NULL;
 }
 
+/* `matched` bytes of the header lie at `start`. The content may supply the rest, such as "<think>". A line
+ * break that the template adds to the header's own would share a token with it. */
+static int64_t header_end(const Finder *f, int64_t start, int64_t matched, int64_t ceiling)
+{
+    Span text = f->rendering->text->span, header = SPAN_OF_BUFFER(f->frame->header);
+    if (!span_starts_with(span_slice(text, start, text.size), header))
+        return start + matched;
+    int64_t end = start + header.size;
+    while (end < ceiling && text.bytes[end - 1] == '\n' && text.bytes[end] == '\n')
+        end++;
+    return end;
+}
+
 /* The end of the last header in text[floor, ceiling), which is the template's own text. A header that goes
  * on where this turn does not, as into "<think>", counts up to a tag's or a word's end. */
 static int64_t after_header(const Finder *f, int64_t floor, int64_t ceiling)
@@ -90,13 +103,15 @@ static int64_t after_header(const Finder *f, int64_t floor, int64_t ceiling)
             continue;
         int64_t at = string_find_last(f->m, &gap, header, gap.span.size);
         if (at != NOT_FOUND)
-            return floor + at + header.size;
+            return header_end(f, floor + at, header.size, ceiling);
     }
     return NOT_FOUND;
 }
 
 static int64_t answer_start(const Finder *f, const Stretch *stretch, const Mark *pass)
 {
+    if (!message_is_assistants(json_array_get(f->rendering->conversation.messages, stretch->message)))
+        return stretch->start;
     int64_t start = after_header(f, stretch->floor, stretch->start);
     if (start != NOT_FOUND)
         return start;
@@ -238,7 +253,8 @@ static void find(Machine *m, void *context)
     int64_t count = (int64_t)json_array_size(f->rendering->conversation.messages);
     f->turns = machine_allocate(m, count, sizeof *f->turns);
     for (int64_t i = 0; i < count; i++)
-        f->turns[i] = (Turn){.is_answer = rendering_is_answer(f->rendering, i)};
+        f->turns[i] =
+            (Turn){.is_answer = message_is_answer(json_array_get(f->rendering->conversation.messages, i))};
     find_turns(f);
     if (jinja_has_generation_blocks(f->rendering->jinja))
         find_generation_blocks(f);
@@ -246,18 +262,54 @@ static void find(Machine *m, void *context)
         find_by_provenance(f);
 }
 
+static Status check_turn(const Finder *f, int32_t index)
+{
+    const Turn *turn = &f->turns[index];
+    const json_t *message = json_array_get(f->rendering->conversation.messages, index);
+    if (!turn->is_answer)
+        return STATUS_OK;
+    if (!message_is_assistants(message) && jinja_has_generation_blocks(f->rendering->jinja))
+        return FAIL("message %d is marked for training, but the chat template's {%% generation %%} blocks "
+                    "decide what is trained; remove the mark, or " REMEDY_TEMPLATE,
+                    index + 1);
+    if (!turn->pass && turn->anywhere == HOLDS_NOTHING && rendering_is_blank(f->rendering, index) &&
+        json_array_size(json_member(message, "tool_calls")) == 0)
+        return FAIL(
+            "the chat template leaves out message %d, an empty answer; remove it, or " REMEDY_TEMPLATE,
+            index + 1);
+    return STATUS_OK;
+}
+
 Status answers_find(Machine *m, const Rendering *rendering, const Tokenizer *tokenizer,
                     const AnswerFrame *frame, ChatText *text, bool *any_ended)
 {
     Finder f = {m, rendering, tokenizer, frame, text};
-    text->answers.count = 0;
+    text->answers.count = text->text.count = 0;
+    span_append(&text->text, rendering->text->span);
     TRY(machine_try(m, find, &f));
     *any_ended = f.any_ended;
     for (size_t i = 0; i < json_array_size(rendering->conversation.messages) && !rendering->conversation.asks;
          i++)
-        if (f.turns[i].is_answer && !f.turns[i].pass && f.turns[i].anywhere == HOLDS_NOTHING)
-            return FAIL(
-                "the chat template leaves out message %zu, an empty answer; remove it, or " REMEDY_TEMPLATE,
-                i + 1);
+        TRY(check_turn(&f, (int32_t)i));
     return STATUS_OK;
+}
+
+Answer answer_of(const ChatText *text, int32_t message)
+{
+    Answer whole = {.message = message};
+    for (int64_t i = 0; i < text->answers.count; i++) {
+        if (text->answers.items[i].message != message)
+            continue;
+        whole.start = whole.end ? whole.start : text->answers.items[i].start;
+        whole.end = text->answers.items[i].end;
+    }
+    return whole;
+}
+
+Span answer_with_header(const ChatText *text, const AnswerFrame *frame, Answer answer)
+{
+    int64_t start = MAX(answer.start - frame->header.count, 0);
+    while (start < answer.start && (text->text.items[start] & 0xc0) == 0x80)
+        start++;
+    return span_slice(SPAN_OF_BUFFER(text->text), start, answer.end);
 }

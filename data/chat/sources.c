@@ -8,6 +8,37 @@
 
 #define CONFIG_FILE "tokenizer_config.json"
 
+/* For base models. The second is examples/plain.jinja. */
+static const struct {
+    const char *name, *text;
+} BUILT_IN[] = {
+    {"chatml", "{%- for message in messages -%}\n"
+               "    {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' -}}\n"
+               "{%- endfor -%}\n"
+               "{%- if add_generation_prompt -%}\n"
+               "    {{- '<|im_start|>assistant\\n' -}}\n"
+               "{%- endif -%}\n"},
+    {"plain", "{{- bos_token or '' -}}\n"
+              "{%- for message in messages -%}\n"
+              "    {%- if message.role == 'assistant' -%}\n"
+              "        {{- 'Assistant:\\n' + message.content + eos_token + '\\n' -}}\n"
+              "    {%- else -%}\n"
+              "        {{- message.role | capitalize + ':\\n' + message.content + '\\n' -}}\n"
+              "    {%- endif -%}\n"
+              "{%- endfor -%}\n"
+              "{%- if add_generation_prompt -%}\n"
+              "    {{- 'Assistant:\\n' -}}\n"
+              "{%- endif -%}\n"},
+};
+
+static const char *built_in(const char *name)
+{
+    for (int i = 0; i < COUNT_OF(BUILT_IN); i++)
+        if (text_equal(name, BUILT_IN[i].name))
+            return BUILT_IN[i].text;
+    return NULL;
+}
+
 static Status read_if_present(Path path, json_t **object)
 {
     return is_file(path.text) ? json_read_object(path.text, object) : STATUS_OK;
@@ -85,14 +116,25 @@ static Status read_config(const char *path, ChatSources *sources)
                          : STATUS_OK;
 }
 
+static Status replace_if_present(const char *folder, const char *name, TemplateSource *source)
+{
+    Path path = path_join(folder, name);
+    if (!is_file(path.text))
+        return STATUS_OK;
+    free(source->text);
+    *source = (TemplateSource){0};
+    return read_jinja(path.text, source);
+}
+
+/* A default in a file of its own hides all of the config's templates. */
 static Status read_folder(const char *folder, ChatSources *sources)
 {
-    Path usual = path_join(folder, "chat_template.jinja"), config = path_join(folder, CONFIG_FILE);
-    Path tool_use = path_join(folder, "additional_chat_templates/tool_use.jinja");
-    if (!is_file(usual.text))
-        return is_file(config.text) ? read_config(config.text, sources) : STATUS_OK;
-    TRY(read_jinja(usual.text, &sources->usual));
-    return is_file(tool_use.text) ? read_jinja(tool_use.text, &sources->tool_use) : STATUS_OK;
+    TRY(replace_if_present(folder, "chat_template.jinja", &sources->usual));
+    TRY(replace_if_present(folder, "additional_chat_templates/default.jinja", &sources->usual));
+    Path config = path_join(folder, CONFIG_FILE);
+    if (!sources->usual.text && is_file(config.text))
+        TRY(read_config(config.text, sources));
+    return replace_if_present(folder, "additional_chat_templates/tool_use.jinja", &sources->tool_use);
 }
 
 Status chat_sources_read(const ChatSettings *settings, ChatSources *sources)
@@ -103,12 +145,16 @@ Status chat_sources_read(const ChatSettings *settings, ChatSources *sources)
         TRY(read_tokens(settings->folder, sources->tokens));
     if (!file)
         return settings->folder ? read_folder(settings->folder, sources) : STATUS_OK;
+    const char *text = built_in(file);
     if (is_folder(file))
         TRY(read_folder(file, sources));
-    else
+    else if (!text || is_file(file))
         TRY(text_ends_with(file, ".json") ? read_config(file, sources) : read_jinja(file, &sources->usual));
+    if (text && !sources->usual.text)
+        sources->usual =
+            (TemplateSource){path_format("the template %s", file), text_copy(text), strlen(text)};
     if (sources->usual.size == 0)
-        return FAIL("%s holds no chat template; give --chat-template a Jinja file, or the folder of a model "
+        return FAIL("%s holds no chat template; give --chat-template chatml, plain, a Jinja file, or a model "
                     "that chats",
                     file);
     return STATUS_OK;

@@ -233,5 +233,6 @@ void intake_release(Intake *intake)
     free(intake->labels.items);
     free(intake->types.items);
     free(intake->label_uses.items);
+    json_decref(intake->ignored_keys);
     labels_release(&intake->classes);
 }

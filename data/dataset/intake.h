@@ -34,12 +34,18 @@ typedef enum {
     REMARK_HALF_CHARACTER,
 
     /* of records and chats */
-    REMARK_PRECEDENCE,
-    REMARK_UNUSED_KEYS,
+    REMARK_IGNORED_KEY,
+    REMARK_REJECTED,
+    REMARK_SHIFTED_LABELS,
+    REMARK_BOS,
+    REMARK_MERGED_PROMPT,
     REMARK_PADDING,
     REMARK_TEMPLATE_UNUSED,
     REMARK_NO_TEMPLATE,
-    REMARK_MESSAGE_KEYS,
+    REMARK_TRAINED_QUESTION,
+    REMARK_ARROW_NULLS,
+    REMARK_STITCHED,
+    REMARK_ANSWER_CUT,
     REMARK_REASONING,
     REMARK_EMPTY_QUESTION,
     REMARK_EMPTY_ANSWER,
@@ -64,6 +70,7 @@ typedef struct {
 
     const ChatTemplate *chat; /* null where the model has none */
     bool has_sought_chat;
+    json_t *ignored_keys; /* a set of those that have been named; null at first */
 
     Tally cut;
     Tally cut_to_nothing;   /* dropped, because every target lay past seq_len */

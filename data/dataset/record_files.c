@@ -83,6 +83,8 @@ static Status add_named_columns(Intake *intake, json_t *record, const Columns *c
                                                            : "text";
     json_t *renamed = columns->pair ? json_pack("{sO sO}", "prompt", text, "completion", completion)
                                     : json_pack("{sO}", key, text);
+    if (json_is_array(text) || json_is_array(completion))
+        copy_chat_setting(record, renamed);
     Status status = add_record(intake, renamed);
     json_decref(renamed);
     return status;

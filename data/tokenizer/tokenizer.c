@@ -134,3 +134,8 @@ int32_t tokenizer_unknown(const Tokenizer *tokenizer)
         return model->word_piece.unknown_id;
     return model->bpe.drops_unknown ? NO_TOKEN : model->bpe.unknown_id;
 }
+
+bool tokenizer_disputes_bos(const Tokenizer *tokenizer)
+{
+    return tokenizer->disputes_bos;
+}

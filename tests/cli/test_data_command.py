@@ -72,7 +72,7 @@ class DataCommandTest(HeftTestCase):
         for weights in model.glob("*.safetensors*"):
             weights.unlink()
         shutil.copy(FIXTURES / "tokenizers/llama2/tokenizer.json", model)
-        self.assertIn("the⟦ cat", self.heft(*showing(self.pairs(("the", "cat")), model)).stdout)
+        self.assertIn("the⟦ cat", self.heft(*showing(self.pairs(("the", " cat")), model)).stdout)
         self.assert_refused(["data", "--model", model], "--data", status=EXIT_USAGE)
 
     def test_ids_with_no_tokenizer_are_shown_as_numbers(self):
