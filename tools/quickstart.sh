@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 CHAT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 BASE_MODEL=distilbert/distilgpt2
-PLAIN=(--chat-template examples/plain.jinja) # for the models that have no template of their own
+PLAIN=(--chat-template plain) # for the models that have no template of their own
 DATA=examples/about-heft.jsonl
 OUT=out/quickstart
 QUESTION="Could you explain what heft is?" # not among the examples

@@ -23,9 +23,10 @@ typedef struct {
 } FileLayout;
 
 typedef struct {
-    int32_t seq_len;    /* the most tokens in an example */
-    int32_t vocab_size; /* every id must be below it */
-    int32_t model_eos;  /* ends a text where the tokenizer names no EOS; may be NO_TOKEN */
+    int32_t seq_len;     /* the most tokens in an example */
+    int32_t text_window; /* and in one from a plain text file, if that is less; or 0 */
+    int32_t vocab_size;  /* every id must be below it */
+    int32_t model_eos;   /* ends a text where the tokenizer names no EOS; may be NO_TOKEN */
 
     /* Called when a record needs it, so that `input_ids` never load a tokenizer. The caller owns it. */
     Status (*get_tokenizer)(void *context, Tokenizer **tokenizer);

@@ -70,14 +70,14 @@ Status check_vocabulary(const Intake *intake, const int32_t *ids, int64_t count)
     return STATUS_OK;
 }
 
-/* Stores windows from the front of the draft for as long as `least` ids are left, and keeps the rest. */
-static Status store_windows(Intake *intake, int32_t least)
+/* Stores windows of `size` from the draft's front for as long as `least` ids are left, and keeps the rest. */
+static Status store_windows(Intake *intake, int32_t size, int32_t least)
 {
     TokenIds *ids = &intake->ids;
     int64_t taken = 0;
     while (ids->count - taken >= least) {
         const int32_t *window = ids->items + taken;
-        int32_t tokens = (int32_t)MIN(ids->count - taken, intake->options->seq_len);
+        int32_t tokens = (int32_t)MIN(ids->count - taken, size);
         TRY(check_vocabulary(intake, window, tokens));
         TRY(intake_store(intake, (Example){.ids = window, .labels = window, .tokens = tokens}));
         taken += tokens;
@@ -89,26 +89,28 @@ static Status store_windows(Intake *intake, int32_t least)
 }
 
 /* A single token that is left over predicts nothing. It is no example, so it does not count as dropped. */
-static Status end_text(Intake *intake)
+static Status end_text(Intake *intake, int32_t window)
 {
     append_eos(intake, 0);
-    TRY(store_windows(intake, 2));
+    TRY(store_windows(intake, window, 2));
     intake->ids.count = 0;
     return STATUS_OK;
 }
 
 static Status add_pieces(Intake *intake, TextPieces *pieces)
 {
+    const DatasetOptions *o = intake->options;
+    int32_t window = o->text_window ? MIN(o->text_window, o->seq_len) : o->seq_len;
     while (intake->ids.count == 0 && !pieces->finished)
         TRY(text_pieces_next(pieces, &intake->ids));
     if (intake->ids.count == 0)
         return STATUS_OK;
     prepend_bos(intake);
     while (!pieces->finished) {
-        TRY(store_windows(intake, intake->options->seq_len));
+        TRY(store_windows(intake, window, window));
         TRY(text_pieces_next(pieces, &intake->ids));
     }
-    return end_text(intake);
+    return end_text(intake, window);
 }
 
 Status add_text_file(Intake *intake, TextStream *stream)
@@ -127,7 +129,7 @@ Status add_text(Intake *intake, const json_t *text)
     if (intake->ids.count == 0)
         return intake_submit_draft(intake); /* which counts it as dropped */
     prepend_bos(intake);
-    return end_text(intake);
+    return end_text(intake, intake->options->seq_len);
 }
 
 static Status submit_completion(Intake *intake, int64_t untrained)

@@ -65,14 +65,16 @@ class PlannedDataTest(HeftTestCase):
         shown = self.heft("plan", "--model", self.model, "--data", data, "--eval-data", held_out).stdout
         self.assertIn("at most 106 tokens", shown)
 
-    def test_plain_text_keeps_windows_of_the_usual_length_beside_longer_examples(self):
-        data = self.rows([{"text": "ab " * 1000}, {"prompt": "c" * 1200, "completion": "d"}])
+    def test_a_text_file_keeps_windows_of_the_usual_length_beside_longer_records(self):
+        data = self.scratch / "book.txt"
+        data.write_text("ab " * 1000)
         model = self.copy_model("llama", max_position_embeddings=LIMIT, vocab_size=300) / "config.json"
         model = model.rename(self.scratch / "shape.json")  # with no tokenizer, a token is a byte
         run = ["--from-scratch", "--batch-size", 1, "--no-shuffle", "--save-every", 1, "--keep-checkpoints", 9]
+        run += ["--data", self.rows([{"text": "c" * 1500}])]
         out = self.train(model, data, *run)
         tokens = [step["tokens"] for step in read_steps(out)]
-        self.assertEqual(tokens, [1023, 1023, 952, 2])
+        self.assertEqual(tokens, [1023, 1023, 952, 1500])
         resumed = self.train(model, data, *run, "--resume-from", out / "checkpoint-1")
         self.assertEqual([step["tokens"] for step in read_steps(resumed)], tokens)
 

@@ -32,7 +32,7 @@ def choose_model(harness: Harness) -> list[object]:
         f"\nIts answer means nothing. For a trained model, give --model {MODEL} or a folder."
     )
     rows = ["--seq-len", 256]
-    folder = harness.save_random(preset, *DATA, *rows, "--chat-template", ROOT / "examples/plain.jinja")
+    folder = harness.save_random(preset, *DATA, *rows, "--chat-template", "plain")
     return ["--model", folder, *rows, *(["--batch-size", 1] if harness.simulated else [])]
 
 

@@ -63,38 +63,6 @@ static Status prepare_device(Job *job)
     return team_agree_on_budget(job);
 }
 
-static int32_t longest_of(const Dataset *dataset)
-{
-    return dataset ? dataset_counts(dataset).longest : 0;
-}
-
-/* With no --seq-len, only the model's limit cuts an example. A plan can do without the data. */
-static Status read_data(Job *job)
-{
-    Options *o = &job->options;
-    const Config *config = &job->source.config;
-    const JobData *data = &job->data;
-    bool follows = o->seq_len.origin <= DEFAULTED && config_task(config) != TASK_IMAGE_CLASSES;
-    int32_t usual = example_tokens(o, config);
-    if (follows)
-        option_replace_integer(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));
-    Status status = job_read_data(job);
-    if (status != STATUS_OK && job->command == COMMAND_PLAN) {
-        report_warning(job->reporter, "%s\nSo this plan takes nothing from --data", status_message());
-        job_data_close(&job->data);
-        status = STATUS_OK;
-    }
-    job->workload.examples = data->main.dataset;
-    job->workload.held_out = data->held_out.dataset;
-    job->workload.walks = &job->walks;
-    if (follows) {
-        option_replace_integer(
-            &o->seq_len, MAX(usual, MAX(longest_of(data->main.dataset), longest_of(data->held_out.dataset))));
-        option_replace_integer(&job->asked.seq_len, o->seq_len.integer);
-    }
-    return status;
-}
-
 Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened)
 {
     Job *job = *opened = host_zeroed(1, sizeof *job);
@@ -117,7 +85,7 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
         job->random_weights |= !job->source.base.folder.text[0]; /* a shape can only start from scratch */
         TRY(chat_date_choose(job));
         TRY(options_resolve_reading(o, &job->source.config, reporter));
-        return read_data(job);
+        return job_open_data(job);
     }
     if (job->cards.count)
         job->device = device_imagine(job->cards.items[0]);
@@ -131,7 +99,7 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     TRY(prepare_device(job));
     TRY(chat_date_choose(job));
     if (o->data.origin != UNSET && command != COMMAND_PREDICT && !o->inference.integer)
-        TRY(read_data(job));
+        TRY(job_open_data(job));
     if (!job->tokenizer &&
         command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's chat template needs it too */
         job->workload.tokenizer = tokenizer_needs(job->source.base.folder.text);

@@ -30,6 +30,7 @@ DatasetOptions job_dataset_options(Job *job, Labelling labelling)
     Header header = o->header.integer ? HEADER_PRESENT : HEADER_ABSENT;
     return (DatasetOptions){
         .seq_len = example_tokens(o, config),
+        .text_window = (int32_t)o->text_window.integer,
         .vocab_size = config->vocabulary,
         .model_eos = config->eos.count ? config->eos.ids[0] : NO_TOKEN,
         .get_tokenizer = lend_tokenizer,
@@ -177,6 +178,46 @@ Status job_read_data(Job *job)
         return STATUS_OK;
     TRY(read_held_out(job));
     return job->data.held_out.dataset ? warn_of_duplicates(job) : STATUS_OK;
+}
+
+static int32_t longest_of(const Dataset *dataset)
+{
+    return dataset ? dataset_counts(dataset).longest : 0;
+}
+
+/* The options then give the same examples again, to a resumed run or as a --config. */
+static void settle_seq_len(Job *job, int32_t usual)
+{
+    Options *o = &job->options;
+    int32_t longest = MAX(longest_of(job->data.main.dataset), longest_of(job->data.held_out.dataset));
+    option_replace_integer(&o->seq_len, MAX(usual, longest));
+    option_replace_integer(&job->asked.seq_len, o->seq_len.integer);
+    if (o->text_window.origin == DEFAULTED && longest <= usual)
+        option_unset(&o->text_window);
+}
+
+Status job_open_data(Job *job)
+{
+    Options *o = &job->options;
+    const Config *config = &job->source.config;
+    bool follows = o->seq_len.origin <= DEFAULTED && !reads_images(job);
+    int32_t usual = example_tokens(o, config);
+    if (follows)
+        option_replace_integer(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));
+    if (follows && !config_classifies(config))
+        option_default_integer(&o->text_window, usual);
+    Status status = job_read_data(job);
+    if (status != STATUS_OK && job->command == COMMAND_PLAN) {
+        report_warning(job->reporter, "%s\nSo this plan takes nothing from --data", status_message());
+        job_data_close(&job->data);
+        status = STATUS_OK;
+    }
+    if (follows)
+        settle_seq_len(job, usual);
+    job->workload.examples = job->data.main.dataset;
+    job->workload.held_out = job->data.held_out.dataset;
+    job->workload.walks = &job->walks;
+    return status;
 }
 
 static void examples_close(Examples *examples)

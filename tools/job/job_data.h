@@ -24,6 +24,11 @@ typedef struct {
 /* Fills the job's data from --data, --eval-data and --eval-split, unless that has been done. A plan gets
  * just what `train` would. */
 Status job_read_data(Job *job);
+
+/* The same for --data, before any plan. With no --seq-len, only the model's limit cuts an example. For
+ * `plan`, a failure is only a warning. */
+Status job_open_data(Job *job);
+
 void job_data_close(JobData *data);
 
 /* With no --data, an epoch is this many steps of full batches of random tokens or pictures. */

@@ -20,7 +20,7 @@ static Status check_no_template_needed(const Job *job)
         return STATUS_OK;
     bool chats = o->prompt.origin == UNSET;
     return FAIL_USAGE("%s has no chat template, which %s needs; %s, or give the --chat-template that it was "
-                      "trained with, such as heft's examples/plain.jinja",
+                      "trained with, such as plain or chatml",
                       o->model.text, chats ? "a chat" : "--system",
                       chats ? "continue a text with --prompt TEXT" : "leave that out");
 }

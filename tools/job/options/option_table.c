@@ -84,6 +84,8 @@ const OptionInfo OPTION_TABLE[] = {
     {"grad-accum", AT(grad_accum), TYPE_INTEGER, TRAINING, "N", "1", 1, MOST_BATCH, "gradient accumulation: micro-batches per optimizer step"},
     {"seq-len", AT(seq_len), TYPE_INTEGER, SHOWING, "N", NULL, 2, MAX_TOKENS,
      "the most tokens in an example (default: 1024, or the data's longest, within the model's limit)"},
+    {"text-window", AT(text_window), TYPE_INTEGER, BATCHED | COMMAND_DATA, "N", NULL, 2, MAX_TOKENS,
+     "the tokens in each example of a plain text file (default: --seq-len if it is given, else 1024)"},
     {"pack", AT(pack), TYPE_SWITCH, BATCHED, NULL, "false", .help = "fill rows of --seq-len with whole examples"},
     {"epochs", AT(epochs), TYPE_INTEGER, TRAINING, "N", NULL, 1, 1e6, "passes over the data (default: 1)"},
     {"steps", AT(steps), TYPE_INTEGER, TRAINING, "N", NULL, 1, BILLION, "optimizer steps to take, in place of --epochs"},

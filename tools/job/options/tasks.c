@@ -24,6 +24,7 @@ typedef struct {
 
 static const Limit LIMITS[] = {
     {"seq-len", LANGUAGE | TEXTS, "counts the tokens of a text", "use --image-size, or leave it out"},
+    {"text-window", LANGUAGE, "cuts a plain text into examples"},
     {"pack", LANGUAGE, "joins a language model's examples", "leave it out: no batch has padding anyway"},
     {"chat-template", LANGUAGE, "is for conversations"},
     {"chat-date", LANGUAGE, "is for conversations"},
