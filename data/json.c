@@ -1,8 +1,11 @@
 #include "data/json.h"
 
+#include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "data/files.h"
 #include "data/json_dialect.h"
@@ -45,15 +48,17 @@ Status json_read_object(const char *path, json_t **object)
     return status;
 }
 
+/* It is streamed, since a summary's text can be as large as the run. */
 Status json_write_file(const char *path, const json_t *value)
 {
-    char *text = json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    if (!text)
-        return FAIL("%s: cannot encode it as JSON", path);
-    size_t length = strlen(text);
-    text[length] = '\n';
-    Status status = file_write(path, text, length + 1);
-    free(text);
+    Path draft = path_format("%s.%d.part", path, (int)getpid());
+    FILE *file = fopen(draft.text, "we");
+    bool written = file && json_dumpf(value, file, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0 &&
+                   fputc('\n', file) != EOF;
+    if (file && fclose(file) == 0 && written && rename(draft.text, path) == 0)
+        return STATUS_OK;
+    Status status = FAIL("%s: cannot write it: %s", path, strerror(errno));
+    unlink(draft.text);
     return status;
 }
 

@@ -134,7 +134,7 @@ void print_json(const json_t *object)
     if (!launch_leads())
         return;
     clear_status();
-    json_t *whole = json_deep_copy(object);
+    json_t *whole = json_copy((json_t *)object);
     if (json_is_object(whole) && !json_object_get(whole, "warnings")) /* a run's summary has its own */
         json_object_set_new(whole, "warnings", warnings_json(&CONSOLE));
     json_dumpf(whole, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));

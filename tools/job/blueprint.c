@@ -121,19 +121,20 @@ static void add_forward(Blueprint *b, const Options *o, bool generating, const T
 }
 
 /* On the CPU, all else that the process holds counts too. */
-static void add_host_needs(Blueprint *b, HostNeeds tokenizer, bool generating, const Target *target)
+static void add_host_needs(Blueprint *b, const Workload *workload, Command command, const Target *target)
 {
     if (config_task(&b->config) == TASK_IMAGE_CLASSES)
         b->overhead += image_loader_host_bytes(&b->loader);
     if (config_classifies(&b->config))
-        b->overhead += classes_kept_bytes(b->config.classes);
-    b->overhead += generating ? tokenizer.kept : 0;
+        b->overhead += classes_kept_bytes(b->config.classes, workload->held_out || command == COMMAND_EVAL);
+    if (!b->step && command & (COMMAND_GENERATE | COMMAND_PLAN))
+        b->overhead += workload->tokenizer.kept;
     int64_t running = b->ledger.planned + b->overhead + b->plan.region_bytes[REGION_HOST];
-    b->surge = MAX(target->overhead + tokenizer.reading - running, 0);
+    b->surge = MAX(target->overhead + workload->tokenizer.reading - running, 0);
     b->overhead += b->surge;
 }
 
-static void predict_peak(Blueprint *b, HostNeeds tokenizer, bool generating, const Target *target)
+static void predict_peak(Blueprint *b, const Workload *workload, Command command, const Target *target)
 {
     const int64_t *bytes = b->plan.region_bytes;
     b->ledger = ledger_of(&b->plan);
@@ -143,7 +144,7 @@ static void predict_peak(Blueprint *b, HostNeeds tokenizer, bool generating, con
     for (Region region = 0; target->page_bytes && region < REGION_HOST; region++)
         b->overhead += round_up(bytes[region], target->page_bytes) - bytes[region];
     if (target->shares_host_memory)
-        add_host_needs(b, tokenizer, generating, target);
+        add_host_needs(b, workload, command, target);
     b->predicted = b->ledger.planned + b->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
 }
 
@@ -180,7 +181,7 @@ Status blueprint_create(const Options *o, Command command, const Workload *workl
     b->model.recipe.fp8 &= !training; /* held-out data judges the result as it will be run */
     add_forward(b, o, generating, target);
     TRY(plan_create(b->graph, target, PLAN_REUSE, &b->plan));
-    predict_peak(b, workload->tokenizer, generating, target);
+    predict_peak(b, workload, command, target);
     return STATUS_OK;
 }
 

@@ -10,8 +10,10 @@ enum {
     BYTES_PER_VALUE = 80, /* in Jansson's tree */
     BYTES_PER_CONTAINER = 60,
     KEPT_BYTES_PER_VALUE = 16,
-    BYTES_PER_CLASS = 2000,
 };
+
+/* The most that was measured, with 100,000 classes. */
+enum { BYTES_PER_CLASS_NAME = 900, BYTES_PER_CLASS_SCORE = 800 };
 
 HostNeeds tokenizer_needs(const char *folder)
 {
@@ -30,7 +32,7 @@ HostNeeds tokenizer_needs(const char *folder)
                        KEPT_BYTES_PER_VALUE * size.values};
 }
 
-int64_t classes_kept_bytes(int32_t classes)
+int64_t classes_kept_bytes(int32_t classes, bool scored)
 {
-    return (int64_t)classes * BYTES_PER_CLASS;
+    return (int64_t)classes * (BYTES_PER_CLASS_NAME + (scored ? BYTES_PER_CLASS_SCORE : 0));
 }

@@ -205,7 +205,10 @@ static Status finish(Trainer *t, TrainResult *result)
     TRY(warnings_gather(job));
     TRY(job_summarise_run(job, &result->measured, &result->summary));
     add_results(t, result->summary);
-    return saver_finish(&t->saver, result->summary, trainer_steps_left(t) == 0);
+    TRY(saver_finish(&t->saver, result->summary, trainer_steps_left(t) == 0));
+    result->measured.peak =
+        json_integer_value(json_member(json_member(result->summary, "memory"), "measured"));
+    return STATUS_OK;
 }
 
 /* What follows a stop or a failure, once training has begun. */

@@ -9,10 +9,11 @@
 #include "tools/job/result/inputs.h"
 #include "tools/job/result/model_card.h"
 #include "tools/job/result/owned.h"
+#include "tools/job/result/publishable.h"
 #include "tools/job/result/replace.h"
 #include "tools/job/result/report.h"
-#include "tools/job/result/publishable.h"
 #include "tools/job/result/seals.h"
+#include "tools/job/result/summary.h"
 #include "tools/job/warnings.h"
 
 static const char *out_folder(const Job *job)
@@ -182,8 +183,9 @@ static Status copy_small_files(const Job *job, const Output *output, const char 
 {
     TRY(output_check_place(job, output));
     for (int64_t i = 0; i < output->small_files.count; i++) {
- const char *name = output->small_files.items[i];
-        TRY(path_copy(output_draft(job, name).text, path_join(folder, name).text));}
+        const char *name = output->small_files.items[i];
+        TRY(path_copy(output_draft(job, name).text, path_join(folder, name).text));
+    }
     return STATUS_OK;
 }
 
@@ -238,6 +240,7 @@ Status output_finish(const Job *job, Output *output, json_t *summary)
     go_on_without(job, write_card(job));
     json_object_set_new(summary, "warnings", warnings_json(job->reporter));
     json_object_set_new(summary, "files", owned_list(draft.text));
+    summary_update_peak(job, summary);
     json_t *published = publishable_json(summary);
     Status status = json_write_file(unsynced.text, published);
     json_decref(published);

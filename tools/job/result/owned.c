@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "data/json_size.h"
 #include "tools/job/profile/trace.h"
 #include "tools/job/result/model_card.h"
 #include "tools/job/result/out_folder.h"
@@ -96,15 +97,31 @@ Status owned_list_in_card(const char *draft, const char *card)
     return status;
 }
 
-/* Null unless the file is a JSON object with both keys. */
-static json_t *read_with(const char *path, const char *first, const char *second)
+/* A member at the top of a JSON file as heft indents them, or null. The rest is not parsed: with many classes
+ * that would take more memory than the run. */
+static json_t *read_member(const char *path, const char *key)
 {
-    json_t *object = NULL;
-    if (file_bytes(path) > 0 && json_read_object(path, &object) == STATUS_OK && json_member(object, first) &&
-        json_member(object, second))
-        return object;
-    json_decref(object);
-    return NULL;
+    char *text;
+    if (file_bytes(path) == 0 || file_read(path, JSON_FILE_LIMIT, &text, NULL) != STATUS_OK)
+        return NULL;
+    Path lead = path_format("\n  \"%s\": ", key);
+    const char *found = strstr(text, lead.text);
+    json_t *member =
+        found ? json_loads(found + strlen(lead.text), JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    free(text);
+    return member;
+}
+
+static bool has_member(const char *path, const char *key)
+{
+    json_t *member = read_member(path, key);
+    json_decref(member);
+    return member != NULL;
+}
+
+static bool is_summary(const char *path)
+{
+    return has_member(path, "trainable_parameters") && has_member(path, "options");
 }
 
 static double seconds_between(struct timespec from, struct timespec to)
@@ -117,11 +134,8 @@ static double seconds_between(struct timespec from, struct timespec to)
 static bool came_with(const char *path, const char *last)
 {
     const char *name = path_name(path);
-    if (text_equal(name, MODEL_CONFIG)) {
-        json_t *config = read_with(path, "dtype", "torch_dtype");
-        json_decref(config);
-        return config != NULL;
-    }
+    if (text_equal(name, MODEL_CONFIG))
+        return has_member(path, "dtype") && has_member(path, "torch_dtype");
     if (!text_starts_with(name, "vocab.") && !text_equal(name, "merges.txt"))
         return is_result_file(name);
     struct stat file, then;
@@ -168,14 +182,13 @@ bool owned_file(const char *folder, const char *summary_path, const char *name)
     Path path = path_join(folder, name);
     if (mark_of(name))
         return has_mark(path.text, name) || (text_equal(name, METRICS_FILE) && holds_nothing(path.text));
-    bool is_summary = text_equal(name, SUMMARY_FILE);
-    json_t *summary = read_with(is_summary ? path.text : summary_path, "options", "trainable_parameters");
-    json_t *files = json_member(summary, "files");
-    bool owned = is_summary ? summary != NULL
-                 : files    ? is_listed(files, path.text)
-                 : summary  ? came_with(path.text, summary_path)
-                            : is_of_export(folder, path.text);
-    json_decref(summary);
+    if (text_equal(name, SUMMARY_FILE))
+        return is_summary(path.text);
+    if (!is_summary(summary_path))
+        return is_of_export(folder, path.text);
+    json_t *files = read_member(summary_path, "files");
+    bool owned = files ? is_listed(files, path.text) : came_with(path.text, summary_path);
+    json_decref(files);
     return owned;
 }
 

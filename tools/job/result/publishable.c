@@ -53,21 +53,23 @@ char *publishable_text(const char *text)
     return out.items;
 }
 
-static json_t *publishable_string(const json_t *string)
+static json_t *publishable_string(json_t *string)
 {
     if (!strchr(json_string_value(string), '/'))
-        return json_deep_copy(string);
+        return json_incref(string);
     char *text = publishable_text(json_string_value(string));
     json_t *copy = json_string(text);
     free(text);
     return copy;
 }
 
-json_t *publishable_json(const json_t *value)
+/* What needs no change is shared, since a summary may list 100,000 classes. */
+json_t *publishable_json(const json_t *whole)
 {
+    json_t *value = (json_t *)whole, *member;
     if (json_is_string(value))
         return publishable_string(value);
-    json_t *copy = json_copy((json_t *)value), *member;
+    json_t *copy = json_copy(value);
     const char *key;
     size_t i;
     json_array_foreach (copy, i, member)
@@ -76,5 +78,7 @@ json_t *publishable_json(const json_t *value)
         json_object_set_new(copy, key,
                             is_private_option(key) && json_is_string(member) ? json_string(WITHHELD)
                                                                              : publishable_json(member));
-    return copy;
+    bool changed = !json_equal(copy, value);
+    json_decref(changed ? NULL : copy);
+    return changed ? copy : json_incref(value);
 }

@@ -48,7 +48,7 @@ static Path method_label(const Job *job)
 json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics)
 {
     const Blueprint *blueprint = job->blueprint;
-    json_t *run = json_deep_copy(summary);
+    json_t *run = json_copy((json_t *)summary);
     if (!json_member(run, "method"))
         json_object_set_new(run, "method", json_string(method_label(job).text));
     const Program *program = blueprint->step ? blueprint->step : blueprint->forward;

@@ -83,6 +83,14 @@ json_t *job_summary(const Job *job, const Measured *measured)
     return summary;
 }
 
+void summary_update_peak(const Job *job, json_t *summary)
+{
+    json_t *memory = json_object_get(summary, "memory");
+    int64_t own = job->device->table->peak_bytes(job->device);
+    set_integer(memory, "measured", MAX(own, json_integer_value(json_object_get(memory, "measured"))));
+    json_array_set_new(json_object_get(memory, "measured_ranks"), job->options.ranks.own, json_integer(own));
+}
+
 Status job_summarise_run(const Job *job, Measured *measured, json_t **summary)
 {
     int count = job->options.ranks.count;

@@ -20,3 +20,6 @@ void summary_add_flops(json_t *summary, const Work *work, Ranks ranks);
 
 /* Adds what --seq-len costs the data: "cut", "dropped", "lost_targets" and "needed_seq_len". */
 void summary_add_losses(json_t *summary, DatasetCounts counts);
+
+/* Takes this rank's peak again, once the report has been made from the summary. */
+void summary_update_peak(const Job *job, json_t *summary);
