@@ -97,7 +97,7 @@ static Shape class_token_shape(const Attrs *attrs, const Shape *in, int slot_cou
 
 static const OpInfo OPS[OP_COUNT] = {
     [OP_GATHER] = {
-        "gather", {CONSTANT("x"), RESULT("y", KEEP_NEVER), INPUT("table", KEEP_NEVER)},
+        "gather", {CONSTANT("x"), RESULT("y", KEEP_NEVER), INPUT("table", KEEP_NEVER), CONSTANT("places")},
         .shape = gather_shape, .gradient = GRADIENT_BACKWARD,
     },
     [OP_ADD] = {

@@ -51,8 +51,13 @@ static inline bool op_is_collective(Op op)
 enum { X, Y };
 
 /* y[i] = table[x[i]]. x: int32 [rows]; table: [any, width]; y: [rows, width]. A frozen table may lie in
- * host memory. */
-enum { GATHER_TABLE = 2 };
+ * host memory. With the optional places: int32 [any, 1], the row is places[x[i]] - 1, and -1 stands for
+ * zeros. If it `pads`, the lookups of x[i] = `padding` pass no gradient. */
+enum { GATHER_TABLE = 2, GATHER_PLACES };
+typedef struct {
+    bool pads;
+    int32_t padding;
+} GatherAttrs;
 
 /* y = x + other. */
 enum { ADD_OTHER = 2 };
@@ -248,6 +253,7 @@ typedef struct {
     double beta1, beta2;
     float epsilon, weight_decay, clip;
     UpdateRule rule;
+    float rate_factor; /* of the step's learning rate; 0 stands for 1 */
 } UpdateAttrs;
 
 /* OP_ACCUMULATE: y = x, or y + x if y's view says so, for any number of pairs of slices of one dtype. */
@@ -267,6 +273,7 @@ typedef int32_t Ticket;
  *   OP_BROADCAST       each becomes rank 0's */
 
 typedef union {
+    GatherAttrs gather;
     DropoutAttrs dropout;
     NormAttrs norm;
     ActivationAttrs activation;

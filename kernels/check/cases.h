@@ -31,6 +31,7 @@ enum {
 typedef struct {
     int64_t out, rank; /* rank 0 is no adapter */
     bool bias;
+    bool fixed_up; /* of the adapter, only `down` is trained */
 } CasePart;
 
 #define CASE_MAX_LENGTHS 8
@@ -50,7 +51,7 @@ typedef struct {
     int32_t lengths[CASE_MAX_LENGTHS];  /* of sequences, slices or pairs, up to the first 0 */
     int32_t slices;                     /* if there are more than the lengths, which then repeat */
     float loss_scale;                   /* the losses, update; 0 is 1 */
-    int64_t table_rows;                 /* gather */
+    int64_t table_rows, places;         /* gather */
     int64_t targets;                    /* head_loss */
     int64_t first_position;             /* rope_table, cached_attention */
     float squared_norm;                 /* update */

@@ -99,6 +99,10 @@ void put_part(Maker *m, int first, CasePart part, int64_t in)
         return;
     put_parameter(m, first + PART_DOWN, FROZEN_ADAPTERS, part.rank, in, sqrt(3.0 / (double)in));
     put_parameter(m, first + PART_UP, FROZEN_ADAPTERS, part.out, part.rank, sqrt(3.0 / (double)part.rank));
+    if (part.fixed_up) {
+        matrix_free(m->p->gradients[first + PART_UP]);
+        m->p->gradients[first + PART_UP] = (Matrix){0};
+    }
 }
 
 /* As a classifier picks each sequence's first token. */
@@ -116,7 +120,9 @@ static void gather_inputs(Maker *m)
         gather_activation_inputs(m);
         return;
     }
-    put_ids(m, X, per_token(m, DTYPE_I32, 1), m->c->table_rows);
+    put_ids(m, X, per_token(m, DTYPE_I32, 1), m->c->places ? m->c->places : m->c->table_rows);
+    if (m->c->places)
+        put_ids(m, GATHER_PLACES, fixed_shape(DTYPE_I32, m->c->places, 1), m->c->table_rows + 1);
     put_parameter(m, GATHER_TABLE, FROZEN_WEIGHTS, m->c->table_rows, m->c->cols, 1);
     m->p->on_host[GATHER_TABLE] = m->c->on_host;
 }

@@ -25,19 +25,29 @@ StepScalars reference_step(Matrix bytes)
     return step;
 }
 
+/* The table's row for x[i], or -1. */
+static int64_t gathered_row(const Problem *p, int64_t i)
+{
+    int64_t id = (int64_t)*cell(p->values[X], i, 0);
+    return matrix_exists(p->values[GATHER_PLACES]) ? (int64_t)*cell(p->values[GATHER_PLACES], id, 0) - 1 : id;
+}
+
 static void gather(const Problem *p)
 {
     for (int64_t i = 0; i < p->values[X].rows; i++) {
-        int64_t id = (int64_t)*cell(p->values[X], i, 0);
-        matrix_assign(matrix_rows(p->values[Y], i, 1), matrix_rows(p->values[GATHER_TABLE], id, 1));
+        int64_t row = gathered_row(p, i);
+        for (int64_t j = 0; j < p->values[Y].cols; j++)
+            *cell(p->values[Y], i, j) = row < 0 ? 0 : *cell(p->values[GATHER_TABLE], row, j);
     }
 }
 
 static void gather_backward(const Problem *p)
 {
     for (int64_t i = 0; i < p->values[X].rows; i++) {
-        int64_t id = (int64_t)*cell(p->values[X], i, 0);
-        matrix_add(matrix_rows(p->gradients[GATHER_TABLE], id, 1), matrix_rows(p->gradients[Y], i, 1));
+        int64_t row = gathered_row(p, i);
+        bool padding = p->attrs.gather.pads && *cell(p->values[X], i, 0) == p->attrs.gather.padding;
+        if (row >= 0 && !padding)
+            matrix_add(matrix_rows(p->gradients[GATHER_TABLE], row, 1), matrix_rows(p->gradients[Y], i, 1));
     }
 }
 

@@ -3,16 +3,22 @@
 #include <string.h>
 
 #include "kernels/cpu/launch.h"
+#include "kernels/lookup.h"
 
 void cpu_gather(Launch *launch, const Call *call)
 {
     if (only_sizing(launch))
         return;
-    const int32_t *ids = call->values[X].data;
+    Lookup lookup = lookup_of(call);
     View table = call->values[GATHER_TABLE], y = call->values[Y];
 #pragma omp parallel for num_threads(threads_for(launch, y))
-    for (int64_t row = 0; row < y.rows; row++)
-        copy_view(view_rows(y, row, 1), view_rows(table, ids[row], 1));
+    for (int64_t row = 0; row < y.rows; row++) {
+        int32_t id = lookup_row(lookup, row);
+        if (id == NO_ROW)
+            memset(view_at(y, row, 0), 0, dtype_bytes(y.dtype, y.cols));
+        else
+            copy_view(view_rows(y, row, 1), view_rows(table, id, 1));
+    }
 }
 
 /* The rows that share an id are chained, so that each sum is taken in order, in fp32, by one thread. */
@@ -25,23 +31,27 @@ void cpu_gather_backward(Launch *launch, const Call *call)
     if (only_sizing(launch))
         return;
     const Simd *simd = launch->simd;
-    const int32_t *ids = call->values[X].data;
+    Lookup lookup = lookup_of(call);
     assert(first && next);
     memset(first, -1, d_table.rows * sizeof *first);
     for (int32_t row = (int32_t)dy.rows - 1; row >= 0; row--) {
-        next[row] = first[ids[row]];
-        first[ids[row]] = row;
+        int32_t id = lookup_row(lookup, row);
+        if (id == NO_ROW)
+            continue;
+        next[row] = first[id];
+        first[id] = row;
     }
     if (!d_table.add)
         zero_view_parallel(launch, d_table);
 #pragma omp parallel for num_threads(threads_for(launch, dy)) schedule(dynamic, 32)
     for (int64_t start = 0; start < dy.rows; start++) {
-        if (first[ids[start]] != start)
+        int32_t id = lookup_row(lookup, start);
+        if (id == NO_ROW || first[id] != start)
             continue;
         float *sum = my_row(buffers), *buffer = sum + dy.cols;
         memset(sum, 0, dy.cols * sizeof *sum);
         for (int64_t row = start; row >= 0; row = next[row])
             simd->add(sum, sum, load_row(simd, dy, row, buffer), dy.cols);
-        accumulate_row(simd, d_table, ids[start], sum, buffer);
+        accumulate_row(simd, d_table, id, sum, buffer);
     }
 }

@@ -6,17 +6,20 @@
 #include "kernels/cuda/pack.cuh"
 
 #include "kernels/cuda/rows_space.h"
+#include "kernels/lookup.h"
 
-static __global__ void gather_kernel(View y, View table, const int32_t *ids)
+static __global__ void gather_kernel(View y, View table, Lookup lookup)
 {
-    each_pack(y.rows, y.cols,
-              [&](int64_t row, int64_t col) { store_pack(y, row, col, load_pack(table, ids[row], col)); });
+    each_pack(y.rows, y.cols, [&](int64_t row, int64_t col) {
+        int32_t id = lookup_row(lookup, row);
+        store_pack(y, row, col, id == NO_ROW ? Pack{} : load_pack(table, id, col));
+    });
 }
 
 void cuda_gather(Launch &launch, const Call &call)
 {
     const View *v = call.values;
-    start_on_packs(launch, v[Y], gather_kernel, v[Y], v[GATHER_TABLE], (const int32_t *)v[X].data);
+    start_on_packs(launch, v[Y], gather_kernel, v[Y], v[GATHER_TABLE], lookup_of(&call));
 }
 
 /* A token's key is its id above its row, so no two are equal. */
@@ -26,7 +29,7 @@ struct Keys {
 
     __device__ int64_t id(int64_t place) const
     {
-        return (int64_t)(at[place] >> 32);
+        return (int32_t)(at[place] >> 32);
     }
 
     __device__ int64_t row(int64_t place) const
@@ -45,11 +48,11 @@ struct Keys {
 enum { SORT_TILE = 256 };
 
 /* Sorts each tile: a key's place is the number of smaller keys. */
-static __global__ void sort_tiles_kernel(Keys sorted, const int32_t *ids)
+static __global__ void sort_tiles_kernel(Keys sorted, Lookup lookup)
 {
     __shared__ uint64_t tile[SORT_TILE];
     int64_t first = (int64_t)blockIdx.x * SORT_TILE, row = first + threadIdx.x;
-    uint64_t key = row < sorted.count ? (uint64_t)ids[row] << 32 | (uint64_t)row : UINT64_MAX;
+    uint64_t key = row < sorted.count ? (uint64_t)lookup_row(lookup, row) << 32 | (uint64_t)row : UINT64_MAX;
     tile[threadIdx.x] = key;
     __syncthreads();
     if (row >= sorted.count)
@@ -78,12 +81,12 @@ static __global__ void merge_kernel(Keys merged, const uint64_t *lists, int64_t 
     merged.at[MIN(own, other) + within + low - other] = key;
 }
 
-static Keys sort_tokens(const Launch &launch, View ids, View room)
+static Keys sort_tokens(const Launch &launch, const Call &call, View room)
 {
-    Keys keys = {(uint64_t *)view_at(room, 0, 0), ids.rows};
+    Keys keys = {(uint64_t *)view_at(room, 0, 0), call.values[X].rows};
     uint64_t *spare = (uint64_t *)view_at(room, 1, 0);
     unsigned blocks = (unsigned)divide_up(keys.count, SORT_TILE);
-    start_kernel(sort_tiles_kernel, blocks, SORT_TILE, 0, launch.stream, keys, (const int32_t *)ids.data);
+    start_kernel(sort_tiles_kernel, blocks, SORT_TILE, 0, launch.stream, keys, lookup_of(&call));
     for (int64_t length = SORT_TILE; length < keys.count; length *= 2) {
         uint64_t *lists = keys.at;
         keys.at = spare;
@@ -111,7 +114,7 @@ static __global__ void sum_ids_kernel(View d_table, View dy, View run_sums, Keys
 {
     each_pack(dy.rows, dy.cols, [&](int64_t place, int64_t col) {
         int64_t id = keys.id(place);
-        if (place > 0 && keys.id(place - 1) == id)
+        if (id == NO_ROW || (place > 0 && keys.id(place - 1) == id))
             return;
         Pack sum = {};
         while (place < keys.count && keys.id(place) == id) {
@@ -137,7 +140,7 @@ void cuda_gather_backward(Launch &launch, const Call &call)
     if (dy.rows == 0)
         return;
     GatherSpace space = take_gather_space(&launch.scratch, dy);
-    Keys keys = sort_tokens(launch, call.values[X], space.keys);
+    Keys keys = sort_tokens(launch, call, space.keys);
     start_on_packs(launch, space.run_sums, sum_runs_kernel, space.run_sums, dy, keys);
     start_on_packs(launch, dy, sum_ids_kernel, d_table, dy, space.run_sums, keys);
 }
