@@ -3,25 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/files.h"
 #include "models/stored.h"
 
 #define SLICE_ELEMENTS (64 * KIB)
 
 const Parameter *copy_of(const Model *model, const char *name)
 {
-    if (config_classifies(model->config))
-        return NULL;
-    Path peft_table = path_format(ADAPTER_PREFIX "%s", graph_tensor(model->graph, model->embeddings)->name);
     bool of_head =
-        text_equal(name, "lm_head.weight") || text_equal(name, "base_model.model.lm_head.base_layer.weight");
-    Tensor original = of_head                             ? model->head
-                      : text_equal(name, peft_table.text) ? model->embeddings
-                                                          : NO_TENSOR;
-    for (int64_t i = 0; original != NO_TENSOR && i < model->parameters.count; i++)
-        if (model->parameters.items[i].tensor == original)
-            return &model->parameters.items[i];
-    return NULL;
+        text_equal(name, HEAD_MODULE ".weight") || is_copy_of_table(model->config, TABLE_HEAD, name);
+    if (!of_head && !is_copy_of_table(model->config, TABLE_EMBEDDINGS, name))
+        return NULL;
+    return model_table(model, of_head ? TABLE_HEAD : TABLE_EMBEDDINGS);
 }
 
 /* A slice as bf16, since a copy may have been saved at that precision. `room` holds two slices of floats. */
@@ -56,7 +48,9 @@ static Status check_in(const Model *model, const WeightFiles *base, const Weight
     for (int i = 0; files && i < weight_files_count(files); i++) {
         const StoredTensor *copy = weight_files_at(files, i);
         const Parameter *parameter = copy_of(model, copy->name);
-        const StoredTensor *original = parameter ? weights_find(model, parameter, base) : copy;
+        bool is_replaced = parameter && parameter->source == FROM_ADAPTER && files == base;
+        const StoredTensor *original =
+            parameter && !is_replaced ? weights_find_source(model, parameter, base) : copy;
         bool same = true;
         if (original != copy)
             TRY(compare(copy, original, &same));
@@ -70,6 +64,5 @@ static Status check_in(const Model *model, const WeightFiles *base, const Weight
 Status check_copies(const Model *model, const WeightFiles *base, const WeightFiles *adapter)
 {
     TRY(check_in(model, base, base, "to use both, set \"tie_word_embeddings\" to false in config.json"));
-    return check_in(model, base, adapter,
-                    "merge the adapter with PEFT's merge_and_unload(), and give heft that model");
+    return check_in(model, base, adapter, MERGE_IN_PEFT);
 }

@@ -14,14 +14,6 @@ static Tensor look_up(Builder *b, const char *name, Input rows, Tensor table)
     return NODE(b, OP_GATHER, name, NULL, model_input(b, rows), NEW_TENSOR, table);
 }
 
-Tensor token_embedding(Builder *b, const char *name)
-{
-    b->model->embeddings = table(b, scoped(b, name, ".weight"), 2, b->model->config->vocabulary);
-    if (b->model->recipe.host_embeddings)
-        graph_tensor(b->at.graph, b->model->embeddings)->kind = KIND_HOST;
-    return look_up(b, name, INPUT_IDS, b->model->embeddings);
-}
-
 Tensor position_embedding(Builder *b, const char *name)
 {
     return look_up(b, name, INPUT_POSITIONS,

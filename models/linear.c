@@ -1,8 +1,11 @@
-/* The layers that multiply by a matrix, and so can be quantised or take an adapter. */
+/* The layers that can be quantised or take an adapter: those that multiply by a matrix, and the embeddings.
+ */
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "models/layers.h"
+#include "models/token_rows.h"
 
 #define LINEAR_MAX_SLOTS (LINEAR_PARTS + LINEAR_MAX_PARTS * PART_SLOTS)
 
@@ -211,16 +214,95 @@ void class_head(Builder *b, Tensor x)
     (void)NODE(b, OP_CLASS_LOSS, "loss", &attrs, logits, loss, ids, step);
 }
 
+/* The base's, or the one that the adapter holds in its place. */
+static Tensor declare_table(Builder *b, TokenTable table, const char *name)
+{
+    const Config *c = b->model->config;
+    const Lora *lora = b->model->recipe.lora;
+    const StoredTensor *whole = lora ? lora->tables[table].whole : NULL;
+    Parameter facts = backbone_style(b).weight;
+    if (whole) {
+        facts.role = lora->tables[table].trained ? ROLE_HEAD : ROLE_BACKBONE;
+        facts.source = FROM_ADAPTER;
+        facts.adapter = true;
+    }
+    return declare_parameter(b, whole ? name_format("%s", whole->name) : scoped(b, name, ".weight"), 2,
+                             c->vocabulary, c->hidden, facts);
+}
+
+static Tensor look_up_tokens(Builder *b, Name name, Tensor table, Tensor places)
+{
+    Attrs attrs = {.gather = b->model->config->padding};
+    Tensor ids = model_input(b, INPUT_IDS);
+    return NODE(b, OP_GATHER, name.text, &attrs, ids, NEW_TENSOR, table, places);
+}
+
+/* A linear op scales only its own adapters, so the embeddings' multiplies by a diagonal. */
+static Tensor scale_matrix(Builder *b, const Lora *lora)
+{
+    Shape shape = fixed_shape(b->model->recipe.dtype, lora->rank, lora->rank);
+    char *elements = host_zeroed(shape_bytes(shape), 1);
+    for (int64_t i = 0; i < lora->rank; i++)
+        dtype_from_floats(elements + dtype_bytes(shape.dtype, i * (lora->rank + 1)), shape.dtype,
+                          &(float){lora_scale(lora)}, 1);
+    Tensor matrix = graph_add_constant(b->at.graph, "lora.scale", shape, elements);
+    free(elements);
+    return matrix;
+}
+
+/* x + scale A[id] B^T. As in PEFT, A is the one that starts at zero, and there is no dropout. */
+static Tensor adapt_embedding(Builder *b, const char *name, Tensor x)
+{
+    const Config *c = b->model->config;
+    const Lora *lora = b->model->recipe.lora;
+    Module module = {scoped(b, name, ""), scoped(b, name, ""), .embedding = true};
+    if (b->declaring)
+        ARRAY_PUSH(&b->model->modules, module);
+    if (!lora || !lora_adapts(lora, &module))
+        return x;
+    Parameter facts = {.role = ROLE_LORA, .source = FROM_ADAPTER, .adapter = true, .transposed = true};
+    Tensor down =
+        declare_parameter(b, lora_tensor_name(lora, &module, "A"), 2, c->vocabulary, lora->rank, facts);
+    Tensor up = adapter_matrix(b, &module, "B", c->hidden, lora->rank, (Init){INIT_NORMAL, 1}, 0);
+    Tensor term = look_up_tokens(b, name_format("%s.lora_A", name), down, NO_TENSOR);
+    const Tensor factors[] = {scale_matrix(b, lora), up};
+    for (int i = 0; i < COUNT_OF(factors); i++)
+        term = NODE(b, OP_LINEAR, name_format("%s.lora_%s", name, i ? "B" : "scale").text, NULL, term,
+                    NEW_TENSOR, NO_TENSOR, NO_TENSOR, factors[i], NO_TENSOR, NO_TENSOR, NO_TENSOR);
+    return add(b, name_format("%s.adapted", name).text, x, term);
+}
+
+Tensor token_embedding(Builder *b, const char *name)
+{
+    Model *model = b->model;
+    model->embeddings = declare_table(b, TABLE_EMBEDDINGS, name);
+    TensorInfo *info = graph_tensor(model->graph, model->embeddings);
+    if (model->recipe.host_embeddings && info->gradient == NO_TENSOR)
+        info->kind = KIND_HOST;
+    Tensor x = look_up_tokens(b, name_format("%s", name), model->embeddings, NO_TENSOR);
+    Tensor rows = declare_token_rows(b, TABLE_EMBEDDINGS);
+    if (rows == NO_TENSOR)
+        return adapt_embedding(b, name, x);
+    rows = look_up_tokens(b, name_format("%s.rows", name), rows, model->token_places[TABLE_EMBEDDINGS]);
+    return add(b, name_format("%s.with_rows", name).text, x, rows);
+}
+
 void language_head(Builder *b, const char *name, Tensor x)
 {
     Model *model = b->model;
     const Config *c = model->config;
     Projection head = {name, c->vocabulary};
     Style style = {backbone_style(b).weight};
-    model->head = c->tied ? model->embeddings : weight_of(b, head, c->hidden, style);
+    model->head = c->tied ? model->embeddings : declare_table(b, TABLE_HEAD, name);
     Attrs attrs = {.linear = {.fp32_result = true}};
     Tensor part[PART_SLOTS] = {[PART_WEIGHT] = model->head};
     bool adapted = adapt(b, &head, 1, style, part, &attrs.linear);
+    if (declare_token_rows(b, TABLE_HEAD) != NO_TENSOR) {
+        part[PART_DOWN] = model->token_rows[TABLE_HEAD];
+        part[PART_UP] = model->token_places[TABLE_HEAD];
+        attrs.linear.lora_scale = 1;
+        adapted = true;
+    }
     Tensor rows = model_input(b, INPUT_TARGET_ROWS), keys = keys_for(b, x, attrs.linear.lora_dropout);
 
     if (b->pass == PASS_GENERATE) {

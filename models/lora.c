@@ -2,35 +2,35 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "data/files.h"
 #include "engine/base/util.h"
 #include "models/fields.h"
 
-/* Whether an entry of "modules_to_save" is one of the names that classifiers give their last layers. */
-static bool is_classifier_part(const char *module)
+/* Whether an entry of "modules_to_save" names a table of tokens, or the last layers of a classifier. */
+static bool may_be_whole(const char *module)
 {
-    return module && (text_starts_with(module, "classifier") || text_equal(module, "score") ||
-                      text_equal(module, "fc") || strstr(module, "pooler"));
+    static const char *const ends[] = {"embed_tokens", "wte", "word_embeddings", "lm_head", "score", "fc"};
+    for (int i = 0; module && i < COUNT_OF(ends); i++)
+        if (names_module(ends[i], strlen(ends[i]), module))
+            return true;
+    return module && (text_starts_with(module, "classifier") || strstr(module, "pooler"));
 }
 
 /* Settings under which PEFT computes something other than plain LoRA on the base as it is stored. */
 static void refuse_variants(Fields f)
 {
     static const char *const variants[] = {
-        "use_dora",
-        "use_qalora",
-        "lora_bias",
-        "rank_pattern",
-        "alpha_pattern",
-        "layer_replication",
-        "trainable_token_indices",
-        "target_parameters",
-        "alora_invocation_tokens",
-        "arrow_config",
+        "use_dora",      "use_qalora",        "lora_bias",         "rank_pattern",
+        "alpha_pattern", "layer_replication", "target_parameters", "alora_invocation_tokens",
+        "arrow_config",  "use_bdlora",
     };
-    static const char remedy[] = "merge the adapter with PEFT's merge_and_unload(), and give heft that model";
+    static const char remedy[] = MERGE_IN_PEFT;
+    if (json_member(f.object, "lora_parameters") || json_member(f.object, "fine_tune_type"))
+        fields_refuse(f, "this adapter is in MLX's format, not PEFT's; merge it with mlx_lm.fuse, and give "
+                         "heft that model");
     const char *type = field_text(f, "peft_type", "LORA");
     if (!text_equal(type, "LORA"))
         fields_refuse(f, "adapters of type \"%s\" are not supported, only LORA; %s", type, remedy);
@@ -39,8 +39,9 @@ static void refuse_variants(Fields f)
             fields_refuse(f, "\"%s\" is not supported; %s", variants[i], remedy);
     const json_t *whole = json_member(f.object, "modules_to_save");
     for (size_t i = 0; i < json_array_size(whole); i++)
-        if (!is_classifier_part(json_string_value(json_array_get(whole, i))))
-            fields_refuse(f, "\"modules_to_save\" is not supported, but for a classifier's head; %s", remedy);
+        if (!may_be_whole(json_string_value(json_array_get(whole, i))))
+            fields_refuse(f, "\"modules_to_save\" is not supported, but for the embeddings and the head; %s",
+                          remedy);
     if (!text_equal(field_text(f, "bias", "none"), "none"))
         fields_refuse(f, "a trained \"bias\" is not supported; %s", remedy);
     const char *init = json_string_value(json_member(f.object, "init_lora_weights"));
@@ -49,8 +50,12 @@ static void refuse_variants(Fields f)
                       init, remedy);
 }
 
-static Status read_base_bits(Lora *lora)
+static Status read_metadata(Lora *lora)
 {
+    static const Dtype precisions[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
+    for (int i = 0; i < COUNT_OF(precisions); i++)
+        if (text_equal(weight_files_metadata(lora->files, ADAPTER_PRECISION), dtype_name(precisions[i])))
+            lora->trained_in = precisions[i];
     const char *bits = weight_files_metadata(lora->files, ADAPTER_BASE_BITS);
     lora->base_bits = text_equal(bits, "4") ? 4 : text_equal(bits, "8") ? 8 : 16;
     if (bits && lora->base_bits == 16 && !text_equal(bits, "16"))
@@ -68,6 +73,7 @@ Status lora_open(const char *folder, Lora *lora)
     Status status = STATUS_OK;
     Fields fields = {config.text, lora->config, &status};
     refuse_variants(fields);
+    selection_check(fields);
     lora->rank = field_count(fields, "r", REQUIRED, 1, MAX_LORA_RANK);
     lora->alpha = field_number(fields, "lora_alpha", REQUIRED, 0, 1e6);
     lora->dropout = field_number(fields, "lora_dropout", 0, 0, 0.99);
@@ -82,7 +88,11 @@ Status lora_open(const char *folder, Lora *lora)
     if (is_file(beside.text))
         TRY(json_read_object(beside.text, &lora->model_config));
     TRY(weight_files_open_one(weights.text, &lora->files));
-    return read_base_bits(lora);
+    if (weight_files_count(lora->files) == 0)
+        return FAIL(
+            "%s: it holds no matrices, so this adapter changes nothing; save it again from the trained model",
+            weights.text);
+    return read_metadata(lora);
 }
 
 void lora_close(Lora *lora)
@@ -90,6 +100,10 @@ void lora_close(Lora *lora)
     json_decref(lora->config);
     json_decref(lora->model_config);
     weight_files_close(lora->files);
+    for (TokenTable table = 0; table < TABLE_COUNT; table++) {
+        free(lora->tables[table].tokens.items);
+        free(lora->tables[table].starts.items);
+    }
     *lora = (Lora){0};
 }
 
@@ -114,19 +128,26 @@ float lora_scale(const Lora *lora)
     return (float)(lora->alpha / (lora->stabilised ? sqrt(lora->rank) : lora->rank));
 }
 
-static Name matrix_name(Name module, const char *half)
+static Name matrix_name(const Module *module, Name spelling, const char *half)
 {
-    return name_format(ADAPTER_PREFIX "%s.lora_%s.weight", module.text, half);
+    return name_format(module->embedding ? ADAPTER_PREFIX "%s.lora_embedding_%s"
+                                         : ADAPTER_PREFIX "%s.lora_%s.weight",
+                       spelling.text, half);
 }
 
-static bool holds(const Lora *lora, Name module)
+static bool holds(const Lora *lora, const Module *module, Name spelling)
 {
-    return lora->files && weight_files_find(lora->files, matrix_name(module, "A").text);
+    return lora->files && weight_files_find(lora->files, matrix_name(module, spelling, "A").text);
+}
+
+bool lora_holds(const Lora *lora, const Module *module)
+{
+    return holds(lora, module, module->name) || holds(lora, module, module->alias);
 }
 
 Name lora_tensor_name(const Lora *lora, const Module *module, const char *half)
 {
-    return matrix_name(holds(lora, module->alias) ? module->alias : module->name, half);
+    return matrix_name(module, holds(lora, module, module->alias) ? module->alias : module->name, half);
 }
 
 const StoredTensor *lora_whole_weight(const Lora *lora, const char *module)
@@ -149,19 +170,10 @@ static bool next_target(Target *target)
     return target->length > 0;
 }
 
-/* As in PEFT, a target names a module's whole path, or its end after a dot. */
-static bool names(Target target, const char *module)
-{
-    size_t length = strlen(module);
-    if (length < target.length)
-        return false;
-    const char *tail = module + length - target.length;
-    return strncmp(tail, target.text, target.length) == 0 && (tail == module || tail[-1] == '.');
-}
-
 static bool names_either(Target target, const Module *module)
 {
-    return names(target, module->name.text) || names(target, module->alias.text);
+    return names_module(target.text, target.length, module->name.text) ||
+           names_module(target.text, target.length, module->alias.text);
 }
 
 static bool is_targeted(const char *targets, const Module *module)
@@ -174,9 +186,15 @@ static bool is_targeted(const char *targets, const Module *module)
     return false;
 }
 
+static bool is_selected(const Lora *lora, const Module *module)
+{
+    return selection_has(lora->config, module->name.text, module->usual) ||
+           selection_has(lora->config, module->alias.text, module->usual);
+}
+
 bool lora_adapts(const Lora *lora, const Module *module)
 {
-    return lora->files ? holds(lora, module->name) || holds(lora, module->alias)
+    return lora->files ? lora_holds(lora, module) && is_selected(lora, module)
                        : is_targeted(lora->targets, module);
 }
 
@@ -233,8 +251,32 @@ static Status check_targets(const Lora *lora, Modules modules)
     return found ? STATUS_OK : refuse_target(target, modules);
 }
 
+/* PEFT would give such modules new matrices, and so apply only a part of what was trained. */
+static Status check_complete(const Lora *lora, Modules modules)
+{
+    enum { MOST_NAMED = 4 };
+    char lacking[1024] = "";
+    int count = 0, adapted = 0;
+    for (const Module *module = modules.items; module < modules.items + modules.count; module++) {
+        adapted += lora_adapts(lora, module);
+        if (is_selected(lora, module) && !lora_holds(lora, module) && ++count <= MOST_NAMED)
+            text_append(lacking, sizeof lacking, "%s%s", count > 1 ? ", " : "", module->name.text);
+    }
+    if (count > 0)
+        return FAIL(
+            "%s: it has no LoRA matrix for %s%s, which \"target_modules\" selects; check that the adapter is "
+            "whole and belongs with this model, or list them under \"exclude_modules\" in " ADAPTER_CONFIG,
+            weight_files_path(lora->files), lacking, count > MOST_NAMED ? " and more" : "");
+    return adapted ? STATUS_OK
+                   : FAIL("%s: it has no LoRA matrix for a module of this model that \"target_modules\" "
+                          "selects; check that the adapter was trained on it",
+                          weight_files_path(lora->files));
+}
+
 Status lora_check(const Lora *lora, Modules modules)
 {
+    if (lora->files)
+        TRY(check_complete(lora, modules));
     if (lora->targets)
         TRY(check_targets(lora, modules));
     for (const Module *module = modules.items; module < modules.items + modules.count; module++)
@@ -249,15 +291,9 @@ Status lora_check(const Lora *lora, Modules modules)
 /* Whether PEFT, given the `list` of targets, would adapt just the modules that heft does. */
 static bool peft_agrees(const json_t *list, const Lora *lora, Modules modules)
 {
-    for (const Module *module = modules.items; module < modules.items + modules.count; module++) {
-        bool chosen = false;
-        for (size_t i = 0; i < json_array_size(list); i++) {
-            const json_t *entry = json_array_get(list, i);
-            chosen |= names((Target){json_string_value(entry), json_string_length(entry)}, module->name.text);
-        }
-        if (chosen != lora_adapts(lora, module))
+    for (const Module *module = modules.items; module < modules.items + modules.count; module++)
+        if (list_names_module(list, module->name.text) != lora_adapts(lora, module))
             return false;
-    }
     return true;
 }
 

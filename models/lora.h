@@ -2,28 +2,50 @@
 #pragma once
 
 #include "data/json.h"
+#include "data/tokenizer/tokenizer.h"
 #include "data/weights/weight_files.h"
 #include "models/names.h"
+#include "models/selection.h"
 
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define ADAPTER_BASE_BITS "heft_base_bits"
+#define ADAPTER_PRECISION "heft_precision"
 
 #define ADAPTER_PREFIX "base_model.model." /* of its tensors' names */
-#define ALL_LINEAR "all-linear"
 #define MAX_LORA_RANK 4096
+#define MERGE_IN_PEFT "merge the adapter with PEFT's merge_and_unload(), and give heft that model"
+
+typedef enum { TABLE_EMBEDDINGS, TABLE_HEAD, TABLE_COUNT } TokenTable;
+
+/* The tables' tokens are a file's, or stand-ins that reserve memory in a plan, or a run's choice. */
+typedef enum { ROWS_READ, ROWS_RESERVED, ROWS_CHOSEN } LoraRows;
+
+/* See tables.h. */
+typedef struct {
+    const StoredTensor *whole; /* it stands in for the base's; or null */
+    bool trained;              /* all of it, as one of PEFT's "modules_to_save" */
+    TokenIds tokens;           /* whose rows the adapter replaces */
+    TokenIds starts;   /* for each of those, the token whose row a new one starts as; if empty, its own */
+    float rate_factor; /* of those rows' learning rate */
+} AdaptedTable;
 
 typedef struct {
     int32_t rank;
     double alpha, dropout;
-    bool stabilised; /* rsLoRA: the scale is alpha / sqrt(rank), not alpha / rank */
-    int base_bits;   /* of the base that it was trained against: 16, 8 or 4 */
+    bool stabilised;  /* rsLoRA: the scale is alpha / sqrt(rank), not alpha / rank */
+    int base_bits;    /* of the base that it was trained against: 16, 8 or 4 */
+    Dtype trained_in; /* the precision in which heft trained it; DTYPE_NONE where that is unknown */
 
     /* A new adapter goes on `targets`: ALL_LINEAR, or names between commas. */
     const char *targets;
 
-    /* One that was read goes wherever its file has tensors, whatever patterns chose those. */
+    AdaptedTable tables[TABLE_COUNT];
+    bool unties; /* the base's head is its embeddings, and the adapter replaces only one of them */
+    LoraRows rows;
+
+    /* One that was read goes on the modules that its configuration selects. */
     json_t *config;
     WeightFiles *files;
     json_t *model_config; /* the config.json beside them, which names a classifier's classes; or null */
@@ -34,7 +56,7 @@ typedef struct {
     Name name;  /* as transformers calls it in memory, which is what PEFT goes by */
     Name alias; /* as older versions did, and its weights' files do */
     bool usual; /* ALL_LINEAR chooses it */
-    bool convolution;
+    bool convolution, embedding;
 } Module;
 typedef ARRAY(Module) Modules;
 
@@ -49,6 +71,9 @@ const char *lora_base_revision(const Lora *lora);
 float lora_scale(const Lora *lora);
 bool lora_adapts(const Lora *lora, const Module *module);
 
+/* Whether an adapter that was read has matrices for the module, selected or not. */
+bool lora_holds(const Lora *lora, const Module *module);
+
 /* The name in PEFT's files of a module's `half`, "A" or "B". An adapter that was read keeps its spelling. */
 Name lora_tensor_name(const Lora *lora, const Module *module, const char *half);
 
@@ -56,7 +81,8 @@ Name lora_tensor_name(const Lora *lora, const Module *module, const char *half);
 const StoredTensor *lora_whole_weight(const Lora *lora, const char *module);
 
 /* Fails, naming those there are, if a target matches none of a model's `modules`. An adapter that was read
- * needs no targets, but any that it is given must choose the layers it has. Convolutions take no dropout. */
+ * needs no targets, but any that it is given must choose the layers it has, and it must have all that it
+ * selects. Convolutions take no dropout. */
 Status lora_check(const Lora *lora, Modules modules);
 
 /* A new adapter_config.json. PEFT's `task_type`, and the base model's name and revision, may be null. */

@@ -7,8 +7,6 @@
 #include "engine/base/vectorised.h"
 #include "models/copies.h"
 
-#define HEAD_WEIGHT "lm_head.weight"
-
 static const TensorInfo *info_of(const Model *model, const Parameter *parameter)
 {
     return graph_tensor(model->graph, parameter->tensor);
@@ -22,33 +20,54 @@ static const Parameter *parameter_named(const Model *model, const char *name)
     return NULL;
 }
 
+static MergedTensor *tensor_named(const Merged *merged, const char *name)
+{
+    for (MergedTensor *t = merged->tensors.items; t < merged->tensors.items + merged->tensors.count; t++)
+        if (text_equal(t->name, name))
+            return t;
+    return NULL;
+}
+
 static void attach_adapter(Merged *merged, const Module *module)
 {
     const Model *model = &merged->model;
-    Name weight = name_format("%s.weight", module->alias.text);
-    int64_t i = 0;
-    while (i < merged->tensors.count && !text_equal(merged->tensors.items[i].name, weight.text))
-        i++;
-    if (i == merged->tensors.count) { /* only a tied head has no weight of its own */
-        ARRAY_PUSH(&merged->tensors, (MergedTensor){HEAD_WEIGHT, copy_of(model, HEAD_WEIGHT)});
+    const Parameter *head = model_table(model, TABLE_HEAD);
+    const char *head_name = HEAD_MODULE ".weight";
+    bool of_table = module->embedding || text_equal(module->name.text, HEAD_MODULE);
+    if (of_table && head && !tensor_named(merged, head_name)) {
+        ARRAY_PUSH(&merged->tensors, (MergedTensor){head_name, head});
         merged->unties_head = true;
     }
-    MergedTensor *tensor = &merged->tensors.items[i];
+    MergedTensor *tensor = tensor_named(merged, name_format("%s.weight", module->alias.text).text);
     tensor->down = parameter_named(model, lora_tensor_name(model->recipe.lora, module, "A").text);
     tensor->up = parameter_named(model, lora_tensor_name(model->recipe.lora, module, "B").text);
+}
+
+/* An adapter's own table has a name of PEFT's, which the merged model does not keep. */
+static MergedTensor tensor_of(Merged *merged, const Parameter *parameter)
+{
+    const Model *model = &merged->model;
+    if (!model->recipe.lora || (parameter->tensor != model->embeddings && parameter->tensor != model->head))
+        return (MergedTensor){name_without_adapter(info_of(model, parameter)->name), parameter};
+    TokenTable table = parameter->tensor == model->embeddings ? TABLE_EMBEDDINGS : TABLE_HEAD;
+    merged->table_names[table] = name_format("%s.weight", table_module(model->config, table));
+    return (MergedTensor){merged->table_names[table].text, parameter,
+                          .rows = parameter_named(model, table_rows_name(model->config, table).text),
+                          .tokens = &model->recipe.lora->tables[table].tokens};
 }
 
 static void list_tensors(Merged *merged)
 {
     const Model *model = &merged->model;
+    const Lora *lora = model->recipe.lora;
+    merged->unties_head = lora && lora->unties;
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const Parameter *parameter = &model->parameters.items[i];
-        if (parameter->role != ROLE_LORA)
-            ARRAY_PUSH(&merged->tensors,
-                       (MergedTensor){name_without_adapter(info_of(model, parameter)->name), parameter});
+        if (parameter->role != ROLE_LORA && parameter->role != ROLE_TOKENS)
+            ARRAY_PUSH(&merged->tensors, tensor_of(merged, parameter));
     }
-    for (int64_t i = 0; model->recipe.lora && i < model->modules.count; i++)
-        if (lora_adapts(model->recipe.lora, &model->modules.items[i]))
+    for (int64_t i = 0; lora && i < model->modules.count; i++)
+        if (lora_adapts(lora, &model->modules.items[i]))
             attach_adapter(merged, &model->modules.items[i]);
 }
 
@@ -92,17 +111,16 @@ typedef struct {
     const MergedTensor *tensor;
     Shape shape;
     int threads;
-    float *scales; /* of all the blocks of a quantised weight */
-    float *down;   /* [rank, cols] */
+    float *scales;       /* of all the blocks of a quantised weight */
+    float *down;         /* [rank, cols] */
+    const Parameter *up; /* [rows, rank] */
     SliceVisitor *visit;
     void *context;
 } Reading;
 
 static Status read_finite(const Merged *merged, const Parameter *parameter, const Slice *slice)
 {
-    const Model *model = &merged->model;
-    const StoredTensor *stored = weights_find(
-        model, parameter, parameter->source == FROM_ADAPTER ? model->recipe.lora->files : merged->base);
+    const StoredTensor *stored = weights_find_source(&merged->model, parameter, merged->base);
     TRY(slice_read(parameter, stored, slice));
     int64_t count = slice->rows * slice->cols;
     if (floats_fit_f16(slice->values, count))
@@ -116,9 +134,8 @@ static Status read_finite(const Merged *merged, const Parameter *parameter, cons
 
 /* Rows of one of the adapter's matrices. Free `*values` whatever this returns. */
 static Status read_rows(const Merged *merged, const Parameter *matrix, int64_t first, int64_t rows,
-                        float **values)
+                        int64_t cols, float **values)
 {
-    int64_t cols = info_of(&merged->model, matrix)->shape.cols;
     *values = host_resize(NULL, 2 * rows * cols, sizeof **values);
     return read_finite(merged, matrix, &(Slice){first, rows, cols, *values, *values + rows * cols});
 }
@@ -185,7 +202,7 @@ static Status add_adapter(const Reading *r, const Slice *slice)
 {
     const Lora *lora = r->merged->model.recipe.lora;
     float *up, *sums = slice->coded;
-    Status status = read_rows(r->merged, r->tensor->up, slice->first_row, slice->rows, &up);
+    Status status = read_rows(r->merged, r->up, slice->first_row, slice->rows, lora->rank, &up);
     int64_t rows = status == STATUS_OK ? slice->rows : 0, cols = slice->cols;
 #pragma omp parallel for num_threads(r->threads)
     for (int64_t row = 0; row < rows; row++)
@@ -193,6 +210,27 @@ static Status add_adapter(const Reading *r, const Slice *slice)
                    cols, lora_scale(lora));
     free(up);
     return status;
+}
+
+/* An embedding's term is the transpose of a linear layer's, so A and B change places. */
+static Status read_adapter(Reading *r)
+{
+    bool of_embedding = r->tensor->down->transposed;
+    Parameter down = of_embedding ? *r->tensor->up : *r->tensor->down;
+    down.transposed = of_embedding;
+    r->up = of_embedding ? r->tensor->down : r->tensor->up;
+    return read_rows(r->merged, &down, 0, r->merged->model.recipe.lora->rank, r->shape.cols, &r->down);
+}
+
+static Status replace_rows(const Reading *r, const Slice *slice)
+{
+    for (int64_t i = 0; i < r->tensor->tokens->count; i++) {
+        int64_t row = r->tensor->tokens->items[i] - slice->first_row;
+        if (row >= 0 && row < slice->rows)
+            TRY(read_finite(r->merged, r->tensor->rows,
+                            &(Slice){i, 1, slice->cols, slice->values + row * slice->cols, slice->coded}));
+    }
+    return STATUS_OK;
 }
 
 static Status merge_slice(void *reading, const Slice *slice)
@@ -203,6 +241,8 @@ static Status merge_slice(void *reading, const Slice *slice)
         round_as_quantised(r, slice);
     if (r->down)
         TRY(add_adapter(r, slice));
+    if (r->tensor->rows)
+        TRY(replace_rows(r, slice));
     return r->visit(r->context, slice);
 }
 
@@ -212,7 +252,7 @@ Status merged_read(const Merged *merged, const MergedTensor *tensor, int threads
     Reading r = {merged, tensor, merged_shape(merged, tensor), threads, .visit = visit, .context = context};
     Status status = r.shape.dtype == DTYPE_NF4 ? find_nf4_scales(&r) : STATUS_OK;
     if (status == STATUS_OK && tensor->down)
-        status = read_rows(merged, tensor->down, 0, merged->model.recipe.lora->rank, &r.down);
+        status = read_adapter(&r);
     if (status == STATUS_OK)
         status = slices_each(r.shape, merge_slice, &r);
     free(r.scales);

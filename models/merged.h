@@ -9,6 +9,8 @@ typedef struct {
     const char *name; /* in a transformers file */
     const Parameter *parameter;
     const Parameter *down, *up; /* its adapter's A and B, or null */
+    const Parameter *rows;      /* that replace those of `tokens`, or null */
+    const TokenIds *tokens;
 } MergedTensor;
 
 /* It must stay where it is. */
@@ -16,7 +18,8 @@ typedef struct {
     Model model;
     const WeightFiles *base;
     ARRAY(MergedTensor) tensors;
-    bool unties_head; /* an adapter on a tied head makes it a tensor of its own */
+    Name table_names[TABLE_COUNT];
+    bool unties_head; /* an adapter on only one side of a tied head makes that a tensor of its own */
 } Merged;
 
 /* Checks the files against the configuration. `lora` may be null; all three must outlive `merged`, which

@@ -3,7 +3,7 @@
 
 #include "engine/graph.h"
 #include "models/config.h"
-#include "models/lora.h"
+#include "models/tables.h"
 
 /* How a parameter starts where no file gives it. */
 typedef struct {
@@ -13,8 +13,10 @@ typedef struct {
 
 typedef enum {
     ROLE_BACKBONE,
-    ROLE_HEAD, /* of a classifier's head or new pooler, which is trained whole under any recipe */
+    ROLE_HEAD, /* trained whole under any recipe: a classifier's head or new pooler, or an adapter's own table
+                */
     ROLE_LORA,
+    ROLE_TOKENS,   /* rows that an adapter has in place of a table's */
     ROLE_STATISTIC /* BatchNorm's: it is fp32, has no gradient, and is not counted */
 } Role;
 
@@ -73,7 +75,8 @@ typedef struct {
     Modules modules; /* every one that an adapter could target */
     Tensor inputs[INPUT_COUNT];
     Tensor embeddings, head; /* a language model's: one tensor, if they are tied */
-    Tensor loss;             /* fp32 [1, 1] */
+    Tensor token_rows[TABLE_COUNT], token_places[TABLE_COUNT]; /* see token_rows.h */
+    Tensor loss;                                               /* fp32 [1, 1] */
     Tensor logits; /* fp32: [1, vocabulary] in generation, [targets, classes] in a classifier's evaluation */
 } Model;
 
@@ -84,12 +87,16 @@ void model_free(Model *model);
 /* Adds a program that runs the model forward. All of a model's programs share its parameters. */
 Program *model_add_program(Model *model, const char *name, Pass pass);
 
+/* The parameter that is `embeddings` or `head`; null where the model has none. */
+const Parameter *model_table(const Model *model, TokenTable table);
+
 /* Once there is a program: fails if the recipe's adapter cannot go on this model as its settings ask. */
 Status model_check_adapter(const Model *model);
 
 /* A new adapter_config.json. `base` and `revision` name the base model, and may be null. */
 json_t *model_adapter_config(const Model *model, const char *base, const char *revision);
 
-/* Elements of the base model's parameters (tied ones once), and of those that are trained. */
+/* Elements of the base model's parameters (tied ones once), and of those that are trained, which reserved
+ * rows may never be. */
 int64_t model_parameter_count(const Model *model);
 int64_t model_trainable_count(const Model *model);

@@ -60,24 +60,36 @@ static const char *name_in_source(const Model *model, const Parameter *parameter
     return parameter->source == FROM_BASE ? without(ADAPTER_PREFIX, name) : name;
 }
 
-/* A file of the model without its head has no prefix, and a tied table may be under the head's name. */
+/* The base's other name for a tied table, or else `name`. */
+static Name tied_name(const Model *model, const Parameter *parameter, const char *name)
+{
+    bool unties = model->recipe.lora && model->recipe.lora->unties;
+    if (parameter->tensor == model->embeddings && (model->config->tied || unties))
+        return name_format(HEAD_MODULE ".weight");
+    return parameter->tensor == model->head && unties
+               ? name_format("%s.weight", table_module(model->config, TABLE_EMBEDDINGS))
+               : name_format("%s", name);
+}
+
+/* A file of the model without its head has no prefix. */
 const StoredTensor *weights_find(const Model *model, const Parameter *parameter, const WeightFiles *files)
 {
     const Family *family = model->config->family;
     const char *name = name_in_source(model, parameter);
-    Name other = name_respelled(family, name);
-    const char *spellings[] = {
-        graph_tensor(model->graph, parameter->tensor)->name,
-        name,
-        without(family->prefix, name),
-        other.text,
-        without(family->prefix, other.text),
-        parameter->tensor == model->head ? "lm_head.weight" : name,
-    };
+    Name other = name_respelled(family, name), tied = tied_name(model, parameter, name);
+    const char *spellings[] = {graph_tensor(model->graph, parameter->tensor)->name, name, other.text,
+                               tied.text};
     const StoredTensor *stored = NULL;
-    for (int i = 0; !stored && i < COUNT_OF(spellings); i++)
-        stored = weight_files_find(files, spellings[i]);
+    for (int i = 0; !stored && i < 2 * COUNT_OF(spellings); i++)
+        stored = weight_files_find(files, without(i % 2 ? family->prefix : "", spellings[i / 2]));
     return stored;
+}
+
+const StoredTensor *weights_find_source(const Model *model, const Parameter *parameter,
+                                        const WeightFiles *base)
+{
+    return weights_find(model, parameter,
+                        parameter->source == FROM_ADAPTER ? model->recipe.lora->files : base);
 }
 
 static Path shape_text(const StoredTensor *tensor)
@@ -110,14 +122,21 @@ Status weights_find_checked(const Model *model, const Parameter *parameter, cons
 /* What files often hold and nothing needs: buffers, a pretraining head, and a head that has been replaced. */
 static bool is_spare(const Model *model, WeightSet set, const char *name)
 {
-    static const char *const buffers[] = {".attn.bias",    ".attn.masked_bias", ".inv_freq",
-                                          ".position_ids", ".token_type_ids",   BATCH_COUNTER};
+    static const char *const buffers[] = {
+        ".attn.bias",  ".attn.masked_bias",      ".inv_freq", ".position_ids", ".token_type_ids",
+        BATCH_COUNTER, ".original_module.weight"};
     for (int i = 0; i < COUNT_OF(buffers); i++)
         if (text_ends_with(name, buffers[i]))
             return true;
     const Family *family = model->config->family;
-    if (!family->head)
-        return false;
+    for (TokenTable table = 0; set == WEIGHTS_OF_BASE && model->recipe.lora && table < TABLE_COUNT; table++) {
+        Name own = name_format(
+            "%s.weight", model->recipe.lora->tables[table].whole ? table_module(model->config, table) : "");
+        if (text_equal(without(family->prefix, name), without(family->prefix, own.text)))
+            return true;
+    }
+    if (!family->head) /* PEFT may save a tied head's rows beside the embeddings' */
+        return model->config->tied && text_equal(name, table_rows_name(model->config, TABLE_HEAD).text);
     const char *path = without(family->prefix, without(ADAPTER_PREFIX, name));
     if (text_equal(without(family->head, path), ".weight") ||
         text_equal(without(family->head, path), ".bias"))
@@ -125,9 +144,34 @@ static bool is_spare(const Model *model, WeightSet set, const char *name)
     return set == WEIGHTS_OF_BASE && (text_starts_with(path, "cls.") || text_starts_with(path, "pooler."));
 }
 
-static const StoredTensor *first_unused(const Model *model, WeightSet set, const WeightFiles *files)
+/* Adds to `used` the matrices of the modules that the adapter's configuration leaves out, and tells of them.
+ */
+static void pass_over_unselected(const Model *model, json_t *used, const Reporter *reporter)
+{
+    const Lora *lora = model->recipe.lora;
+    const Module *first = NULL;
+    int count = 0;
+    for (const Module *module = model->modules.items; module < model->modules.items + model->modules.count;
+         module++) {
+        if (!lora_holds(lora, module) || lora_adapts(lora, module))
+            continue;
+        first = count++ ? first : module;
+        json_object_set_new(used, lora_tensor_name(lora, module, "A").text, json_true());
+        json_object_set_new(used, lora_tensor_name(lora, module, "B").text, json_true());
+    }
+    if (first)
+        report_warning(reporter,
+                       "%s: as in PEFT, the matrices of %d module%s, such as %s, are not applied, since "
+                       "\"target_modules\", \"exclude_modules\" or \"layers_to_transform\" leaves them out",
+                       weight_files_path(lora->files), count, count > 1 ? "s" : "", first->name.text);
+}
+
+static const StoredTensor *first_unused(const Model *model, WeightSet set, const WeightFiles *files,
+                                        const Reporter *reporter)
 {
     json_t *used = json_object(); /* as a set of names */
+    if (set == WEIGHTS_OF_ADAPTER)
+        pass_over_unselected(model, used, reporter);
     for (int64_t i = 0; i < model->parameters.count; i++)
         if (is_read_from(&model->parameters.items[i], set))
             json_object_set_new(used, weights_find(model, &model->parameters.items[i], files)->name,
@@ -145,20 +189,22 @@ static const StoredTensor *first_unused(const Model *model, WeightSet set, const
 
 Status weights_check(const Model *model, WeightSet set, const WeightFiles *files, const Reporter *reporter)
 {
+    if (set == WEIGHTS_OF_ADAPTER)
+        TRY(model_check_adapter(model));
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const Parameter *parameter = &model->parameters.items[i];
         const StoredTensor *stored;
         if (is_read_from(parameter, set))
             TRY(weights_find_checked(model, parameter, files, &stored));
     }
-    const StoredTensor *unused = first_unused(model, set, files);
+    const StoredTensor *unused = first_unused(model, set, files, reporter);
     if (unused && set == WEIGHTS_OF_ADAPTER)
         return FAIL(
             "%s: %s is no LoRA matrix of a linear layer in this model; check that the adapter was trained "
             "on it, or merge the adapter with PEFT",
             unused->path, unused->name);
     if (unused)
-        report_note(reporter, "%s: the configuration has no place for %s; it and any like it are left out",
-                    unused->path, unused->name);
+        report_warning(reporter, "%s: the configuration has no place for %s; it and any like it are left out",
+                       unused->path, unused->name);
     return STATUS_OK;
 }

@@ -28,6 +28,10 @@ const char *name_without_adapter(const char *name);
 /* The parameter in `files`, under any of its spellings; or null. */
 const StoredTensor *weights_find(const Model *model, const Parameter *parameter, const WeightFiles *files);
 
+/* The same in the files that it is first read from: `base`, or the adapter's. */
+const StoredTensor *weights_find_source(const Model *model, const Parameter *parameter,
+                                        const WeightFiles *base);
+
 /* The same, failing unless it is there in its shape. */
 Status weights_find_checked(const Model *model, const Parameter *parameter, const WeightFiles *files,
                             const StoredTensor **found);

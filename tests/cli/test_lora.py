@@ -1,5 +1,6 @@
-"""Adapters: where they go, what is saved, and what they cannot learn."""
+"""Adapters: where they go, and what is saved."""
 
+import json
 import shutil
 
 from support import (
@@ -8,12 +9,10 @@ from support import (
     MODEL,
     PARITY,
     HeftTestCase,
-    fill_rows,
     main,
     read_json,
     read_safetensors,
     read_steps,
-    training,
     write_json,
     write_safetensors,
 )
@@ -34,7 +33,7 @@ class LoraTest(HeftTestCase):
         self.assertEqual(config["target_modules"], ["k_proj", "1.mlp.up_proj", "lm_head"])
         self.assertEqual((config["r"], config["lora_alpha"]), (3, 6))
 
-    def test_the_copy_of_the_head_that_peft_saves_must_be_the_bases(self):
+    def test_the_copy_of_the_head_that_peft_saves_stands_in_for_the_bases(self):
         out = self.train(MODEL, DATA, *LEARNING, "--lora-targets", "lm_head")
         wanted, path = self.loss(out), out / "adapter_model.safetensors"
         table = read_safetensors(MODEL / "model.safetensors")["model.embed_tokens.weight"]
@@ -42,7 +41,7 @@ class LoraTest(HeftTestCase):
         write_safetensors(path, adapter | {name: table})
         self.assertEqual(self.loss(out), wanted)
         write_safetensors(path, adapter | {name: table._replace(data=table.data[:-4] + bytes(4))})
-        self.assert_refused(["eval", "--model", out, "--data", DATA], name, "differs")
+        self.assertNotEqual(self.loss(out), wanted)
 
     def test_a_folder_with_a_model_and_an_adapter_is_its_own_base(self):
         both, adapter = self.copy_model("llama"), PARITY / "llama/adapter"
@@ -99,16 +98,13 @@ class LoraTest(HeftTestCase):
         )
         self.assert_refused(["plan", "--model", MODEL, "--adapter", adapter], "use_dora")
 
-    def test_trained_tokens_with_untrained_rows_are_noted(self):
-        data = self.rows([{"input_ids": [1, 5, 6, 2]}])
-        for name, rows, value, noted in (
-            ("model.embed_tokens.weight", {2}, 0, True),
-            ("lm_head.weight", {2, 60}, 0.5, True),
-            ("lm_head.weight", {59, 60}, 0, False),
-        ):
-            model = fill_rows(self.copy_model("qwen2"), name, rows, value)
-            notes = self.heft(*training(model, data, self.new_folder())).stderr
-            self.assertEqual("trains token 2, " in notes and "--method mixed" in notes, noted, notes)
+    def test_the_adapter_records_its_precision(self):
+        for precision in ("bf16", "fp32"):
+            content = (
+                self.train(MODEL, DATA, "--precision", precision) / "adapter_model.safetensors"
+            ).read_bytes()
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            self.assertEqual(header["__metadata__"]["heft_precision"], precision)
 
 
 if __name__ == "__main__":
