@@ -3,87 +3,102 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/scalar.h"
+#include "models/slices.h"
 
-#define NEGLIGIBLE 1e-10f /* Llama 3's reserved tokens are not zero, but are far below this */
-#define ZERO_ROW 0
-#define MOST_NAMED 5
+/* Two rows are twins within this share of the rows' RMS distance from their mean. SmolLM2's <|im_end|> lies
+ * at 0.02 from its nearest in the base model and at 0.19 in the instruct model, and an ordinary token at
+ * about 0.8. */
+#define TWIN_DISTANCE 0.1
 
 typedef struct {
-    uint64_t hash;
-    int32_t token;
-} Row;
+    const Parameter *parameter;
+    const StoredTensor *stored;
+    TokenIds tokens;
+    int64_t width;
+    float *rows;          /* [tokens, width] */
+    double *sums, square; /* of each column, and of all the elements' squares */
+    float limit;          /* of twins' squared distance */
+    bool *untrained;
+} Search;
 
-static uint64_t hash_row(const float *values, int64_t count)
+static Status measure_slice(void *search, const Slice *slice)
 {
-    uint64_t hash = 0;
-    bool negligible = true;
-    for (int64_t i = 0; i < count; i++) {
-        hash = (hash + float_bits(values[i])) * 0x9e3779b97f4a7c15u + (hash >> 32);
-        negligible &= fabsf(values[i]) < NEGLIGIBLE;
+    Search *s = search;
+    TRY(slice_read(s->parameter, s->stored, slice));
+    double square = 0;
+    for (const float *row = slice->values; row < slice->values + slice->rows * s->width; row += s->width)
+#pragma omp simd reduction(+ : square)
+        for (int64_t j = 0; j < s->width; j++) {
+            s->sums[j] += row[j];
+            square += row[j] * row[j];
+        }
+    s->square += square;
+    for (int64_t i = 0; i < s->tokens.count; i++) {
+        int64_t row = s->tokens.items[i] - slice->first_row;
+        if (row >= 0 && row < slice->rows)
+            memcpy(s->rows + i * s->width, slice->values + row * s->width, s->width * sizeof(float));
     }
-    return negligible ? ZERO_ROW : hash | 1;
+    return STATUS_OK;
 }
 
-static int by_hash(const void *left, const void *right)
+/* Marks the twins of `other`, which is the row of `token` if of any. Most rows differ within a few elements.
+ */
+static void mark_twins(const Search *s, const float *other, int64_t token)
 {
-    const Row *a = left, *b = right;
-    return (a->hash > b->hash) - (a->hash < b->hash);
-}
-
-static Status hash_rows(Job *job, Tensor table, Row *rows)
-{
-    Shape shape = graph_tensor(job->blueprint->graph, table)->shape;
-    int64_t step = MAX(64 * KIB / shape.cols, 1);
-    float *values = host_resize(NULL, 2 * step * shape.cols, sizeof *values),
-          *stored = values + step * shape.cols;
-    Status status = STATUS_OK;
-    for (int64_t first = 0; status == STATUS_OK && first < shape.rows; first += step) {
-        int64_t count = MIN(step, shape.rows - first);
-        status = executor_download(job->executor, table, first * shape.cols, count * shape.cols, stored);
-        dtype_to_floats(values, stored, shape.dtype, count * shape.cols);
-        for (int64_t i = 0; i < count; i++)
-            rows[first + i] = (Row){hash_row(values + i * shape.cols, shape.cols), (int32_t)(first + i)};
+    for (int64_t i = 0; i < s->tokens.count; i++) {
+        const float *row = s->rows + i * s->width;
+        float distance = 0;
+        for (int64_t j = 0; j < s->width && distance <= s->limit && !s->untrained[i]; j++)
+            distance += (row[j] - other[j]) * (row[j] - other[j]);
+        s->untrained[i] |= distance <= s->limit && token != s->tokens.items[i];
     }
-    free(values);
-    return status;
 }
 
-static Status mark_untrained(Job *job, Tensor table, bool *untrained)
+static Status compare_slice(void *search, const Slice *slice)
 {
-    int32_t count = job->source.config.vocabulary;
-    Row *rows = host_zeroed(count, sizeof *rows);
-    Status status = hash_rows(job, table, rows);
-    qsort(rows, count, sizeof *rows, by_hash);
-    for (int32_t i = 0; i < count; i++) {
-        bool twin = (i > 0 && rows[i - 1].hash == rows[i].hash) ||
-                    (i + 1 < count && rows[i + 1].hash == rows[i].hash);
-        untrained[rows[i].token] |= twin || rows[i].hash == ZERO_ROW;
+    const Search *s = search;
+    TRY(slice_read(s->parameter, s->stored, slice));
+    for (int64_t row = 0; row < slice->rows; row++)
+        mark_twins(s, slice->values + row * s->width, slice->first_row + row);
+    return STATUS_OK;
+}
+
+/* Returns the elements' variance. */
+static double compare_with_zero_and_mean(Search *s, int64_t row_count)
+{
+    float *zero = host_zeroed(2 * s->width, sizeof *zero), *mean = zero + s->width;
+    double spread = s->square / (double)row_count;
+    for (int64_t j = 0; j < s->width; j++) {
+        mean[j] = (float)(s->sums[j] / (double)row_count);
+        spread -= mean[j] * mean[j];
     }
-    free(rows);
-    return status;
+    spread = MAX(spread, 0);
+    s->limit = (float)(TWIN_DISTANCE * TWIN_DISTANCE * spread);
+    mark_twins(s, zero, NO_TOKEN);
+    mark_twins(s, mean, NO_TOKEN);
+    free(zero);
+    return spread / (double)s->width;
 }
 
-Status note_untrained_tokens(Job *job, const Dataset *dataset)
+Status keep_untrained(const Model *model, TokenTable table, const WeightFiles *base, TokenIds *tokens,
+                      float *deviation)
 {
-    const Model *model = &job->blueprint->model;
-    int32_t vocabulary = model->config->vocabulary, found = 0;
-    bool *untrained = host_zeroed(vocabulary, sizeof *untrained);
-    Status status = mark_untrained(job, model->embeddings, untrained);
-    if (status == STATUS_OK && model->head != model->embeddings)
-        status = mark_untrained(job, model->head, untrained);
-
-    char ids[128] = "";
-    for (int32_t token = 0; token < vocabulary; token++)
-        if (untrained[token] && dataset_has_target(dataset, token) && ++found <= MOST_NAMED)
-            text_append(ids, sizeof ids, "%s%d", found > 1 ? ", " : "", token);
-    free(untrained);
-    if (status == STATUS_OK && found)
-        report_note(
-            job->reporter,
-            "the data trains token%s %s%s, whose embedding the base model never learned (it is zero, or the "
-            "same as another's). LoRA leaves embeddings as they are, so the model may never produce it, or "
-            "never stop. Start from the model's instruct version, or use --method mixed",
-            found > 1 ? "s" : "", ids, found > MOST_NAMED ? " and more" : "");
+    const Parameter *parameter = model_table(model, table);
+    Shape shape = graph_tensor(model->graph, parameter->tensor)->shape;
+    Search s = {parameter, weights_find_source(model, parameter, base), *tokens, shape.cols};
+    s.untrained = host_zeroed(tokens->count, sizeof *s.untrained);
+    s.rows = host_zeroed(tokens->count * s.width, sizeof *s.rows);
+    s.sums = host_zeroed(s.width, sizeof *s.sums);
+    Status status = slices_each(shape, measure_slice, &s);
+    *deviation = (float)sqrt(compare_with_zero_and_mean(&s, shape.rows));
+    if (status == STATUS_OK && tokens->count)
+        status = slices_each(shape, compare_slice, &s);
+    tokens->count = 0;
+    for (int64_t i = 0; i < s.tokens.count; i++)
+        if (s.untrained[i])
+            tokens->items[tokens->count++] = s.tokens.items[i];
+    free(s.untrained);
+    free(s.rows);
+    free(s.sums);
     return status;
 }

@@ -1,8 +1,11 @@
+/* Rows of a table that the model never learned. Base models leave those of unused tokens at or near zero, at
+ * the mean of the rest, or all alike, so that no adapter could make the model tell such a token from its
+ * twins. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "models/stored.h"
 
-/* Base models often leave special tokens' rows at zero, or all alike. Adapters cannot change those rows, so
- * the model could never tell such a token apart, nor learn to stop on it. This notes any that the data
- * trains, in a loaded job with a frozen base. */
-Status note_untrained_tokens(Job *job, const Dataset *dataset);
+/* Keeps just those of `tokens`, and gives the elements' RMS distance from their columns' means. It reads the
+ * table's file, twice if there are tokens. */
+Status keep_untrained(const Model *model, TokenTable table, const WeightFiles *base, TokenIds *tokens,
+                      float *deviation);
