@@ -16,7 +16,9 @@ from support import (
     MODEL,
     PARITY,
     HeftTestCase,
+    Tensor,
     contents,
+    edit_weights,
     fill_rows,
     main,
     read_json,
@@ -86,6 +88,55 @@ class MergeTest(ExportTestCase):
                 live = self.loss(model, *data, *adapter)
                 self.assertGreater(abs(live - self.loss(model, *data)), 1e-3)
                 self.assert_close(self.loss(self.export(model, *adapter), *data), live, relative=1e-5)
+
+
+class RoundingTest(ExportTestCase):
+    """Each fine-tune here moves its weights by far less than a step of bf16."""
+
+    NAME = "model.layers.0.mlp.up_proj.weight"
+
+    def setUp(self):
+        super().setUp()
+        self.model = edit_weights(
+            self.tiny(intermediate_size=1024),
+            lambda tensors: {
+                name: Tensor.from_values("BF16", t.shape, t.values()) for name, t in tensors.items()
+            },
+        )
+
+    def weights(self, folder):
+        return read_safetensors(folder / "model.safetensors")[self.NAME]
+
+    def assert_keeps_the_change(self, tuned, rounded):
+        """Along the exact change, the rounded weights have moved as far."""
+        base, exact = (
+            self.weights(self.model).values(),
+            self.weights(self.export(tuned, "--dtype", "f32")).values(),
+        )
+        moved = sum((r - b) * (e - b) for r, b, e in zip(rounded.values(), base, exact, strict=True))
+        self.assert_close(moved, sum((e - b) ** 2 for b, e in zip(base, exact, strict=True)), relative=0.1)
+
+    def test_a_faint_adapter_survives_bf16_and_f16_the_same_way_each_time(self):
+        adapter = self.train(self.model, DATA, "--lr", 2e-5)
+        merged = self.weights(self.export(adapter))
+        self.assertEqual((merged.dtype, merged), ("BF16", self.weights(self.export(adapter, "--threads", 2))))
+        self.assert_keeps_the_change(adapter, merged)
+        fainter = self.train(self.model, DATA, "--lr", 2e-6)
+        _, tensors = read_gguf(self.export(fainter, "--format", "gguf") / "model.gguf")
+        self.assert_keeps_the_change(fainter, tensors["blk.0.ffn_up.weight"])
+
+    def test_a_fine_tune_in_fp32_is_narrowed_only_if_asked_and_then_survives(self):
+        tuned = self.train(self.model, DATA, "--method", "fp32", "--lr", 5e-6)
+        self.assertEqual(self.weights(self.export(tuned)), self.weights(tuned))
+        self.assert_keeps_the_change(tuned, self.weights(self.export(tuned, "--dtype", "bf16")))
+
+    def test_a_tensor_that_is_stored_wider_than_the_rest_stays_so(self):
+        wide = Tensor.from_values("F32", [32], [1 + i / 7777 for i in range(32)])
+        edit_weights(self.model, lambda tensors: tensors | {"model.norm.weight": wide})
+        before, after = (
+            read_safetensors(folder / "model.safetensors") for folder in (self.model, self.export(self.model))
+        )
+        self.assertEqual(after, before)
 
 
 class FolderTest(ExportTestCase):

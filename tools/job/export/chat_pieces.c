@@ -128,7 +128,7 @@ static void note_differences(Renderer renderer, const ChatPieces *pieces, const 
     if (chat_template_reads_date(renderer.chat))
         text_append(lost, sizeof lost, ", follow the date (it keeps that of --chat-date, or today's)");
     if (lost[0])
-        report_note(reporter, "unlike the chat template, the Modelfile's TEMPLATE does not: %s", lost + 2);
+        report_warning(reporter, "unlike the chat template, the Modelfile's TEMPLATE does not: %s", lost + 2);
 }
 
 void chat_pieces_find(const ChatTemplate *chat, Tokenizer *tokenizer, const Reporter *reporter, ChatPieces *p)
@@ -137,16 +137,17 @@ void chat_pieces_find(const ChatTemplate *chat, Tokenizer *tokenizer, const Repo
     p->has_end_token = chat_end_token(chat, tokenizer) != NO_TOKEN;
     if (!find_turns(renderer, p)) {
         drop(&p->to_question);
-        report_note(reporter,
-                    "the chat template does more than put fixed texts round messages, so the Modelfile "
-                    "has no TEMPLATE, and Ollama will guess one; write one there");
+        report_warning(reporter,
+                       "the chat template does more than put fixed texts round messages, so the Modelfile "
+                       "has no TEMPLATE, and Ollama will guess one; write one there");
         return;
     }
     if (!find_system(renderer, p)) {
         drop(&p->system_opening);
         drop(&p->late_opening);
-        report_note(reporter, "the chat template has no fixed place for a system message, so the Modelfile's "
-                              "TEMPLATE puts one at the start of the first question");
+        report_warning(reporter,
+                       "the chat template has no fixed place for a system message, so the Modelfile's "
+                       "TEMPLATE puts one at the start of the first question");
     }
     note_differences(renderer, p, reporter);
 }

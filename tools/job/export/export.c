@@ -3,10 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/random.h"
 #include "kernels/cpu/device.h"
 #include "models/classes.h"
+#include "tools/job/applied_once.h"
 #include "tools/job/export/modelfile.h"
 #include "tools/job/result/model_card.h"
+#include "tools/job/result/out_folder.h"
 #include "tools/job/result/seals.h"
 
 #define F16_OVERFLOW 65520.0f /* the least value that rounds to infinity */
@@ -56,8 +59,9 @@ static Status open_chat(Export *e)
         status = tokenizer_open(folder, &e->tokenizer);
     if (status == STATUS_OK || needed)
         return status;
-    report_note(e->reporter, "%s\nSo the tokenizer's files are copied, and the stop tokens left as they are",
-                status_message());
+    report_warning(e->reporter,
+                   "%s\nSo the tokenizer's files are copied, and the stop tokens left as they are",
+                   status_message());
     chat_template_close(e->chat);
     e->chat = NULL;
     return STATUS_OK;
@@ -90,6 +94,9 @@ static Status open_weights(Export *e)
     if (lora)
         TRY(destination_spare_weights(&e->out, lora->files));
     TRY(merged_open(config, e->base, lora, e->reporter, &e->merged));
+    if (lora)
+        TRY(record_merge(&e->source));
+    e->is_fine_tune = is_file(path_join(e->source.base.folder.text, METRICS_FILE).text);
     if (lora && lora->base_bits != 16)
         report_note(e->reporter,
                     "the adapter was trained against a %d-bit base, so it is merged into those "
@@ -97,7 +104,7 @@ static Status open_weights(Export *e)
                     lora->base_bits);
     if (e->merged.unties_head)
         report_note(e->reporter,
-                    "the adapter changes the head but not the embeddings, so the two are untied");
+                    "the adapter changes the head and the embeddings differently, so the two are untied");
     for (int64_t i = 0; i < e->merged.tensors.count; i++)
         e->value_count += shape_elements(merged_shape(&e->merged, &e->merged.tensors.items[i]));
     return STATUS_OK;
@@ -162,6 +169,21 @@ static Status check_range(const Writing *w, const float *values, int64_t count)
     return STATUS_OK;
 }
 
+/* A fine-tune moves most weights by less than half a 16-bit step from where the base had them, so rounding to
+ * nearest would put them back. This rounds them at random, right on average and the same in every export. */
+static void round_stochastically(const Writing *w, const Slice *slice)
+{
+    uint64_t key = random_fold_text(0, w->tensor->name);
+    int64_t first = slice->first_row * slice->cols;
+    for (int64_t i = 0; i < slice->rows * slice->cols; i++) {
+        float value = slice->values[i];
+        uint32_t noise = random_bits(key, (uint32_t)(first + i));
+        float rounded = w->dtype == EXPORT_BF16 ? bf16_to_float(bf16_from_float_stochastic(value, noise))
+                                                : f16_to_float(f16_from_float_stochastic(value, noise));
+        slice->values[i] = isfinite(rounded) ? rounded : value;
+    }
+}
+
 static Status write_slice(void *writing, const Slice *slice)
 {
     const Writing *w = writing;
@@ -172,6 +194,9 @@ static Status write_slice(void *writing, const Slice *slice)
         return stop;
     }
     TRY(check_range(w, slice->values, slice->rows * slice->cols));
+    bool is_tuned = e->is_fine_tune || w->tensor->down || w->tensor->parameter->adapter;
+    if (is_tuned && (w->dtype == EXPORT_BF16 || w->dtype == EXPORT_F16))
+        round_stochastically(w, slice);
     TRY(w->write(w->context, slice));
     e->values_done += slice->rows * slice->cols;
     report_progress(e->reporter, "export",

@@ -16,6 +16,7 @@ typedef struct {
     ChatTemplate *chat;   /* or null */
     Destination out;
     ExportDtype dtype;
+    bool is_fine_tune; /* the base is a result or a checkpoint of heft train */
 
     Status (*stop_asked)(void); /* or null */
     int64_t values_done, value_count;
@@ -35,8 +36,8 @@ void export_close(Export *e);
 
 const char *export_dtype_name(ExportDtype dtype);
 
-/* For the formats' writers. This is merged_read(), which also reports progress, and refuses a value that
- * `dtype` cannot hold. */
+/* For the formats' writers. This is merged_read(), which also reports progress, refuses a value that
+ * `dtype` cannot hold, and rounds trained values to a 16-bit one. */
 Status export_tensor(Export *e, const MergedTensor *tensor, ExportDtype dtype, SliceVisitor *write,
                      void *context);
 

@@ -94,8 +94,8 @@ static Status describe(const Export *e, Draft *d)
     TRY(source_tokenizer_folder(&e->source, &settings.folder));
     TRY(gguf_set_tokens(&d->file, &settings, e->out.title.text, e->reporter, &d->tokens));
     if (e->source.config.family == &QWEN3 && !text_equal(d->tokens.scheme.splitter, "qwen2"))
-        report_note(e->reporter,
-                    "Ollama tokenises for every qwen3 model as Qwen does, and this tokenizer differs");
+        report_warning(e->reporter,
+                       "Ollama tokenises for every qwen3 model as Qwen does, and this tokenizer differs");
     declare_tensors(e, &d->file);
     return STATUS_OK;
 }

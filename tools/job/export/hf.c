@@ -11,9 +11,12 @@ typedef struct {
     const StoredTensor *stored;
 } Sink;
 
+/* Unless the user asks, nothing that is stored in fp32 is narrowed. */
 static ExportDtype dtype_for(const Export *e, const MergedTensor *tensor)
 {
-    return tensor->parameter->role == ROLE_STATISTIC ? EXPORT_F32 : e->dtype;
+    bool stays_wide = e->options->dtype.origin == UNSET &&
+                      weights_find_source(&e->merged.model, tensor->parameter, e->base)->dtype == DTYPE_F32;
+    return stays_wide || tensor->parameter->role == ROLE_STATISTIC ? EXPORT_F32 : e->dtype;
 }
 
 static int64_t bytes_of(const Export *e, int64_t index)
