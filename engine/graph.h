@@ -39,6 +39,7 @@ typedef struct {
     /* A parameter is a persistent tensor with a rank. It is trained if it has a gradient. */
     int rank; /* its dimensions in a model's files */
     Tensor gradient, master;
+    float rate_factor; /* of the run's learning rate; 0 stands for 1 */
 } TensorInfo;
 
 /* One use of a tensor by a node. */

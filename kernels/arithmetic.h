@@ -99,7 +99,8 @@ typedef struct {
 
 SCALAR UpdateStep update_step(UpdateAttrs attrs, StepScalars scalars, float squared_norm)
 {
-    double rate = scalars.learning_rate, count = scalars.step;
+    double rate = scalars.learning_rate * (attrs.rate_factor > 0 ? attrs.rate_factor : 1.0f),
+           count = scalars.step;
     float norm = sqrtf(squared_norm) / scalars.loss_scale;
     float clipping = attrs.clip > 0 ? fminf(1.0f, attrs.clip / (norm + 1e-6f)) : 1.0f;
     UpdateStep step;

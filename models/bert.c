@@ -50,6 +50,7 @@ static void read_bert(Fields f, Config *c)
 {
     read_encoder(f, c);
     c->max_positions = field_count(f, "max_position_embeddings", 512, 2, MAX_TOKENS);
+    c->padding = read_padding(f, c->vocabulary, 0);
     c->token_types = field_count(f, "type_vocab_size", 2, 1, MAX_TOKENS);
     c->embedding_dropout = c->residual_dropout = read_dropout(f, "hidden_dropout_prob", 0.1);
     c->attention_dropout = read_dropout(f, "attention_probs_dropout_prob", 0.1);

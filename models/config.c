@@ -106,6 +106,16 @@ void read_stop_tokens(Fields fields, StopTokens *stops)
     }
 }
 
+/* As in PyTorch, a negative id counts from the end. */
+GatherAttrs read_padding(Fields fields, int32_t vocabulary, int32_t absent)
+{
+    const json_t *id = json_object_get(fields.object, "pad_token_id");
+    if (!json_is_integer(id))
+        return (GatherAttrs){!id && absent >= 0, absent};
+    json_int_t row = json_integer_value(id) + (json_integer_value(id) < 0 ? vocabulary : 0);
+    return (GatherAttrs){row >= 0 && row < vocabulary, (int32_t)row};
+}
+
 static const Family *find_family(Fields fields)
 {
     if (is_timm_config(fields.object))

@@ -60,6 +60,7 @@ struct Config {
     int32_t max_positions;
     bool learned_positions; /* so max_positions cannot be passed */
     bool tied;              /* the head is the embedding table */
+    GatherAttrs padding;    /* "pad_token_id", where the family's lookup gives that row no gradient */
     bool qkv_bias, output_bias, mlp_bias, head_norm;
     Activation activation;
     float norm_epsilon, init_deviation;
@@ -121,6 +122,8 @@ Status config_set_image(Config *config, int32_t height, int32_t width, int32_t c
 
 /* For the families' readers. */
 Activation read_activation(Fields fields, const char *key, const char *fallback);
+GatherAttrs read_padding(Fields fields, int32_t vocabulary,
+                         int32_t absent); /* `absent` may be -1, for none */
 float read_dropout(Fields fields, const char *key, double fallback);
 void read_encoder(Fields fields, Config *config); /* what BERT and ViT share */
 void read_rope(Fields fields, Config *config);    /* needs the head size and max_positions */

@@ -49,6 +49,7 @@ static void read_common(Fields f, Config *c, Defaults defaults)
     c->layers = field_count(f, "num_hidden_layers", REQUIRED, 1, MAX_LAYERS);
     c->max_positions = field_count(f, "max_position_embeddings", defaults.max_positions, 2, INT32_MAX);
     c->tied = field_flag(f, "tie_word_embeddings", false);
+    c->padding = read_padding(f, c->vocabulary, -1);
     c->activation = read_activation(f, "hidden_act", "silu");
     c->norm_epsilon = (float)field_number(f, "rms_norm_eps", 1e-6, 0, 1);
     c->attention_dropout = read_dropout(f, "attention_dropout", 0);

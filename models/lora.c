@@ -52,10 +52,6 @@ static void refuse_variants(Fields f)
 
 static Status read_metadata(Lora *lora)
 {
-    static const Dtype precisions[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
-    for (int i = 0; i < COUNT_OF(precisions); i++)
-        if (text_equal(weight_files_metadata(lora->files, ADAPTER_PRECISION), dtype_name(precisions[i])))
-            lora->trained_in = precisions[i];
     const char *bits = weight_files_metadata(lora->files, ADAPTER_BASE_BITS);
     lora->base_bits = text_equal(bits, "4") ? 4 : text_equal(bits, "8") ? 8 : 16;
     if (bits && lora->base_bits == 16 && !text_equal(bits, "16"))

@@ -11,7 +11,6 @@
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define ADAPTER_BASE_BITS "heft_base_bits"
-#define ADAPTER_PRECISION "heft_precision"
 
 #define ADAPTER_PREFIX "base_model.model." /* of its tensors' names */
 #define MAX_LORA_RANK 4096
@@ -34,9 +33,8 @@ typedef struct {
 typedef struct {
     int32_t rank;
     double alpha, dropout;
-    bool stabilised;  /* rsLoRA: the scale is alpha / sqrt(rank), not alpha / rank */
-    int base_bits;    /* of the base that it was trained against: 16, 8 or 4 */
-    Dtype trained_in; /* the precision in which heft trained it; DTYPE_NONE where that is unknown */
+    bool stabilised; /* rsLoRA: the scale is alpha / sqrt(rank), not alpha / rank */
+    int base_bits;   /* of the base that it was trained against: 16, 8 or 4 */
 
     /* A new adapter goes on `targets`: ALL_LINEAR, or names between commas. */
     const char *targets;

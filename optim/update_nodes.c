@@ -136,6 +136,7 @@ static void flush(const Updater *u, const Cursor *at, Slices *slices, bool matri
     if (slices->count == 0)
         return;
     Attrs attrs = {.update = u->optimizer->attrs};
+    attrs.update.rate_factor = weight_of(at->graph, slices->items[0].of)->rate_factor;
     if (!matrices)
         attrs.update.weight_decay = 0;
     Node *node = append_bare_node(at, OP_UPDATE, matrices ? "update.matrices" : "update.vectors", &attrs,
@@ -155,6 +156,11 @@ static void update_in_pieces(const Updater *u, const Cursor *at, Slices all, boo
     for (const Slice *slice = all.items; slice < all.items + all.count; slice++) {
         if ((weight_of(at->graph, slice->of)->rank >= 2) != matrices)
             continue;
+        if (piece.count && weight_of(at->graph, piece.items[0].of)->rate_factor !=
+                               weight_of(at->graph, slice->of)->rate_factor) {
+            flush(u, at, &piece, matrices);
+            room = u->piece;
+        }
         for (int64_t done = 0, count; done < slice->count; done += count) {
             count = MIN(room, slice->count - done);
             ARRAY_PUSH(&piece, (Slice){slice->of, slice->first + done, count});

@@ -74,8 +74,8 @@ const Classes *dataset_classes(const Dataset *dataset);
 /* Whether those are the known classes, so that the model's head can stay. */
 bool dataset_keeps_known_classes(const Dataset *dataset);
 
-/* Whether some example trains the model to predict `token`. */
-bool dataset_has_target(const Dataset *dataset, int32_t token);
+/* Whether some example of a language model has `token`, or trains the model to predict it. */
+bool dataset_has_token(const Dataset *dataset, int32_t token);
 
 typedef enum { SPLIT_RANDOM, SPLIT_EVEN } SplitRows; /* as --eval-rows lists them */
 

@@ -12,7 +12,7 @@ struct Dataset {
     DatasetCounts counts;
     uint32_t checksum;
     int32_t vocab_size;
-    bool *is_target; /* [vocab_size] */
+    bool *is_used; /* [vocab_size] */
 
     bool labelled, keeps_known_classes;
     Classes *classes;
@@ -31,7 +31,7 @@ Status store_create(int32_t vocab_size, Dataset **dataset)
 {
     Dataset *made = host_zeroed(1, sizeof *made);
     made->vocab_size = vocab_size;
-    made->is_target = host_zeroed(vocab_size, sizeof(bool));
+    made->is_used = host_zeroed(vocab_size, sizeof(bool));
     if (spool_open(&made->tokens) != STATUS_OK || spool_open(&made->index) != STATUS_OK) {
         dataset_close(made);
         return STATUS_FAILED;
@@ -77,9 +77,11 @@ void store_set_classes(Dataset *dataset, const Classes *classes, bool are_known,
 static const int32_t *take_targets(Dataset *dataset, Example example, IndexEntry *entry)
 {
     entry->targets = count_targets(example.labels, example.tokens);
-    for (int32_t i = 1; i < example.tokens; i++)
-        if (example.labels[i] != IGNORED_LABEL)
-            dataset->is_target[example.labels[i]] = true;
+    for (int32_t i = 0; i < example.tokens; i++) {
+        dataset->is_used[example.ids[i]] = true;
+        if (i > 0 && example.labels[i] != IGNORED_LABEL)
+            dataset->is_used[example.labels[i]] = true;
+    }
     add_to_checksum(dataset, example.labels + 1, example.tokens - 1);
     int32_t untrained = entry->tokens - entry->targets;
     size_t bytes = entry->targets * sizeof(int32_t);
@@ -158,7 +160,7 @@ void dataset_close(Dataset *dataset)
         return;
     spool_close(dataset->tokens);
     spool_close(dataset->index);
-    free(dataset->is_target);
+    free(dataset->is_used);
     classes_close(dataset->classes);
     free(dataset->class_of.items);
     free(dataset);
@@ -184,9 +186,9 @@ bool dataset_keeps_known_classes(const Dataset *dataset)
     return dataset->keeps_known_classes;
 }
 
-bool dataset_has_target(const Dataset *dataset, int32_t token)
+bool dataset_has_token(const Dataset *dataset, int32_t token)
 {
-    return token >= 0 && token < dataset->vocab_size && dataset->is_target[token];
+    return token >= 0 && token < dataset->vocab_size && dataset->is_used[token];
 }
 
 Status store_each(const Dataset *dataset, Status (*visit)(void *context, Example example), void *context)

@@ -86,6 +86,11 @@ int32_t tokenizer_find_added(const Tokenizer *tokenizer, const char *text, size_
     return token->id;
 }
 
+bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t id)
+{
+    return added_token_with_id(&tokenizer->added, id) != NULL;
+}
+
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
 {
     const AddedToken *added = added_token_with_id(&tokenizer->added, id);

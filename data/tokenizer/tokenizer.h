@@ -40,6 +40,7 @@ Status tokenizer_encode_placing(Tokenizer *tokenizer, const char *text, size_t s
  * [*start, *end), without any spaces that it swallows. */
 int32_t tokenizer_find_added(const Tokenizer *tokenizer, const char *text, size_t size, size_t *start,
                              size_t *end);
+bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t id);
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 
 /* Appends a classifier's input: one encoded text, or a pair, with the tokens that go round them, such as

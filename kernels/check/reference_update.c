@@ -80,6 +80,8 @@ static void coded_adamw(const Update *u, const Matrix *slice, Matrix weights)
 void reference_update(const Problem *p)
 {
     Update u = {p->attrs.update, reference_step(p->values[UPDATE_STEP])};
+    if (u.attrs.rate_factor > 0)
+        u.step.learning_rate *= u.attrs.rate_factor;
     double norm = sqrt(*cell(p->values[UPDATE_SQUARED_NORM], 0, 0)) / u.step.loss_scale;
     if (!isfinite(norm))
         return;

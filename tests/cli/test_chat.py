@@ -3,7 +3,7 @@
 import json
 
 from chat_support import CHATML, END, EOS, PLAIN, ChatTestCase, turns
-from support import EXIT_DOES_NOT_FIT, EXIT_FAILURE, EXIT_USAGE, fill_rows, main, training
+from support import EXIT_DOES_NOT_FIT, EXIT_FAILURE, EXIT_USAGE, fill_rows, main, read_json
 from terminal_support import Terminal
 
 CHATS = [("one", "un"), ("two", "deux", "one", "uno"), ("three", "a\x1b[2J\n\tb"), ("four", "四つ")]
@@ -74,11 +74,11 @@ class AnswerTest(ChatTestCase):
         for options in ([], ["--prompt", "a", "--system", "b"]):
             self.assert_refused(generating(model, *options), "no chat template", status=EXIT_USAGE)
 
-    def test_lora_is_told_of_an_end_token_that_was_never_trained(self):
+    def test_lora_trains_an_end_token_that_was_never_trained(self):
         model = self.random_model()
-        for warned in (False, True):
-            run = self.heft(*training(model, self.chats("ab"), self.new_folder()), "--seq-len", 64)
-            self.assertEqual(f"trains token {END}, whose" in run.stderr, warned, run.stderr)
+        for trained in (False, True):
+            out = self.train(model, self.chats("ab"), "--seq-len", 64)
+            self.assertEqual("trainable_token_indices" in read_json(out / "adapter_config.json"), trained)
             fill_rows(model, "model.embed_tokens.weight", {END}, 0)
 
 

@@ -98,14 +98,6 @@ class LoraTest(HeftTestCase):
         )
         self.assert_refused(["plan", "--model", MODEL, "--adapter", adapter], "use_dora")
 
-    def test_the_adapter_records_its_precision(self):
-        for precision in ("bf16", "fp32"):
-            content = (
-                self.train(MODEL, DATA, "--precision", precision) / "adapter_model.safetensors"
-            ).read_bytes()
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-            self.assertEqual(header["__metadata__"]["heft_precision"], precision)
-
 
 if __name__ == "__main__":
     main()

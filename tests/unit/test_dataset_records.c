@@ -38,10 +38,10 @@ TEST(only_the_completion_and_eos_are_trained)
                                  "{\"prompt\": \"a\", \"completion\": \"\"}\n"
                                  "{\"prompt\": \"\", \"completion\": \"de\"}\n"),
                     "97 98 *99 *256 | 97 *256 | 100 *101 *256");
-    assert_true(dataset_has_target(dataset, 256));
-    assert_false(dataset_has_target(dataset, 'b'));
-    assert_false(dataset_has_target(dataset, 'd'));
-    assert_false(dataset_has_target(dataset, NO_TOKEN));
+    assert_true(dataset_has_token(dataset, 256));
+    assert_true(dataset_has_token(dataset, 'b'));
+    assert_false(dataset_has_token(dataset, 'z'));
+    assert_false(dataset_has_token(dataset, NO_TOKEN));
 }
 
 TEST(a_cut_answer_gets_no_eos_and_one_cut_to_nothing_is_dropped)
@@ -56,7 +56,7 @@ TEST(a_cut_answer_gets_no_eos_and_one_cut_to_nothing_is_dropped)
     assert_int_equal(dataset_counts(dataset).dropped, 2);
     assert_int_equal(dataset_counts(dataset).lost_targets, 7);
     assert_int_equal(dataset_counts(dataset).needed_seq_len, 9);
-    assert_false(dataset_has_target(dataset, 256));
+    assert_false(dataset_has_token(dataset, 256));
     assert_string_equal(
         notes, "d.jsonl: cut 1 example at --seq-len 4 (first on line 1), losing 2 trained tokens; "
                "--seq-len 6 would keep them\n"
@@ -121,8 +121,8 @@ TEST(ids_are_taken_as_given_with_no_tokenizer)
                                  "{\"input_ids\": [1.0, 2.0], \"labels\": null}\n"),
                     "1 *2 *3 *4 | 1 *2 3 4>9 | 1 *2");
     assert_int_equal(dataset_counts(dataset).cut, 1);
-    assert_true(dataset_has_target(dataset, 9));
-    assert_false(dataset_has_target(dataset, 7));
+    assert_true(dataset_has_token(dataset, 9));
+    assert_false(dataset_has_token(dataset, 7));
     assert_fails(open_records("{\"text\": \"a\"}"), "this model has no tokenizer");
 }
 

@@ -1,5 +1,7 @@
 #include "tools/job/applied_once.h"
 
+#include "tools/job/adapter_base.h"
+
 #define MERGED_ADAPTERS "heft_merged_adapters" /* the CRC-32 of each one's weights */
 
 static Status adapter_checksum(const Source *source, uint32_t *checksum)
@@ -35,14 +37,15 @@ Status check_not_merged(const Source *source)
     return STATUS_OK;
 }
 
-Status check_shared_folder(const Source *source, const Reporter *reporter)
+Status check_shared_folder(const Source *source)
 {
-    const char *folder = source->base.folder.text, *base = lora_base_name(&source->lora);
-    if (base && !same_file(base, folder))
+    const char *folder = source->base.folder.text;
+    Path base = adapter_base_find(source);
+    if (base.text[0] && !same_file(base.text, folder))
         return FAIL(
             "%s holds both a model and an adapter for %s, and the model may have it merged in already. If "
             "it has, move " ADAPTER_CONFIG " away; if it is the plain base, add --adapter %s",
-            folder, base, folder);
-    report_note(reporter, "%s holds a model and an adapter, which is applied to it", folder);
+            folder, base.text, folder);
+    report_note(source->reporter, "%s holds a model and an adapter, which is applied to it", folder);
     return STATUS_OK;
 }

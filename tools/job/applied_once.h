@@ -12,4 +12,4 @@ Status check_not_merged(const Source *source);
 
 /* For a --model that holds both a model and an adapter. Fails if the adapter names another base, since the
  * model is then often the merged one. */
-Status check_shared_folder(const Source *source, const Reporter *reporter);
+Status check_shared_folder(const Source *source);

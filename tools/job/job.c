@@ -6,6 +6,7 @@
 #include "kernels/cpu/device.h"
 #include "models/classes.h"
 #include "models/copies.h"
+#include "models/token_rows.h"
 #include "models/weights.h"
 #include "tools/job/checkpoint/recorded.h"
 #include "tools/job/classify/classifier.h"
@@ -19,6 +20,7 @@
 #include "tools/job/ranks/launch.h"
 #include "tools/job/ranks/team.h"
 #include "tools/job/size_text.h"
+#include "tools/job/train_tokens.h"
 
 /* Those of a laptop. Only their proportions matter, since they only rank --fit's choices. */
 static const Rates CPU_RATES = {0.4, 0.4, 40, 40, 4};
@@ -103,7 +105,7 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     if (!job->tokenizer &&
         command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's chat template needs it too */
         job->workload.tokenizer = tokenizer_needs(job->source.base.folder.text);
-    return config_classifies(&job->source.config) ? classifier_open(job) : STATUS_OK;
+    return config_classifies(&job->source.config) ? classifier_open(job) : train_tokens_reserve(job);
 }
 
 static void release_text_tools(Job *job)
@@ -184,6 +186,14 @@ Status job_plan(Job *job, GenerationSize generation)
     return STATUS_OK;
 }
 
+Status job_plan_again(Job *job)
+{
+    blueprint_free(job->blueprint);
+    TRY(blueprint_create(&job->options, job->command, &job->workload, &job->source, &job->device->target,
+                         &job->blueprint));
+    return job_check_fit(job);
+}
+
 Status job_open_weights(Job *job, WeightFiles **files)
 {
     Source *source = &job->source;
@@ -195,10 +205,7 @@ Status job_open_weights(Job *job, WeightFiles **files)
         return STATUS_OK;
     TRY(classifier_check_trained(job));
     report_note(job->reporter, "the model has no pooler before its head, so it gets a new one");
-    blueprint_free(job->blueprint);
-    TRY(blueprint_create(&job->options, job->command, &job->workload, source, &job->device->target,
-                         &job->blueprint));
-    return job_check_fit(job);
+    return job_plan_again(job);
 }
 
 static Status open_image_feed(Job *job)
@@ -226,7 +233,8 @@ static Status allocate_and_fill(Job *job, const WeightFiles *base)
         job->profile = profile_create(job->blueprint->graph, job->device);
     executor_profile(job->executor, job->profile);
     TRY(weights_load(model, WEIGHTS_OF_BASE, job->executor, base, seed, threads));
-    return weights_load(model, WEIGHTS_OF_ADAPTER, job->executor, job->source.lora.files, seed, threads);
+    TRY(weights_load(model, WEIGHTS_OF_ADAPTER, job->executor, job->source.lora.files, seed, threads));
+    return token_rows_load(model, job->executor, base);
 }
 
 Status job_load(Job *job)

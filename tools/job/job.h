@@ -54,6 +54,9 @@ static inline bool job_compares(const Job *job)
 /* `generation` matters only to that command. Where --fit finds nothing that fits, the plan is its leanest. */
 Status job_plan(Job *job, GenerationSize generation);
 
+/* Replaces the plan, where the weights have changed what is trained, and checks that it still fits. */
+Status job_plan_again(Job *job);
+
 static inline bool job_fits(const Job *job)
 {
     return job->blueprint->predicted <= job->budget &&

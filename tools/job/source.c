@@ -6,7 +6,9 @@
 #include "data/weights/fingerprint.h"
 #include "models/classes.h"
 #include "models/shapes.h"
+#include "models/tables.h"
 #include "tools/job/adapter_base.h"
+#include "tools/job/applied_once.h"
 #include "tools/job/classify/preprocessor.h"
 
 static Status read_config(Source *source, const char *path)
@@ -137,8 +139,8 @@ static Status open_model(Source *source, const char *name, const char *revision)
     if (is_adapter && !holds_model(name))
         return open_through_adapter(source);
     if (is_adapter && !source_has_adapter(source)) {
-        report_note(source->reporter, "%s holds a model and an adapter, which is applied to it", name);
         TRY(open_adapter(source, name));
+        TRY(check_shared_folder(source));
     } else {
         note_other_base(source);
     }
@@ -178,6 +180,10 @@ Status source_open(const char *model, const char *revision, const char *adapter,
     if (adapter) /* first, since it names its base's revision */
         TRY(open_adapter(source, adapter));
     TRY(open_model(source, model, revision));
+    if (source_has_adapter(source)) {
+        TRY(check_not_merged(source));
+        TRY(tables_read(&source->lora, &source->config));
+    }
     if (config_classifies(&source->config))
         TRY(read_class_names(source));
     return config_task(&source->config) == TASK_IMAGE_CLASSES ? source_read_preprocess(source) : STATUS_OK;

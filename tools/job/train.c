@@ -10,8 +10,8 @@
 #include "tools/job/learning.h"
 #include "tools/job/result/metrics.h"
 #include "tools/job/result/summary.h"
+#include "tools/job/train_tokens.h"
 #include "tools/job/training_data.h"
-#include "tools/job/untrained.h"
 #include "tools/job/warnings.h"
 
 struct Trainer {
@@ -79,12 +79,11 @@ static Status prepare(Trainer *t)
     note_odd_options(t);
     TRY(identity_check_ranks(job));
     TRY(identity_add_weights(job, t->saver.identity));
+    TRY(train_tokens_choose(job, t->data.examples));
     TRY(job_load(job));
     t->stepper = stepper_create(job, t->data.batches, t->data.total_steps);
     if (t->start.checkpoint.json)
         TRY(restore(t));
-    if (job->blueprint->model.recipe.lora && !config_classifies(&job->source.config))
-        TRY(ON_RANK_0(job, note_untrained_tokens(job, t->data.examples)));
     return saver_prepare(&t->saver, &t->start);
 }
 

@@ -224,6 +224,7 @@ static Status plan_chosen_rows(Job *job)
         memcpy(b->plan.region_bytes, promised.plan.region_bytes, sizeof b->plan.region_bytes);
         b->ledger = promised.ledger;
         b->overhead = promised.overhead;
+        b->surge = promised.surge;
         b->predicted = promised.predicted;
     }
     return status;

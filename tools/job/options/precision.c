@@ -46,8 +46,9 @@ static Dtype stored_dtype(const Source *source)
  * as it was trained. Training takes 16 bits, but not for a frozen base that heft itself tuned in more. */
 static Dtype dtype_to_keep(const Options *o, bool training, const Source *source)
 {
-    if (source_has_adapter(source) && (Dtype)DTYPE_NONE != DTYPE_NONE)
-        return (Dtype)DTYPE_NONE;
+    const WeightFiles *adapter = source->lora.files;
+    if (adapter && weight_files_metadata(adapter, ADAPTER_BASE_BITS)) /* heft's; PEFT saves all in fp32 */
+        return dtype_of_files(adapter);
     if (o->base_bits.integer != BASE_16_BITS || (!training && o->method.origin > DEFAULTED))
         return DTYPE_NONE;
     bool tuned =
