@@ -6,6 +6,7 @@
 #include "data/dataset/classes.h"
 #include "data/image/image_file.h"
 #include "data/image/listing.h"
+#include "data/image/metadata.h"
 
 /* In order of preference, and in any case of letters. */
 static const char *const TRAINING_NAMES[] = {"train", "training", NULL};
@@ -18,9 +19,14 @@ static bool is_among(const char *name, const char *const *names)
     return *names != NULL;
 }
 
-bool is_part_name(const char *name)
+bool is_training_name(const char *name)
 {
-    return is_among(name, TRAINING_NAMES) || is_among(name, HELD_OUT_NAMES);
+    return is_among(name, TRAINING_NAMES);
+}
+
+bool is_held_out_name(const char *name)
+{
+    return is_among(name, HELD_OUT_NAMES);
 }
 
 static Path lower_case(const char *name)
@@ -91,17 +97,33 @@ bool folders_repeat_inside(const char *path)
     return repeat;
 }
 
+bool holds_siblings(const char *root, const char *name)
+{
+    Path folder = path_join(root, name), inner;
+    if (holds_images(folder.text))
+        return false;
+    Listing listing = {folder.text};
+    bool found = false;
+    for (const char *other; !found && (other = next_folder(&listing, &inner));)
+        found = !text_equal(other, name) && holds_images(path_join(root, other).text);
+    listing_close(&listing, STATUS_OK);
+    return found;
+}
+
 typedef struct {
     const char *const *names;
     bool within;          /* the name may be part of a longer one, as in seg_train */
     const char *training; /* the part that it must share a class with, or null */
+    bool listed;          /* a metadata file beside the parts gives the classes */
 } Wanted;
 
-/* A part holds folders: a train/ of pictures is a class, and a test/ of pictures has no labels. */
+/* With no metadata file, a train/ of pictures is a class, and a test/ of pictures has no labels. */
 static bool is_wanted(const char *folder, Wanted wanted)
 {
     if (wanted.within && holds_images(folder))
         return false;
+    if (!wanted.within && (wanted.listed || metadata_find(folder, &(Path){""})))
+        return true;
     return wanted.training ? !text_equal(folder, wanted.training) && share_a_class(wanted.training, folder)
                            : holds_folders(folder);
 }
@@ -128,14 +150,17 @@ static bool find_named_part(const char *path, Wanted wanted, Path *folder)
 
 static bool find_held_out(const char *path, const char *training, Path *folder)
 {
-    return find_named_part(path, (Wanted){HELD_OUT_NAMES, false, training}, folder) ||
-           find_named_part(path, (Wanted){HELD_OUT_NAMES, true, training}, folder);
+    bool has_parts = !text_equal(path, training), listed = has_parts && metadata_find(path, &(Path){""});
+    return find_named_part(path, (Wanted){HELD_OUT_NAMES, false, training, listed}, folder) ||
+           (has_parts && find_named_part(path, (Wanted){HELD_OUT_NAMES, true, training}, folder));
 }
 
 /* A longer name may be a class's, as trainers/ is, so it counts only with a held-out part to match. */
 static bool find_training(const char *path, Path *folder)
 {
-    return find_named_part(path, (Wanted){TRAINING_NAMES}, folder) ||
+    bool listed = metadata_find(path, &(Path){""}) &&
+                  find_named_part(path, (Wanted){HELD_OUT_NAMES, .listed = true}, folder);
+    return find_named_part(path, (Wanted){TRAINING_NAMES, .listed = listed}, folder) ||
            (find_named_part(path, (Wanted){TRAINING_NAMES, true}, folder) &&
             find_held_out(path, folder->text, &(Path){""}));
 }
@@ -143,14 +168,15 @@ static bool find_training(const char *path, Path *folder)
 bool folders_find_part(const char *path, ImagePart part, Path *folder)
 {
     Path training;
-    bool has_parts = find_training(path, &training);
+    if (!find_training(path, &training))
+        training = path_format("%s", path);
     if (part == IMAGES_HELD_OUT)
-        return has_parts && find_held_out(path, training.text, folder);
-    *folder = has_parts ? training : path_format("%s", path);
+        return find_held_out(path, training.text, folder);
+    *folder = training;
     return true;
 }
 
-static bool lies_in(const char *path, const char *folder)
+bool lies_in(const char *path, const char *folder)
 {
     return text_starts_with(path_join(path, "").text, path_join(folder, "").text);
 }
@@ -163,13 +189,13 @@ Status note_unused_folders(const char *path, const char *training, const Reporte
     for (const char *name; (name = next_folder(&listing, &folder));) {
         if (lies_in(training, folder.text) || (has_held_out && lies_in(held_out.text, folder.text)))
             continue;
-        if (!is_among(name, HELD_OUT_NAMES))
+        if (!is_held_out_name(name))
             report_note(reporter, "%s: not used, since the classes are the folders in %s", folder.text,
                         training);
         else if (!holds_folders(folder.text))
             report_note(reporter, "%s: not used, since it has no class folders", folder.text);
         else if (!share_a_class(training, folder.text))
-            report_note(reporter, "%s: not used, since it shares no class with %s", folder.text, training);
+            report_warning(reporter, "%s: not used, since it shares no class with %s", folder.text, training);
     }
     return listing_close(&listing, STATUS_OK);
 }

@@ -67,10 +67,11 @@ static int32_t half_margin(int32_t margin, bool to_even)
     return margin / 2 + (to_even && margin % 4 == 3);
 }
 
-void frame_picture(Picture picture, const Preprocess *preprocess, Framing framing, uint64_t key, uint8_t *out)
+void frame_picture(Picture picture, const Preprocess *preprocess, Framing framing, bool flip, uint64_t key,
+                   uint8_t *out)
 {
     Dice dice = {key};
-    if (framing != FRAMING_CENTRE && roll_up_to(&dice, 1))
+    if (roll_up_to(&dice, 1) && flip) /* always rolled, so that flips change no crop */
         picture = picture_mirrored(picture);
     ImageShape resized = preprocess->shape;
     Box window = {0, 0, resized.height, resized.width};

@@ -15,6 +15,7 @@
 #include "engine/base/util.h"
 
 #define HEAD_BYTES 32
+#define DIM_LEVELS 16
 
 typedef struct {
     const char *name;
@@ -55,7 +56,7 @@ static bool starts_as(const char *head, const char *magic)
     return true;
 }
 
-static bool named_as_image(const char *path)
+bool named_as_image(const char *path)
 {
     static const char *const endings[] = {".jpg",  ".jpeg", ".jfif", ".png", ".webp", ".gif",
                                           ".bmp",  ".pgm",  ".ppm",  ".tif", ".tiff", ".avif",
@@ -116,7 +117,8 @@ Status image_file_scan(const char *path, ImageFile *file, bool *is_image)
     return status;
 }
 
-/* The decoders give null where they fail. Each checks the size first, in case the file was replaced. */
+/* The decoders give null where they fail. Each checks the size first, in case the file was replaced. A shape
+ * of 2 or 4 channels has alpha last. */
 static uint8_t *decode_webp(const uint8_t *bytes, int64_t size, ImageShape shape)
 {
     WebPDemuxer *parts = WebPDemux(&(WebPData){bytes, size});
@@ -126,7 +128,8 @@ static uint8_t *decode_webp(const uint8_t *bytes, int64_t size, ImageShape shape
         int64_t values = image_shape_values(shape);
         pixels = frame.height == shape.height && frame.width == shape.width ? malloc(values) : NULL;
         if (pixels &&
-            !WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, pixels, values, 3 * shape.width)) {
+            !(shape.channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto)(
+                frame.fragment.bytes, frame.fragment.size, pixels, values, shape.channels * shape.width)) {
             free(pixels);
             pixels = NULL;
         }
@@ -136,37 +139,107 @@ static uint8_t *decode_webp(const uint8_t *bytes, int64_t size, ImageShape shape
     return pixels;
 }
 
-static uint8_t *decode_by_stb(const uint8_t *bytes, int64_t size, ImageShape shape)
+/* Keeps each value's high byte, or its low one if no value needs more. */
+static uint8_t *narrow_values(uint16_t *values, int64_t count, Look *look)
 {
+    uint16_t most = 0;
+    for (int64_t i = 0; i < count; i++)
+        most = MAX(most, values[i]);
+    int shift = most > UINT8_MAX ? 8 : 0;
+    if (most >> 8 < DIM_LEVELS)
+        *look = shift ? LOOK_DIM : LOOK_LOW_BYTE;
+    uint8_t *bytes = (uint8_t *)values;
+    for (int64_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)(values[i] >> shift);
+    return bytes;
+}
+
+static uint8_t *decode(const uint8_t *bytes, int64_t size, ImageShape shape, Look *look)
+{
+    if (starts_as((const char *)bytes, WEBP_MAGIC))
+        return decode_webp(bytes, size, shape);
     int width, height, channels;
     if (!stbi_info_from_memory(bytes, (int)size, &width, &height, &channels) || width != shape.width ||
         abs(height) != shape.height)
         return NULL;
-    return stbi_load_from_memory(bytes, (int)size, &width, &height, &channels, shape.channels);
+    if (!stbi_is_16_bit_from_memory(bytes, (int)size))
+        return stbi_load_from_memory(bytes, (int)size, &width, &height, &channels, shape.channels);
+    uint16_t *values = stbi_load_16_from_memory(bytes, (int)size, &width, &height, &channels, shape.channels);
+    return values ? narrow_values(values, image_shape_values(shape), look) : NULL;
 }
 
-static Status decode_open_file(const OpenFile *in, const ImageFile *file, uint8_t **pixels)
+static bool is_flat(const uint8_t *pixels, ImageShape shape)
+{
+    int64_t rest = image_shape_values(shape) - shape.channels;
+    return rest > 0 && memcmp(pixels, pixels + shape.channels, rest) == 0;
+}
+
+/* Takes the alpha out of pixels that have one colour. */
+static void lay_on_paper(uint8_t *pixels, ImageShape shape)
+{
+    int channels = shape.channels;
+    int paper = (pixels[0] + pixels[channels / 2] + pixels[channels - 1]) / 3 < 128 ? UINT8_MAX : 0;
+    for (int64_t i = 0; i < (int64_t)shape.height * shape.width; i++) {
+        const uint8_t *ink = pixels + i * (channels + 1);
+        int alpha = ink[channels];
+        for (int c = 0; c < channels; c++)
+            pixels[i * channels + c] =
+                (uint8_t)((ink[c] * alpha + paper * (UINT8_MAX - alpha) + 127) / UINT8_MAX);
+    }
+}
+
+/* Alpha is dropped, as other programs drop it, unless that leaves nothing to see. */
+static uint8_t *decode_visibly(const uint8_t *bytes, int64_t size, ImageShape shape, Look *look)
+{
+    uint8_t *pixels = decode(bytes, size, shape, look);
+    if (!pixels || !is_flat(pixels, shape))
+        return pixels;
+    free(pixels);
+    pixels = decode(bytes, size, (ImageShape){shape.height, shape.width, shape.channels + 1}, look);
+    if (pixels) {
+        lay_on_paper(pixels, shape);
+        *look = is_flat(pixels, shape) ? LOOK_FLAT : LOOK_INK;
+    }
+    return pixels;
+}
+
+static bool scans_alike(const OpenFile *in, const ImageFile *file)
+{
+    ImageFile again;
+    bool is_image;
+    return scan_open_file(in, &again, &is_image) == STATUS_OK &&
+           memcmp(&again.shape, &file->shape, sizeof file->shape) == 0;
+}
+
+static Status changed(const OpenFile *in)
+{
+    return FAIL("%s: it has changed since the run began", in->path);
+}
+
+static Status decode_open_file(const OpenFile *in, const ImageFile *file, uint8_t **pixels, Look *look)
 {
     if (in->size != file->file_bytes)
-        return FAIL("%s: it has changed since the run began", in->path);
+        return changed(in);
     uint8_t *bytes = calloc(MAX(in->size, HEAD_BYTES), 1);
     if (!bytes)
         return FAIL("%s: there is too little memory to read it; shrink it", in->path);
     Status status = read_at(in->descriptor, in->path, bytes, in->size, 0);
-    if (status == STATUS_OK) {
-        *pixels = starts_as((const char *)bytes, WEBP_MAGIC) ? decode_webp(bytes, in->size, file->shape)
-                                                             : decode_by_stb(bytes, in->size, file->shape);
-        status = *pixels ? STATUS_OK : FAIL("%s: its pixels cannot be decoded", in->path);
-    }
+    *pixels = status == STATUS_OK ? decode_visibly(bytes, in->size, file->shape, look) : NULL;
     free(bytes);
-    return status;
+    if (*pixels || status != STATUS_OK)
+        return status;
+    if (!scans_alike(in, file))
+        return changed(in);
+    *look = LOOK_DAMAGED;
+    return FAIL("%s: its pixels cannot be decoded", in->path);
 }
 
-Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels)
+Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look)
 {
     OpenFile in;
+    *look = LOOK_PLAIN;
     TRY(open_file(path, &in));
-    Status status = decode_open_file(&in, file, pixels);
+    Status status = decode_open_file(&in, file, pixels, look);
     close(in.descriptor);
     return status;
 }

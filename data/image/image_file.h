@@ -14,9 +14,22 @@ typedef struct {
     int64_t decode_bytes; /* the peak of memory while it is decoded */
 } ImageFile;
 
+bool named_as_image(const char *path);
+
 /* Tells the format by its first bytes, and checks the structure as far as the end marker. After a failure,
  * `is_image` says whether the file's name or first bytes are an image's. */
 Status image_file_scan(const char *path, ImageFile *file, bool *is_image);
 
-/* Gives file->shape's bytes, without alpha. Release them with free(). */
-Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels);
+/* What decoding shows. */
+typedef enum {
+    LOOK_PLAIN,
+    LOOK_INK,      /* one colour that only its alpha shapes: it is laid on white, or if light on black */
+    LOOK_LOW_BYTE, /* 16 bits, with no value above 255: the values are taken as they are */
+    LOOK_DIM,      /* 16 bits, with no value above 4,095 */
+    LOOK_FLAT,     /* one colour */
+    LOOK_DAMAGED,  /* the file is as it was scanned, and the decoder refuses it */
+    LOOK_COUNT
+} Look;
+
+/* Gives file->shape's bytes, without alpha. Release them with free(). `look` is set on failure too. */
+Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look);

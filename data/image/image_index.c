@@ -81,12 +81,13 @@ static Status read_stored(const ImageSet *set, const ImageEntry *entry, void *by
     return spool_read(set->contents, bytes, entry->stored_bytes, entry->stored_at);
 }
 
-Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels)
+Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels, Look *look)
 {
+    *look = LOOK_PLAIN;
     if (entry->file.file_bytes > 0) {
         Path path;
         TRY(read_stored(set, entry, path.text));
-        return image_file_decode(path.text, &entry->file, pixels);
+        return image_file_decode(path.text, &entry->file, pixels, look);
     }
     uint8_t *bytes = host_resize(NULL, entry->stored_bytes, 1);
     Status status = read_stored(set, entry, bytes);

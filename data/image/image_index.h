@@ -22,6 +22,10 @@ struct ImageSet {
     Spool *entries, *contents;
     int32_t count;
     int64_t skipped;
+    int32_t decoded; /* by the scan */
+    struct {
+        int32_t count, first;
+    } looks[LOOK_COUNT]; /* of those */
     ARRAY(char *) classes;
     ARRAY(Pack) packs;
     ImageShape shape; /* upright; the height is 0 once two differ */
@@ -42,4 +46,4 @@ Status index_add_class(ImageSet *set, const char *name, const char *source);
 
 /* Once the set is open, any thread may call these. Release the pixels with free(). */
 Status index_entry(const ImageSet *set, int32_t image, ImageEntry *entry);
-Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels);
+Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels, Look *look);

@@ -25,11 +25,13 @@ typedef struct {
     int32_t image;
     uint64_t key;
     char *failure; /* why it could not be decoded, or null */
+    Look look;
 } Item;
 
 typedef struct {
     const ImageSet *set;
     Framing framing;
+    bool flip;
     int32_t count, started, finished;
     Item *items;
     uint8_t *pixels; /* [batch_size, height, width, channels] */
@@ -102,14 +104,14 @@ static void release_memory(ImageLoader *loader, int64_t bytes)
     pthread_mutex_unlock(&loader->lock);
 }
 
-static Status load_image(ImageLoader *loader, const Slot *slot, const Item *item, uint8_t *out)
+static Status load_image(ImageLoader *loader, const Slot *slot, Item *item, uint8_t *out)
 {
     const Preprocess *preprocess = &loader->options.preprocess;
     ImageEntry entry;
     TRY(index_entry(slot->set, item->image, &entry));
     reserve_memory(loader, entry.file.decode_bytes);
     uint8_t *pixels;
-    Status status = index_decode(slot->set, &entry, &pixels);
+    Status status = index_decode(slot->set, &entry, &pixels, &item->look);
     if (status == STATUS_OK) {
         ImageShape shape = entry.file.shape;
         if (shape.channels > preprocess->shape.channels) {
@@ -117,7 +119,7 @@ static Status load_image(ImageLoader *loader, const Slot *slot, const Item *item
             pixels_to_grey(pixels, image_shape_values(shape));
         }
         Picture picture = picture_upright(picture_of(pixels, shape), entry.file.orientation);
-        frame_picture(picture, preprocess, slot->framing, item->key, out);
+        frame_picture(picture, preprocess, slot->framing, slot->flip, item->key, out);
         free(pixels);
     }
     release_memory(loader, entry.file.decode_bytes);
@@ -235,11 +237,10 @@ void image_loader_close(ImageLoader *loader)
     free(loader);
 }
 
-static Framing augmentation_for(const ImageSet *set)
+bool image_set_is_shifted(const ImageSet *set)
 {
     ImageShape shape;
-    bool small = image_set_native_shape(set, &shape) && MAX(shape.height, shape.width) <= SMALL_SIDE;
-    return small ? FRAMING_SHIFT : FRAMING_CROP;
+    return image_set_native_shape(set, &shape) && MAX(shape.height, shape.width) <= SMALL_SIDE;
 }
 
 void image_loader_request(ImageLoader *loader, const ImageRequest *request)
@@ -248,7 +249,10 @@ void image_loader_request(ImageLoader *loader, const ImageRequest *request)
     pthread_mutex_lock(&loader->lock);
     Slot *slot = slot_at(loader, loader->outstanding++);
     slot->set = request->set;
-    slot->framing = request->keys ? augmentation_for(request->set) : FRAMING_CENTRE;
+    slot->framing = !request->augmentation.crop          ? FRAMING_CENTRE
+                    : image_set_is_shifted(request->set) ? FRAMING_SHIFT
+                                                         : FRAMING_CROP;
+    slot->flip = request->augmentation.flip;
     slot->count = request->count;
     slot->started = slot->finished = 0;
     for (int32_t i = 0; i < request->count; i++)
@@ -289,6 +293,8 @@ void image_loader_cancel(ImageLoader *loader)
 
 static Status note_failure(ImageLoader *loader, const ImageSet *set, const Item *item)
 {
+    if (item->look != LOOK_DAMAGED && set->classes.count > 0)
+        return FAIL("%s; put the data back as it was", item->failure);
     int32_t failed = 1;
     for (int64_t i = 0; i < loader->failures.count; i++) {
         const Failure *known = &loader->failures.items[i];

@@ -26,10 +26,18 @@ typedef struct {
 } ImageLoaderOptions;
 
 typedef struct {
+    bool crop, flip;
+} Augmentation;
+
+/* Whether the set's images are so small that a random crop only shifts them. */
+bool image_set_is_shifted(const ImageSet *set);
+
+typedef struct {
     const ImageSet *set; /* must stay open until the request is collected or cancelled */
     int32_t count;       /* may be zero */
     const int32_t *images;
-    const uint64_t *keys; /* [count] each image's random crop and flip; null for no augmentation */
+    const uint64_t *keys; /* [count] of each image's augmentation; may be null if there is none */
+    Augmentation augmentation;
 } ImageRequest;
 
 /* Where a batch goes: [count x height x width, channels] in `dtype`, a slice at a time and in order. */
@@ -50,9 +58,9 @@ void image_loader_close(ImageLoader *loader); /* null is fine, and so are outsta
 /* Returns at once. The arrays are copied. */
 void image_loader_request(ImageLoader *loader, const ImageRequest *request);
 
-/* Waits for the oldest request and hands it over. An image that passed the scan and cannot be decoded is
- * noted once, flagged in `undecoded`, and given as plain grey. It fails only when so many do that the disk
- * must be at fault, or if the sink does. */
+/* Waits for the oldest request and hands it over. It fails if a file of a set with classes is gone or has
+ * changed. Any other image that cannot be decoded gets one warning, is flagged in `undecoded` and is given as
+ * plain grey, unless there are many. */
 Status image_loader_collect(ImageLoader *loader, const ImageSink *sink);
 
 /* Drops every outstanding request. */

@@ -36,18 +36,18 @@ bool image_set_has_held_out(const char *path)
     return image_set_find_part(path, IMAGES_HELD_OUT, &(Path){""});
 }
 
-static Status add_part(ImageSet *set, const char *path, ImagePart part, const Reporter *reporter)
+static Status add_part(ImageSet *set, const char *path, const ImageChoice *choice, const Reporter *reporter)
 {
     Path place, file;
     const PackFormat *format = find_packs(path, &place);
-    if (format && !format->find(place.text, part, &file))
+    if (format && !format->find(place.text, choice->part, &file))
         return FAIL("%s: it has no held-out file (t10k-images-idx3-ubyte, test_batch.bin or test.bin)", path);
     if (format)
         return format->add(set, file.text, is_folder(path), true);
     if (is_file(path_join(path, "batches.meta").text) || text_ends_with(path, "cifar-100-python"))
         return FAIL("%s: this is CIFAR's Python version, in pickles; download its binary version", path);
     if (is_folder(path))
-        return folders_add_part(set, path, part, reporter);
+        return folders_add_part(set, path, choice, reporter);
     if (!is_file(path))
         return FAIL("%s: there is no such file or folder", path);
     return FAIL(
@@ -71,16 +71,40 @@ static Status start(ImageSet *set)
     return spool_open(&set->contents);
 }
 
+static Status warn_of_blanks(const ImageSet *set, const Reporter *reporter)
+{
+    static const char *const texts[LOOK_COUNT] = {
+        [LOOK_INK] =
+            "one flat colour without their transparency. heft lays dark ink on white and light ink on "
+            "black; other programs will see them blank unless you do the same",
+        [LOOK_LOW_BYTE] =
+            "16-bit with no value above 255, so flat black at their full range. heft takes those "
+            "values as 8-bit ones; if they are just dark, convert the set to 8 bits",
+        [LOOK_DIM] = "16-bit with no value above 4095, so nearly flat black; scale the set to 8 bits",
+        [LOOK_FLAT] = "one flat colour; check that they are not blank by mistake",
+    };
+    for (Look look = 0; look < LOOK_COUNT; look++) {
+        if (!texts[look] || set->looks[look].count == 0)
+            continue;
+        Path first;
+        TRY(image_set_name(set, set->looks[look].first, &first));
+        report_warning(reporter, "%s: %d of the %d pictures that were checked, from this one on, are %s",
+                       first.text, set->looks[look].count, set->decoded, texts[look]);
+    }
+    return STATUS_OK;
+}
+
 static Status finish(ImageSet *set, const char *name, const Reporter *reporter)
 {
     if (set->count == 0)
         return FAIL("%s: no readable image is there; heft reads JPEG, PNG, WebP, GIF, BMP, PGM and PPM",
                     name);
     if (set->skipped > 0)
-        report_note(reporter, "%s: skipped %lld unreadable file%s, and kept %d", name,
-                    (long long)set->skipped, set->skipped == 1 ? "" : "s", set->count);
+        report_warning(reporter, "%s: skipped %lld unreadable file%s, and kept %d", name,
+                       (long long)set->skipped, set->skipped == 1 ? "" : "s", set->count);
     TRY(spool_flush(set->entries));
-    return spool_flush(set->contents);
+    TRY(spool_flush(set->contents));
+    return warn_of_blanks(set, reporter);
 }
 
 static Status hand_over(Status status, ImageSet *made, ImageSet **set)
@@ -92,14 +116,15 @@ static Status hand_over(Status status, ImageSet *made, ImageSet **set)
     return status;
 }
 
-Status image_set_open(const char *path, ImagePart part, const Reporter *reporter, ImageSet **set)
+Status image_set_open(const char *path, const ImageChoice *choice, const Reporter *reporter, ImageSet **set)
 {
     ImageSet *made = host_zeroed(1, sizeof *made);
     Status status = start(made);
     if (status == STATUS_OK)
-        status = add_part(made, path, part, reporter);
+        status = add_part(made, path, choice, reporter);
     if (status == STATUS_OK)
-        status = finish(made, part == IMAGES_MAIN ? path : path_format("%s (held out)", path).text, reporter);
+        status = finish(made, choice->part == IMAGES_MAIN ? path : path_format("%s (held out)", path).text,
+                        reporter);
     return hand_over(status, made, set);
 }
 

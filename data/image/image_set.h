@@ -2,6 +2,7 @@
  * index is in a temporary file, so memory does not grow with their number. docs/images.md has the layouts. */
 #pragma once
 
+#include "data/dataset/dataset.h"
 #include "data/files.h"
 #include "data/image/preprocess.h"
 #include "engine/base/reporter.h"
@@ -21,8 +22,15 @@ bool image_set_has_held_out(const char *path);
 /* The folder or the first file of a part. False if there is none, or if `path` is itself the main part. */
 bool image_set_find_part(const char *path, ImagePart part, Path *found);
 
-/* Scans every file. Unreadable ones are noted and skipped; it fails if none is left. */
-Status image_set_open(const char *path, ImagePart part, const Reporter *reporter, ImageSet **set);
+typedef struct {
+    ImagePart part;
+    bool for_training;    /* so whatever is named as held out stays out */
+    const char *held_out; /* a folder that stays out too, or null */
+    DatasetOptions table; /* the encoding and the layout of a metadata file */
+} ImageChoice;
+
+/* Scans every file. Unreadable ones are skipped, with a warning; it fails if none is left. */
+Status image_set_open(const char *path, const ImageChoice *choice, const Reporter *reporter, ImageSet **set);
 
 /* The same without classes: the files in the order given, and all the images under each folder. */
 Status image_set_open_list(const char *const *paths, int count, const Reporter *reporter, ImageSet **set);
@@ -32,8 +40,8 @@ void image_set_close(ImageSet *set); /* null is fine */
 int32_t image_set_count(const ImageSet *set);
 int64_t image_set_skipped(const ImageSet *set); /* unreadable files */
 
-/* Folders' names in byte order; IDX and CIFAR keep their files' numbering. Each part has its own list, so
- * match parts by name. The names are UTF-8 and last as long as the set. */
+/* Folders' names in byte order, or labels as they come; IDX and CIFAR keep their files' numbering. Each part
+ * has its own list, so match parts by name. The names are UTF-8 and last as long as the set. */
 int32_t image_set_class_count(const ImageSet *set);
 const char *const *image_set_class_names(const ImageSet *set);
 bool image_set_numbers_classes(const ImageSet *set); /* whether its files give that order */

@@ -8,6 +8,7 @@
 #include "engine/base/status.h"
 
 #define PREPROCESS_FILE "preprocessor_config.json"
+#define PROCESSOR_FILE "processor_config.json"
 #define MOST_INPUT_SIDE 4096
 
 typedef struct {
@@ -49,10 +50,21 @@ typedef struct {
 /* For a model with no settings: a plain bilinear resize to `shape`, and values from -1 to 1. */
 Preprocess preprocess_default(ImageShape shape);
 
-/* Reads a model folder's PREPROCESS_FILE, or else the `pretrained_cfg` of timm's config.json. `model` gives
- * the channels, and the size for settings that name none. A folder with neither, or a null one, gives
- * preprocess_default(model) and `found` false. `found` may be null. */
-Status preprocess_read(const char *folder, ImageShape model, Preprocess *preprocess, bool *found);
+/* Gives it ImageNet's mean and deviation. */
+void preprocess_use_imagenet(Preprocess *preprocess);
+
+/* In order of precedence: the `image_processor` of PROCESSOR_FILE, PREPROCESS_FILE, and the `pretrained_cfg`
+ * of timm's config.json. */
+typedef enum {
+    SETTINGS_OF_PROCESSOR,
+    SETTINGS_OF_PREPROCESSOR,
+    SETTINGS_OF_TIMM,
+    SETTINGS_NONE
+} SettingsPlace;
+
+/* Reads a model folder's settings. `model` gives the channels, and the size for settings that name none. A
+ * folder with none, or a null one, gives preprocess_default(model). */
+Status preprocess_read(const char *folder, ImageShape model, Preprocess *preprocess, SettingsPlace *found);
 
 /* Changes the input's size, and keeps the share of the picture that the crop takes. */
 void preprocess_set_size(Preprocess *preprocess, int32_t height, int32_t width);

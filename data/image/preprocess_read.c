@@ -250,27 +250,38 @@ static Status read_timm(Source source, Preprocess *preprocess)
     return read_statistics(source, "mean", "std", &IMAGENET, preprocess);
 }
 
-Status preprocess_read(const char *folder, ImageShape model, Preprocess *preprocess, bool *found)
+void preprocess_use_imagenet(Preprocess *preprocess)
 {
+    for (int i = 0; i < 3; i++) {
+        bool grey = preprocess->shape.channels == 1;
+        preprocess->mean[i] = grey ? 0.449 : IMAGENET.mean[i];
+        preprocess->deviation[i] = grey ? 0.226 : IMAGENET.deviation[i];
+    }
+}
+
+Status preprocess_read(const char *folder, ImageShape model, Preprocess *preprocess, SettingsPlace *found)
+{
+    static const struct {
+        const char *file, *key;
+    } places[] = {{PROCESSOR_FILE, "image_processor"}, {PREPROCESS_FILE}, {"config.json", "pretrained_cfg"}};
     if (model.height < 1 || model.width < 1)
         model.height = model.width = USUAL_SIDE;
     *preprocess = preprocess_default(model);
-    if (found)
-        *found = false;
-    if (!folder)
-        return STATUS_OK;
-    bool has_own_file = is_file(path_join(folder, PREPROCESS_FILE).text);
-    Path path = path_join(folder, has_own_file ? PREPROCESS_FILE : "config.json");
-    if (!is_file(path.text))
-        return STATUS_OK;
-    json_t *object;
-    TRY(json_read_object(path.text, &object));
-    Source source = {path.text, has_own_file ? object : json_member(object, "pretrained_cfg")};
-    Status status = STATUS_OK;
-    if (source.object)
-        status = has_own_file ? read_transformers(source, preprocess) : read_timm(source, preprocess);
-    if (found)
-        *found = source.object != NULL;
-    json_decref(object);
-    return status;
+    *found = SETTINGS_NONE;
+    for (SettingsPlace place = 0; folder && place < *found; place++) {
+        Path path = path_join(folder, places[place].file);
+        if (!is_file(path.text))
+            continue;
+        json_t *object;
+        TRY(json_read_object(path.text, &object));
+        Source source = {path.text, places[place].key ? json_member(object, places[place].key) : object};
+        Status status = STATUS_OK;
+        if (source.object) {
+            *found = place;
+            status = (place == SETTINGS_OF_TIMM ? read_timm : read_transformers)(source, preprocess);
+        }
+        json_decref(object);
+        TRY(status);
+    }
+    return STATUS_OK;
 }

@@ -13,20 +13,29 @@ COLOURS = {"blue": (0, 0, 200), "green": (0, 200, 0), "red": (200, 0, 0), "white
 LETTERS = {"early": "abcde", "late": "vwxyz"}
 
 
-def write_png(path, colour, rng, side=12):
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+def write_rows(path, rows, kind=2, bits=8):
+    """A square PNG from each row's bytes. Its `kind` is 0 for grey, 2 for RGB, and 4 more with alpha."""
 
-    rows = b"".join(b"\0" + bytes(c + rng.randrange(56) for c in colour * side) for _ in range(side))
-    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    header = struct.pack(">IIBBBBB", len(rows), len(rows), bits, kind, 0, 0, 0)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(
         b"\x89PNG\r\n\x1a\n"
         + chunk(b"IHDR", header)
-        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IDAT", zlib.compress(b"".join(b"\0" + bytes(row) for row in rows)))
         + chunk(b"IEND", b"")
     )
     return path
+
+
+def write_png(path, colour, rng, side=12):
+    return write_rows(path, [[c + rng.randrange(56) for c in colour * side] for _ in range(side)])
+
+
+def warnings_in(result):
+    return "\n".join(line for line in result.stderr.splitlines() if line.startswith("warning:"))
 
 
 def write_colours(folder, each, seed=0, colours=COLOURS):

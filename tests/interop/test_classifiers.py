@@ -191,6 +191,18 @@ class TinyImageModelsTest(ClassifierTestCase):
                 self.assert_same_logits(self.predict(out, *paths), logits, model.config.id2label)
                 torch.testing.assert_close(logits, transformers_logits(model, base, paths))
 
+    def test_a_processors_file_is_followed_as_transformers_follows_it(self):
+        base, paths = self.scratch / "base", write_class_folders(self.scratch / "images")
+        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])
+        self.auto_class.from_config(config).save_pretrained(base)
+        transformers.ViTImageProcessorPil(size=16).save_pretrained(base)
+        settings = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 24}, image_mean=[0.2] * 3)
+        (base / "processor_config.json").write_text(f'{{"image_processor": {settings.to_json_string()}}}')
+        out = self.train_on(self.scratch / "images", base, *FULL)
+        for source in (base, out):
+            logits = transformers_logits(self.load_result(out), source, paths)
+            self.assert_same_logits(self.predict(out, *paths), logits)
+
     def test_resnet(self):
         self.check(
             transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 24], depths=[1, 2], num_labels=5),

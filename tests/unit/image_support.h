@@ -57,7 +57,8 @@ static inline Path scratch_copy(const char *name, const char *fixture)
 static inline Status try_set(const char *name, ImagePart part, ImageSet **set)
 {
     notes[0] = '\0';
-    return image_set_open(scratch_path(name).text, part, &note_keeper, set);
+    return image_set_open(scratch_path(name).text, &(ImageChoice){part, part == IMAGES_MAIN}, &note_keeper,
+                          set);
 }
 
 static inline ImageSet *open_set(const char *name, ImagePart part)

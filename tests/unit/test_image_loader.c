@@ -32,6 +32,7 @@ enum { BATCH = 6, SIDE = 64, VALUES = SIDE * SIDE * 3 }; /* a batch is more than
 
 static const int32_t IMAGES[BATCH] = {5, 0, 9, 9, 16, 2};
 static const uint64_t KEYS[BATCH] = {1, 2, 3, 4, 5, 6};
+static const Augmentation BOTH = {.crop = true, .flip = true};
 
 TEST(values_depend_on_neither_threads_nor_batches)
 {
@@ -40,7 +41,7 @@ TEST(values_depend_on_neither_threads_nor_batches)
     Preprocess preprocess = preprocess_default((ImageShape){SIDE, SIDE, 3});
     ImageLoader *one = open_loader(preprocess, 1, 1), *many = open_loader(preprocess, BATCH, 5);
     for (int i = 0; i < BATCH; i++)
-        load(one, (ImageRequest){set, 1, &IMAGES[i], &KEYS[i]}, DTYPE_F32, alone[i]);
+        load(one, (ImageRequest){set, 1, &IMAGES[i], &KEYS[i], BOTH}, DTYPE_F32, alone[i]);
     assert_memory_not_equal(alone[2], alone[3], sizeof alone[2]);
 
     for (int round = 0; round < 10; round++) {
@@ -48,8 +49,8 @@ TEST(values_depend_on_neither_threads_nor_batches)
         image_loader_request(many, &(ImageRequest){set, 0});
         image_loader_cancel(many);
         memset(together, 0, sizeof together);
-        image_loader_request(many, &(ImageRequest){set, 5, IMAGES, KEYS});
-        image_loader_request(many, &(ImageRequest){set, 1, IMAGES + 5, KEYS + 5});
+        image_loader_request(many, &(ImageRequest){set, 5, IMAGES, KEYS, BOTH});
+        image_loader_request(many, &(ImageRequest){set, 1, IMAGES + 5, KEYS + 5, BOTH});
         assert_ok(image_loader_collect(many, &(ImageSink){DTYPE_F32, copy_slice, together}));
         assert_ok(image_loader_collect(many, &(ImageSink){DTYPE_F32, copy_slice, together[5]}));
         assert_memory_equal(alone, together, sizeof alone);
@@ -57,7 +58,7 @@ TEST(values_depend_on_neither_threads_nor_batches)
 
     static uint16_t narrow[BATCH * VALUES], wanted[BATCH * VALUES];
     for (Dtype dtype = DTYPE_BF16; dtype <= DTYPE_F16; dtype++) {
-        load(many, (ImageRequest){set, BATCH, IMAGES, KEYS}, dtype, narrow);
+        load(many, (ImageRequest){set, BATCH, IMAGES, KEYS, BOTH}, dtype, narrow);
         dtype_from_floats(wanted, dtype, alone[0], COUNT_OF(wanted));
         assert_memory_equal(narrow, wanted, sizeof wanted);
     }
@@ -75,7 +76,7 @@ TEST(small_images_are_shifted_and_mirrored)
     bool seen[2][5][5] = {0};
     for (uint64_t key = 0; key < 500; key++) {
         float pixels[28][28][3];
-        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key}, DTYPE_F32, pixels);
+        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, BOTH}, DTYPE_F32, pixels);
         bool mirrored = pixels[14][14][0] > pixels[14][15][0];
         int down = (int)pixels[14][14][1] - 15;
         int right = mirrored ? 14 - (int)pixels[14][14][0] : (int)pixels[14][14][0] - 15;
@@ -102,7 +103,7 @@ TEST(photos_are_cropped_and_mirrored)
     float least = 1, most = 0;
     for (uint64_t key = 0; key < 300; key++) {
         float pixels[2][2][3];
-        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key}, DTYPE_F32, pixels);
+        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, BOTH}, DTYPE_F32, pixels);
         float width = 2 * (pixels[0][1][0] - pixels[0][0][0]),
               height = 2 * (pixels[1][0][1] - pixels[0][0][1]);
         mirrored += width < 0;
@@ -112,6 +113,46 @@ TEST(photos_are_cropped_and_mirrored)
     }
     assert_in_range(mirrored, 120, 180);
     assert_true(least > 0.23f && least < 0.3f && most > 0.9f);
+    image_loader_close(loader);
+    image_set_close(set);
+}
+
+TEST(flips_come_only_when_asked_and_change_no_crop)
+{
+    ImageSet *set = open_list(write_grid("plain.ppm", 28, 28));
+    ImageLoader *loader = open_loader(as_bytes((ImageShape){28, 28, 3}), 1, 1);
+    int mirrored = 0;
+    for (uint64_t key = 0; key < 100; key++) {
+        float cropped[28][28][3], flipped[28][28][3], both[28][28][3];
+        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, {.crop = true}}, DTYPE_F32, cropped);
+        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, {.flip = true}}, DTYPE_F32, flipped);
+        load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, BOTH}, DTYPE_F32, both);
+        assert_true(cropped[14][14][0] < cropped[14][15][0] && flipped[0][0][1] == 1);
+        bool is_mirrored = flipped[0][0][0] == 28;
+        assert_int_equal(memcmp(cropped, both, sizeof both) != 0, is_mirrored);
+        mirrored += is_mirrored;
+    }
+    assert_in_range(mirrored, 35, 65);
+    image_loader_close(loader);
+    image_set_close(set);
+}
+
+TEST(a_labelled_image_that_goes_or_changes_is_never_given_as_grey)
+{
+    for (int i = 0; i < 40; i++)
+        write_grid(path_format("going/%d/%d.ppm", i % 2, i).text, 2, 2);
+    ImageSet *set = open_set("going", IMAGES_MAIN);
+    ImageLoader *loader = open_loader(as_bytes((ImageShape){1, 1, 1}), 1, 1);
+    ImageRequest request = {set, 1, &(int32_t){0}};
+    ImageSink sink = {DTYPE_F32, copy_slice, &(float){0}};
+    write_grid("going/0/0.ppm", 4, 1); /* as many bytes, and another shape */
+    image_loader_request(loader, &request);
+    assert_fails(image_loader_collect(loader, &sink), "0.ppm", "changed");
+    assert_ok(path_remove(scratch_path("going/0/0.ppm").text));
+    image_loader_request(loader, &request);
+    assert_fails(image_loader_collect(loader, &sink), "0.ppm", "cannot open");
+    write_grid("going/0/0.ppm", 2, 2);
+    load(loader, request, DTYPE_F32, &(float){0});
     image_loader_close(loader);
     image_set_close(set);
 }
@@ -126,14 +167,14 @@ TEST(a_picture_one_pixel_thin_loads)
     ImageLoader *loader = open_loader(preprocess, 2, 1);
     for (int augment = 0; augment < 2; augment++) {
         float pixels[2][16][3];
-        load(loader, (ImageRequest){set, 2, (int32_t[]){0, 1}, augment ? KEYS : NULL}, DTYPE_F32, pixels);
+        load(loader, (ImageRequest){set, 2, (int32_t[]){0, 1}, KEYS, {augment, augment}}, DTYPE_F32, pixels);
         assert_true(pixels[0][15][1] == 1 && pixels[1][15][0] == 1);
     }
     image_loader_close(loader);
     image_set_close(set);
 }
 
-TEST(a_late_failure_is_noted_once_and_many_stop_the_run)
+TEST(an_unlabelled_images_late_failure_is_told_once_and_many_stop_the_run)
 {
     for (int i = 0; i < 4; i++)
         write_grid(path_format("late/%d.ppm", i).text, 2, 2);
@@ -150,11 +191,30 @@ TEST(a_late_failure_is_noted_once_and_many_stop_the_run)
         assert_ok(image_loader_collect(loader, &sink));
         assert_memory_equal(undecoded, ((bool[]){false, true, false, false}), sizeof undecoded);
         assert_true(values[1] == 128 && values[0] < 3);
-        assert_int_equal(strstr(notes, "1.ppm: its pixels cannot be decoded") != NULL, epoch == 0);
+        assert_int_equal(strstr(notes, "1.ppm: it has changed") != NULL, epoch == 0);
     }
     assert_ok(path_remove(scratch_path("late").text));
     image_loader_request(loader, &request);
     assert_fails(image_loader_collect(loader, &sink), "2.ppm: cannot open", "3 of 4 images");
+    image_loader_close(loader);
+    image_set_close(set);
+}
+
+TEST(a_file_that_only_the_decoder_refuses_does_not_stop_the_run)
+{
+    scratch_copy("flawed/a/0.jpg", "formats/baseline.jpg");
+    scratch_copy("flawed/b/1.jpg", "formats/baseline.jpg");
+    ImageSet *set = open_set("flawed", IMAGES_MAIN);
+    Contents jpeg = contents_of(image_fixture("formats/baseline.jpg"));
+    char *huffman_table = memmem(jpeg.bytes, jpeg.size, "\xff\xc4", 2);
+    huffman_table[4] = 0x77;
+    scratch_bytes("flawed/a/0.jpg", jpeg.bytes, jpeg.size);
+    float *value = &(float){0};
+    ImageLoader *loader = open_loader(as_bytes((ImageShape){1, 1, 1}), 1, 1);
+    load(loader, (ImageRequest){set, 1, &(int32_t){0}}, DTYPE_F32, value);
+    assert_true(*value == 128);
+    assert_noted("0.jpg: its pixels cannot be decoded");
+    free(jpeg.bytes);
     image_loader_close(loader);
     image_set_close(set);
 }
@@ -192,8 +252,11 @@ int main(void)
         cmocka_unit_test(values_depend_on_neither_threads_nor_batches),
         cmocka_unit_test(small_images_are_shifted_and_mirrored),
         cmocka_unit_test(photos_are_cropped_and_mirrored),
+        cmocka_unit_test(flips_come_only_when_asked_and_change_no_crop),
+        cmocka_unit_test(a_labelled_image_that_goes_or_changes_is_never_given_as_grey),
         cmocka_unit_test(a_picture_one_pixel_thin_loads),
-        cmocka_unit_test(a_late_failure_is_noted_once_and_many_stop_the_run),
+        cmocka_unit_test(an_unlabelled_images_late_failure_is_told_once_and_many_stop_the_run),
+        cmocka_unit_test(a_file_that_only_the_decoder_refuses_does_not_stop_the_run),
         cmocka_unit_test(large_pictures_take_turns_and_their_memory_goes_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

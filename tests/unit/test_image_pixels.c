@@ -84,10 +84,10 @@ static Preprocess read_settings(const char *file, const json_t *settings, int32_
     assert_ok(path_remove(scratch_path("model").text));
     assert_ok(json_write_file(scratch_file(path_format("model/%s", file).text, "").text, settings));
     Preprocess preprocess;
-    bool found;
+    SettingsPlace found;
     assert_ok(
         preprocess_read(scratch_path("model").text, (ImageShape){224, 224, channels}, &preprocess, &found));
-    assert_true(found);
+    assert_int_not_equal(found, SETTINGS_NONE);
     return preprocess;
 }
 
@@ -130,11 +130,12 @@ TEST(preprocessors_give_their_libraries_inputs_before_and_after_saving)
     }
 }
 
-static Status try_text(const char *file, const char *text, Preprocess *preprocess, bool *found)
+static Status try_text(const char *file, const char *text, Preprocess *preprocess, SettingsPlace *found)
 {
     assert_ok(path_remove(scratch_path("model").text));
     scratch_file(path_format("model/%s", file).text, text);
-    return preprocess_read(scratch_path("model").text, (ImageShape){32, 32, 3}, preprocess, found);
+    return preprocess_read(scratch_path("model").text, (ImageShape){32, 32, 3}, preprocess,
+                           found ? found : &(SettingsPlace){0});
 }
 
 TEST(a_new_size_keeps_the_crops_share_and_survives_saving)
@@ -165,9 +166,9 @@ TEST(convnext_does_not_crop_from_384_pixels)
 TEST(a_model_without_settings_gets_its_own_size)
 {
     Preprocess preprocess;
-    bool found;
+    SettingsPlace found;
     assert_ok(try_text("config.json", "{\"model_type\": \"resnet\"}", &preprocess, &found));
-    assert_false(found);
+    assert_int_equal(found, SETTINGS_NONE);
     assert_int_equal(preprocess.shape.height, 32);
 }
 

@@ -6,6 +6,7 @@
 #include "data/dataset/labelled.h"
 #include "engine/base/random.h"
 #include "engine/base/util.h"
+#include "tools/job/job.h"
 
 typedef struct {
     const ImageSet *set;
@@ -36,10 +37,19 @@ static Status number_images(const char *path, Labelling labelling, const Reporte
     return status == STATUS_OK ? read : status;
 }
 
-Status image_examples_open(const char *path, ImagePart part, Labelling labelling, const Reporter *reporter,
+Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling labelling,
                            Examples *examples)
 {
-    TRY(image_set_open(path, part, reporter, &examples->images));
+    const Reporter *reporter = job->reporter;
+    const char *eval_data = job->options.eval_data.text;
+    ImageChoice choice = {part, labelling.mode == LABELS_FOR_TRAINING,
+                          .table = job_dataset_options(job, labelling)};
+    Path held_out;
+    if (choice.for_training && eval_data)
+        choice.held_out = image_set_find_part(eval_data, image_part_to_judge(eval_data), &held_out)
+                              ? held_out.text
+                              : eval_data;
+    TRY(image_set_open(path, &choice, reporter, &examples->images));
     Path place;
     if (!image_set_find_part(path, part, &place))
         return number_images(path, labelling, reporter, examples);
@@ -47,8 +57,8 @@ Status image_examples_open(const char *path, ImagePart part, Labelling labelling
         report_note(reporter, "%s: using its %d held-out images%s", path, image_set_count(examples->images),
                     labelling.mode == LABELS_AMONG_KNOWN ? " for evaluation" : "");
     else if (labelling.mode != LABELS_FOR_TRAINING && is_folder(path))
-        report_note(reporter, "%s has no held-out part to use, so these are the training images, from %s",
-                    path, place.text);
+        report_warning(reporter, "%s has no held-out part to use, so these are the training images, from %s",
+                       path, place.text);
     return number_images(place.text, labelling, reporter, examples);
 }
 

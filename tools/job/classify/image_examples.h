@@ -4,7 +4,8 @@
 
 #include "tools/job/job_data.h"
 
-Status image_examples_open(const char *path, ImagePart part, Labelling labelling, const Reporter *reporter,
+/* Those to train on leave out --eval-data, if it lies among them. */
+Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling labelling,
                            Examples *examples);
 
 /* The part to judge a model on: a folder's held-out one if it has one, but a file itself. */

@@ -105,10 +105,10 @@ static uint64_t augment_key(Pictures p, int32_t index)
 static bool asks_for(const ImageRequest *request, Pictures p)
 {
     bool same = request->set == p.set && request->count == p.batch->sequences &&
-                (request->keys != NULL) == p.augmented;
+                request->augmentation.crop == p.augmentation.crop &&
+                request->augmentation.flip == p.augmentation.flip;
     for (int32_t i = 0; same && i < p.batch->sequences; i++)
-        same =
-            request->images[i] == p.batch->ids[i] && (!p.augmented || request->keys[i] == augment_key(p, i));
+        same = request->images[i] == p.batch->ids[i] && request->keys[i] == augment_key(p, i);
     return same;
 }
 
@@ -120,8 +120,8 @@ void image_feed_expect(ImageFeed *feed, Pictures pictures)
         next->images[i] = pictures.batch->ids[i];
         next->keys[i] = augment_key(pictures, i);
     }
-    next->request = (ImageRequest){pictures.set, pictures.batch->sequences, next->images,
-                                   pictures.augmented ? next->keys : NULL};
+    next->request = (ImageRequest){pictures.set, pictures.batch->sequences, next->images, next->keys,
+                                   pictures.augmentation};
     image_loader_request(feed->loader, &next->request);
 }
 

@@ -12,7 +12,7 @@ typedef struct ImageFeed ImageFeed;
 typedef struct {
     const ImageSet *set;
     const Batch *batch;
-    bool augmented; /* by a random crop and flip, keyed by these two and the example */
+    Augmentation augmentation; /* keyed by these two and the example */
     uint64_t seed;
     int64_t step;
 } Pictures;

@@ -70,9 +70,9 @@ static Status keep_arguments(Predictor *p)
     for (int i = 0; i < o->input_count; i += each)
         keep_text(p, o->inputs[i], each == 2 ? o->inputs[i + 1] : NULL);
     if (is_file(o->inputs[0]))
-        report_note(p->job->reporter,
-                    "%s is taken as a text; to classify what is in that file, give it as --data",
-                    o->inputs[0]);
+        report_warning(p->job->reporter,
+                       "%s is taken as a text; to classify what is in that file, give it as --data",
+                       o->inputs[0]);
     return STATUS_OK;
 }
 
@@ -140,8 +140,8 @@ static Status read_images(Predictor *p)
         TRY(image_examples_list((const char *const *)o->data.paths.items, (int)o->data.paths.count,
                                 job->reporter, examples));
     else if (o->data.text)
-        TRY(image_examples_open(o->data.text, image_part_to_judge(o->data.text), (Labelling){LABELS_IGNORED},
-                                job->reporter, examples));
+        TRY(image_examples_open(job, o->data.text, image_part_to_judge(o->data.text),
+                                (Labelling){LABELS_IGNORED}, examples));
     else
         return FAIL_USAGE("this command needs images: files or folders, after the options");
     p->failures = image_set_skipped(examples->images);
