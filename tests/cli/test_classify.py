@@ -222,7 +222,7 @@ class TrainingTest(HeftTestCase):
         self.assert_refused(["predict", "--model", model, "a"], "no trained classifier head")
         self.assert_refused(["eval", "--model", "resnet-8", "--data", IMAGES], "a shape with no weights")
         for method in ("mixed", "lora"):
-            out = self.train(model, data, "--method", method, "--eval-data", data)
+            out = self.train(model, data, "--method", method, "--eval-data", data, "--batch-size", 4)
             self.assertEqual(self.evaluate(out, data)["loss"], read_json(out / "summary.json")["eval_loss"])
 
     def test_held_out_options_win_over_the_folders_own_part(self):
@@ -297,6 +297,8 @@ class ResumeTest(CheckpointTestCase):
             options = [
                 "--method",
                 method,
+                "--batch-size",
+                4,
                 "--epochs",
                 2,
                 "--save-every",
@@ -318,10 +320,12 @@ class ResumeTest(CheckpointTestCase):
 
     def test_another_run_is_refused(self):
         data = write_colours(self.scratch / "colours", 2)
-        out = self.interrupted(self.train(RESNET, data, "--save-every", 1), 1)
-        resume = [*training(RESNET, data, out), "--resume"]
+        out = self.interrupted(self.train(RESNET, data, "--save-every", 1, "--lr", 1e-3), 1)
+        resume = [*training(RESNET, data, out), "--resume", "--lr", 1e-3]
         self.assert_refused([*resume, "--batch-size", 2, "--grad-accum", 2], "BatchNorm")
         self.assert_refused([*resume, "--no-augment"], "--augment was on")
+        self.assert_refused([*resume, "--flip"], "--flip was off")
+        self.assert_refused([*resume, "--head-lr", 1], "--head-lr was 0.001")
         (data / "white").rename(data / "yellow")
         self.assert_refused(resume, "--data gives other examples")
         (data / "yellow").rename(data / "white")

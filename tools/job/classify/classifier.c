@@ -1,6 +1,8 @@
 #include "tools/job/classify/classifier.h"
 
 #include "models/classes.h"
+#include "tools/job/classify/defaults.h"
+#include "tools/job/classify/preprocessor.h"
 
 #define LARGEST_NATIVE_SIDE 224 /* images above it are photos, which happen to come from one camera */
 
@@ -120,6 +122,8 @@ Status classifier_follow_data(Job *job)
         TRY(follow_classes(job, data->main.dataset));
     if (data->main.images)
         TRY(follow_images(job, data->main.images));
+    if (data->main.images && !job->random_weights)
+        source_assume_preprocess(source, job->reporter);
     source->decode_bytes =
         MAX(decode_bytes(job, data->main.images), decode_bytes(job, data->held_out.images));
 
@@ -144,6 +148,17 @@ static void read_data_for_plan(Job *job)
     job_data_close(&job->data);
 }
 
+static void note_augmentation(const Job *job)
+{
+    const Options *o = &job->options;
+    const char *crop = !o->augment.integer ? "no random crops"
+                       : image_set_is_shifted(job->data.main.images)
+                           ? "random shifts of up to a twelfth of a side"
+                           : "random crops of 25 to 100% of an image";
+    report_note(job->reporter, "augmentation: %s, and %s", crop,
+                o->flip.integer ? "random flips" : "no flips (--flip mirrors half the images)");
+}
+
 Status classifier_open(Job *job)
 {
     TRY(classifier_check_trained(job));
@@ -153,5 +168,8 @@ Status classifier_open(Job *job)
         read_data_for_plan(job);
     else if (job->options.data.origin != UNSET)
         TRY(job_read_data(job));
-    return classifier_follow_data(job);
+    TRY(classifier_follow_data(job));
+    if (job->command == COMMAND_TRAIN && job->data.main.images)
+        note_augmentation(job);
+    return classifier_choose_defaults(job);
 }
