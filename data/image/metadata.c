@@ -117,7 +117,7 @@ Status metadata_read(const char *file, const DatasetOptions *options, const Repo
     if (text_ends_with(file, ".parquet"))
         return FAIL("%s: heft does not read Parquet; save it as metadata.csv, or remove it", file);
     TextStream *stream;
-    TRY(text_stream_open(file, reporter, &stream));
+    TRY(text_stream_open(file, options->encoding, reporter, &stream));
     Rows rows = {{file, options, reporter}};
     Status status = STATUS_OK;
     if (text_ends_with(file, ".csv"))
@@ -128,7 +128,7 @@ Status metadata_read(const char *file, const DatasetOptions *options, const Repo
         status = visit_rows(&rows, visit, context);
     *labelled = rows.label_key != NULL;
     table_records_release(&rows.table);
-    free(rows.json.text.items);
+    json_records_release(&rows.json);
     text_stream_close(stream);
     return status;
 }

@@ -25,7 +25,7 @@ class InputsSparedTest(HeftTestCase):
         self.assertEqual(path.read_bytes(), before)
 
     def test_data_under_any_name_that_a_run_takes(self):
-        for name in ("metrics.jsonl", "summary.json", "vocab.txt", ".unfinished/a", "checkpoint-2/a.jsonl"):
+        for name in ("metrics.jsonl", "summary.json", "vocab.json", ".unfinished/a", "checkpoint-2/a.jsonl"):
             with self.subTest(name):
                 path = self.place(name)
                 self.assert_spared(path, training(MODEL, path, self.out))

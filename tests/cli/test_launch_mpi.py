@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from checkpoint_support import checkpoints
-from launch_support import ENDLESS, PROMPTLY, LaunchTestCase, steps_logged
+from launch_support import ENDLESS, PROMPTLY, LaunchTestCase
 from parity_support import IMAGES, model_of
 from ranks_support import LEAK_CHECK, NO_LEAK_CHECK, mpirun, needs_mpi
 from support import DATA, EXIT_FAILURE, EXIT_USAGE, HEFT, MODEL, main, read_json, read_steps, write_json
@@ -169,19 +169,14 @@ class ImagesTest(LaunchTestCase):
         words = ["train", "--model", model_of("vit"), "--out", out, "--method", "fp32", "--threads", 1]
         return [*words, "--batch-size", 1, "--steps", ENDLESS, *options]
 
-    def test_an_image_that_fails_on_rank_1_is_noted(self):
+    def test_an_image_that_fails_on_rank_1_ends_the_run(self):
         out, images = self.new_folder(), self.scratch / "images"
         for name in ("ant", "bee"):
             (images / name).mkdir(parents=True)
             shutil.copy(min((IMAGES / name).iterdir()), images / name / "only.png")
         process, ranks = self.start(out, "--data", images, "--no-shuffle", wrapper=mpirun(2))
         (images / "bee/only.png").unlink()
-        beyond_those_decoded = steps_logged(out) + 5
-        self.wait_until(lambda: steps_logged(out) >= beyond_those_decoded or process.poll() is not None)
-        process.send_signal(signal.SIGUSR1)
-        stderr = self.ended(process, ranks, 128 + signal.SIGTERM)
-        (note,) = (line for line in stderr.splitlines() if "grey picture" in line)
-        self.assertRegex(note, "^note: rank 1: .*bee/only.png")
+        self.assertIn("bee/only.png: cannot open", self.ended(process, ranks, 1))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from checkpoint_support import SAVED
 from classify_support import IMAGES, RESNET
 from support import (
     DATA,
+    EXIT_DOES_NOT_FIT,
     EXIT_FAILURE,
     MODEL,
     PARITY,
@@ -188,7 +189,7 @@ class ImageTest(LimitTestCase):
     def test_a_file_inside_the_limit_that_memory_cannot_hold(self):
         for head in (b"P5 1 1 255\n", b"RIFF" + struct.pack("<I", GIB - 8) + b"WEBP"):
             path = write_sparse(self.scratch / "image", head, GIB)
-            self.assert_quickly(["predict", "--model", RESNET, "--threads", 1, path], "memory")
+            self.assert_quickly(["predict", "--model", RESNET, "--threads", 1, path], "memory", status=EXIT_DOES_NOT_FIT)
 
     def test_a_preprocessors_size(self):
         model = self.copy_model("resnet-basic")

@@ -63,7 +63,7 @@ class PlanTest(HeftTestCase):
             ["--method", "mixed", "--grad-accum", 2, "--dropout", 0.1],
             ["--lora-targets", "lm_head,q_proj", "--pack", "--eval-split", 0.2],
         ):
-            planned = self.plan(MODEL, *options)["memory"]
+            planned = self.plan(MODEL, "--data", DATA, *options)["memory"]
             out = self.train(MODEL, DATA, *options, "--threads", 2)
             memory = read_json(out / "summary.json")["memory"]
             for key in (*KINDS, "planned"):

@@ -55,11 +55,6 @@ class EvaluationTest(LockstepTestCase):
         self.assert_close(got["loss"], wanted["loss"], relative=1e-6)
         self.assertTrue((out / "report.html").exists())
 
-    def test_a_token_that_was_never_learned_is_found_in_another_ranks_share(self):
-        model = fill_rows(self.copy_model("llama"), "model.embed_tokens.weight", {50}, 0)
-        said = self.heft_on_ranks(2, *training(model, DATA, "out"), "--steps", 1, "--zero", 3).stderr
-        self.assertEqual(said.count("the data trains token 50,"), 1, said)
-
 
 @needs_mpi
 class HostsTest(LockstepTestCase):

@@ -116,7 +116,7 @@ class ChoiceTest(TokensTestCase):
 
     def test_the_plan_reserves_rows_with_no_weights_and_the_run_keeps_to_it(self):
         for model in (self.learned(), self.unlearned()):
-            options = ["--data", self.chats, "--seq-len", 32, "--threads", 1]
+            options = ["--data", self.chats, "--seq-len", 32, "--threads", 1, "--precision", "fp32"]
             memory = read_json(self.train(model, self.chats, "--seq-len", 32) / "summary.json")["memory"]
             (model / "model.safetensors").unlink()
             auto, plain = (

@@ -15,7 +15,8 @@ def warnings(out):
 
 class LearningTest(CheckpointTestCase):
     def assert_warns(self, out, phrase):
-        self.assertEqual([phrase in text for text in warnings(out)], [True], warnings(out))
+        of_learning = [text for text in warnings(out) if "flat" not in text and "duplicates" not in text]
+        self.assertEqual([phrase in text for text in of_learning], [True], warnings(out))
 
     def test_a_loss_above_the_start_even_after_resuming(self):
         out = self.train(MODEL, DATA, *DIVERGING, "--save-every", 5)

@@ -1,6 +1,8 @@
 #include "tools/job/blueprint.h"
 
+#include <float.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/passes/autodiff.h"
 #include "engine/passes/chunks.h"
@@ -83,6 +85,16 @@ static Optimizer optimizer_of(const Options *o)
     };
 }
 
+/* A new pooler keeps --lr: at a new head's rate its tanh would saturate. */
+static void set_head_rate(const Model *model, double factor)
+{
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        TensorInfo *info = graph_tensor(model->graph, model->parameters.items[i].tensor);
+        if (model->parameters.items[i].role == ROLE_HEAD && strstr(info->name, model->config->family->head))
+            info->rate_factor = (float)MIN(MAX(factor, FLT_MIN), FLT_MAX);
+    }
+}
+
 static Status add_training(Blueprint *b, const Options *o, const Target *target)
 {
     Model *model = &b->model;
@@ -101,6 +113,8 @@ static Status add_training(Blueprint *b, const Options *o, const Target *target)
     }
     if (o->grad_accum.integer > 1)
         b->accumulate = graph_add_program(b->graph, "accumulate", b->step);
+    if (o->head_lr.origin != UNSET && o->head_lr.number != o->lr.number)
+        set_head_rate(model, o->head_lr.number / o->lr.number);
     Optimizer optimizer = optimizer_of(o);
     Training training = {b->step, b->accumulate, model->inputs[INPUT_STEP], model->loss};
     b->squared_norm = add_updates(b->graph, training, &optimizer);

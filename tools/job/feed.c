@@ -51,7 +51,8 @@ Run feed_batch(Job *job, const Batch *batch, int64_t step)
 static Status feed_pictures(Job *job, Batches *batches, int64_t step, int32_t micro_batch, Batch *batch)
 {
     const Options *o = &job->options;
-    Pictures pictures = {job->data.main.images, batch, o->augment.integer, o->seed.integer, step};
+    Pictures pictures = {
+        job->data.main.images, batch, {o->augment.integer, o->flip.integer}, o->seed.integer, step};
     image_feed_begin(job->image_feed, pictures);
     StepCounts counts;
     TRY(batches_step_counts(batches, step, &counts));

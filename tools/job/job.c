@@ -65,6 +65,23 @@ static Status prepare_device(Job *job)
     return team_agree_on_budget(job);
 }
 
+/* `data` and `measure` take a shape as a model that starts from scratch. */
+static Status look_for_weights(Job *job)
+{
+    const Place *base = &job->source.base;
+    bool present = base->folder.text[0];
+    if (present && job->command == COMMAND_MEASURE && !job->random_weights)
+        TRY(weight_files_present(base->folder.text, base->repo, &present));
+    job->random_weights |= !present && job->command & (COMMAND_DATA | COMMAND_MEASURE);
+    return STATUS_OK;
+}
+
+static Status language_open(Job *job)
+{
+    TRY(job_open_data(job));
+    return train_tokens_reserve(job);
+}
+
 Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened)
 {
     Job *job = *opened = host_zeroed(1, sizeof *job);
@@ -83,8 +100,8 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
         TRY(cards_named(o->card.text, &job->cards));
     TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &job->source));
     TRY(task_check(o, command, o->model.text, &job->source.config));
+    TRY(look_for_weights(job));
     if (command == COMMAND_DATA) {
-        job->random_weights |= !job->source.base.folder.text[0]; /* a shape can only start from scratch */
         TRY(chat_date_choose(job));
         TRY(options_resolve_reading(o, &job->source.config, reporter));
         return job_open_data(job);
@@ -100,12 +117,10 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
         TRY(options_resolve(o, command, &job->source, &job->device->target, reporter));
     TRY(prepare_device(job));
     TRY(chat_date_choose(job));
-    if (o->data.origin != UNSET && command != COMMAND_PREDICT && !o->inference.integer)
-        TRY(job_open_data(job));
-    if (!job->tokenizer &&
-        command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's chat template needs it too */
+    TRY(config_classifies(&job->source.config) ? classifier_open(job) : language_open(job));
+    if (!job->tokenizer && command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's files need it too */
         job->workload.tokenizer = tokenizer_needs(job->source.base.folder.text);
-    return config_classifies(&job->source.config) ? classifier_open(job) : train_tokens_reserve(job);
+    return STATUS_OK;
 }
 
 static void release_text_tools(Job *job)

@@ -62,7 +62,7 @@ static Status open_examples(Job *job, const Option *data, FileChoice files, cons
         ImagePart part = files.purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
                          : judged                        ? image_part_to_judge(data->text)
                                                          : IMAGES_MAIN;
-        return image_examples_open(data->text, part, labelling, job->reporter, examples);
+        return image_examples_open(job, data->text, part, labelling, examples);
     }
     DatasetOptions options = job_dataset_options(
         job, config_classifies(&job->source.config) ? labelling : (Labelling){LABELS_NONE});
@@ -200,6 +200,8 @@ Status job_open_data(Job *job)
 {
     Options *o = &job->options;
     const Config *config = &job->source.config;
+    if (o->data.origin == UNSET || o->inference.integer)
+        return STATUS_OK;
     bool follows = o->seq_len.origin <= DEFAULTED && !reads_images(job);
     int32_t usual = example_tokens(o, config);
     if (follows)

@@ -25,7 +25,7 @@ typedef struct {
  * just what `train` would. */
 Status job_read_data(Job *job);
 
-/* The same for --data, before any plan. With no --seq-len, only the model's limit cuts an example. For
+/* The same for any --data, before any plan. With no --seq-len, only the model's limit cuts an example. For
  * `plan`, a failure is only a warning. */
 Status job_open_data(Job *job);
 

@@ -137,14 +137,13 @@ static bool applies(const Job *job)
 
 Status train_tokens_reserve(Job *job)
 {
-    Options *o = &job->options;
+    const Options *o = &job->options;
     const char *asked = o->train_tokens.text;
     bool is_auto = !asked || text_equal(asked, "auto"), names = !is_auto && !text_equal(asked, "none");
     if (!applies(job))
         return names && o->train_tokens.origin == GIVEN
                    ? FAIL_USAGE("--train-tokens goes with LoRA on a trained model; leave it out")
                    : STATUS_OK;
-    option_default_text(o, &o->train_tokens, "auto");
     TokenIds tokens = {0};
     if (is_auto)
         reserve_added(job, &tokens);

@@ -138,16 +138,6 @@ Status classifier_follow_data(Job *job)
     return STATUS_OK;
 }
 
-/* A plan needs no data, but is that of `train` with the same options where it can have it. */
-static void read_data_for_plan(Job *job)
-{
-    if (job->options.num_labels.origin == GIVEN || job_read_data(job) == STATUS_OK)
-        return;
-    report_note(job->reporter, "%s\nSo the plan takes nothing from --data; --num-labels gives the classes",
-                status_message());
-    job_data_close(&job->data);
-}
-
 static void note_augmentation(const Job *job)
 {
     const Options *o = &job->options;
@@ -164,10 +154,7 @@ Status classifier_open(Job *job)
     TRY(classifier_check_trained(job));
     if (job->command == COMMAND_PREDICT)
         return STATUS_OK;
-    if (job->options.data.origin != UNSET && job->command == COMMAND_PLAN)
-        read_data_for_plan(job);
-    else if (job->options.data.origin != UNSET)
-        TRY(job_read_data(job));
+    TRY(job_open_data(job));
     TRY(classifier_follow_data(job));
     if (job->command == COMMAND_TRAIN && job->data.main.images)
         note_augmentation(job);

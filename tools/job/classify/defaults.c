@@ -17,12 +17,24 @@ static double body_rate(const Options *o, const Config *config)
     return config->hidden < 768 ? 1e-4 : 5e-5; /* a transformer as wide as BERT-base may diverge at more */
 }
 
+static void choose_length(Options *o, int64_t examples)
+{
+    int64_t epoch = divide_up(examples, o->batch_size.integer * o->grad_accum.integer * o->ranks.count);
+    int64_t epochs = MAX(divide_up(LEAST_STEPS, epoch), MIN(USUAL_EPOCHS, USUAL_STEPS / epoch));
+    if (o->epochs.origin == DEFAULTED)
+        option_replace_integer(&o->epochs, MIN(epochs, MOST_EPOCHS));
+    int64_t steps = o->steps.origin != UNSET ? o->steps.integer : o->epochs.integer * epoch;
+    if (o->warmup_steps.origin == DEFAULTED)
+        option_replace_integer(&o->warmup_steps, MIN(steps / WARMUP_SHARE, USUAL_STEPS));
+}
+
 static bool batch_fits(const Job *job, int64_t size)
 {
     Fitter fitter = job_fitter(job, options_copy(&job->options));
     option_replace_integer(&fitter.options.batch_size, size);
+    choose_length(&fitter.options,
+                  dataset_counts(job->data.main.dataset).examples); /* it may meet longer batches */
     Room room = job_room(job);
-    room.budget -= room.margin;
     bool fits =
         candidate_fits(job->options.fit.integer ? fitter_leanest(&fitter) : fitter_as_given(&fitter), &room);
     fitter_free(&fitter);
@@ -42,17 +54,6 @@ static Status choose_batch(Job *job)
                     (long long)size);
     option_replace_integer(batch, size);
     return STATUS_OK;
-}
-
-static void choose_length(Options *o, int64_t examples)
-{
-    int64_t epoch = divide_up(examples, o->batch_size.integer * o->grad_accum.integer * o->ranks.count);
-    int64_t epochs = MAX(divide_up(LEAST_STEPS, epoch), MIN(USUAL_EPOCHS, USUAL_STEPS / epoch));
-    if (o->epochs.origin == DEFAULTED)
-        option_replace_integer(&o->epochs, MIN(epochs, MOST_EPOCHS));
-    int64_t steps = o->steps.origin != UNSET ? o->steps.integer : o->epochs.integer * epoch;
-    if (o->warmup_steps.origin == DEFAULTED)
-        option_replace_integer(&o->warmup_steps, MIN(steps / WARMUP_SHARE, USUAL_STEPS));
 }
 
 Status classifier_choose_defaults(Job *job)

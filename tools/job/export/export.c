@@ -7,6 +7,7 @@
 #include "kernels/cpu/device.h"
 #include "models/classes.h"
 #include "tools/job/applied_once.h"
+#include "tools/job/classify/preprocessor.h"
 #include "tools/job/export/modelfile.h"
 #include "tools/job/result/model_card.h"
 #include "tools/job/result/out_folder.h"
@@ -124,6 +125,7 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
         TRY(modelfile_check_name(e->out.file.text));
     TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &e->source));
     e->source.preprocess_as_read = true;
+    source_assume_preprocess(&e->source, reporter);
     TRY(destination_spare_inputs(&e->out, o));
     TRY(destination_check(&e->out, &e->source));
     if (!e->source.base.folder.text[0])

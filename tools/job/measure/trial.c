@@ -47,18 +47,6 @@ static void set_depth(Config *config, int32_t layers)
     config->layers = layers;
 }
 
-static Status choose_weights(Job *job, int32_t layers)
-{
-    const Place *base = &job->source.base;
-    bool present = false;
-    if (layers > 0)
-        set_depth(&job->source.config, layers);
-    else if (base->folder.text[0] && !job->random_weights)
-        TRY(weight_files_present(base->folder.text, base->repo, &present));
-    job->random_weights = !present;
-    return STATUS_OK;
-}
-
 static Status send_traffic(const Runner *r)
 {
     Work work = job_work(r->job);
@@ -70,7 +58,10 @@ static Status send_traffic(const Runner *r)
 static Status plan(Runner *r, int32_t layers)
 {
     Job *job = r->job;
-    TRY(choose_weights(job, layers));
+    if (layers > 0) {
+        set_depth(&job->source.config, layers);
+        job->random_weights = true;
+    }
     TRY(job_plan(job, (GenerationSize){0}));
     TRY(send(r, "run", job_summary(job, NULL)));
     TRY(send_key(r, "random_weights", json_boolean(job->random_weights)));

@@ -59,7 +59,7 @@ typedef struct {
     Option method, precision, grad_precision, master_weights, rounding, base_bits;
     Option optimizer, lr, betas, eps, momentum, weight_decay, clip, schedule, warmup_steps;
     Option batch_size, grad_accum, seq_len, text_window, pack, epochs, steps, seed, shuffle, dropout;
-    Option num_labels, freeze_backbone, label_smoothing, augment, flip, image_size;
+    Option num_labels, head_lr, freeze_backbone, label_smoothing, augment, flip, image_size;
     Option text_column, label_column, separator, header, encoding, pair;
     Option lora_rank, lora_alpha, lora_dropout, lora_targets, train_tokens;
     Option grad_checkpoint, step_in_backward, offload, fit;

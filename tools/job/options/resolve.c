@@ -90,6 +90,8 @@ static Status resolve_classifier(Options *o, const Config *config)
     option_default_integer(&o->num_labels, config->classes);
     if (config_task(config) == TASK_IMAGE_CLASSES && config->image.height == config->image.width)
         option_default_integer(&o->image_size, config->image.height);
+    if (o->head_lr.number > 0 && o->lr.origin != UNSET && o->lr.number == 0)
+        return FAIL_USAGE("--head-lr needs an --lr above 0; to train only the head, use --freeze-backbone");
     if (o->freeze_backbone.integer && options_adapt(o))
         return FAIL_USAGE(
             "--freeze-backbone trains only the head, and --method %s trains adapters with it; leave "
@@ -126,6 +128,8 @@ static Status resolve_old_adapter(Options *o, const Lora *lora)
 
 static Status resolve_lora(Options *o, const Source *source, const Reporter *reporter)
 {
+    if (options_adapt(o) && !config_classifies(&source->config) && !o->from_scratch.integer)
+        option_default_text(o, &o->train_tokens, "auto");
     if (source_has_adapter(source))
         return resolve_old_adapter(o, &source->lora);
     if (options_adapt(o)) {

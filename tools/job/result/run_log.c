@@ -16,6 +16,7 @@ Status run_log_open(const char *path, const char *earlier, const Reporter *repor
         TRY(file_copy(earlier, path));
     *log = (RunLog){path_format("%s", path), reporter, open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
     log->bytes = file_bytes(path);
+    ARRAY_RESERVE(&log->waiting, KIB); /* so that no step allocates */
     return log->descriptor >= 0 ? STATUS_OK : FAIL("%s: cannot write it: %s", path, strerror(errno));
 }
 
