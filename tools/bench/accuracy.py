@@ -3,6 +3,9 @@
 
 The files are CSV with a header, and the defaults suit Banking77. Each program draws its own order, dropout
 and first weights, so the two differ as two seeds of one program do.
+
+With --defaults it trains --model in heft alone, with no settings but --threads and any --extra, on one of the
+sets of small_sets.py: accuracy.py --defaults fashion /usr/share/datasets/fashion-mnist --model MODEL
 """
 
 import argparse
@@ -14,6 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+
+from small_sets import SETS
 
 HERE = Path(__file__).resolve().parent
 SETTINGS: dict[str, Any] = {  # options of both programs
@@ -33,8 +38,10 @@ SETTINGS: dict[str, Any] = {  # options of both programs
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("train", type=Path, help="the rows to train on")
-    add("test", type=Path, help="the rows to judge by")
+    add("train", type=Path, help="the rows to train on, or the source of the --defaults set")
+    add("test", type=Path, nargs="?", help="the rows to judge by")
+    add("--defaults", choices=SETS, help="judge heft's defaults on this set")
+    add("--extra", default="", help="more options for that run, as in --extra='--method lora'")
     add("--only", choices=["heft", "peft"], help="run just this one")
     add("--heft", type=Path, default=HERE.parents[1] / "build/heft", help="the program")
     add("--python", default=sys.executable, help="a Python with torch, transformers and peft")
@@ -42,7 +49,10 @@ def parse_options() -> argparse.Namespace:
     add("--precision", default="fp32", help="heft's (default: %(default)s, as PEFT's always is)")
     for name, value in SETTINGS.items():
         add(f"--{name}", dest=name, type=type(value), default=value, help="(default: %(default)s)")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if not options.defaults and not options.test:
+        parser.error("give the rows to judge by, or --defaults")
+    return options
 
 
 def run(name: str, command: list[object]) -> dict[str, Any]:
@@ -61,8 +71,17 @@ def run(name: str, command: list[object]) -> dict[str, Any]:
     return result
 
 
-def main() -> None:
-    options = parse_options()
+def judge_defaults(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory(prefix="heft-bench-") as scratch:
+        data = SETS[options.defaults](options.train, Path(scratch))
+        own = ["--threads", options.threads, "--out", options.out or Path(scratch, ".out"), "--json"]
+        run(
+            "heft",
+            [options.heft, "train", "--model", options.model, *data, *own, *shlex.split(options.extra)],
+        )
+
+
+def compare_with_peft(options: argparse.Namespace) -> None:
     settings = [str(word) for name in SETTINGS for word in (f"--{name}", getattr(options, name))]
     print(f"One epoch, a linear schedule, all linear layers: {shlex.join(settings)}", flush=True)
     work = ["--data", options.train, "--eval-data", options.test, *settings]
@@ -82,4 +101,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    given = parse_options()
+    (judge_defaults if given.defaults else compare_with_peft)(given)

@@ -10,9 +10,9 @@
 
 static double body_rate(const Options *o, const Config *config)
 {
-    if (o->from_scratch.integer || o->freeze_backbone.integer)
+    if (o->from_scratch.integer || o->freeze_backbone.integer || config->batch_norm)
         return 1e-3;
-    if (config->batch_norm || options_adapt(o))
+    if (options_adapt(o))
         return 5e-4;
     return config->hidden < 768 ? 1e-4 : 5e-5; /* a transformer as wide as BERT-base may diverge at more */
 }
