@@ -77,8 +77,8 @@ class DefaultsTest(HeftTestCase):
             options = ["--method", "fp32", "--steps", 1, "--lr", rate, "--head-lr", head_rate, *more]
             return read_safetensors(self.train(VIT, IMAGES, *options) / "model.safetensors")
 
-        for more in ([], ["--step-in-backward"]):
-            low, high, both = (weights(*rates, *more) for rates in ((0.01, 0.01), (0.1, 0.1), (0.01, 0.1)))
+        for more in ([], ["--step-in-backward"]):  # a ratio of 8 is exact in floating point
+            low, high, both = (weights(*rates, *more) for rates in ((0.01, 0.01), (0.08, 0.08), (0.01, 0.08)))
             self.assertNotEqual(low, high)
             for name, tensor in both.items():
                 self.assertEqual(tensor, (high if name.startswith("classifier") else low)[name], name)

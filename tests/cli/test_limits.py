@@ -187,9 +187,10 @@ class ImageTest(LimitTestCase):
 
     @unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
     def test_a_file_inside_the_limit_that_memory_cannot_hold(self):
-        for head in (b"P5 1 1 255\n", b"RIFF" + struct.pack("<I", GIB - 8) + b"WEBP"):
+        webp = b"RIFF" + struct.pack("<I", GIB - 8) + b"WEBP"  # which is read before there is a plan
+        for head, status in ((b"P5 1 1 255\n", EXIT_DOES_NOT_FIT), (webp, EXIT_FAILURE)):
             path = write_sparse(self.scratch / "image", head, GIB)
-            self.assert_quickly(["predict", "--model", RESNET, "--threads", 1, path], "memory", status=EXIT_DOES_NOT_FIT)
+            self.assert_quickly(["predict", "--model", RESNET, "--threads", 1, path], "memory", status=status)
 
     def test_a_preprocessors_size(self):
         model = self.copy_model("resnet-basic")
