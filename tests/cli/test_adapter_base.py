@@ -67,7 +67,9 @@ class AdapterBaseTest(HeftTestCase):
             out = self.train(model, data, "--method", "lora", "--steps", 1)
             self.heft("export", "--model", model, "--out", family, "--shard-size", "9KiB")
             result = self.heft_json("eval", "--model", family, "--adapter", out, "--data", data)
-            self.assertEqual([text for text in result["warnings"] if "unknown to the tokenizer" not in text], [])
+            self.assertEqual(
+                [text for text in result["warnings"] if "unknown to the tokenizer" not in text], []
+            )
 
     def adapter_for(self, base):
         adapter = shutil.copytree(PARITY / "llama/adapter", self.new_folder())

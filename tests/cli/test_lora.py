@@ -1,6 +1,5 @@
 """Adapters: where they go, and what is saved."""
 
-import json
 import shutil
 
 from support import (

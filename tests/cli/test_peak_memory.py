@@ -4,21 +4,33 @@ import os
 import subprocess
 import unittest
 
-from support import HEFT, SANITIZED, HeftTestCase, main, read_json, training
+from support import (
+    EXIT_DOES_NOT_FIT,
+    FIXTURES,
+    HEFT,
+    PARITY,
+    SANITIZED,
+    HeftTestCase,
+    main,
+    read_json,
+    training,
+    write_json,
+)
 
 MIB = 2**20
+LORA = ["--method", "lora"]
 WORK = ["--from-scratch", "--batch-size", 2, "--seq-len", 256, "--steps", 1, "--threads", 2]
 
 
 @unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
 class PeakMemoryTest(HeftTestCase):
-    def peak_of(self, arguments):
+    def peak_of(self, arguments, status=0):
         command = [str(word) for word in (HEFT, *arguments)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with subprocess.Popen(command, cwd=self.scratch, env=self.environment(), **options) as process:
             output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        self.assertEqual(status, 0, output)
+            _, ended, usage = os.wait4(process.pid, 0)
+        self.assertEqual(os.waitstatus_to_exitcode(ended), status, output)
         return usage.ru_maxrss * 1024
 
     def check_peak(self, method, limit):
@@ -40,6 +52,35 @@ class PeakMemoryTest(HeftTestCase):
 
     def test_lora(self):
         self.check_peak("lora", 620 * MIB)
+
+    def assert_within_prediction(self, arguments, closeness):
+        """The run keeps to a --memory of just its prediction, reports its whole peak, and is refused less."""
+        predicted = self.heft_json("plan", *arguments[1:])["memory"]["predicted"]
+        self.heft(*arguments, "--memory", predicted - 1, status=EXIT_DOES_NOT_FIT)
+        peak = self.peak_of([*arguments, "--memory", predicted, "--overwrite"])
+        self.assertTrue(closeness * predicted < peak <= predicted, f"{peak} of {predicted}")
+        measured = read_json(self.scratch / "out/summary.json")["memory"]["measured"]
+        self.assertAlmostEqual(measured, peak, delta=2 * MIB)
+
+    def test_examples_of_very_mixed_lengths(self):
+        data = self.rows({"input_ids": [7] * length} for length in (5, 9, 14, 160, 6, 30, 8, 11))
+        self.assert_within_prediction([*training("smollm2-135m", data, "out"), "--from-scratch", *LORA], 0.95)
+
+    def test_a_tokenizer_that_is_larger_than_the_run(self):
+        model = self.copy_model("llama", vocab_size=1000)
+        tokenizer = read_json(FIXTURES / "tokenizers/gpt2/tokenizer.json")
+        vocabulary = tokenizer["model"]["vocab"]
+        vocabulary |= {f"unused{number}": number for number in range(1000, 400_000)}
+        write_json(model / "tokenizer.json", tokenizer)
+        arguments = [*training(model, self.rows([{"text": "a heron"}]), "out"), "--from-scratch"]
+        self.assert_within_prediction(arguments, 0.8)
+        refused = self.peak_of([*arguments, "--memory", 40 * MIB], status=EXIT_DOES_NOT_FIT)
+        self.assertLess(refused, 40 * MIB)
+
+    def test_many_classes(self):
+        rows = [{"input_ids": [2, 3 + i % 20, 3], "label": f"class {i % 20_000}"} for i in range(60_000)]
+        arguments = [*training(PARITY / "bert/model", self.rows(rows), "out"), "--steps", 1]
+        self.assert_within_prediction([*arguments, "--eval-data", self.rows(rows[:50])], 0.6)
 
 
 if __name__ == "__main__":

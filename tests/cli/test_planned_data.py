@@ -70,7 +70,16 @@ class PlannedDataTest(HeftTestCase):
         data.write_text("ab " * 1000)
         model = self.copy_model("llama", max_position_embeddings=LIMIT, vocab_size=300) / "config.json"
         model = model.rename(self.scratch / "shape.json")  # with no tokenizer, a token is a byte
-        run = ["--from-scratch", "--batch-size", 1, "--no-shuffle", "--save-every", 1, "--keep-checkpoints", 9]
+        run = [
+            "--from-scratch",
+            "--batch-size",
+            1,
+            "--no-shuffle",
+            "--save-every",
+            1,
+            "--keep-checkpoints",
+            9,
+        ]
         run += ["--data", self.rows([{"text": "c" * 1500}])]
         out = self.train(model, data, *run)
         tokens = [step["tokens"] for step in read_steps(out)]

@@ -153,9 +153,9 @@ class PlanTest(HeftTestCase):
 
         def activations(layers, *options):
             model = self.copy_model("llama", num_hidden_layers=layers)
-            return self.heft_json("plan", "--model", model, *CHECKPOINT, *nearest, *options)[
-                "memory"
-            ]["activations"]
+            return self.heft_json("plan", "--model", model, *CHECKPOINT, *nearest, *options)["memory"][
+                "activations"
+            ]
 
         checkpoint = 4 * 128 * 32 * 2
         self.assertEqual(activations(12) - activations(4), 8 * checkpoint)
