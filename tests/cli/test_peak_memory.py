@@ -70,6 +70,7 @@ class PeakMemoryTest(HeftTestCase):
         model = self.copy_model("llama", vocab_size=1000)
         tokenizer = read_json(FIXTURES / "tokenizers/gpt2/tokenizer.json")
         vocabulary = tokenizer["model"]["vocab"]
+        vocabulary |= {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
         vocabulary |= {f"unused{number}": number for number in range(1000, 400_000)}
         write_json(model / "tokenizer.json", tokenizer)
         arguments = [*training(model, self.rows([{"text": "a heron"}]), "out"), "--from-scratch"]
@@ -79,7 +80,13 @@ class PeakMemoryTest(HeftTestCase):
 
     def test_many_classes(self):
         rows = [{"input_ids": [2, 3 + i % 20, 3], "label": f"class {i % 20_000}"} for i in range(60_000)]
-        arguments = [*training(PARITY / "bert/model", self.rows(rows), "out"), "--steps", 1]
+        arguments = [
+            *training(PARITY / "bert/model", self.rows(rows), "out"),
+            "--steps",
+            1,
+            "--batch-size",
+            4,
+        ]
         self.assert_within_prediction([*arguments, "--eval-data", self.rows(rows[:50])], 0.6)
 
 
