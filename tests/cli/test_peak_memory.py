@@ -1,13 +1,10 @@
 """The real program's peak memory, by the operating system's figure, with its evaluation and its save."""
 
-import os
-import subprocess
 import unittest
 
 from support import (
     EXIT_DOES_NOT_FIT,
     FIXTURES,
-    HEFT,
     PARITY,
     SANITIZED,
     HeftTestCase,
@@ -25,13 +22,9 @@ WORK = ["--from-scratch", "--batch-size", 2, "--seq-len", 256, "--steps", 1, "--
 @unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
 class PeakMemoryTest(HeftTestCase):
     def peak_of(self, arguments, status=0):
-        command = [str(word) for word in (HEFT, *arguments)]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        with subprocess.Popen(command, cwd=self.scratch, env=self.environment(), **options) as process:
-            output = process.stdout.read()
-            _, ended, usage = os.wait4(process.pid, 0)
-        self.assertEqual(os.waitstatus_to_exitcode(ended), status, output)
-        return usage.ru_maxrss * 1024
+        """Through `time`, since a child of Python starts with Python's own peak."""
+        self.heft(*arguments, status=status, wrapper=["/usr/bin/time", "-f", "%M", "-o", "peak"])
+        return int((self.scratch / "peak").read_text().split()[-1]) * 1024
 
     def check_peak(self, method, limit):
         data = self.rows([{"input_ids": list(range(first, first + 256))} for first in (100, 40000)])
@@ -74,7 +67,7 @@ class PeakMemoryTest(HeftTestCase):
         vocabulary |= {f"unused{number}": number for number in range(1000, 400_000)}
         write_json(model / "tokenizer.json", tokenizer)
         arguments = [*training(model, self.rows([{"text": "a heron"}]), "out"), "--from-scratch"]
-        self.assert_within_prediction(arguments, 0.8)
+        self.assert_within_prediction(arguments, 0.75)
         refused = self.peak_of([*arguments, "--memory", 40 * MIB], status=EXIT_DOES_NOT_FIT)
         self.assertLess(refused, 40 * MIB)
 

@@ -82,6 +82,8 @@ Status job_tokenizer(Job *job, Tokenizer **tokenizer);
 /* The job keeps the template: --chat-template, or else the model's own. It is null where there is none. */
 Status job_chat_template(Job *job, const ChatTemplate **chat);
 
+void job_release_text_tools(Job *job); /* those two */
+
 /* What the operating system or the driver saw. */
 typedef struct {
     int64_t peak;
