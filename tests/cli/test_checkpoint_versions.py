@@ -42,7 +42,10 @@ class ReleasedTest(CheckpointTestCase):
             self.assert_close(line[key], then[key], relative=0.002 if name == "text" else 1e-4)
 
     def test_a_run_goes_on_as_it_would_have_and_can_stop_again(self):
-        for name, implied in (("text", {"train-tokens": "none"}), ("images", {"flip": True})):
+        for name, implied in (
+            ("text", {"train-tokens": "none", "rounding": "nearest"}),
+            ("images", {"flip": True}),
+        ):
             with self.subTest(name):
                 out = self.stopped(name)
                 (first,) = checkpoints(out)

@@ -1,6 +1,7 @@
 """The rates, the batch, the length and the augmentation that a classifier gets when it is told none."""
 
 import random
+import re
 
 from classify_support import BERT, IMAGES, RESNET, VIT, texts, write_colours, write_idx, write_rows
 from support import HeftTestCase, main, read_json, read_safetensors, training
@@ -71,6 +72,20 @@ class DefaultsTest(HeftTestCase):
             memory = self.plan(*options, "--batch-size", size)["memory"]["predicted"]
             plan = self.plan(*options, "--memory", memory)
             self.assertEqual((plan["options"]["batch-size"], plan["memory"]["predicted"]), (size, memory))
+
+    def test_advice_is_true_for_the_run_that_follows_it(self):
+        draw = random.Random(0)
+        data = self.rows({"input_ids": [2] * draw.choice((3, 5, 30)), "label": i % 2} for i in range(40))
+        options = ["--model", BERT, "--data", data, "--threads", 1]
+        options += [
+            "--memory",
+            self.heft_json("plan", *options, "--batch-size", 4)["memory"]["predicted"] - 1,
+        ]
+        advice = re.findall(r"MiB  fits +(--.*)", self.heft("plan", *options).stdout)
+        self.assertGreater(len(advice), 1)
+        for flags in advice:
+            self.assertIn("--batch-size", flags)
+            self.assertTrue(self.heft_json("plan", *options, *flags.split())["fits"], flags)
 
     def test_each_rate_moves_only_its_own_parameters(self):
         def weights(rate, head_rate, *more):

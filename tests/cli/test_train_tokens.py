@@ -126,6 +126,14 @@ class ChoiceTest(TokensTestCase):
             self.assertEqual(memory["planned"], auto)
             self.assertGreater(auto, plain)
 
+    def test_measure_trains_the_rows_that_train_does(self):
+        model, options = self.unlearned(), ["--method", "lora", "--steps", 3]
+        measuring = ["measure", "--model", model, "--data", self.chats, "--threads", 1, *options]
+        (run,) = self.heft_json(*measuring)["runs"]
+        self.assertEqual(
+            run["loss"], read_json(self.train(model, self.chats, *options) / "summary.json")["loss"]
+        )
+
     def test_tokens_are_named_by_text_or_id(self):
         model = self.learned()
         out = self.train(model, self.chats, "--train-tokens", "<|im_end|>,7,<|im_end|>")

@@ -3,8 +3,8 @@
 const CommandInfo COMMANDS[] = {
     {"train", "--model MODEL --data FILE --out DIR",
      "fine-tune a model, and show its memory, planned and measured", COMMAND_TRAIN, command_train},
-    {"plan", "--model MODEL", "show the memory that training would take, with no weights or data",
-     COMMAND_PLAN, command_plan},
+    {"plan", "--model MODEL", "show the memory that training would take, with no weights", COMMAND_PLAN,
+     command_plan},
     {"measure", "--model MODEL --methods A,B", "run a few real steps of each method, and compare them",
      COMMAND_MEASURE, .run_trials = command_measure},
     {"eval", "--model MODEL --data FILE", "measure loss, and perplexity or accuracy", COMMAND_EVAL,

@@ -173,7 +173,9 @@ static void print_setting(const Table *table)
     fprintf(table->to, "%s\ndata     ", json_is_true(random) ? ", with random weights" : "");
     print_plain(table->to, o->data.origin == UNSET ? "made up" : o->data.text);
     if (batch && size && planned)
-        fprintf(table->to, ", %s", batch_text(planned, json_number_value(batch)).text);
+        fprintf(table->to, ", %s%s",
+                o->data.origin != UNSET && table->design->task != TASK_IMAGE_CLASSES ? "at most " : "",
+                batch_text(planned, json_number_value(batch)).text);
     if (steps)
         fprintf(table->to, ", %lld step%s", json_integer_value(steps),
                 json_integer_value(steps) == 1 ? "" : "s");

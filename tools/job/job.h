@@ -21,6 +21,7 @@ struct Job {
     int64_t budget;      /* --memory, or what was free at the start, with what heft already held of a card */
     int64_t host_budget; /* for what a real card offloads; else INT64_MAX */
 
+    bool chose_batch;    /* by the memory, so other options might give another */
     bool random_weights; /* job_load() draws the base model's, as it does from scratch */
 
     Workload workload; /* with the data, once it has been read */

@@ -108,6 +108,8 @@ void identity_migrate(json_t *identity)
     const char *method = json_string_value(json_member(options, "method"));
     json_object_set_new(identity, "version", json_integer(1));
     json_object_set_new(options, "eval-rows", json_string("even"));
+    if (text_equal(json_string_value(json_member(options, "master-weights")), "on"))
+        json_object_set_new(options, "rounding", json_string("nearest"));
     if (augment)
         json_object_set(options, "flip", augment);
     if (!classifies && method && text_ends_with(method, "lora"))
@@ -268,8 +270,6 @@ static void compare_data(Comparison *c, const char *option, const char *input)
     for (int i = 0; i < COUNT_OF(causes); i++)
         if (!text_equal(THEN(c, causes[i]), NOW(c, causes[i])))
             DIFFERS(c, "--%s was %s, and is now %s", causes[i], THEN(c, causes[i]), NOW(c, causes[i]));
-    if (is_of_version_1(c->then))
-        DIFFERS(c, "if the files are the same, that is because this heft has corrected how 0.1.0 read them");
 }
 
 static Path length_text(const json_t *run)
@@ -310,6 +310,7 @@ Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
     Comparison c = {job, earlier, identity};
     compare_options(&c);
     compare_split(&c);
+    bool same_options = !differs(&c);
     bool same_shape = source_is_built_in(source) && text_equal(THEN(&c, "model"), NOW(&c, "model"));
     if (!same_shape) /* a later release may spell a built-in one otherwise */
         compare_model(&c, "config", "model", &source->base, "another configuration");
@@ -322,6 +323,8 @@ Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
                          ? "data"
                          : "eval-data",
                      "held_out");
+    if (same_options && differs(&c) && is_of_version_1(earlier))
+        DIFFERS(&c, "if the files are the same, that is because this heft has corrected how 0.1.0 read them");
     if (!differs(&c))
         compare_length(&c);
     if (!differs(&c)) {

@@ -59,8 +59,11 @@ static Status resume(Job *job, json_t *identity, const char *folder, Start *star
     if (identity_compare(job, identity, checkpoint->json) != STATUS_OK)
         return FAIL(
             "cannot resume %s: %s\nResume with what it had; or start a new run, from its weights with "
-            "--model %s and another --out, or from the beginning with --overwrite and no resuming",
-            path, status_message(), path);
+            "--model %s%s and another --out, or from the beginning with --overwrite and no resuming",
+            path, status_message(), path,
+            job->options.from_scratch.integer
+                ? path_format(" --method %s, no --from-scratch", job->options.method.text).text
+                : "");
     if (same_file(path, shelf_path(job->options.out.text, checkpoint->state.step).text))
         start->kept_step = checkpoint->state.step;
     return STATUS_OK;

@@ -56,12 +56,25 @@ static Status choose_batch(Job *job)
     return STATUS_OK;
 }
 
+/* Advice plans from the options as they came, so those get the choices that take memory. */
+static void keep_for_advice(Job *job)
+{
+    const Options *o = &job->options;
+    job->chose_batch = o->batch_size.origin == DEFAULTED;
+    if (job->chose_batch)
+        option_replace_integer(&job->asked.batch_size, o->batch_size.integer);
+    if (o->epochs.origin == DEFAULTED)
+        option_replace_integer(&job->asked.epochs, o->epochs.integer);
+    if (o->head_lr.number != o->lr.number)
+        option_default_number(&job->asked.head_lr, o->head_lr.number);
+}
+
 Status classifier_choose_defaults(Job *job)
 {
     Options *o = &job->options;
     const Config *config = &job->source.config;
     const Dataset *examples = job->data.main.dataset;
-    if (o->lr.origin != DEFAULTED || !examples || job->command == COMMAND_MEASURE) {
+    if (o->lr.origin != DEFAULTED || !examples) {
         if (o->lr.origin != UNSET)
             option_default_number(&o->head_lr, o->lr.number);
         return STATUS_OK;
@@ -69,9 +82,12 @@ Status classifier_choose_defaults(Job *job)
     o->lr.number = body_rate(o, config);
     option_default_number(&o->head_lr,
                           config->new_head && !o->from_scratch.integer ? NEW_HEAD_RATE : o->lr.number);
+    if (job->command == COMMAND_MEASURE) /* whose runs must have the same batches */
+        return STATUS_OK;
     if (o->batch_size.origin == DEFAULTED)
         TRY(choose_batch(job));
     choose_length(o, dataset_counts(examples).examples);
+    keep_for_advice(job);
     if (job->command == COMMAND_TRAIN)
         report_note(job->reporter,
                     "training with --lr %g --head-lr %g --batch-size %lld --%s %lld --warmup-steps %lld",

@@ -2,6 +2,7 @@
 #include "kernels/cpu/limits.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "tools/job/fitting/fewest.h"
 #include "tools/job/options/precision.h"
@@ -119,6 +120,9 @@ static bool offer(Advice *advice, Change change)
         const Candidate *candidate = fitter_choose(&fitter, &room);
         fits = candidate_fits(candidate, &room);
         Path choice = fitter_flags(&fitter, candidate->choice);
+        if (advice->job->chose_batch && !change.batch_size && !strstr(choice.text, "--batch-size"))
+            text_append(flags.text, sizeof flags.text, " --batch-size %lld",
+                        (long long)candidate->choice.batch_size);
         if (fits || (candidate->predicted > room.budget && candidate->predicted < advice->smallest))
             list(advice, fits, candidate->predicted, candidate->host,
                  path_format("%s%s%s", flags.text, choice.text[0] ? " " : "", choice.text));
@@ -212,6 +216,9 @@ static bool gather_advice(Advice *advice)
     const Options *o = &job->options;
     Change change = {0};
     bool fits = offer(advice, change);
+    if (o->resume.integer &&
+        job->asked.method.origin == CONFIGURED) /* a resumed run allows no other change */
+        return fits;
     if (o->precision.integer == PRECISION_FP32 || o->precision.integer == PRECISION_FP8)
         change.precision = o->step_in_backward.integer ? "bf16" : half_precision(&job->device->target);
     fits = fits || (change.precision && offer(advice, change));

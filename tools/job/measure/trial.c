@@ -6,6 +6,7 @@
 #include "tools/job/result/metrics.h"
 #include "tools/job/result/summary.h"
 #include "tools/job/size_text.h"
+#include "tools/job/train_tokens.h"
 #include "tools/job/training_data.h"
 #include "tools/report/report.h"
 
@@ -117,6 +118,8 @@ static Status run(Runner *r, const Trial *trial, const Reporter *reporter)
     TRY(job_open(&trial->options, COMMAND_MEASURE, reporter, &r->job));
     TRY(plan(r, trial->layers));
     TRY(training_data_open(r->job, &r->data));
+    if (!r->job->random_weights)
+        TRY(train_tokens_choose(r->job, r->data.examples));
     TRY(job_load(r->job));
     TRY(send(r, "start", json_integer(r->data.total_steps)));
     if (r->data.held_out)

@@ -70,12 +70,18 @@ static Status check_positions(const char *name, long long length, const Config *
 static Status resolve_seq_len(Options *o, const Config *config, const Reporter *reporter)
 {
     option_default_integer(&o->seq_len, example_tokens(o, config));
+    int64_t most = o->seq_len.origin > DEFAULTED ? o->seq_len.integer : config->max_positions;
+    if (o->text_window.origin == GIVEN && o->text_window.integer > most)
+        return FAIL_USAGE(
+            "--text-window is more than the %lld tokens of an example; lower it, or raise --seq-len",
+            (long long)most);
     return check_positions("seq-len", o->seq_len.integer, config, reporter);
 }
 
 static Status resolve_text(Options *o, const Config *config, const Reporter *reporter)
 {
-    if (!data_files_have_held_out(&o->data.paths)) /* in a --config, a 0 would turn that part off */
+    /* In a --config, a 0 would turn off the data's own held-out part. */
+    if (o->eval_data.origin != UNSET || !data_files_have_held_out(&o->data.paths))
         option_default_number(&o->eval_split, 0);
     TRY(resolve_seq_len(o, config, reporter));
     if (o->seq_len.integer * o->batch_size.integer > MOST_BATCH_TOKENS)
