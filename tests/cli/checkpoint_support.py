@@ -1,6 +1,8 @@
 """What the tests of checkpoints share."""
 
+import atexit
 import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -36,6 +38,27 @@ def has_logged(out):
     return log.exists() and log.stat().st_size > 0
 
 
+def full_pipe():
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writer, b" " * 4096)
+    os.set_blocking(writer, True)
+    return reader, writer
+
+
+@functools.cache
+def holding_variables():
+    """Builds hold_step.c, and returns the variables that preload it."""
+    folder = tempfile.mkdtemp(dir=os.environ.get("TMPDIR", "/tmp"))  # /dev/shm may forbid programs
+    atexit.register(shutil.rmtree, folder)
+    source, library = Path(__file__).with_name("hold_step.c"), f"{folder}/hold_step.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return {"LD_PRELOAD": library, "ASAN_OPTIONS": sanitizer}
+
+
 def outcome(out):
     """All of a finished run that does not depend on time or place."""
     summary = read_json(out / "summary.json")
@@ -63,18 +86,13 @@ class CheckpointTestCase(HeftTestCase):
         return process
 
     def held_in_step_1(self, out, *options, wrapper=(), env=None, **inputs):
-        """A run whose standard error is a full pipe, so that it waits at the line of its first step.
+        """A run that hold_step.c keeps in its first step until its standard error, a full pipe, is read.
 
         Notes before that step would hold it too soon, so they must be none.
         """
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                os.write(writer, b" " * 4096)
-        os.set_blocking(writer, True)
+        reader, writer = full_pipe()
         arguments = self.command(out, *options, "--device", "cpu", **inputs)
-        process = self.start(arguments, stderr=writer, wrapper=wrapper, env=env)
+        process = self.start(arguments, stderr=writer, wrapper=wrapper, env=holding_variables() | (env or {}))
         os.close(writer)
         process.stderr = os.fdopen(reader)
         wait_until(lambda: process.poll() is not None or has_logged(out))

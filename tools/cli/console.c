@@ -7,6 +7,7 @@
 #include <utf8proc.h>
 
 #include "tools/cli/cli.h"
+#include "tools/cli/relay.h"
 #include "tools/job/ranks/launch.h"
 #include "tools/job/warnings.h"
 
@@ -15,11 +16,48 @@
 
 static bool status_showing;
 
+/* `kept` lists the control characters that may pass. */
+static void print_escaped(FILE *to, const char *text, const char *kept)
+{
+    while (*text) {
+        utf8proc_int32_t character;
+        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &character);
+        bool plain =
+            size > 0 && (utf8proc_category(character) != UTF8PROC_CATEGORY_CC || strchr(kept, *text));
+        if (plain)
+            fwrite(text, 1, size, to);
+        else
+            fprintf(to, "\\x%02x", (unsigned char)*text);
+        text += plain ? size : 1;
+    }
+}
+
+static void put(const char *text, size_t size)
+{
+    if (!relay_take(text, size))
+        fwrite(text, 1, size, stderr);
+}
+
+/* In one write, since other ranks may be printing too. */
+static void put_escaped(const char *prefix, const char *text, const char *end)
+{
+    char *whole = NULL;
+    size_t size = 0;
+    FILE *memory = open_memstream(&whole, &size), *to = memory ? memory : stderr;
+    fputs(prefix, to);
+    print_escaped(to, text, end);
+    fputs(end, to);
+    if (memory && fclose(memory) == 0)
+        put(whole, size);
+    free(whole);
+}
+
 void clear_status(void)
 {
+    static const char erase[] = "\r\033[K";
     fflush(stdout);
     if (status_showing)
-        fputs("\r\033[K", stderr);
+        put(erase, strlen(erase));
     status_showing = false;
 }
 
@@ -28,7 +66,8 @@ void show_status(bool final, const char *format, ...)
     static double last_shown = -LOG_INTERVAL;
     bool terminal = isatty(STDERR_FILENO);
     double now = seconds_now();
-    if (!launch_leads() || (!final && now - last_shown < (terminal ? TERMINAL_INTERVAL : LOG_INTERVAL)))
+    bool due = now - last_shown >= (terminal ? TERMINAL_INTERVAL : LOG_INTERVAL) && !relay_is_behind();
+    if (!launch_leads() || !(final || due))
         return;
     last_shown = final ? -LOG_INTERVAL : now;
 
@@ -46,23 +85,7 @@ void show_status(bool final, const char *format, ...)
         print_message("", line);
         return;
     }
-    print_plain(stderr, line);
-}
-
-/* `kept` lists the control characters that may pass. */
-static void print_escaped(FILE *to, const char *text, const char *kept)
-{
-    while (*text) {
-        utf8proc_int32_t character;
-        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &character);
-        bool plain =
-            size > 0 && (utf8proc_category(character) != UTF8PROC_CATEGORY_CC || strchr(kept, *text));
-        if (plain)
-            fwrite(text, 1, size, to);
-        else
-            fprintf(to, "\\x%02x", (unsigned char)*text);
-        text += plain ? size : 1;
-    }
+    put_escaped("", line, "");
 }
 
 void print_plain(FILE *to, const char *text)
@@ -81,21 +104,12 @@ bool takes_colour(FILE *stream)
     return isatty(fileno(stream)) && !(refusal && *refusal) && !text_equal(getenv("TERM"), "dumb");
 }
 
-/* In one write, since other ranks may be printing too. */
 void print_message(const char *prefix, const char *text)
 {
     if (!launch_leads() || launch_seat().part == PART_SUPERVISOR) /* rank 0's line may be showing */
         status_showing = isatty(STDERR_FILENO);
     clear_status();
-    char *whole = NULL;
-    size_t size = 0;
-    FILE *memory = open_memstream(&whole, &size), *to = memory ? memory : stderr;
-    fputs(prefix, to);
-    print_escaped(to, text, "\n");
-    fputc('\n', to);
-    if (memory && fclose(memory) == 0)
-        fwrite(whole, 1, size, stderr);
-    free(whole);
+    put_escaped(prefix, text, "\n");
 }
 
 static void print_said(void *context, Message message)

@@ -1,12 +1,14 @@
 #include "tools/cli/signals.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "engine/base/util.h"
+#include "tools/cli/relay.h"
 #include "tools/job/ranks/launch.h"
 #include "tools/job/stops.h"
 
@@ -17,8 +19,21 @@ static atomic_llong insisted_at; /* in milliseconds; 0 before the first signal t
 
 static void say(const char *text)
 {
-    ssize_t written = launch_leads() ? write(STDERR_FILENO, text, strlen(text)) : 0;
+    if (!launch_leads() || relay_take(text, strlen(text)))
+        return;
+    bool has_room = poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, (int)(1000 * RELAY_PATIENCE)) > 0;
+    ssize_t written = has_room ? write(STDERR_FILENO, text, strlen(text)) : 0;
     (void)written;
+}
+
+static bool was_signalled(void)
+{
+    return request != STATUS_OK;
+}
+
+bool wait_for_reader(void)
+{
+    return relay_finish(was_signalled);
 }
 
 static void handle(int number)
@@ -38,6 +53,7 @@ static void handle(int number)
         say("\nnote: finishing this step and saving; a second Ctrl-C stops at once\n");
     } else if (again && !supervised && now - first > ECHO_MILLISECONDS) {
         say("\nheft: " STOPPED_AT_ONCE "\n");
+        wait_for_reader();
         _exit((int)status);
     }
 }

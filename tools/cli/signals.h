@@ -1,6 +1,8 @@
 /* The signals that stop `train`. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "engine/base/status.h"
 
 /* From here on each ends the process at once, with its status: there is nothing to save yet. */
@@ -12,3 +14,6 @@ void defer_signals(void);
 
 /* The status of the one that was remembered, or STATUS_OK. */
 Status deferred_signal(void);
+
+/* Ends the relay, once the run has saved what it can. Returns false if a signal came and nobody reads. */
+bool wait_for_reader(void);

@@ -1,6 +1,8 @@
 #include <math.h>
+#include <poll.h>
 
 #include "tools/cli/cli.h"
+#include "tools/cli/relay.h"
 #include "tools/cli/signals.h"
 #include "tools/job/checkpoint/shelf.h"
 #include "tools/job/profile/trace.h"
@@ -19,12 +21,14 @@ typedef struct {
 static void print_start(void *context, DatasetCounts data, int64_t total_steps)
 {
     const Progress *progress = context;
-    defer_signals();
     FILE *to = table_stream(progress->job);
+    poll(&(struct pollfd){fileno(to), POLLOUT}, 1, -1); /* while a signal can still end the wait */
+    defer_signals();
     print_data_size(to, data, progress->job->source.classes);
     fprintf(to, "; %lld step%s\n", (long long)total_steps, total_steps == 1 ? "" : "s");
     print_lost_targets(to, progress->job);
     clear_status();
+    relay_start();
 }
 
 static void print_step(void *context, const StepResult *step)
@@ -109,6 +113,10 @@ Status command_train(Job *job)
                               &progress,   print_checkpoint, deferred_signal};
     TrainResult result;
     Status status = job_train(job, &observer, &result);
+    if (!wait_for_reader() && status == STATUS_OK) {
+        status_describe("stopped; the result is in %s", job->options.out.text);
+        status = deferred_signal();
+    }
     if (status == STATUS_OK && job_leads(job))
         print_result(job, &result);
     json_decref(result.summary);
