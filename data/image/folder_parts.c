@@ -10,7 +10,8 @@
 
 /* In order of preference, and in any case of letters. */
 static const char *const TRAINING_NAMES[] = {"train", "training", NULL};
-static const char *const HELD_OUT_NAMES[] = {"val", "valid", "validation", "test", "testing", NULL};
+static const char *const HELD_OUT_NAMES[] = {"val",        "valid", "validation", "dev", "eval",
+                                             "evaluation", "test",  "testing",    NULL};
 
 static bool is_among(const char *name, const char *const *names)
 {

@@ -16,6 +16,7 @@
 
 #define HEAD_BYTES 32
 #define DIM_LEVELS 16
+#define SAME_LEVELS 8 /* values this near look the same */
 
 typedef struct {
     const char *name;
@@ -140,17 +141,19 @@ static uint8_t *decode_webp(const uint8_t *bytes, int64_t size, ImageShape shape
 }
 
 /* Keeps each value's high byte, or its low one if no value needs more. */
-static uint8_t *narrow_values(uint16_t *values, int64_t count, Look *look)
+static uint8_t *narrow_values(uint16_t *values, ImageShape shape, Look *look)
 {
+    int64_t count = image_shape_values(shape);
+    int alpha = shape.channels % 2 ? -1 : shape.channels - 1;
     uint16_t most = 0;
     for (int64_t i = 0; i < count; i++)
-        most = MAX(most, values[i]);
+        most = i % shape.channels == alpha ? most : MAX(most, values[i]);
     int shift = most > UINT8_MAX ? 8 : 0;
     if (most >> 8 < DIM_LEVELS)
         *look = shift ? LOOK_DIM : LOOK_LOW_BYTE;
     uint8_t *bytes = (uint8_t *)values;
     for (int64_t i = 0; i < count; i++)
-        bytes[i] = (uint8_t)(values[i] >> shift);
+        bytes[i] = (uint8_t)(values[i] >> (i % shape.channels == alpha ? 8 : shift));
     return bytes;
 }
 
@@ -165,7 +168,7 @@ static uint8_t *decode(const uint8_t *bytes, int64_t size, ImageShape shape, Loo
     if (!stbi_is_16_bit_from_memory(bytes, (int)size))
         return stbi_load_from_memory(bytes, (int)size, &width, &height, &channels, shape.channels);
     uint16_t *values = stbi_load_16_from_memory(bytes, (int)size, &width, &height, &channels, shape.channels);
-    return values ? narrow_values(values, image_shape_values(shape), look) : NULL;
+    return values ? narrow_values(values, shape, look) : NULL;
 }
 
 static bool is_flat(const uint8_t *pixels, ImageShape shape)
@@ -174,32 +177,75 @@ static bool is_flat(const uint8_t *pixels, ImageShape shape)
     return rest > 0 && memcmp(pixels, pixels + shape.channels, rest) == 0;
 }
 
-/* Takes the alpha out of pixels that have one colour. */
-static void lay_on_paper(uint8_t *pixels, ImageShape shape)
+static bool look_alike(const uint8_t *first, const uint8_t *second, int channels)
+{
+    for (int c = 0; c < channels; c++)
+        if (abs(first[c] - second[c]) > SAME_LEVELS)
+            return false;
+    return true;
+}
+
+/* The next three take pixels with alpha, and their shape without it. This gives the most transparent. */
+static const uint8_t *find_ground(const uint8_t *pixels, ImageShape shape)
 {
     int channels = shape.channels;
-    int paper = (pixels[0] + pixels[channels / 2] + pixels[channels - 1]) / 3 < 128 ? UINT8_MAX : 0;
+    const uint8_t *ground = pixels;
+    for (int64_t i = 0; i < (int64_t)shape.height * shape.width; i++)
+        if (pixels[i * (channels + 1) + channels] < ground[channels])
+            ground = pixels + i * (channels + 1);
+    return ground;
+}
+
+/* Whether dropping alpha would lose all that is drawn, or a quarter of its outline. Area would not do, since
+ * lines have little. */
+static bool is_ink(const uint8_t *pixels, ImageShape shape, const uint8_t *ground)
+{
+    int channels = shape.channels, clear = ground[channels] + SAME_LEVELS;
+    int64_t outline = 0, lost = 0;
+    bool one_colour = true, shaped = false;
+    for (int64_t i = 0; i < (int64_t)shape.height * shape.width; i++) {
+        const uint8_t *here = pixels + i * (channels + 1);
+        one_colour = one_colour && memcmp(here, ground, channels) == 0;
+        shaped |= here[channels] != ground[channels];
+        int64_t back[] = {i % shape.width > 0, i >= shape.width ? shape.width : 0}; /* left and up */
+        for (int way = 0; way < COUNT_OF(back); way++) {
+            const uint8_t *there = here - back[way] * (channels + 1);
+            if ((here[channels] > clear) == (there[channels] > clear))
+                continue;
+            outline++;
+            lost += look_alike(here, ground, channels) && look_alike(there, ground, channels);
+        }
+    }
+    return (one_colour && shaped) || (lost > 0 && 4 * lost >= outline);
+}
+
+/* Alpha is dropped, as other programs drop it, unless the picture is ink: that is laid on paper. */
+static void remove_alpha(uint8_t *pixels, ImageShape shape, Look *look)
+{
+    int channels = shape.channels;
+    const uint8_t *ground = find_ground(pixels, shape);
+    int paper = (ground[0] + ground[channels / 2] + ground[channels - 1]) / 3 < 128 ? UINT8_MAX : 0;
+    bool on_paper = is_ink(pixels, shape, ground);
     for (int64_t i = 0; i < (int64_t)shape.height * shape.width; i++) {
         const uint8_t *ink = pixels + i * (channels + 1);
-        int alpha = ink[channels];
+        int alpha = on_paper ? ink[channels] : UINT8_MAX;
         for (int c = 0; c < channels; c++)
             pixels[i * channels + c] =
                 (uint8_t)((ink[c] * alpha + paper * (UINT8_MAX - alpha) + 127) / UINT8_MAX);
     }
+    if (on_paper)
+        *look = LOOK_INK;
 }
 
-/* Alpha is dropped, as other programs drop it, unless that leaves nothing to see. */
-static uint8_t *decode_visibly(const uint8_t *bytes, int64_t size, ImageShape shape, Look *look)
+static uint8_t *decode_visibly(const uint8_t *bytes, const ImageFile *file, Look *look)
 {
-    uint8_t *pixels = decode(bytes, size, shape, look);
-    if (!pixels || !is_flat(pixels, shape))
-        return pixels;
-    free(pixels);
-    pixels = decode(bytes, size, (ImageShape){shape.height, shape.width, shape.channels + 1}, look);
-    if (pixels) {
-        lay_on_paper(pixels, shape);
-        *look = is_flat(pixels, shape) ? LOOK_FLAT : LOOK_INK;
-    }
+    ImageShape stored = file->shape;
+    stored.channels += file->has_alpha;
+    uint8_t *pixels = decode(bytes, file->file_bytes, stored, look);
+    if (pixels && file->has_alpha)
+        remove_alpha(pixels, file->shape, look);
+    if (pixels && is_flat(pixels, file->shape))
+        *look = LOOK_FLAT;
     return pixels;
 }
 
@@ -224,7 +270,7 @@ static Status decode_open_file(const OpenFile *in, const ImageFile *file, uint8_
     if (!bytes)
         return FAIL("%s: there is too little memory to read it; shrink it", in->path);
     Status status = read_at(in->descriptor, in->path, bytes, in->size, 0);
-    *pixels = status == STATUS_OK ? decode_visibly(bytes, in->size, file->shape, look) : NULL;
+    *pixels = status == STATUS_OK ? decode_visibly(bytes, file, look) : NULL;
     free(bytes);
     if (*pixels || status != STATUS_OK)
         return status;

@@ -10,6 +10,7 @@
 typedef struct {
     ImageShape shape;    /* as stored; 1 channel if it is grey */
     int32_t orientation; /* EXIF's, 1 to 8 */
+    bool has_alpha;      /* or may have; the shape leaves it out */
     int64_t file_bytes;
     int64_t decode_bytes; /* the peak of memory while it is decoded */
 } ImageFile;
@@ -23,7 +24,7 @@ Status image_file_scan(const char *path, ImageFile *file, bool *is_image);
 /* What decoding shows. */
 typedef enum {
     LOOK_PLAIN,
-    LOOK_INK,      /* one colour that only its alpha shapes: it is laid on white, or if light on black */
+    LOOK_INK, /* drawn in the colour of its transparent ground: it is laid on white, or if light on black */
     LOOK_LOW_BYTE, /* 16 bits, with no value above 255: the values are taken as they are */
     LOOK_DIM,      /* 16 bits, with no value above 4,095 */
     LOOK_FLAT,     /* one colour */

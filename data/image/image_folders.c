@@ -211,7 +211,8 @@ static Status check_class(const Scan *scan, const char *root, const char *name)
             "%s: it holds folders named like the classes beside it, so it may be no class; move it out, or "
             "give it as --eval-data",
             folder.text);
-    if (is_held_out_name(name) && strcasecmp(name, "valid") != 0) /* which is a usual class */
+    bool may_be_class = strcasecmp(name, "valid") == 0 || strcasecmp(name, "dev") == 0;
+    if (is_held_out_name(name) && !may_be_class)
         return FAIL(
             "%s: by its name this is held-out data and no class; move it out, or rename it if it is one",
             folder.text);

@@ -44,6 +44,12 @@ static int64_t pixel_count(const ImageFile *file)
     return (int64_t)file->shape.height * file->shape.width;
 }
 
+static void add_alpha(ImageFile *file)
+{
+    file->has_alpha = true;
+    file->decode_bytes += pixel_count(file);
+}
+
 static Status read_orientation(const OpenFile *in, int64_t offset, int64_t size, ImageFile *file)
 {
     size = MIN(size, MOST_EXIF_BYTES);
@@ -155,6 +161,7 @@ static Status read_png_header(const OpenFile *in, int64_t offset, ImageFile *fil
     TRY(peek(in, offset, header, sizeof header));
     int bits = header[8], kind = header[9];
     TRY(set_shape(in, file, big_endian(header + 4, 4), big_endian(header, 4), !(kind & COLOUR)));
+    file->has_alpha = kind & ALPHA;
     int samples = kind & PALETTE ? 1 : file->shape.channels + (kind & ALPHA ? 1 : 0);
     /* The inflated rows and the unfiltered ones; the latter are the result where nothing is converted. */
     int stored = samples * (bits == 16 ? 2 : 1);
@@ -176,6 +183,8 @@ Status scan_png(const OpenFile *in, ImageFile *file)
             return has_pixels ? STATUS_OK : damaged(in, "PNG");
         if (text_equal(name, "IHDR"))
             TRY(read_png_header(in, at + 8, file));
+        if (text_equal(name, "tRNS"))
+            add_alpha(file);
         if (text_equal(name, "eXIf"))
             TRY(read_orientation(in, at + 8, length, file));
         if (isupper(head[4])) /* a chunk that the pixels depend on */
@@ -203,6 +212,8 @@ static Status describe_webp(const OpenFile *in, const WebPDemuxer *parts, ImageF
         return damaged(in, "WebP");
     TRY(set_shape(in, file, features.height, features.width, false));
     file->decode_bytes = pixel_count(file) * (features.format == LOSSLESS ? 4 : features.has_alpha ? 2 : 0);
+    if (features.has_alpha)
+        add_alpha(file);
     return STATUS_OK;
 }
 
@@ -232,6 +243,7 @@ Status scan_gif(const OpenFile *in, ImageFile *file)
     TRY(peek(in, 0, bytes, sizeof bytes));
     TRY(set_shape(in, file, little_endian(bytes + 8, 2), little_endian(bytes + 6, 2), false));
     file->decode_bytes = 9 * pixel_count(file); /* the frame and its background in RGBA, and a mask */
+    add_alpha(file);
     TRY(peek(in, in->size - (int64_t)sizeof bytes, bytes, sizeof bytes));
     return memmem(bytes, sizeof bytes, "\0;", 2) ? STATUS_OK : truncated(in);
 }
@@ -246,6 +258,8 @@ Status scan_bmp(const OpenFile *in, ImageFile *file)
         return FAIL("%s: a compressed or OS/2 BMP, which heft does not read; convert it to PNG", in->path);
     int64_t height = (int32_t)little_endian(head + 22, 4); /* negative if the top row is first */
     TRY(set_shape(in, file, llabs(height), little_endian(head + 18, 4), false));
+    if (bits == 16 || bits == 32)
+        add_alpha(file);
     int64_t row_bytes = 4 * divide_up(file->shape.width * bits, 32);
     return little_endian(head + 10, 4) + file->shape.height * row_bytes > in->size ? truncated(in)
                                                                                    : STATUS_OK;

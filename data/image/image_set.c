@@ -75,8 +75,8 @@ static Status warn_of_blanks(const ImageSet *set, const Reporter *reporter)
 {
     static const char *const texts[LOOK_COUNT] = {
         [LOOK_INK] =
-            "one flat colour without their transparency. heft lays dark ink on white and light ink on "
-            "black; other programs will see them blank unless you do the same",
+            "wholly or partly flat without their transparency. heft lays dark ink on white and light ink on "
+            "black; other programs will not see that ink unless you do the same",
         [LOOK_LOW_BYTE] =
             "16-bit with no value above 255, so flat black at their full range. heft takes those "
             "values as 8-bit ones; if they are just dark, convert the set to 8 bits",

@@ -121,6 +121,12 @@ class HeldOutTest(SetTestCase):
             self.plant(f"set/{name}/d.png")
             self.assertIn(f"set/{name} ", self.classes("set")[1])
 
+    def test_dev_is_held_out_as_in_a_folder_of_texts(self):
+        for seed, part in enumerate(("train", "dev", "test")):
+            write_colours(self.scratch / "set" / part, 3 - seed, seed)
+        summary = read_json(self.train(RESNET, self.scratch / "set", "--steps", 1) / "summary.json")
+        self.assertEqual(summary["inputs"]["held_out"]["examples"], 8)
+
 
 class PixelsTest(HeftTestCase):
     LEVELS = tuple(range(3, 250, 35))
@@ -146,6 +152,17 @@ class PixelsTest(HeftTestCase):
             logits, warnings = self.predict(self.picture(name, pixel, **settings))
             self.assertEqual(logits, [wanted], name)
             self.assertRegex(warnings, f"{name}.png.*flat")
+
+    def test_ink_is_shown_beside_a_coloured_mark_and_a_cut_out_stays(self):
+        def draw(name, colours, kind):
+            rows = ("r.......", "........", ".kkkkkk.", "........") * 2
+            return write_rows(self.scratch / name, [[v for c in r for v in colours[c]] for r in rows], kind)
+
+        for ink, paper in (((3, 2, 4), 255), ((0, 90, 0), 0)):
+            clear = {"r": (255, 0, 0, 255), "k": (*ink, 255), ".": (0, 0, 0, 0)}
+            logits, warnings = self.predict(draw("clear.png", clear, 6))
+            wanted, _ = self.predict(draw("laid.png", {"r": (255, 0, 0), "k": ink, ".": [paper] * 3}, 2))
+            self.assertEqual((logits, "clear.png" in warnings), (wanted, paper == 255))
 
     def test_what_stays_blank_gets_a_warning(self):
         flat = self.picture("plain", lambda v: [9, 90, 200])
