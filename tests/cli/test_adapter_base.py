@@ -60,6 +60,24 @@ class AdapterBaseTest(HeftTestCase):
         self.assertIn(str(base), warning)
         self.loss(self.train(base, DATA, "--adapter", out))  # which now belongs to the new weights
 
+    def test_settings_count_if_they_change_the_results(self):
+        base = self.copy_model("llama")
+        out, config = self.train(base, DATA, *LEARNING), read_json(base / "config.json")
+        rope = {"rope_type": "default", "rope_theta": 77.0}
+        for edit in (
+            {"rope_theta": 77.0, "rope_scaling": None, "rope_parameters": rope},
+            {"rms_norm_eps": 0.01},
+            {"hidden_act": "gelu"},
+        ):
+            write_json(base / "config.json", config | edit)
+            self.assert_refused(["eval", "--model", out, "--data", DATA], base, "config.json settings")
+        write_json(base / "config.json", config | {"rms_norm_eps": 0.01})
+        (warning,) = self.heft_json("eval", "--model", base, "--adapter", out, "--data", DATA)["warnings"]
+        self.assertIn("settings", warning)
+        idle = {"dtype": "float16", "transformers_version": "9", "attention_dropout": 0.5, "eos_token_id": 7}
+        write_json(base / "config.json", config | idle)
+        self.assertEqual(self.heft_json("eval", "--model", out, "--data", DATA)["warnings"], [])
+
     def test_shards_and_a_new_head_change_no_fingerprint(self):
         labelled = self.rows([{"text": "a heron", "label": label} for label in ("near", "far")])
         for family, data in (("llama2", DATA), ("bert", labelled)):

@@ -1,12 +1,15 @@
 #include "tools/job/adapter_base.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/checksum.h"
 #include "tools/job/checkpoint/checkpoint.h"
 
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define BASE_FINGERPRINT "heft_base_fingerprint"
+#define BASE_SETTINGS "heft_base_settings"
 #define BASE_FOLDER                                                                                          \
     "heft_base_folder" /* from the adapter, where its configuration's path starts elsewhere                  \
                         */
@@ -62,16 +65,39 @@ HubName adapter_base_name(const Source *source, const char *out)
     return (HubName){path_from(from_here ? here.text : there.text, source->name.text)};
 }
 
-static Path fingerprint_text(const Source *source)
+/* Adapters hold values that depend on this text. What the maths library computes is summed and rounded, since
+ * its last bit may differ between machines. */
+uint32_t adapter_base_settings(const Config *c)
 {
-    return path_format("%08x", source->fingerprint);
+    double frequencies = 0, scales = 0;
+    long long windows = 0;
+    for (int i = 0; i < COUNT_OF(c->frequencies); i++)
+        frequencies += c->frequencies[i] > 0 ? log((double)c->frequencies[i]) : 0;
+    for (int i = 0; i < MIN(c->layers, MAX_LAYERS); i++) {
+        scales += c->attention[i].scale;
+        windows += (i + 1LL) * c->attention[i].window;
+    }
+    Path text =
+        path_format("%d %d %d %d %d%d%d%d%d %d %g %g %.6g %.4g %lld %d%d", c->layers, c->heads.queries,
+                    c->heads.keys, c->heads.size, c->tied, c->qkv_bias, c->output_bias, c->mlp_bias,
+                    c->head_norm, (int)c->activation, c->norm_epsilon, c->rope.theta, frequencies, scales,
+                    windows, c->resnet.stride_in_first_stage, c->resnet.stride_in_first_convolution);
+    for (int i = 0; i < c->resnet.stages; i++)
+        text_append(text.text, sizeof text.text, " %d", c->resnet.depths[i]);
+    return checksum_add(0, text.text, (int64_t)strlen(text.text));
+}
+
+static Path checksum_text(uint32_t checksum)
+{
+    return path_format("%08x", checksum);
 }
 
 json_t *adapter_base_metadata(const Source *source, const char *out)
 {
     if (!source->has_fingerprint)
         return json_object();
-    json_t *metadata = json_pack("{s:s}", BASE_FINGERPRINT, fingerprint_text(source).text);
+    json_t *metadata = json_pack("{s:s, s:s}", BASE_FINGERPRINT, checksum_text(source->fingerprint).text,
+                                 BASE_SETTINGS, checksum_text(source->settings).text);
     HubName name = adapter_base_name(source, out);
     Path found;
     if (!name.commit.text[0] &&
@@ -97,20 +123,27 @@ bool adapter_has_fingerprint(const Source *source)
     return source_has_adapter(source) && weight_files_metadata(source->lora.files, BASE_FINGERPRINT);
 }
 
+static bool differs(const Source *source, const char *key, uint32_t checksum)
+{
+    const char *recorded = source_has_adapter(source) ? weight_files_metadata(source->lora.files, key) : NULL;
+    return recorded && !text_equal(recorded, checksum_text(checksum).text);
+}
+
 Status adapter_base_check(const Source *source)
 {
-    if (!adapter_has_fingerprint(source) ||
-        text_equal(weight_files_metadata(source->lora.files, BASE_FINGERPRINT),
-                   fingerprint_text(source).text))
+    const char *what = differs(source, BASE_FINGERPRINT, source->fingerprint) ? "weights"
+                       : differs(source, BASE_SETTINGS, source->settings)     ? MODEL_CONFIG " settings"
+                                                                              : NULL;
+    if (!what)
         return STATUS_OK;
     const char *adapter = place_name(&source->adapter), *base = source->name.text;
     if (!source->base_is_named)
         return FAIL(
-            "%s: its base model, %s, no longer has the weights that the adapter was trained against; give "
+            "%s: its base model, %s, no longer has the %s that the adapter was trained against; give "
             "--model BASE --adapter %s, with a copy of the original, or with this one to use it anyway",
-            adapter, base, adapter);
+            adapter, base, what, adapter);
     report_warning(source->reporter,
-                   "%s was trained against other weights than those of %s, and may do badly on them", adapter,
-                   base);
+                   "%s was trained against other %s than those of %s, and may do badly on them", adapter,
+                   what, base);
     return STATUS_OK;
 }

@@ -9,18 +9,32 @@
 #include "models/tables.h"
 #include "tools/job/adapter_base.h"
 #include "tools/job/applied_once.h"
+#include "tools/job/checkpoint/shelf.h"
 #include "tools/job/classify/preprocessor.h"
 
 static Status read_config(Source *source, const char *path)
 {
     TRY(json_read_object(path, &source->json));
     TRY(config_read(path, source->json, &source->config));
+    source->settings = adapter_base_settings(&source->config);
     if (json_object_size(json_member(source->json, "auto_map")) > 0)
         report_warning(source->reporter,
                        "%s: its \"auto_map\" names code of its own, which heft does not run; it builds the "
                        "plain %s model",
                        path, source->config.family->model_type);
     return STATUS_OK;
+}
+
+/* For a place that has no configuration. */
+static Status check_not_stopped_run(const Place *place)
+{
+    Steps steps = shelf_list(place->folder.text);
+    int64_t newest = steps.count > 0 ? steps.items[steps.count - 1] : 0;
+    free(steps.items);
+    if (newest == 0)
+        return STATUS_OK;
+    return FAIL("%s: its run has not finished; name its newest checkpoint, %s, or finish it with --resume",
+                place_name(place), shelf_path(place->folder.text, newest).text);
 }
 
 static Status read_base(Source *source)
@@ -34,6 +48,7 @@ static Status read_base(Source *source)
     if (base->repo && hub_offline_reason(base->repo))
         return FAIL("%s: its " MODEL_CONFIG " is not in the cache, and %s", place_name(base),
                     hub_offline_reason(base->repo));
+    TRY(check_not_stopped_run(base));
     TRY(weight_files_check_format(base->folder.text, base->repo));
     return FAIL("%s: it has no " MODEL_CONFIG "; name the folder that save_pretrained() or heft train wrote",
                 place_name(base));
@@ -43,9 +58,11 @@ static Status read_adapter(Source *source)
 {
     bool has;
     TRY(place_fetch(&source->adapter, ADAPTER_CONFIG, &has));
-    if (!has)
+    if (!has) {
+        TRY(check_not_stopped_run(&source->adapter));
         return FAIL("%s: it has no " ADAPTER_CONFIG "; name the folder of a PEFT adapter",
                     place_name(&source->adapter));
+    }
     TRY(place_fetch(&source->adapter, ADAPTER_WEIGHTS, &has));
     TRY(place_fetch(&source->adapter, MODEL_CONFIG, &has));
     return lora_open(source->adapter.folder.text, &source->lora);
