@@ -7,8 +7,9 @@ import shutil
 import signal
 import time
 
-from checkpoint_support import SAVED, CheckpointTestCase, checkpoints
+from checkpoint_support import SAVED, CheckpointTestCase, checkpoints, full_pipe, wait_until
 from support import DATA, MODEL, contents, fill_rows, main, read_json, read_steps
+from terminal_support import Terminal
 
 KILLS = 20
 
@@ -104,6 +105,15 @@ class SignalTest(CheckpointTestCase):
                 self.ended(process, 143)
                 self.assertEqual(checkpoints(out), [1])
 
+    def test_a_stopped_runs_folder_leads_to_its_newest_checkpoint(self):
+        out = self.interrupted(self.train(MODEL, DATA, "--steps", 3, "--save-every", 1), 2, 3)
+        for arguments in (
+            ["generate", "--model", out, "--prompt", "a"],
+            ["export", "--model", out, "--out", "merged"],
+            ["eval", "--model", MODEL, "--adapter", out, "--data", DATA],
+        ):
+            self.assert_refused(arguments, out / "checkpoint-3", "--resume")
+
     def test_nohup_is_respected(self):
         out = self.new_folder()
         process = self.held_in_step_1(out, wrapper=["env", "--ignore-signal=HUP"])
@@ -147,6 +157,39 @@ class SignalTest(CheckpointTestCase):
             process.terminate()
             self.assertIn(b"nothing to save", process.stderr.read())
         self.assertEqual((process.wait(), out.exists()), (143, False))
+
+
+class BlockedOutputTest(CheckpointTestCase):
+    def start_unread(self, out, *options):
+        reader, writer = full_pipe()
+        process = self.start(self.command(out, "--device", "cpu", *options), stderr=writer)
+        os.close(writer)
+        process.stderr = os.fdopen(reader)
+        return process
+
+    def test_a_full_pipe_holds_up_no_result_and_loses_no_message(self):
+        out = self.new_folder()
+        process = self.start_unread(out, "--save-every", 1)
+        wait_until((out / "summary.json").exists)
+        self.assertRegex(self.ended(process, 0), "(?s)checkpoint-1.*checkpoint-2")
+
+    def test_a_signal_ends_the_wait_for_a_reader(self):
+        out = self.new_folder()
+        process = self.start_unread(out)
+        wait_until((out / "summary.json").exists)
+        process.terminate()
+        self.assertEqual(process.wait(60), 143)
+
+    def test_after_ctrl_s_it_trains_on_and_a_signal_saves(self):
+        out = self.new_folder()
+        terminal = Terminal(self, *self.command(out, "--steps", 10**6))
+        terminal.read_until("step 1/")
+        terminal.type("\x13")
+        time.sleep(0.3)  # for several status lines
+        size = (out / "metrics.jsonl").stat().st_size
+        wait_until(lambda: (out / "metrics.jsonl").stat().st_size > size)
+        terminal.process.terminate()
+        self.assertEqual((terminal.process.wait(60), checkpoints(out)), (143, [len(read_steps(out))]))
 
 
 class ClockTest(CheckpointTestCase):

@@ -171,7 +171,7 @@ class FullDiskTest(CheckpointTestCase):
         with contextlib.suppress(OSError), open(disk / "filler", "wb", buffering=0) as filler:
             for _ in range(64):
                 filler.write(bytes(2**20))
-        self.assertTrue(any("Waiting for" in line for line in process.stderr))
+        self.assertNotIn(" 0.0 MiB", next(line for line in process.stderr if "Waiting for" in line))
         return process
 
     def test_it_waits_for_room_for_a_checkpoint_or_the_result(self):

@@ -90,7 +90,7 @@ static Status write_when_there_is_room(Saver *s, Writing w, double patience)
     Status status = w.write(s, w.what);
     if (met_full_disk(status))
         report_note(s->job->reporter, "%s\nWaiting for %s of room there, and then trying again%s",
-                    status_message(), size_text(w.bytes).text,
+                    status_message(), size_text(MAX(w.bytes, MIB)).text,
                     !s->stop                 ? ""
                     : s->stop() == STATUS_OK ? "; Ctrl-C saves on another disk, if it can, and stops"
                                              : "; another Ctrl-C stops without saving");
