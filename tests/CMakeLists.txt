@@ -34,6 +34,7 @@ add_subdirectory(mpi)
 
 add_library(mock_nvidia MODULE cli/mock_nvidia.c)
 set_target_properties(mock_nvidia PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock-nvidia)
+add_library(hold_step OBJECT cli/hold_step.c) # for the warnings and clang-tidy; the tests build their own
 
 # cli/test_NAME.py: the real program, driven by Python's standard library alone.
 file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
