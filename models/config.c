@@ -192,3 +192,20 @@ Status config_read(const char *path, const json_t *json, Config *config)
     config->family->read(fields, config);
     return status;
 }
+
+bool config_computes_alike(const Config *a, const Config *b)
+{
+#define SAME(field) (a->field == b->field)
+    bool alike = SAME(family) && SAME(layers) && SAME(heads.queries) && SAME(heads.keys) &&
+                 SAME(heads.size) && SAME(tied) && SAME(qkv_bias) && SAME(output_bias) && SAME(mlp_bias) &&
+                 SAME(head_norm) && SAME(activation) && SAME(norm_epsilon) && SAME(resnet.stages) &&
+                 SAME(resnet.stride_in_first_stage) && SAME(resnet.stride_in_first_convolution);
+    for (int i = 0; i < COUNT_OF(a->frequencies); i++)
+        alike &= SAME(frequencies[i]);
+    for (int i = 0; i < MIN(a->layers, MAX_LAYERS); i++)
+        alike &= SAME(attention[i].scale) && SAME(attention[i].window);
+    for (int i = 0; i < a->resnet.stages; i++)
+        alike &= SAME(resnet.depths[i]);
+    return alike;
+#undef SAME
+}

@@ -135,3 +135,6 @@ double yarn_magnitude(double factor, double mscale); /* by the paper, `mscale` i
 void read_stop_tokens(Fields fields, StopTokens *stops);
 bool is_stop_token(const StopTokens *stops, int32_t token);
 void add_stop_token(StopTokens *stops, int32_t token);
+
+/* Whether the same weights give the same results under both. Dropout, classes and token ids may differ. */
+bool config_computes_alike(const Config *a, const Config *b);

@@ -5,7 +5,7 @@ import re
 import shutil
 from xml.etree import ElementTree
 
-from support import DATA, MODEL, HeftTestCase, main, read_json, read_steps
+from support import DATA, MODEL, SANITIZED, HeftTestCase, main, read_json, read_steps
 
 PARTS = ("weights", "master", "gradients", "optimizer", "activations", "workspace", "padding", "overhead")
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -77,7 +77,9 @@ class ReportTest(HeftTestCase):
             if mark is not None:
                 drawn = size(row[2][0].text)  # the summary's figure also counts the drawing of this page
                 self.assert_close(corners(mark)[0][0], place(drawn), relative=0.005)
-                self.assertTrue(memory["measured"] - 2**20 < drawn < 1.005 * memory["measured"])
+                self.assertLess(drawn, 1.005 * memory["measured"])
+                if not SANITIZED:  # which never reuses freed memory
+                    self.assertGreater(drawn, memory["measured"] - 2**20)
 
     def test_training_draws_its_memory_and_every_loss(self):
         out = self.train(

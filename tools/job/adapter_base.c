@@ -1,11 +1,10 @@
 #include "tools/job/adapter_base.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/checksum.h"
 #include "tools/job/checkpoint/checkpoint.h"
+#include "tools/job/result/publishable.h"
 
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define BASE_FINGERPRINT "heft_base_fingerprint"
@@ -65,39 +64,33 @@ HubName adapter_base_name(const Source *source, const char *out)
     return (HubName){path_from(from_here ? here.text : there.text, source->name.text)};
 }
 
-/* Adapters hold values that depend on this text. What the maths library computes is summed and rounded, since
- * its last bit may differ between machines. */
-uint32_t adapter_base_settings(const Config *c)
+static Path fingerprint_text(const Source *source)
 {
-    double frequencies = 0, scales = 0;
-    long long windows = 0;
-    for (int i = 0; i < COUNT_OF(c->frequencies); i++)
-        frequencies += c->frequencies[i] > 0 ? log((double)c->frequencies[i]) : 0;
-    for (int i = 0; i < MIN(c->layers, MAX_LAYERS); i++) {
-        scales += c->attention[i].scale;
-        windows += (i + 1LL) * c->attention[i].window;
-    }
-    Path text =
-        path_format("%d %d %d %d %d%d%d%d%d %d %g %g %.6g %.4g %lld %d%d", c->layers, c->heads.queries,
-                    c->heads.keys, c->heads.size, c->tied, c->qkv_bias, c->output_bias, c->mlp_bias,
-                    c->head_norm, (int)c->activation, c->norm_epsilon, c->rope.theta, frequencies, scales,
-                    windows, c->resnet.stride_in_first_stage, c->resnet.stride_in_first_convolution);
-    for (int i = 0; i < c->resnet.stages; i++)
-        text_append(text.text, sizeof text.text, " %d", c->resnet.depths[i]);
-    return checksum_add(0, text.text, (int64_t)strlen(text.text));
+    return path_format("%08x", source->fingerprint);
 }
 
-static Path checksum_text(uint32_t checksum)
+/* The base's config.json, less its classes' names, which can be many. */
+static json_t *settings_text(const Source *source)
 {
-    return path_format("%08x", checksum);
+    static const char *const names[] = {"id2label", "label2id", "label_names", "label_descriptions"};
+    json_t *settings = json_copy(source->json);
+    for (int i = 0; i < COUNT_OF(names); i++)
+        json_object_del(settings, names[i]);
+    json_t *published = publishable_json(settings);
+    char *text = json_dumps(published, JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_t *string = json_string(text);
+    free(text);
+    json_decref(published);
+    json_decref(settings);
+    return string;
 }
 
 json_t *adapter_base_metadata(const Source *source, const char *out)
 {
     if (!source->has_fingerprint)
         return json_object();
-    json_t *metadata = json_pack("{s:s, s:s}", BASE_FINGERPRINT, checksum_text(source->fingerprint).text,
-                                 BASE_SETTINGS, checksum_text(source->settings).text);
+    json_t *metadata = json_pack("{s:s, s:o}", BASE_FINGERPRINT, fingerprint_text(source).text, BASE_SETTINGS,
+                                 settings_text(source));
     HubName name = adapter_base_name(source, out);
     Path found;
     if (!name.commit.text[0] &&
@@ -123,17 +116,27 @@ bool adapter_has_fingerprint(const Source *source)
     return source_has_adapter(source) && weight_files_metadata(source->lora.files, BASE_FINGERPRINT);
 }
 
-static bool differs(const Source *source, const char *key, uint32_t checksum)
+/* Both are read anew, since data or an adapter may have changed the source's Config. */
+static bool settings_differ(const Source *source)
 {
-    const char *recorded = source_has_adapter(source) ? weight_files_metadata(source->lora.files, key) : NULL;
-    return recorded && !text_equal(recorded, checksum_text(checksum).text);
+    const char *recorded = weight_files_metadata(source->lora.files, BASE_SETTINGS);
+    json_t *then = recorded ? json_loads(recorded, 0, NULL) : NULL;
+    Config *both = host_zeroed(2, sizeof *both);
+    bool differ = json_is_object(then) && config_read(BASE_SETTINGS, then, both) == STATUS_OK &&
+                  config_read(MODEL_CONFIG, source->json, both + 1) == STATUS_OK &&
+                  !config_computes_alike(both, both + 1);
+    free(both);
+    json_decref(then);
+    return differ;
 }
 
 Status adapter_base_check(const Source *source)
 {
-    const char *what = differs(source, BASE_FINGERPRINT, source->fingerprint) ? "weights"
-                       : differs(source, BASE_SETTINGS, source->settings)     ? MODEL_CONFIG " settings"
-                                                                              : NULL;
+    if (!adapter_has_fingerprint(source))
+        return STATUS_OK;
+    bool same_weights = text_equal(weight_files_metadata(source->lora.files, BASE_FINGERPRINT),
+                                   fingerprint_text(source).text);
+    const char *what = !same_weights ? "weights" : settings_differ(source) ? MODEL_CONFIG " settings" : NULL;
     if (!what)
         return STATUS_OK;
     const char *adapter = place_name(&source->adapter), *base = source->name.text;

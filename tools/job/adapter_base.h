@@ -13,9 +13,6 @@ json_t *adapter_base_metadata(const Source *source, const char *out);
 /* The base that the source's adapter names, as --model would; empty if it names none. */
 Path adapter_base_find(const Source *source);
 
-/* A checksum of the settings that change what the same weights compute. */
-uint32_t adapter_base_settings(const Config *config);
-
 bool adapter_has_fingerprint(const Source *source);
 
 /* Compares the base's weights and settings with the adapter's record, if it has one. A difference is refused;

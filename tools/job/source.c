@@ -16,7 +16,6 @@ static Status read_config(Source *source, const char *path)
 {
     TRY(json_read_object(path, &source->json));
     TRY(config_read(path, source->json, &source->config));
-    source->settings = adapter_base_settings(&source->config);
     if (json_object_size(json_member(source->json, "auto_map")) > 0)
         report_warning(source->reporter,
                        "%s: its \"auto_map\" names code of its own, which heft does not run; it builds the "

@@ -23,7 +23,6 @@ typedef struct {
 
     bool has_fingerprint; /* of the base's weights, once they have been opened */
     uint32_t fingerprint;
-    uint32_t settings;  /* from adapter_base_settings(), before data or an adapter change the configuration */
     Path chat_template; /* from source_chat_template(); empty for the tokenizer's own */
 
     /* Of a classifier. classify/classifier.h changes these, and the configuration, to suit the data. */
