@@ -187,7 +187,8 @@ static Parts find_parts(const Search *search)
 {
     Parts parts = {0};
     for (int64_t i = 0; i < search->found.count; i++)
-        parts.by_any_word |= part_by_name(below_top(search, search->found.items[i]), true) == PART_TRAINING;
+        parts.by_any_word |= part_by_name(below_top(search, search->found.items[i]), true) == PART_TRAINING ||
+                             is_held_out_twin(search->found.items[i]);
     bool has[PART_TEST + 1] = {0};
     for (int64_t i = 0; i < search->found.count; i++)
         has[part_by_name(below_top(search, search->found.items[i]), parts.by_any_word)] = true;
@@ -270,7 +271,7 @@ static void warn_of_named_parts(const PathList *files, const Reporter *reporter)
     bool has_training_part = false;
     for (int64_t i = 0; i < files->count; i++) {
         Part part = part_by_name(path_name(files->items[i]), true);
-        has_training_part |= part == PART_TRAINING;
+        has_training_part |= part == PART_TRAINING || (files->count > 1 && is_held_out_twin(files->items[i]));
         if (part > PART_TRAINING)
             name_list_add(&held_out, files->items[i]);
     }

@@ -70,35 +70,82 @@ bool is_about_model(const char *path)
     return false;
 }
 
-/* The part whose name `text` starts with, as a word. Its length goes to `*size`. */
-static Part part_at(const char *text, size_t *size)
+static bool is_gap(char c)
 {
-    static const struct {
-        const char *word;
-        Part part;
-    } words[] = {{"train", PART_TRAINING},   {"training", PART_TRAINING},     {"val", PART_VALIDATION},
-                 {"valid", PART_VALIDATION}, {"validation", PART_VALIDATION}, {"dev", PART_VALIDATION},
-                 {"eval", PART_VALIDATION},  {"evaluation", PART_VALIDATION}, {"test", PART_TEST},
-                 {"testing", PART_TEST}};
-    for (int i = 0; i < COUNT_OF(words); i++) {
-        *size = strlen(words[i].word);
-        if (starts_with_word(text, words[i].word))
-            return words[i].part;
+    return c && strchr("_- .", c);
+}
+
+/* A part's name within a text. */
+typedef struct {
+    Part part;
+    size_t size;
+    bool is_bare; /* unlike "testset" and "test_data" */
+} PartWord;
+
+static PartWord word_at(const char *text)
+{
+    static const char *const words[][12] = {
+        [PART_TRAINING] = {"train", "training"},
+        [PART_VALIDATION] = {"val", "valid", "validation", "dev", "eval", "evals", "evaluation"},
+        [PART_TEST] = {"test", "tests", "testing", "holdout", "hold_out", "hold-out", "heldout", "held_out",
+                       "held-out"}};
+    static const char *const endings[] = {"set", "data", "dataset", "split"};
+    for (Part part = PART_TRAINING; part <= PART_TEST; part++) {
+        for (const char *const *word = words[part]; *word; word++) {
+            size_t size = strlen(*word);
+            if (strncasecmp(text, *word, size) != 0)
+                continue;
+            size_t gap = is_gap(text[size]) && text[size] != '.';
+            for (int i = 0; i < COUNT_OF(endings); i++)
+                if (starts_with_word(text + size + gap, endings[i]))
+                    return (PartWord){part, size + gap + strlen(endings[i]), false};
+            if (!isalpha((unsigned char)text[size]))
+                return (PartWord){part, size, true};
+        }
     }
-    return PART_NONE;
+    return (PartWord){PART_NONE};
+}
+
+/* A word starts after what is no letter, or with a capital as in "chatTest". */
+static PartWord word_within(const char *name, const char *at)
+{
+    unsigned char before = at == name ? 0 : at[-1];
+    bool starts = !isalpha(before) || (islower(before) && isupper((unsigned char)*at));
+    return starts ? word_at(at) : (PartWord){PART_NONE};
 }
 
 Part part_by_name(const char *name, bool by_any_word)
 {
     Part last = PART_NONE;
     for (const char *at = name; *at; at++) {
-        size_t size;
-        Part part = at == name || !isalpha((unsigned char)at[-1]) ? part_at(at, &size) : PART_NONE;
-        if (part == PART_NONE)
+        PartWord word = word_within(name, at);
+        if (word.part == PART_NONE)
             continue;
-        if ((at == name || at[-1] == '/') && (at[size] == '/' || at[size] == '.'))
-            return part;
-        last = part;
+        bool is_whole = (at == name || at[-1] == '/') && (at[word.size] == '/' || at[word.size] == '.');
+        if (is_whole && word.is_bare)
+            return word.part;
+        if (is_whole || by_any_word)
+            last = word.part;
     }
-    return by_any_word ? last : PART_NONE;
+    return last;
+}
+
+Part part_by_first_word(const char *text)
+{
+    return word_at(text).part;
+}
+
+bool is_held_out_twin(const char *path)
+{
+    const char *name = path_name(path);
+    for (const char *at = name; *at; at++) {
+        PartWord word = word_within(name, at);
+        if (word.part <= PART_TRAINING)
+            continue;
+        const char *start = at - (at > name && is_gap(at[-1])), *end = at + word.size;
+        end += at == name && is_gap(*end);
+        if (is_file(path_format("%.*s%s", (int)(start - path), path, end).text))
+            return true;
+    }
+    return false;
 }

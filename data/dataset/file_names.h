@@ -23,6 +23,10 @@ bool is_about_model(const char *path);
 typedef enum { PART_NONE, PART_TRAINING, PART_VALIDATION, PART_TEST } Part;
 
 /* The part of a dataset that a file is in, by its path within the dataset: that of the first folder or file
- * that is named just so, as "test/a.csv" and "dev.jsonl" are. Failing that, `by_any_word` takes the last such
- * word, as in "snli_1.0_dev.jsonl". */
+ * that is named just so, as "test/a.csv" and "dev.jsonl" are. Failing that, the last that is named like
+ * "testset" or "TestData", or with `by_any_word` the last such word, as in "snli_1.0_dev.jsonl". */
 Part part_by_name(const char *name, bool by_any_word);
+Part part_by_first_word(const char *text);
+
+/* Whether a file beside it has its name but for a held-out part's word, as "chat.csv" and "chat_test.csv". */
+bool is_held_out_twin(const char *path);
