@@ -19,7 +19,7 @@ typedef enum {
     PART_NAME, /* from here on, they go to the template as they are */
     PART_CALL_ID,
     PART_COUNT
-} Part;
+} MessagePart;
 
 #define SPELLINGS 7 /* at most, with the null that ends them */
 
@@ -114,7 +114,7 @@ static Status sort_keys(Intake *intake, json_t *given, json_t *parts[PART_COUNT]
     const char *key;
     json_t *value;
     json_object_foreach (given, key, value) {
-        Part part = 0;
+        MessagePart part = 0;
         while (part < PART_COUNT && !key_is_among(key, PART_KEYS[part]))
             part++;
         if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
@@ -234,7 +234,7 @@ static Status fill_message(Intake *intake, json_t *given, json_t *message)
     TRY(status);
     if (json_object_get(message, "tool_calls") && !text_equal(role, "assistant"))
         return FAIL("it calls a tool, but its role is %s; only \"assistant\" can", quoted(speaker).text);
-    for (Part part = PART_NAME; part < PART_COUNT; part++)
+    for (MessagePart part = PART_NAME; part < PART_COUNT; part++)
         if (parts[part])
             json_object_set(message, PART_KEYS[part][0], parts[part]);
     return STATUS_OK;

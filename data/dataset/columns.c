@@ -6,6 +6,7 @@
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
 #include "data/dataset/record_kinds.h"
+#include "data/dataset/record_marks.h"
 
 /* Each list ends with null. Among sure names the first wins; two likely ones leave the choice to the user. */
 static const char *const SURE_TEXTS[] = {"text", "sentence", NULL};
@@ -208,7 +209,7 @@ static const char *only_column(const Survey *survey, const Columns *columns, Col
     int count = 0;
     for (int64_t i = 0; i < survey->keys.count; i++) {
         const char *key = survey->keys.items[i];
-        if (is_taken(columns, key) || is_among(key, ROW_NUMBERS))
+        if (is_taken(columns, key) || is_among(key, ROW_NUMBERS) || is_part_key(key))
             continue;
         json_t *values = json_array();
         for (size_t row = 0; row < json_array_size(survey->sample); row++)

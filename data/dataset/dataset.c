@@ -7,6 +7,7 @@
 #include "data/dataset/labelled.h"
 #include "data/dataset/labelled_examples.h"
 #include "data/dataset/record_files.h"
+#include "data/dataset/record_marks.h"
 #include "data/dataset/text_examples.h"
 #include "data/files.h"
 
@@ -42,6 +43,8 @@ static Status add_file(Intake *intake, TextStream *stream)
     if (format == FORMAT_TABLE || mode == LABELS_FOR_TRAINING || mode == LABELS_AMONG_KNOWN ||
         layout->separator || (may_be_records && (layout->text_column || layout->header != HEADER_GUESSED)))
         return add_table_file(intake, stream);
+    if (intake->seeks_part)
+        return STATUS_OK;
     return mode == LABELS_IGNORED ? add_lines_file(intake, stream)
                                   : add_plain_text(intake, stream, format, looks_like_json);
 }
@@ -61,17 +64,33 @@ static Status conclude(Intake *intake, Status status, Dataset **dataset)
     return status;
 }
 
+static Status read_file(Intake *intake)
+{
+    TextStream *stream;
+    TRY(text_stream_open(intake->path, intake->options->encoding, intake->reporter, &stream));
+    Status status = add_file(intake, stream);
+    text_stream_close(stream);
+    return status;
+}
+
+/* It takes a reading of its own, which a pipe cannot give. A fault is left for the real one to report. */
+static Part find_judged_part(const char *path, const DatasetOptions *options)
+{
+    Intake search = {.path = path, .options = options, .seeks_part = true};
+    if (options->files.purpose >= FILES_TO_JUDGE && !is_part_key(options->layout.label_column) &&
+        is_file(path))
+        read_file(&search);
+    return search.judged_part;
+}
+
 static Status add_files(Intake *intake, const PathList *files)
 {
     const char *name = intake->path;
     for (int64_t i = 0; i < files->count; i++) {
-        TextStream *stream;
         intake->path = files->items[i];
         intake->line = 0;
-        TRY(text_stream_open(intake->path, intake->options->encoding, intake->reporter, &stream));
-        Status status = add_file(intake, stream);
-        text_stream_close(stream);
-        TRY(status);
+        intake->judged_part = find_judged_part(intake->path, intake->options);
+        TRY(read_file(intake));
     }
     intake->path = name;
     return STATUS_OK;

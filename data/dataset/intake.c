@@ -204,6 +204,11 @@ static Status refuse_empty_dataset(const Intake *intake)
             "%s: no example has a trained token within --seq-len %d; --seq-len %d would keep all %lld",
             location(late->first).text, intake->options->seq_len, late->needed_seq_len,
             (long long)late->lost_targets);
+    if (intake->other_parts && intake->options->files.purpose == FILES_TO_TRAIN)
+        return FAIL(
+            "%s: the \"split\" of its records marks them as held out, so none is left to train on; give "
+            "the training data, or remove that key or column",
+            intake->path);
     if (store_is_labelled(intake->dataset))
         return FAIL("%s: there is no example in this file; give one with texts in it", intake->path);
     if (intake->empty.examples)
@@ -222,6 +227,13 @@ Status intake_finish(Intake *intake)
 {
     if (dataset_counts(intake->dataset).examples == 0)
         return refuse_empty_dataset(intake);
+    if (intake->other_parts)
+        report_note(intake->reporter,
+                    intake->options->files.purpose == FILES_TO_TRAIN
+                        ? "%s: keeping %lld record%s out of training, as held out by \"split\"; give the "
+                          "same file as --eval-data to evaluate on them"
+                        : "%s: reading the held-out records, and leaving out %lld other%s by \"split\"",
+                    intake->path, (long long)intake->other_parts, plural(intake->other_parts));
     warn_of_losses(intake);
     warn_of_unknown_tokens(intake);
     return store_finish(intake->dataset, sum_losses(intake));

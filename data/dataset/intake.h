@@ -2,6 +2,7 @@
  * dropped, and what was lost is told at the end. */
 #pragma once
 
+#include "data/dataset/file_names.h"
 #include "data/dataset/labels.h"
 #include "data/dataset/store.h"
 #include "data/span.h"
@@ -61,6 +62,10 @@ typedef struct {
 
     int64_t line;                /* of the record in hand, for messages; 0 where there is none */
     TokenIds ids, labels, types; /* the draft, aligned as in an Example */
+
+    Part judged_part;    /* the only one to read among the records of the file in hand; or PART_NONE */
+    bool seeks_part;     /* the file is read only to find that part */
+    int64_t other_parts; /* records that were left out for their part */
 
     Labels classes;
     LabelUses label_uses; /* of each of their labels */

@@ -7,6 +7,7 @@
 #include "data/dataset/labelled_examples.h"
 #include "data/dataset/name_list.h"
 #include "data/dataset/record_kinds.h"
+#include "data/dataset/record_marks.h"
 #include "data/dataset/table_records.h"
 #include "data/tokenizer/part.h"
 
@@ -90,8 +91,19 @@ static Status add_named_columns(Intake *intake, json_t *record, const Columns *c
     return status;
 }
 
+static bool is_of_other_part(const Intake *intake, json_t *record)
+{
+    if (intake->options->files.purpose == FILES_TO_TRAIN)
+        return record_part(record) > PART_TRAINING && !is_part_key(intake->options->layout.label_column);
+    return intake->judged_part != PART_NONE && record_part(record) != intake->judged_part;
+}
+
 static Status add(const Reader *reader, json_t *record)
 {
+    if (is_of_other_part(reader->intake, record)) {
+        reader->intake->other_parts++;
+        return STATUS_OK;
+    }
     if (reader->intake->options->labelling.mode != LABELS_NONE)
         return add_labelled_record(reader->intake, record, &reader->columns);
     return reader->columns.text ? add_named_columns(reader->intake, record, &reader->columns)
@@ -151,8 +163,27 @@ static Status add_all(Reader *reader)
     }
 }
 
+/* As in a folder, that is the validation part, or else the test part. */
+static Status seek_judged_part(const Reader *reader)
+{
+    Intake *intake = reader->intake;
+    while (intake->judged_part != PART_VALIDATION) {
+        json_t *record;
+        TRY(next_record(reader, &record));
+        if (!record)
+            break;
+        Part part = record_part(record);
+        json_decref(record);
+        if (part > PART_TRAINING)
+            intake->judged_part = part;
+    }
+    return STATUS_OK;
+}
+
 static Status add_records(Reader reader)
 {
+    if (reader.intake->seeks_part)
+        return seek_judged_part(&reader);
     reader.sample = json_array();
     Status status = add_all(&reader);
     json_decref(reader.sample);

@@ -288,7 +288,7 @@ static void remark_on_unused_keys(Intake *intake, json_t *record, const Fields *
     json_t *value;
     json_object_foreach (record, key, value) {
         bool is_used = (fields->used & WITH(field_named(key))) || is_record_verdict(key, value) ||
-                       (fields->uses_masks && json_object_get(fields->masks, key));
+                       is_part_key(key) || (fields->uses_masks && json_object_get(fields->masks, key));
         if (json_is_null(value) || is_used || !is_newly_ignored(intake, key))
             continue;
         name_list_add(&unused, key);

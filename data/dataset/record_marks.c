@@ -17,6 +17,7 @@ static const char *const REJECTED[] = {"rejected",
                                        "rejected_input_ids",
                                        "non_preferred_output",
                                        NULL};
+static const char *const PARTS[] = {"split", "data_split", "dataset_split", "partition", NULL};
 static const char *const RATINGS[] = {"label", "kto_tag", NULL};
 static const char *const WEIGHTS[] = {"weight", "sample_weight", "loss_weight", NULL};
 static const char *const MASKS[] = {"completion_mask",       "assistant_masks", "assistant_mask",
@@ -70,6 +71,16 @@ bool is_rejected(Intake *intake, json_t *record)
         }
     }
     return false;
+}
+
+Part record_part(json_t *record)
+{
+    return part_by_first_word(cell_of(record_value_among(record, PARTS)).text);
+}
+
+bool is_part_key(const char *key)
+{
+    return key_is_among(key, PARTS);
 }
 
 json_t *unpack_member(json_t *record, const char *key)

@@ -11,6 +11,10 @@ bool is_preference_key(const char *key);
 bool is_rejected(Intake *intake, json_t *record);
 bool is_record_verdict(const char *key, const json_t *value); /* a member that says yes or no to that */
 
+/* The part of the dataset that the record says it is in, as by "split": "test". */
+Part record_part(json_t *record);
+bool is_part_key(const char *key);
+
 /* A new object of the record's masks, such as "completion_mask"; null where it has none. */
 json_t *record_masks(json_t *record);
 
