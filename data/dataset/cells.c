@@ -63,6 +63,20 @@ bool cell_is_blank(const json_t *value)
     return !value || json_is_null(value) || (json_is_string(value) && trimmed(span_of_json(value)).size == 0);
 }
 
+bool cell_holds(json_t *whole, const json_t *part)
+{
+    if (!json_is_string(part) || cell_is_blank(part))
+        return false;
+    bool holds = json_is_string(whole) && span_find(span_of_json(whole), trimmed(span_of_json(part)));
+    const char *key;
+    json_t *member;
+    json_object_foreach (whole, key, member)
+        holds = holds || cell_holds(member, part);
+    for (size_t i = 0; i < json_array_size(whole); i++)
+        holds = holds || cell_holds(json_array_get(whole, i), part);
+    return holds;
+}
+
 bool read_number(const char *text, double *value)
 {
     char spelled[64] = "", *end;

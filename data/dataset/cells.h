@@ -17,6 +17,9 @@ Cell cell_of(const json_t *value);
 
 bool cell_is_blank(const json_t *value);
 
+/* Whether `part` is a text that, without the white space round it, lies in a text at any depth of `whole`. */
+bool cell_holds(json_t *whole, const json_t *part);
+
 /* Whether all of `text` is a decimal number, with a point or a comma, and which. */
 bool read_number(const char *text, double *value);
 bool read_integer(const char *text, double *value);

@@ -83,8 +83,8 @@ static Status append_prompt(Intake *intake, const ChatRecord *record, json_t *me
     if (json_is_string(record->prompt)) {
         SpanBuffer joined = {0};
         append_paragraph(&joined, record->prompt);
-        if (!cell_is_blank(record->input))
-            append_paragraph(&joined, record->input);
+        for (size_t i = 0; i < json_array_size(record->inputs); i++)
+            append_paragraph(&joined, json_array_get(record->inputs, i));
         json_t *text = take_string(&joined);
         append_turn(messages, "user", text);
         json_decref(text);
@@ -95,6 +95,24 @@ static Status append_prompt(Intake *intake, const ChatRecord *record, json_t *me
     for (size_t i = first; i < json_array_size(messages); i++)
         if (has_role(json_array_get(messages, i), "assistant"))
             json_object_set_new(json_array_get(messages, i), TRAINED_KEY, json_false());
+    return STATUS_OK;
+}
+
+static Status append_answer(Intake *intake, const ChatRecord *record, json_t *messages)
+{
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (record->messages && cell_is_blank(record->answer))
+        return STATUS_OK;
+    if (record->messages && has_role(last, "assistant")) {
+        if (!cell_holds(last, record->answer))
+            intake_warn(intake, REMARK_IGNORED_ANSWER,
+                        "these messages end with an answer, so the other one beside them is not trained; "
+                        "if it should be, put it among them");
+        return STATUS_OK;
+    }
+    if (!json_is_string(record->answer))
+        return append_messages(intake, record->answer, messages);
+    append_turn(messages, "assistant", record->answer);
     return STATUS_OK;
 }
 
@@ -118,10 +136,7 @@ static Status collect_messages(Intake *intake, const ChatRecord *record, json_t 
         TRY(apply_turn_mask(record->mask, messages));
     TRY(append_history(record->history, messages));
     TRY(append_prompt(intake, record, messages));
-    if (json_is_string(record->answer))
-        append_turn(messages, "assistant", record->answer);
-    else
-        TRY(append_messages(intake, record->answer, messages));
+    TRY(append_answer(intake, record, messages));
     return prepend_system(record->system, messages);
 }
 

@@ -10,9 +10,9 @@ typedef struct {
     json_t *system;   /* a text */
     json_t *history;  /* Alpaca's list of [question, answer] */
     json_t *prompt;   /* messages that are not trained, or a user's text */
-    json_t *input;    /* a text that follows the user's after an empty line */
+    json_t *inputs;   /* a list of texts that follow the user's, each after an empty line */
     json_t *answer;   /* messages, or the assistant's text */
-    json_t *messages; /* in place of the four above */
+    json_t *messages; /* in place of the above, but for an answer that they end without */
     json_t *mask;     /* a flag for each of `messages` */
     json_t *tools, *extras;
 } ChatRecord;

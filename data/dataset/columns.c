@@ -22,9 +22,12 @@ static const char *const LIKELY_LABELS[] = {"class",       "category",     "targ
 static const char *const ROW_NUMBERS[] = {"id", "idx", "index", "uid", "guid", "uuid", "Unnamed: 0", NULL};
 static const char *const OTHER_NAMES[] = {"token_type_ids", NULL};
 static const char *const PAIRS[][2] = {
-    {"text", "text_pair"},        {"sentence1", "sentence2"}, {"premise", "hypothesis"},
-    {"question1", "question2"},   {"text1", "text2"},         {"text_a", "text_b"},
-    {"sentence_a", "sentence_b"}, {"question", "sentence"},   {"question", "passage"},
+    {"text", "text_pair"},        {"sentence1", "sentence2"},
+    {"premise", "hypothesis"},    {"question1", "question2"},
+    {"text1", "text2"},           {"text_a", "text_b"},
+    {"sentence_a", "sentence_b"}, {"question", "sentence"},
+    {"question", "passage"},      {"text", "text2"},
+    {"text", "hypothesis"},
 };
 
 #define MOST_COLUMNS 1000 /* that are looked at */
@@ -202,10 +205,14 @@ static bool holds_labels(Profile profile)
     return profile_repeats(profile) && profile.unwieldy == 0;
 }
 
-/* The one free column that passes the test, or null if none or several do. */
-static const char *only_column(const Survey *survey, const Columns *columns, ColumnTest *test)
+static bool holds_prose(Profile profile)
 {
-    const char *found = NULL;
+    return holds_sentences(profile) && 4 * profile.sentences > profile.filled;
+}
+
+/* How many free columns pass the test. `*found` is the last of them. */
+static int find_passing(const Survey *survey, const Columns *columns, ColumnTest *test, const char **found)
+{
     int count = 0;
     for (int64_t i = 0; i < survey->keys.count; i++) {
         const char *key = survey->keys.items[i];
@@ -215,20 +222,21 @@ static const char *only_column(const Survey *survey, const Columns *columns, Col
         for (size_t row = 0; row < json_array_size(survey->sample); row++)
             json_array_append(values, record_value(json_array_get(survey->sample, row), key));
         if (test(profile_of(values))) {
-            found = key;
+            *found = key;
             count++;
         }
         json_decref(values);
     }
-    return count == 1 ? found : NULL;
+    return count;
 }
 
 static const char *guess_column(const Survey *survey, const Columns *columns, ColumnTest *const *tests)
 {
     const char *found = NULL;
-    for (; *tests && !found; tests++)
-        found = only_column(survey, columns, *tests);
-    return found;
+    for (; *tests; tests++)
+        if (find_passing(survey, columns, *tests, &found) == 1)
+            return found;
+    return NULL;
 }
 
 /* ---- The choice ---- */
@@ -259,6 +267,8 @@ static Status choose_for_classes(const Survey *survey, bool needs_label, Columns
         columns->label = guess_column(survey, columns, label_tests);
     if (!columns->label && needs_label)
         return refuse_doubt(survey, "label");
+    if (columns->reads_ids && !has_ids)
+        find_passing(survey, columns, holds_prose, &columns->other_text);
     if (!needs_label)
         columns->label = NULL;
     return STATUS_OK;

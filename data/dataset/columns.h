@@ -13,8 +13,9 @@
 /* Keys of the sample, which last as long as it does. Any may be null. */
 typedef struct {
     const char *text, *pair, *label;
-    bool reads_ids; /* whether a record's "input_ids" come before its text */
-    bool is_plain;  /* whether the columns have usual names, and there are no others */
+    const char *other_text; /* an unused column of sentences, where the user named no text */
+    bool reads_ids;         /* whether a record's "input_ids" come before its text */
+    bool is_plain;          /* whether the columns have usual names, and there are no others */
 } Columns;
 
 /* Chooses by the user's word, then by usual names, then by the contents of `sample`, a JSON array of the

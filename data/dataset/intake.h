@@ -36,6 +36,7 @@ typedef enum {
 
     /* of records and chats */
     REMARK_IGNORED_KEY,
+    REMARK_IGNORED_ANSWER,
     REMARK_REJECTED,
     REMARK_SHIFTED_LABELS,
     REMARK_BOS,

@@ -62,6 +62,11 @@ static void note_choices(const Reader *reader)
     Intake *intake = reader->intake;
     if (text[0] && (reader->table || !columns->is_plain) && !text_equal(text, intake->layout))
         report_note(intake->reporter, "%s: %s", intake->path, text);
+    if (columns->other_text && !text_equal(text, intake->layout))
+        report_warning(intake->reporter,
+                       "%s: the model does not see %s, which holds text too; name what it should read "
+                       "with --text-column A, or A,B for a pair",
+                       intake->path, quoted(columns->other_text).text);
     memcpy(intake->layout, text, sizeof text);
 }
 

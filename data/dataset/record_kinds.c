@@ -1,5 +1,6 @@
 #include "data/dataset/record_kinds.h"
 
+#include "data/dataset/cells.h"
 #include "data/dataset/chat_examples.h"
 #include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
@@ -36,6 +37,7 @@ typedef enum {
     FIELD_USER,
     FIELD_INPUT,
     FIELD_CONTEXT,
+    FIELD_PASSAGE,
     FIELD_OUTPUT,
     FIELD_RESPONSE,
     FIELD_ANSWER,
@@ -69,6 +71,7 @@ static const char *const FIELD_NAMES[FIELD_COUNT] = {
     [FIELD_USER] = "user",
     [FIELD_INPUT] = "input",
     [FIELD_CONTEXT] = "context",
+    [FIELD_PASSAGE] = "passage",
     [FIELD_OUTPUT] = "output",
     [FIELD_RESPONSE] = "response",
     [FIELD_ANSWER] = "answer",
@@ -88,6 +91,7 @@ typedef unsigned FieldSet;
 #define ANY_ANSWER (WITH(FIELD_OUTPUT) | WITH(FIELD_RESPONSE) | WITH(FIELD_ANSWER) | WITH(FIELD_ASSISTANT))
 
 typedef struct {
+    json_t *record;
     json_t *value[FIELD_COUNT]; /* null where absent */
     json_t *masks;              /* the lists that say what to train, by key */
     FieldSet present, used;
@@ -122,7 +126,7 @@ void copy_chat_setting(json_t *from, json_t *to)
     json_t *value;
     json_object_foreach (from, key, value) {
         if ((WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS | WITH(FIELD_TEMPLATE_ARGUMENTS))) ||
-            is_record_verdict(key, value))
+            is_record_verdict(key, value) || field_named(key) == FIELD_LABEL)
             json_object_set(to, key, value);
     }
 }
@@ -229,10 +233,28 @@ static Status read_messages(Intake *intake, Fields *fields)
 {
     ChatRecord chat = take_chat_setting(fields);
     chat.messages = fields->value[fields->first];
+    chat.answer = take_value(fields, ANY_ANSWER | WITH(FIELD_COMPLETION));
     fields->uses_masks = json_object_size(fields->masks) == 1;
     if (fields->uses_masks)
         chat.mask = json_object_iter_value(json_object_iter(fields->masks));
     return add_chat(intake, &chat);
+}
+
+/* A new list of all that adds to the question. Alpaca's "text" is only the whole record, formatted. */
+static json_t *take_inputs(Fields *fields, Field input)
+{
+    static const Field others[] = {FIELD_CONTEXT, FIELD_PASSAGE, FIELD_TEXT, FIELD_QUESTION, FIELD_QUERY};
+    json_t *question = fields->value[fields->first], *inputs = json_array();
+    if (input < FIELD_COUNT && !cell_is_blank(fields->value[input]))
+        json_array_append(inputs, fields->value[input]);
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        json_t *value = fields->value[others[i]];
+        bool is_formatted = others[i] == FIELD_TEXT && (input < FIELD_COUNT || cell_holds(value, question));
+        if (json_is_string(value) && !cell_is_blank(value) && !is_formatted && !cell_holds(question, value) &&
+            !cell_holds(inputs, value) && take_value(fields, WITH(others[i])))
+            json_array_append(inputs, value);
+    }
+    return inputs;
 }
 
 static Status read_instruction(Intake *intake, Fields *fields)
@@ -244,14 +266,18 @@ static Status read_instruction(Intake *intake, Fields *fields)
     ChatRecord chat = take_chat_setting(fields);
     chat.history = take_value(fields, WITH(FIELD_HISTORY));
     chat.prompt = fields->value[fields->first];
-    chat.input = input < FIELD_COUNT ? fields->value[input] : NULL;
+    chat.inputs = take_inputs(fields, input);
     chat.answer = fields->value[fields->second];
-    return add_instruction(intake, &chat);
+    Status status = add_instruction(intake, &chat);
+    json_decref(chat.inputs);
+    return status;
 }
 
 static Status read_text(Intake *intake, Fields *fields)
 {
     TRY(check_string(intake, fields, FIELD_TEXT));
+    TRY(check_answer_beside_text(intake, fields->record, fields->value[FIELD_TEXT],
+                                 fields->present & ANY_QUESTION));
     return add_text(intake, fields->value[FIELD_TEXT]);
 }
 
@@ -280,6 +306,18 @@ static const Kind *kind_of(const Fields *fields)
     return NULL;
 }
 
+static bool may_matter(const Fields *fields, const char *key, json_t *value)
+{
+    json_t *used = json_pack("[O]", fields->value[fields->first]);
+    for (Field field = 0; field < FIELD_COUNT; field++)
+        if (fields->used & WITH(field))
+            json_array_append(used, fields->value[field]);
+    bool is_lost = fields->first != FIELD_INPUT_IDS && may_be_lost_part(key, value, used);
+    json_decref(used);
+    return is_lost || key_hints_at_training(key) || (WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS)) ||
+           (field_named(key) == FIELD_LABEL && (json_is_number(value) || verdict_of(value) != VERDICT_NONE));
+}
+
 static void remark_on_unused_keys(Intake *intake, json_t *record, const Fields *fields)
 {
     NameList unused = {0};
@@ -289,11 +327,10 @@ static void remark_on_unused_keys(Intake *intake, json_t *record, const Fields *
     json_object_foreach (record, key, value) {
         bool is_used = (fields->used & WITH(field_named(key))) || is_record_verdict(key, value) ||
                        is_part_key(key) || (fields->uses_masks && json_object_get(fields->masks, key));
-        if (json_is_null(value) || is_used || !is_newly_ignored(intake, key))
+        if (cell_is_blank(value) || is_used || !is_newly_ignored(intake, key))
             continue;
         name_list_add(&unused, key);
-        warns |= key_hints_at_training(key) || (WITH(field_named(key)) & (ANY_SYSTEM | ANY_TOOLS)) ||
-                 (field_named(key) == FIELD_LABEL && verdict_of(value) != VERDICT_NONE);
+        warns |= may_matter(fields, key, value);
     }
     if (unused.count == 0)
         return;
@@ -338,13 +375,16 @@ static Status refuse_unknown_kind(const Intake *intake, json_t *record)
 
 Status add_record(Intake *intake, json_t *record)
 {
-    Fields fields = {0};
+    Fields fields = {record};
     TRY(find_fields(intake, record, &fields));
     TRY(refuse_preferences(intake, record));
     const Kind *kind = kind_of(&fields);
     if (!kind)
         return refuse_unknown_kind(intake, record);
-    if (kind->read != refuse_class && is_rejected(intake, record))
+    bool has_kto_form = kind->read == read_completion || kind->read == read_messages;
+    if (has_kto_form && verdict_of(fields.value[FIELD_LABEL]) != VERDICT_NONE)
+        take_field(&fields, WITH(FIELD_LABEL));
+    if (kind->read != refuse_class && is_rejected(intake, record, has_kto_form))
         return intake_submit_draft(intake); /* which counts it as dropped */
     fields.first = take_field(&fields, kind->first);
     fields.second = take_field(&fields, kind->second);

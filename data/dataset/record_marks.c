@@ -48,7 +48,6 @@ Status refuse_preferences(const Intake *intake, json_t *record)
     return STATUS_OK;
 }
 
-/* A label of 0 or 1 may as well be a class, so only a boolean is a rating. */
 bool is_record_verdict(const char *key, const json_t *value)
 {
     if (key_is_among(key, WEIGHTS))
@@ -58,12 +57,13 @@ bool is_record_verdict(const char *key, const json_t *value)
            !(keys_match(key, "label") && read_number(cell_of(value).text, &number));
 }
 
-bool is_rejected(Intake *intake, json_t *record)
+bool is_rejected(Intake *intake, json_t *record, bool has_kto_form)
 {
     const char *key;
     json_t *value;
     json_object_foreach (record, key, value) {
-        if (is_record_verdict(key, value) && verdict_of(value) == VERDICT_SKIP) {
+        bool rates = is_record_verdict(key, value) || (has_kto_form && key_is_among(key, RATINGS));
+        if (rates && verdict_of(value) == VERDICT_SKIP) {
             intake_remark(intake, REMARK_REJECTED,
                           "dropping the records whose %s is %s, which marks an answer as one not to learn",
                           quoted(key).text, cell_of(value).text);

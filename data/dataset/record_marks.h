@@ -7,8 +7,9 @@
 Status refuse_preferences(const Intake *intake, json_t *record);
 bool is_preference_key(const char *key);
 
-/* Whether the record says that it is not to be learned, as by KTO's "label": false. That is noted. */
-bool is_rejected(Intake *intake, json_t *record);
+/* Whether the record says that it is not to be learned, as by KTO's "label": false. That is noted. A
+ * label of 0 may as well be a class, so it counts only in a record of KTO's form. */
+bool is_rejected(Intake *intake, json_t *record, bool has_kto_form);
 bool is_record_verdict(const char *key, const json_t *value); /* a member that says yes or no to that */
 
 /* The part of the dataset that the record says it is in, as by "split": "test". */

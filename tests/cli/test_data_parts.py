@@ -1,6 +1,7 @@
 """Which files, rows and keys of the data reach the model."""
 
-from records_support import RecordsTestCase, as_lines, as_table
+from classify_support import BERT
+from records_support import RecordsTestCase, as_lines, as_table, as_text, turns
 from support import MODEL, main, read_jsonl, training
 
 
@@ -45,6 +46,69 @@ class PartsTest(RecordsTestCase):
         )
         losses = [line["eval_loss"] for line in read_jsonl(out / "metrics.jsonl") if "eval_loss" in line]
         self.assert_close(losses[-1], loss_of(2, 5), relative=1e-5)
+
+    def assert_read(self, record, text, warning=None):
+        with self.subTest(record=record):
+            result, notes = self.read("--data", self.save("d.jsonl", as_lines([record])))
+            self.assertEqual([as_text(item) for item in result["items"]], [text])
+            if warning:
+                self.assertRegex(notes, f"warning: d.jsonl:1: .*{warning}")
+            else:
+                self.assertNotIn("warning", notes)
+
+    def test_every_plain_part_of_a_question_is_used(self):
+        for record in (
+            {"instruction": "Do", "question": "this"},
+            {"instruction": "Do", "text": "this"},
+            {"question": "Do", "passage": "this"},
+            {"instruction": "Do", "input": "", "context": "this"},
+            {"instruction": "Do", "input": "this", "context": "this"},
+            {"instruction": "Do", "input": "this", "text": "### Do ### this ### so"},
+        ):
+            self.assert_read({**record, "output": "so"}, "<user>Do\n\nthis$<assistant>«so$»")
+        self.assert_read(
+            {"instruction": "Do", "output": "so", "text": "# Do # so"}, "<user>Do$<assistant>«so$»"
+        )
+
+    def test_a_part_that_may_be_lost_gets_a_warning(self):
+        for key, value in (("choices", ["x", "y"]), ("reasoning", "because")):
+            self.assert_read({"question": "q", key: value, "answer": "B"}, "<user>q$<assistant>«B$»", key)
+        self.assert_read({"prompt": "q", "messages": turns("q", "a")}, "<user>q$<assistant>«a$»")
+        self.assert_read({"text": "abc", "title": "T", "url": "u", "source": "s", "id": 1}, "a«bc$»")
+
+    def test_an_answer_beside_a_text_is_ambiguous(self):
+        for key in ("output", "target", "summary", "completion"):
+            name = self.save("d.jsonl", as_lines([{"text": "long", key: "short"}]))
+            self.assert_data_refused(name, "d.jsonl:1", f"--text-column text,{key}")
+            self.assertEqual(self.texts("--data", name, "--text-column", f"text,{key}"), ["long«short$»"])
+        self.assert_read({"text": "q=a", "question": "q", "answer": "a"}, "q«=a$»")
+        self.assert_read({"text": "abc", "summary": "ab"}, "a«bc$»", "--text-column")
+
+    def test_an_answer_beside_messages_ends_them(self):
+        first = "<user>q$<assistant>«a$»"
+        for key in ("response", "completion"):
+            self.assert_read({"messages": turns("q", "a", "r"), key: "b"}, first + "<user>r$<assistant>«b$»")
+            self.assert_read({"messages": turns("q", "a"), key: "a"}, first)
+            self.assert_read({"messages": turns("q", "a"), key: "other"}, first, "answer")
+
+    def test_a_rating_of_0_drops_an_answer(self):
+        rows = [{"prompt": "q:", "completion": text, "label": n} for n, text in enumerate(["bad", "good"])]
+        for name, spell in (("d.jsonl", as_lines), ("d.csv", as_table)):
+            self.assertEqual(self.texts("--data", self.save(name, spell(rows))), ["q:«good$»"])
+
+    def test_a_classifier_uses_or_names_a_second_text(self):
+        def read(first, second, *options):
+            rows = [{first: f"Is it {i}?", second: f"It is not {i}.", "label": i % 2} for i in range(8)]
+            result, notes = self.read(
+                "--data", self.save("d.csv", as_table(rows)), *options, model=["--model", BERT]
+            )
+            return result["items"], notes
+
+        pairs = read("a", "b", "--text-column", "a,b")[0]
+        self.assertEqual(read("text", "hypothesis")[0], pairs)
+        self.assertEqual(read("text", "text2")[0], pairs)
+        self.assertRegex(read("question", "answer")[1], 'warning: .*"answer".*--text-column')
+        self.assertNotIn('"answer"', read("question", "answer", "--text-column", "question")[1])
 
 
 if __name__ == "__main__":
