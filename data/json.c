@@ -25,7 +25,7 @@ static Status parse_object(const char *path, char **text, size_t size, json_t **
     TRY(json_size_add(path, *text, size, value_limit(path), &(JsonSize){0}));
     json_error_t error;
     json_t *value = json_loadb(*text, size, JSON_ALLOW_NUL, &error);
-    if (!value && json_respell_strictly(text, &size))
+    if (!value && json_respell_strictly(text, &size, true))
         value = json_loadb(*text, size, JSON_ALLOW_NUL, &error);
     if (!value)
         return FAIL("%s:%d: not valid JSON (%s); mend the file or fetch it again", path, error.line,

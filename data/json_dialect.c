@@ -55,7 +55,7 @@ static const char *put_string(SpanBuffer *out, const char *start)
     return end;
 }
 
-static const char *put_number(SpanBuffer *out, const char *start)
+static const char *put_number(SpanBuffer *out, const char *start, bool rounds)
 {
     size_t size = strspn(start, "-+.eE0123456789");
     if (size <= SAFE_DIGITS && strspn(start, "-.0123456789") == size) {
@@ -66,7 +66,7 @@ static const char *put_number(SpanBuffer *out, const char *start)
     errno = 0;
     strtoll(number, &integer_end, 10);
     bool is_huge_integer = errno == ERANGE && !*integer_end;
-    if (isinf(strtod(number, &real_end)) && !*real_end) {
+    if ((isinf(strtod(number, &real_end)) && !*real_end) || (is_huge_integer && !rounds)) {
         span_append(out, span_of(*start == '-' ? "-" HUGE_REAL : HUGE_REAL));
     } else {
         span_append(out, span_of(number));
@@ -76,14 +76,14 @@ static const char *put_number(SpanBuffer *out, const char *start)
     return start + size;
 }
 
-bool json_respell_strictly(char **text, size_t *size)
+bool json_respell_strictly(char **text, size_t *size, bool rounds)
 {
     SpanBuffer out = {0};
     for (const char *at = *text; at < *text + *size;) {
         if (*at == '"') {
             at = put_string(&out, at);
         } else if (*at == '-' || (*at >= '0' && *at <= '9')) {
-            at = put_number(&out, at);
+            at = put_number(&out, at, rounds);
         } else if (text_starts_with(at, "NaN")) {
             span_append(&out, span_of("null"));
             at += strlen("NaN");
@@ -100,6 +100,18 @@ bool json_respell_strictly(char **text, size_t *size)
     free(*text);
     *text = out.items;
     return changed;
+}
+
+bool json_holds_huge_number(json_t *value)
+{
+    bool holds = json_is_real(value) && fabs(json_real_value(value)) == strtod(HUGE_REAL, NULL);
+    const char *key;
+    json_t *member;
+    json_object_foreach (value, key, member)
+        holds = holds || json_holds_huge_number(member);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        holds = holds || json_holds_huge_number(json_array_get(value, i));
+    return holds;
 }
 
 /* The top six bits of the UTF-16 unit that is escaped at `at`, which tell a surrogate; else 0. */

@@ -4,6 +4,7 @@
 
 #include "data/dataset/keys.h"
 #include "data/dataset/name_list.h"
+#include "data/dataset/record_json.h"
 #include "data/tokenizer/part.h"
 
 static const char *const TEXT_TYPES[] = {"text", "input_text", "output_text", NULL};
@@ -71,7 +72,7 @@ Status content_read(json_t *given, const char *role, Verdict verdict, Content *c
     }
     if (text_equal(role, "tool") && !starts_like_parts(given)) {
         append_json(&content->text, given);
-        return STATUS_OK;
+        return check_numbers(given);
     }
     if (!json_is_array(given))
         return FAIL("its content is neither a string nor a list of parts; give one text in double quotes");

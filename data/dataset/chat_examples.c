@@ -6,6 +6,7 @@
 #include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/chat_tools.h"
+#include "data/dataset/record_json.h"
 #include "data/dataset/text_examples.h"
 #include "data/tokenizer/part.h"
 
@@ -190,7 +191,7 @@ static Status collect(Intake *intake, const ChatRecord *record, Chat *chat)
     json_t *tools = json_object_get(chat->extras, "tools");
     if (normalise_tools(tools ? tools : record->tools, &chat->tools) != STATUS_OK)
         return FAIL("\"tools\": %s", status_message());
-    return STATUS_OK;
+    return check_numbers(chat->extras);
 }
 
 static void remark_on_loss(Intake *intake, ChatLoss loss)

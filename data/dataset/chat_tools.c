@@ -79,6 +79,8 @@ static Status normalise_each(json_t *given, Normaliser *normalise, json_t **list
         if (status == STATUS_OK)
             json_array_append_new(normal, item);
     }
+    if (status == STATUS_OK)
+        status = check_numbers(normal);
     if (status == STATUS_OK && json_array_size(normal) > 0)
         *list = json_incref(normal);
     json_decref(normal);

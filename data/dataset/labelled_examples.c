@@ -7,6 +7,7 @@
 #include "data/dataset/keys.h"
 #include "data/dataset/label_cleaning.h"
 #include "data/dataset/name_list.h"
+#include "data/dataset/record_json.h"
 #include "data/dataset/text_examples.h"
 #include "data/tokenizer/part.h"
 
@@ -87,7 +88,7 @@ static Status add_labelled_ids(Intake *intake, json_t *record, int32_t label)
 
 static Status read_label(Intake *intake, json_t *record, const char *key, int32_t *label)
 {
-    const json_t *value = record_value(record, key);
+    json_t *value = record_value(record, key);
     if (json_array_size(value) == 1)
         value = json_array_get(value, 0);
     if (cell_is_blank(value))
@@ -101,7 +102,8 @@ static Status read_label(Intake *intake, json_t *record, const char *key, int32_
     if (!cell.is_whole)
         return REFUSE(intake, "the label %s looks like free text, not a class; " REMEDY_COLUMN,
                       quoted(cell.text).text);
-    if (intake_count_label(intake, cell.text, (Place){intake->path, intake->line}, label) != STATUS_OK)
+    if (check_numbers(value) != STATUS_OK ||
+        intake_count_label(intake, cell.text, (Place){intake->path, intake->line}, label) != STATUS_OK)
         return REFUSE(intake, "%s", status_message());
     return STATUS_OK;
 }

@@ -66,10 +66,18 @@ json_t *parse_record_json(Span text, json_error_t *error)
         return value;
     size_t size = text.size;
     char *strict = memcpy(host_zeroed(size + 1, 1), text.bytes, size);
-    if (json_respell_strictly(&strict, &size))
+    if (json_respell_strictly(&strict, &size, false))
         value = json_loadb(strict, size, PARSE_FLAGS, error);
     free(strict);
     return value;
+}
+
+Status check_numbers(json_t *value)
+{
+    if (json_holds_huge_number(value))
+        return FAIL("a number here is infinite, or an integer too large for 64 bits, and would lose its "
+                    "digits; put it in double quotes");
+    return STATUS_OK;
 }
 
 static Status parse_within_limits(Span text, json_t **value)

@@ -27,6 +27,10 @@ Status extent_check(const Extent *extent);
 /* Null for what is not JSON. As Python writes it, NaN is null and an integer may have any size. */
 json_t *parse_record_json(Span text, json_error_t *error);
 
+/* Fails if such a value has a number that was too large to keep, and leaves it to the caller to name the
+ * record. */
+Status check_numbers(json_t *value);
+
 /* A list or an object that is spelt inside a string, as in a table's cell: in JSON, or as Python prints it.
  * A failure leaves it to the caller to name the record. */
 Status parse_embedded_json(const json_t *string, json_t **value);

@@ -1,5 +1,7 @@
 """Which files, rows and keys of the data reach the model."""
 
+import json
+
 from classify_support import BERT
 from records_support import RecordsTestCase, as_lines, as_table, as_text, turns
 from support import MODEL, main, read_jsonl, training
@@ -109,6 +111,25 @@ class PartsTest(RecordsTestCase):
         self.assertEqual(read("text", "text2")[0], pairs)
         self.assertRegex(read("question", "answer")[1], 'warning: .*"answer".*--text-column')
         self.assertNotIn('"answer"', read("question", "answer", "--text-column", "question")[1])
+
+    def test_a_number_keeps_its_digits_or_is_refused(self):
+        def records(number):
+            value = {"n": number}
+            for arguments in (value, json.dumps(value)):
+                call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": arguments}]}
+                yield {"messages": [*turns("q"), call]}
+            yield {"messages": [{"role": "tool", "content": value}, *turns("q", "a")]}
+            yield {"messages": turns("q", "a"), "tools": [{"name": "f", "parameters": value}]}
+
+        for number in (2**63, -(10**20)):
+            for record in records(number):
+                self.assert_data_refused(self.save("d.jsonl", as_lines([record])), "d.jsonl:1", "64 bits")
+        for number in (2**63 - 1, 6.02e23):
+            name = self.save("d.jsonl", as_lines({**record, "id": 10**20} for record in records(number)))
+            texts = self.texts("--data", name)
+            self.assertEqual(
+                [json.loads(text.split('"n": ')[1].split("}")[0]) for text in texts], [number] * 4
+            )
 
 
 if __name__ == "__main__":
