@@ -118,16 +118,6 @@ Status dataset_open_all(const PathList *paths, const DatasetOptions *options, co
     return status;
 }
 
-Status dataset_open(const char *path, const DatasetOptions *options, const Reporter *reporter,
-                    Dataset **dataset)
-{
-    PathList paths = {0};
-    path_list_add(&paths, path);
-    Status status = dataset_open_all(&paths, options, reporter, dataset);
-    path_list_free(&paths);
-    return status;
-}
-
 Status dataset_of_texts(const char *const *texts, const char *const *pairs, int64_t count,
                         const DatasetOptions *options, const Reporter *reporter, Dataset **dataset)
 {

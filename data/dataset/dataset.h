@@ -53,12 +53,10 @@ typedef struct {
     int32_t longest;                   /* tokens of the longest kept example */
 } DatasetCounts;
 
-/* Reads and checks all of some files and folders, or of one. Cut and dropped examples get a warning; it fails
+/* Reads and checks all of some files and folders. Cut and dropped examples get a warning; it fails
  * if none is left. */
 Status dataset_open_all(const PathList *paths, const DatasetOptions *options, const Reporter *reporter,
                         Dataset **dataset);
-Status dataset_open(const char *path, const DatasetOptions *options, const Reporter *reporter,
-                    Dataset **dataset);
 void dataset_close(Dataset *dataset); /* null is fine */
 
 DatasetCounts dataset_counts(const Dataset *dataset);

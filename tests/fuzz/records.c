@@ -6,6 +6,7 @@
 
 #include "data/dataset/store.h"
 #include "tests/fuzz/frame/fuzz.h"
+#include "tests/support/datasets.h"
 
 #define SEQ_LEN 96
 

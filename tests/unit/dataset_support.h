@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/dataset/store.h"
+#include "tests/support/datasets.h"
 #include "tests/support/support.h"
 
 /* What a test may change before it opens a dataset. Register it with DATASET_TEST() to get it afresh. */

@@ -1,6 +1,7 @@
 /* Generation through the KV cache, against transformers and against the path that has no cache. */
 #include <stdlib.h>
 
+#include "tests/support/datasets.h"
 #include "tests/support/jobs.h"
 #include "tests/support/near.h"
 #include "tools/job/evaluate.h"
