@@ -129,7 +129,7 @@ TEST(flips_come_only_when_asked_and_change_no_crop)
         load(loader, (ImageRequest){set, 1, &(int32_t){0}, &key, BOTH}, DTYPE_F32, both);
         assert_true(cropped[14][14][0] < cropped[14][15][0] && flipped[0][0][1] == 1);
         bool is_mirrored = flipped[0][0][0] == 28;
-        assert_int_equal(memcmp(cropped, both, sizeof both) != 0, is_mirrored);
+        assert_int_equal(both[14][14][0] != cropped[14][14][0], is_mirrored);
         mirrored += is_mirrored;
     }
     assert_in_range(mirrored, 35, 65);

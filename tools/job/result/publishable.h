@@ -12,5 +12,5 @@ bool is_private_option(const char *name);
  * becomes WITHHELD/NAME. */
 char *publishable_text(const char *text);
 
-/* A new value, with that done to each string, and the private options withheld. */
-json_t *publishable_json(const json_t *value);
+/* A new reference to a value with that done to each string, and the private options withheld. */
+json_t *publishable_json(const json_t *whole);
