@@ -4,7 +4,7 @@
 #include "data/dataset/dataset.h"
 
 static inline Status dataset_open(const char *path, const DatasetOptions *options, const Reporter *reporter,
-                    Dataset **dataset)
+                                  Dataset **dataset)
 {
     PathList paths = {0};
     path_list_add(&paths, path);
