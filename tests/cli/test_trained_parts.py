@@ -128,7 +128,7 @@ class TrainedPartsTest(RecordsTestCase):
         )
 
     def test_every_ignored_key_is_named_once(self):
-        records = [second(), second(stars=1) | {"source": "x"}, second(ignore_loss=1) | {"label": 0}] * 2
+        records = [second(), second(stars=1) | {"source": "x"}, second(ignore_loss=1) | {"label": 3}] * 2
         notes = self.read("--data", self.rows(records))[1]
         for key, kind in (("id", "note"), ("stars", "note"), ("source", "note"), ("ignore_loss", "warning")):
             self.assertRegex(notes, f'{kind}: .*"{key}"')
