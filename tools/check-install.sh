@@ -13,7 +13,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 source /etc/os-release
 
 MODEL=${HEFT_CHECK_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-read -ra OPTIONS <<<"${HEFT_CHECK_OPTIONS:---seq-len 128 --epochs 6 --lr 1e-3}"
+read -ra OPTIONS <<<"${HEFT_CHECK_OPTIONS:---epochs 6 --lr 1e-3}"
 QUESTION="Could you explain what heft is?"
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}
 HUB=${HF_HUB_CACHE:-${HF_HOME:-$CACHE/huggingface}/hub}

@@ -44,7 +44,7 @@ fine_tune() {
     show "$HEFT" data --model "$@" --data "$DATA" --show 1
 
     heading "Fine-tuning it with LoRA"
-    show "$HEFT" train --model "$@" --data "$DATA" --out "$OUT" --overwrite --seq-len 128 --epochs 6 --lr 1e-3 \
+    show "$HEFT" train --model "$@" --data "$DATA" --out "$OUT" --overwrite --epochs 6 --lr 1e-3 \
         "${TRAIN_OPTIONS[@]}"
     after=$(answer "$OUT" 48)
 
