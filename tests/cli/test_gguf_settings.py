@@ -22,10 +22,18 @@ class GgufSettingsTest(HeftTestCase):
         return write_shape(self.new_folder(), family, "qwen2", rope_parameters=YARN | rope)
 
     def test_yarn(self):
-        entries, _ = self.gguf(self.with_rope("qwen3", attention_factor=1.5))
+        entries, _ = self.gguf(self.with_rope("qwen2", attention_factor=1.5))
         scaling = {key.rpartition(".")[2]: value for key, value in entries.items() if ".scaling." in key}
         self.assertAlmostEqual(scaling.pop("attn_factor"), 1.5 / (1 + 0.1 * math.log(4)), places=6)
         self.assertEqual(scaling, {"type": "yarn", "factor": 4, "original_context_length": 32})
+
+    def test_qwen3_has_the_magnitude_in_its_query_norm(self):
+        entries, tensors = self.gguf(self.with_rope("qwen3", attention_factor=1.5))
+        self.assertAlmostEqual(
+            entries["qwen3.rope.scaling.attn_factor"], 1 / (1 + 0.1 * math.log(4)), places=6
+        )
+        for name, wanted in (("q", 1.5**2), ("k", 1)):  # a norm starts at 1, and one step hardly moves it
+            self.assertAlmostEqual(tensors[f"blk.1.attn_{name}_norm.weight"].values()[0], wanted, delta=0.02)
 
     def test_yarn_with_its_own_ramp_is_a_table_or_is_refused(self):
         entries, tensors = self.gguf(self.with_rope("llama", beta_fast=2))

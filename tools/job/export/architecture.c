@@ -62,6 +62,17 @@ bool architecture_interleaves(const Config *c, const char *name)
     return is_llama(c) && (strstr(name, ".q_proj.") || strstr(name, ".k_proj."));
 }
 
+/* Ollama's Qwen3 leaves out YaRN's magnitude, so there the queries' norm carries it, for the keys too. */
+static bool norm_holds_magnitude(const Config *c)
+{
+    return c->family == &QWEN3;
+}
+
+float architecture_scale(const Config *c, const char *name)
+{
+    return norm_holds_magnitude(c) && strstr(name, ".q_norm.") ? c->rope.magnitude * c->rope.magnitude : 1;
+}
+
 /* The first of a configuration's settings that llama.cpp has no place for, or null. */
 static const char *unsupported_setting(const Config *c)
 {
@@ -115,8 +126,9 @@ static void describe_scaling(Gguf *gguf, const Config *c)
     if (yarn)
         gguf_set_count(gguf, key(c, "rope.scaling.original_context_length").text, c->rope.original);
     float applied = yarn ? (float)yarn_magnitude(c->rope.factor, 1) : 1;
-    if (c->rope.magnitude != applied)
-        gguf_set_number(gguf, key(c, "rope.scaling.attn_factor").text, c->rope.magnitude / applied);
+    float wanted = norm_holds_magnitude(c) ? 1 : c->rope.magnitude;
+    if (wanted != applied)
+        gguf_set_number(gguf, key(c, "rope.scaling.attn_factor").text, wanted / applied);
 }
 
 static void describe_rotary(Gguf *gguf, const Config *c)

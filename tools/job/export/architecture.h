@@ -12,3 +12,6 @@ Name architecture_tensor_name(const Config *config, const char *name);
 
 /* Whether llama.cpp rotates neighbouring rows of the tensor's heads, where transformers pairs halves. */
 bool architecture_interleaves(const Config *config, const char *name);
+
+/* What the tensor's values are multiplied by. */
+float architecture_scale(const Config *config, const char *name);
