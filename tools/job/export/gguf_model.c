@@ -104,6 +104,7 @@ typedef struct {
     const Gguf *file;
     int64_t index;
     int32_t head_size; /* of a tensor whose rows are interleaved; else 0 */
+    float scale;
 } Sink;
 
 /* Row i of a head's first half goes to 2i, and of its second half to 2i + 1. */
@@ -116,6 +117,8 @@ static int64_t interleaved(int64_t row, int64_t head_size)
 static Status write_slice(void *sink, const Slice *slice)
 {
     const Sink *to = sink;
+    for (int64_t i = 0; to->scale != 1 && i < slice->rows * slice->cols; i++)
+        slice->values[i] *= to->scale;
     if (!to->head_size)
         return gguf_write_rows(to->file, to->index, slice->first_row, slice->rows, slice->values,
                                slice->coded);
@@ -146,7 +149,8 @@ static Status write_tensors(Export *e, Gguf *file)
     TRY(gguf_create(file, destination_draft(&e->out, e->out.file.text).text));
     for (int64_t i = 0; i < e->merged.tensors.count; i++) {
         const MergedTensor *tensor = &e->merged.tensors.items[i];
-        Sink sink = {file, i, architecture_interleaves(config, tensor->name) ? config->heads.size : 0};
+        Sink sink = {file, i, architecture_interleaves(config, tensor->name) ? config->heads.size : 0,
+                     architecture_scale(config, tensor->name)};
         TRY(export_tensor(e, tensor, dtype_for(e, tensor), write_slice, &sink));
     }
     if (config->rope.scaling == ROPE_OTHER)
