@@ -60,7 +60,7 @@ set(SHAREABLE POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 # One library a folder. Each links only to those below it in docs/architecture.md.
 function(heft_library name folder)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-    list(FILTER sources EXCLUDE REGEX "/(kernels/mpi/plugin|tools/job/library)/[^/]*$")
+    list(FILTER sources EXCLUDE REGEX "/(kernels/mpi/plugin|tools/train/library)/[^/]*$")
     add_library(${name} STATIC ${sources})
     set_target_properties(${name} PROPERTIES ${SHAREABLE})
     target_link_libraries(${name} PUBLIC ${ARGN})
@@ -71,25 +71,25 @@ heft_library(heft_data data heft_engine PkgConfig::JANSSON PkgConfig::PCRE2 PkgC
              PkgConfig::ZLIB PkgConfig::STB PkgConfig::EXIF PkgConfig::WEBP PkgConfig::WEBPDEMUX
              PkgConfig::NETTLE ${CSV_LIBRARY})
 target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR})
-heft_library(heft_kernels kernels heft_engine ${CMAKE_DL_LIBS})
+heft_library(heft_kernels kernels heft_data ${CMAKE_DL_LIBS})
 heft_library(heft_models models heft_data)
 heft_library(heft_optim optim heft_engine)
 heft_library(heft_report tools/report heft_data)
-heft_library(heft_job tools/job heft_report heft_models heft_optim heft_kernels)
+heft_library(heft_train tools/train heft_report heft_models heft_optim heft_kernels)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS tools/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS tools/cli/*.c tools/launch/*.c)
 add_executable(heft ${cli_sources})
-target_link_libraries(heft PRIVATE heft_job)
+target_link_libraries(heft PRIVATE heft_train)
 
 # libheft. include/heft.h only ever grows, so the soname stays.
-file(GLOB library_sources CONFIGURE_DEPENDS tools/job/library/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS tools/train/library/*.c)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/libheft.map)
 add_library(libheft SHARED ${library_sources})
 add_library(heft::heft ALIAS libheft)
 set_target_properties(libheft PROPERTIES OUTPUT_NAME heft EXPORT_NAME heft VERSION ${PROJECT_VERSION} SOVERSION 0
                                          LINK_DEPENDS ${exports})
 target_include_directories(libheft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(libheft PRIVATE heft_job)
+target_link_libraries(libheft PRIVATE heft_train)
 # OpenMP's threads and the plug-ins outlive a dlclose().
 target_link_options(libheft PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 
@@ -106,7 +106,7 @@ set_source_files_properties(kernels/plugins.c PROPERTIES COMPILE_DEFINITIONS INS
 
 # What takes a sanitized build longest: optimising code that is not hot, and watching the reference's loops.
 if(HEFT_SANITIZE AND NOT HEFT_FUZZ)
-    foreach(target heft_report heft_job heft_models heft_optim heft libheft)
+    foreach(target heft_report heft_train heft_models heft_optim heft libheft)
         target_compile_options(${target} PRIVATE -Og)
     endforeach()
     file(GLOB reference_sources kernels/check/reference*.c kernels/check/matrix.c kernels/check/tolerance.c)

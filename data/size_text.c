@@ -1,4 +1,4 @@
-#include "tools/job/size_text.h"
+#include "data/size_text.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "tools/job/suggest.h"
+#include "data/suggest.h"
 
 #include <ctype.h>
 #include <string.h>

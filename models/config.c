@@ -176,6 +176,8 @@ Status config_read(const char *path, const json_t *json, Config *config)
     Status status = STATUS_OK;
     Fields fields = {path, json, &status};
     *config = (Config){.family = find_family(fields)};
+    config->causal = config->family && config->family->task == TASK_LANGUAGE;
+    config->takes_images = config->family && config->family->task == TASK_IMAGE_CLASSES;
     if (!config->family)
         return STATUS_FAILED;
     refuse_quantised(fields);

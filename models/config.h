@@ -55,6 +55,7 @@ typedef struct {
 
 struct Config {
     const Family *family;
+    bool causal, takes_images;
     int32_t vocabulary, hidden, intermediate, layers;
     Heads heads;
     int32_t max_positions;

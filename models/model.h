@@ -48,6 +48,7 @@ typedef struct {
     int32_t seq_len;       /* the longest sequence; in generation, the cache's length */
     bool freeze_backbone;  /* a classifier with no adapter trains only its head, and a new pooler */
     float label_smoothing; /* a classifier's, in training only */
+    void (*head)(Builder *b, Tensor features);
 } Recipe;
 
 typedef enum { PASS_TRAIN, PASS_EVALUATE, PASS_GENERATE } Pass;

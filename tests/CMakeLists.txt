@@ -10,7 +10,7 @@ set(HEFT_EXTRA_DATA "${PROJECT_SOURCE_DIR}/../shared/data" CACHE PATH
     "Third-party files for the extra tests, which are skipped without them")
 set(SKIPPED 77)
 
-heft_library(heft_test_support support heft_job PkgConfig::CMOCKA)
+heft_library(heft_test_support support heft_train PkgConfig::CMOCKA)
 target_compile_definitions(heft_test_support PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
                                                      EXTRA_DATA="${HEFT_EXTRA_DATA}")
 

@@ -1,4 +1,4 @@
-#include "tools/job/cuda_setup.h"
+#include "kernels/devices/cuda_setup.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tools/job/devices.h"
+#include "kernels/devices/find.h"
 
 #include <stdlib.h>
 
@@ -7,12 +7,12 @@
 #include "kernels/cuda/loader.h"
 #include "kernels/cuda/target.h"
 #include "kernels/cuda/versions.h"
-#include "tools/job/blueprint.h"
-#include "tools/job/card_check.h"
-#include "tools/job/cuda_setup.h"
-#include "tools/job/ranks/launch.h"
+#include "tools/train/stages/compile.h"
+#include "kernels/devices/gpu_check.h"
+#include "kernels/devices/cuda_setup.h"
+#include "tools/launch/launch.h"
 
-Status card_check_age(const CudaCard *card)
+Status gpu_check_age(const CudaCard *card)
 {
     if (card->architecture >= CUDA_OLDEST_ARCHITECTURE)
         return STATUS_OK;
@@ -25,7 +25,7 @@ static Status open_own_plugin(const CudaPlugin **plugin)
 {
     CudaDriver driver;
     TRY(cuda_driver_find(&driver));
-    TRY(card_check_age(&driver.newest));
+    TRY(gpu_check_age(&driver.newest));
     if (driver.major < OLDEST_CUDA)
         return FAIL("the driver of the %s runs CUDA %d.%d, and heft needs %d or later; update the driver",
                     driver.newest.name, driver.major, driver.minor, OLDEST_CUDA);
@@ -35,9 +35,9 @@ static Status open_own_plugin(const CudaPlugin **plugin)
     return STATUS_OK;
 }
 
-Status cards_find(Cards *cards)
+Status gpus_find(FoundGpus *cards)
 {
-    *cards = (Cards){0};
+    *cards = (FoundGpus){0};
     if (!cuda_plugin_override())
         TRY(open_own_plugin(&cards->plugin));
     else if (cuda_plugin_open(&cards->plugin) != STATUS_OK)
@@ -45,18 +45,18 @@ Status cards_find(Cards *cards)
     return cards->plugin->count_cards(&cards->count);
 }
 
-static Status describe_usable(const Cards *cards, int index, CudaCard *card)
+static Status describe_usable(const FoundGpus *cards, int index, CudaCard *card)
 {
     if (index >= cards->count)
         return FAIL("there is no such card: the last is cuda:%d (see heft devices)", cards->count - 1);
     TRY(cards->plugin->describe_card(index, card));
-    return card_check_age(card);
+    return gpu_check_age(card);
 }
 
 /* A launcher may show each rank its own card alone, or all those of the host. */
-static Status choose_card_of_rank(const Option *choice, const Cards *cards, Ranks host, int *index)
+static Status choose_card_of_rank(const Option *choice, const FoundGpus *cards, Ranks host, int *index)
 {
-    if (choice->integer == DEVICE_NUMBERED_CARD)
+    if (choice->integer == DEVICE_NUMBERED_GPU)
         return FAIL_USAGE("that is one card, and this host has %d ranks; leave --device out, and choose the "
                           "cards with CUDA_VISIBLE_DEVICES",
                           host.count);
@@ -69,15 +69,15 @@ static Status choose_card_of_rank(const Option *choice, const Cards *cards, Rank
 }
 
 /* The card that --device numbers, or else the first that will do: CUDA puts the fastest first. */
-static Status choose_card(const Option *choice, Cards *cards, int *index, CudaCard *card)
+static Status choose_card(const Option *choice, FoundGpus *cards, int *index, CudaCard *card)
 {
-    TRY(cards_find(cards));
+    TRY(gpus_find(cards));
     Ranks host = launch_seat().host;
     if (host.count > 1) {
         TRY(choose_card_of_rank(choice, cards, host, index));
         return describe_usable(cards, *index, card);
     }
-    bool numbered = choice->integer == DEVICE_NUMBERED_CARD;
+    bool numbered = choice->integer == DEVICE_NUMBERED_GPU;
     *index = numbered ? (int)choice->number : 0;
     Status status = describe_usable(cards, *index, card);
     while (status != STATUS_OK && !numbered && *index + 1 < cards->count)
@@ -87,7 +87,7 @@ static Status choose_card(const Option *choice, Cards *cards, int *index, CudaCa
 
 Device *device_open_cpu(const Options *o)
 {
-    return cpu_device_open(o->threads.origin == UNSET ? cpu_default_threads() : (int)o->threads.integer,
+    return cpu_device_open(o->origin.threads == UNSET ? cpu_default_threads() : (int)o->threads,
                            cpu_best_simd());
 }
 
@@ -96,7 +96,7 @@ static void close_imagined(Device *device)
     free(device);
 }
 
-Device *device_imagine(const CardSpec *card)
+Device *device_imagine(const GpuSpec *card)
 {
     static const DeviceTable table = {DEVICE_TABLE_VERSION, close_imagined};
     Device *device = host_zeroed(1, sizeof *device);
@@ -107,27 +107,27 @@ Device *device_imagine(const CardSpec *card)
 }
 
 Status device_open(const Options *o, Command command, const Reporter *reporter, Device **device,
-                   bool *is_card)
+                   bool *is_gpu)
 {
-    Cards cards;
+    FoundGpus cards;
     CudaCard card;
     int index = 0;
-    *is_card = o->device.integer != DEVICE_CPU;
-    Status status = *is_card ? choose_card(&o->device, &cards, &index, &card) : STATUS_OK;
-    if (*is_card && status == STATUS_OK && (status = cards.plugin->open_card(index, device)) != STATUS_OK)
+    *is_gpu = o->device.kind != DEVICE_CPU;
+    Status status = *is_gpu ? choose_card(&o->device, &cards, &index, &card) : STATUS_OK;
+    if (*is_gpu && status == STATUS_OK && (status = cards.plugin->open_card(index, device)) != STATUS_OK)
         status_describe("the %s is full or busy (see nvidia-smi): %s", card.name, status_message());
-    bool needs_card = o->gpus.origin != UNSET && command != COMMAND_PLAN;
-    if (status != STATUS_OK && status != STATUS_USAGE && o->device.integer == DEVICE_AUTO && !needs_card) {
+    bool needs_card = o->origin.gpus != UNSET && command != COMMAND_PLAN;
+    if (status != STATUS_OK && status != STATUS_USAGE && o->device.kind == DEVICE_AUTO && !needs_card) {
         report_note(reporter, "using the CPU, because %s", status_message());
-        *is_card = false;
+        *is_gpu = false;
     } else if (status != STATUS_OK) {
-        if (needs_card && o->device.integer == DEVICE_AUTO)
-            status_describe("--gpus %lld: %s", (long long)o->gpus.integer, status_message());
+        if (needs_card && o->device.kind == DEVICE_AUTO)
+            status_describe("--gpus %lld: %s", (long long)o->gpus, status_message());
         else
             status_describe("--device %s: %s", o->device.text, status_message());
         return status;
     }
-    if (!*is_card) {
+    if (!*is_gpu) {
         *device = device_open_cpu(o);
         return STATUS_OK;
     }
@@ -141,16 +141,16 @@ Status device_open(const Options *o, Command command, const Reporter *reporter, 
 static UsedFormats used_formats(const Options *o, Command command)
 {
     Dtype dtype = precision_dtype(o);
-    bool training = options_train(o, command), open = o->fit.integer;
+    bool training = options_train(o, command), open = o->fit;
     return (UsedFormats){
         .storage = dtype == DTYPE_F32   ? STORAGE_FP32
                    : dtype == DTYPE_F16 ? STORAGE_FP16
                                         : STORAGE_BF16,
-        .fp32_gradients = training && dtype != DTYPE_F32 && o->grad_precision.integer == GRADIENTS_FP32,
-        .fp8 = o->precision.integer == PRECISION_FP8,
-        .nf4 = open || o->base_bits.integer == BASE_4_BITS,
-        .int8 = open || o->base_bits.integer == BASE_8_BITS,
-        .eight_bit_moments = training && (open || o->optimizer.integer == OPTIMIZER_ADAMW8),
+        .fp32_gradients = training && dtype != DTYPE_F32 && o->grad_precision == GRADIENTS_FP32,
+        .fp8 = o->precision == PRECISION_FP8,
+        .nf4 = open || o->base_bits == BASE_4_BITS,
+        .int8 = open || o->base_bits == BASE_8_BITS,
+        .eight_bit_moments = training && (open || o->optimizer == OPTIMIZER_ADAMW8),
     };
 }
 
@@ -158,9 +158,9 @@ static Status test_kernels(Device *card, const Options *o, Command command)
 {
     UsedFormats used = used_formats(o, command);
     used.fp8 &= device_takes(card, STORAGE_FP8);
-    const CudaCard *facts = card_facts(card);
+    const CudaCard *facts = gpu_facts(card);
     TRY(cuda_versions_check(facts, used.fp8 ? DTYPE_E4M3 : precision_dtype(o)));
-    Status status = check_formats(card, &used, card_check_case);
+    Status status = check_formats(card, &used, gpu_check_case);
     if (status == STATUS_NO_FIT)
         return FAIL_NO_FIT("%s has too little free memory to test its kernels: %s", card->description,
                            status_message());
@@ -179,7 +179,7 @@ Status card_prepare(Device *card, const Options *o, Command command, bool compar
         report_note(reporter, "a run in %s would stop: %s", o->precision.text, status_message());
     else if (status != STATUS_OK)
         return status;
-    Path refusals = card_refusals(card);
+    Path refusals = gpu_refusals(card);
     if (refusals.text[0])
         report_own_warning(reporter, "%s", refusals.text);
     card->target.overhead = card->table->peak_bytes(card);

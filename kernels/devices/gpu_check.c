@@ -1,4 +1,4 @@
-#include "tools/job/card_check.h"
+#include "kernels/devices/gpu_check.h"
 
 #include <assert.h>
 
@@ -13,12 +13,12 @@ static const CudaPlugin *loaded_plugin(void)
     return plugin;
 }
 
-const CudaCard *card_facts(Device *card)
+const CudaCard *gpu_facts(Device *card)
 {
     return loaded_plugin()->facts_of(card);
 }
 
-bool card_passes_without_cublas(Device *card, const Case *c, Storage storage)
+bool gpu_passes_without_cublas(Device *card, const Case *c, Storage storage)
 {
     const CudaPlugin *plugin = loaded_plugin();
     bool passes = plugin->resume(card, false) == STATUS_OK && check_case(card, c, storage) == STATUS_OK;
@@ -35,12 +35,12 @@ static const char *find_culprit(Device *card, const Case *c, Storage storage, bo
     if (!alive)
         return "cuBLASLt or heft's kernel may be at fault: the case uses both, and the GPU cannot run it "
                "again";
-    return card_passes_without_cublas(card, c, storage)
+    return gpu_passes_without_cublas(card, c, storage)
                ? "cuBLASLt is at fault: the case passes without it, and another CUDA toolkit may help"
                : "heft's kernel is at fault: the case fails without cuBLASLt too";
 }
 
-Status card_check_case(Device *card, const Case *c, Storage storage)
+Status gpu_check_case(Device *card, const Case *c, Storage storage)
 {
     const CudaPlugin *plugin = loaded_plugin();
     int64_t earlier = plugin->cublas_use(card).matmuls;
@@ -52,13 +52,13 @@ Status card_check_case(Device *card, const Case *c, Storage storage)
     return FAIL("%s; %s", failure.text, culprit);
 }
 
-Status card_check_own_kernels(Device *card, const Case *c, Storage storage)
+Status gpu_check_own_kernels(Device *card, const Case *c, Storage storage)
 {
     TRY(loaded_plugin()->resume(card, false));
-    return card_check_case(card, c, storage);
+    return gpu_check_case(card, c, storage);
 }
 
-Path card_refusals(Device *card)
+Path gpu_refusals(Device *card)
 {
     CublasUse use = loaded_plugin()->cublas_use(card);
     if (use.refusals == 0)

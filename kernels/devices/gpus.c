@@ -1,10 +1,10 @@
-#include "tools/job/fitting/cards.h"
+#include "kernels/devices/gpus.h"
 
 #include <ctype.h>
 #include <string.h>
 
 #include "data/files.h"
-#include "tools/job/suggest.h"
+#include "data/suggest.h"
 
 /* GB/s of 16 lanes, one way. */
 #define PCIE3 15.75
@@ -17,14 +17,14 @@
  * error correction turned on shows less memory than its box says. NVLink's rate is half the maker's,
  * which counts both ways. */
 /* clang-format off */
-static const CardSpec CARDS[] = {
+static const GpuSpec CARDS[] = {
     /* name        title                  MiB   sm  tensor  fp32   GB/s  link     NVLink */
     {"t4",         "T4 16GB",            15360,  75, {  65,    8.1,  320, PCIE3}},
-    {"rtx2080ti",  "RTX 2080 Ti 11GB",   11264,  75, {  56.9, 14.2,  616, PCIE3}, {50, BRIDGED_CARDS}},
+    {"rtx2080ti",  "RTX 2080 Ti 11GB",   11264,  75, {  56.9, 14.2,  616, PCIE3}, {50, BRIDGED_GPUS}},
     {"rtx3060",    "RTX 3060 12GB",      12288,  86, {  25.5, 12.7,  360, PCIE4}},
     {"rtx3070",    "RTX 3070 8GB",        8192,  86, {  40.6, 20.3,  448, PCIE4}},
     {"rtx3080",    "RTX 3080 10GB",      10240,  86, {  59.5, 29.8,  760, PCIE4}},
-    {"rtx3090",    "RTX 3090 24GB",      24576,  86, {  71.2, 35.6,  936, PCIE4}, {56.25, BRIDGED_CARDS}},
+    {"rtx3090",    "RTX 3090 24GB",      24576,  86, {  71.2, 35.6,  936, PCIE4}, {56.25, BRIDGED_GPUS}},
     {"rtx4060",    "RTX 4060 8GB",        8188,  89, {  30.2, 15.1,  272, PCIE4 / 2}},
     {"rtx4060ti",  "RTX 4060 Ti 16GB",   16380,  89, {  44.1, 22.1,  288, PCIE4 / 2}},
     {"rtx4070",    "RTX 4070 12GB",      12282,  89, {  58.3, 29.1,  504, PCIE4}},
@@ -38,19 +38,19 @@ static const CardSpec CARDS[] = {
     {"l4",         "L4 24GB",            23034,  89, { 121,   30.3,  300, PCIE4}},
     {"a10",        "A10 24GB",           22731,  86, { 125,   31.2,  600, PCIE4}},
     {"l40s",       "L40S 48GB",          46068,  89, { 362,   91.6,  864, PCIE4}},
-    {"a6000",      "RTX A6000 48GB",     49140,  86, { 154.8, 38.7,  768, PCIE4}, {56.25, BRIDGED_CARDS}},
+    {"a6000",      "RTX A6000 48GB",     49140,  86, { 154.8, 38.7,  768, PCIE4}, {56.25, BRIDGED_GPUS}},
     {"rtx6000ada", "RTX 6000 Ada 48GB",  49140,  89, { 364,   91.1,  960, PCIE4}},
     {"rtxpro6000", "RTX PRO 6000 96GB",  97887, 120, { 503.8, 126,  1792, PCIE5}},
-    {"a100-40gb",  "A100 40GB",          40960,  80, { 312,   19.5, 1555, PCIE4}, {300, BOARD_CARDS}},
-    {"a100-80gb",  "A100 80GB",          81920,  80, { 312,   19.5, 2039, PCIE4}, {300, BOARD_CARDS}},
-    {"h100-pcie",  "H100 PCIe 80GB",     81559,  90, { 756,   51.2, 2039, PCIE5}, {300, BRIDGED_CARDS}},
-    {"h100",       "H100 SXM 80GB",      81559,  90, { 989.4, 66.9, 3352, PCIE5}, {450, BOARD_CARDS}},
-    {"h200",       "H200 SXM 141GB",    143771,  90, { 989.4, 66.9, 4800, PCIE5}, {450, BOARD_CARDS}},
-    {"b200",       "B200 SXM 180GB",    183359, 100, {2250,   75,   8000, PCIE5}, {900, BOARD_CARDS}},
+    {"a100-40gb",  "A100 40GB",          40960,  80, { 312,   19.5, 1555, PCIE4}, {300, BOARD_GPUS}},
+    {"a100-80gb",  "A100 80GB",          81920,  80, { 312,   19.5, 2039, PCIE4}, {300, BOARD_GPUS}},
+    {"h100-pcie",  "H100 PCIe 80GB",     81559,  90, { 756,   51.2, 2039, PCIE5}, {300, BRIDGED_GPUS}},
+    {"h100",       "H100 SXM 80GB",      81559,  90, { 989.4, 66.9, 3352, PCIE5}, {450, BOARD_GPUS}},
+    {"h200",       "H200 SXM 141GB",    143771,  90, { 989.4, 66.9, 4800, PCIE5}, {450, BOARD_GPUS}},
+    {"b200",       "B200 SXM 180GB",    183359, 100, {2250,   75,   8000, PCIE5}, {900, BOARD_GPUS}},
 };
 /* clang-format on */
 
-#define EACH_CARD(card) for (const CardSpec *(card) = CARDS; (card) < CARDS + COUNT_OF(CARDS); (card)++)
+#define EACH_CARD(card) for (const GpuSpec *(card) = CARDS; (card) < CARDS + COUNT_OF(CARDS); (card)++)
 
 /* Lower-case letters and digits, without the words that tell no cards apart. */
 static Path plain(const char *text)
@@ -68,7 +68,7 @@ static Path plain(const char *text)
     return out;
 }
 
-static Path plain_without_size(const CardSpec *card)
+static Path plain_without_size(const GpuSpec *card)
 {
     return plain(path_format("%.*s", (int)(strrchr(card->title, ' ') - card->title), card->title).text);
 }
@@ -88,7 +88,7 @@ static Status refuse_name(const char *typed)
                       typed, guess.text, names.text);
 }
 
-Status card_named(const char *typed, const CardSpec **found)
+Status gpu_named(const char *typed, const GpuSpec **found)
 {
     Path wanted = plain(typed);
     EACH_CARD (card) {
@@ -103,7 +103,7 @@ Status card_named(const char *typed, const CardSpec **found)
     return refuse_name(typed);
 }
 
-static void add_once(CardList *cards, const CardSpec *card)
+static void add_once(GpuList *cards, const GpuSpec *card)
 {
     for (int64_t i = 0; i < cards->count; i++)
         if (cards->items[i] == card)
@@ -111,14 +111,14 @@ static void add_once(CardList *cards, const CardSpec *card)
     ARRAY_PUSH(cards, card); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
 }
 
-Status cards_named(const char *typed, CardList *cards)
+Status gpus_named(const char *typed, GpuList *cards)
 {
     Path copy = path_format("%s", typed);
     for (char *rest = copy.text; rest;) {
         const char *name = strsep(&rest, ",");
-        const CardSpec *named = NULL;
+        const GpuSpec *named = NULL;
         if (!text_equal(plain(name).text, "all"))
-            TRY(card_named(name, &named));
+            TRY(gpu_named(name, &named));
         EACH_CARD (card)
             if (!named || card == named)
                 add_once(cards, card);
@@ -126,10 +126,10 @@ Status cards_named(const char *typed, CardList *cards)
     return STATUS_OK;
 }
 
-const CardSpec *card_like(const char *description)
+const GpuSpec *gpu_like(const char *description)
 {
     Path whole = plain(description);
-    const CardSpec *best = NULL;
+    const GpuSpec *best = NULL;
     size_t longest = 0;
     EACH_CARD (card) {
         Path name = plain_without_size(card);

@@ -9,11 +9,11 @@ typedef struct {
     double fp32_teraflops;
     double memory_gigabytes;
     double link_gigabytes; /* to or from the host */
-    double peer_gigabytes; /* to the next rank, and as much from the one before; from card_rates() */
+    double peer_gigabytes; /* to the next rank, and as much from the one before; from gpu_rates() */
 } Rates;
 
-#define BRIDGED_CARDS 2 /* that an NVLink bridge joins */
-#define BOARD_CARDS 8   /* in one machine, where a switch joins them */
+#define BRIDGED_GPUS 2 /* that an NVLink bridge joins */
+#define BOARD_GPUS 8   /* in one machine, where a switch joins them */
 
 typedef struct {
     double gigabytes; /* a second, one way; 0 where the card has none */
@@ -27,42 +27,42 @@ typedef struct {
     int architecture;
     Rates rates;
     NvLink nvlink;
-} CardSpec;
+} GpuSpec;
 
-typedef ARRAY(const CardSpec *) CardList;
+typedef ARRAY(const GpuSpec *) GpuList;
 
-static inline int64_t card_bytes(const CardSpec *card)
+static inline int64_t gpu_bytes(const GpuSpec *card)
 {
     return card->mebibytes * MIB;
 }
 
 /* What a process can have of that. The driver keeps the rest, which on Linux is reported as 350 to 870 MiB,
  * by the GPU and the driver's version. This rule covers each report in tests/cli/test_cards.py. */
-static inline int64_t card_usable_bytes(const CardSpec *card)
+static inline int64_t gpu_usable_bytes(const GpuSpec *card)
 {
     return (card->mebibytes - 512 - card->mebibytes / 200) * MIB;
 }
 
 /* A ring is as slow as its slowest link, so a bridge serves only a pair. Several boards need a network too,
  * which is not counted. */
-static inline bool card_has_nvlink(const CardSpec *card, int ranks)
+static inline bool gpu_has_nvlink(const GpuSpec *card, int ranks)
 {
-    return card->nvlink.cards == BOARD_CARDS || ranks <= card->nvlink.cards;
+    return card->nvlink.cards == BOARD_GPUS || ranks <= card->nvlink.cards;
 }
 
 /* Of one of so many, with the fastest link that can join them. */
-static inline Rates card_rates(const CardSpec *card, int ranks)
+static inline Rates gpu_rates(const GpuSpec *card, int ranks)
 {
     Rates rates = card->rates;
-    rates.peer_gigabytes = card_has_nvlink(card, ranks) ? card->nvlink.gigabytes : rates.link_gigabytes;
+    rates.peer_gigabytes = gpu_has_nvlink(card, ranks) ? card->nvlink.gigabytes : rates.link_gigabytes;
     return rates;
 }
 
 /* It takes "rtx4090", "RTX 4090" and "4090" alike, and fails with a suggestion. */
-Status card_named(const char *typed, const CardSpec **found);
+Status gpu_named(const char *typed, const GpuSpec **found);
 
 /* Appends the cards of --card, each once: "all", or names between commas. */
-Status cards_named(const char *typed, CardList *cards);
+Status gpus_named(const char *typed, GpuList *cards);
 
 /* The card that a driver's name for one mentions, or else a typical one. */
-const CardSpec *card_like(const char *description);
+const GpuSpec *gpu_like(const char *description);

@@ -1,10 +1,10 @@
-#include "tools/job/adapter_base.h"
+#include "models/source/adapter_base.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/job/checkpoint/checkpoint.h"
-#include "tools/job/result/publishable.h"
+#include "tools/train/checkpoint/checkpoint.h"
+#include "models/source/publishable.h"
 
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define BASE_FINGERPRINT "heft_base_fingerprint"

@@ -1,6 +1,6 @@
-#include "tools/job/applied_once.h"
+#include "models/source/adapter_base.h"
 
-#include "tools/job/adapter_base.h"
+#include "models/source/adapter_base.h"
 
 #define MERGED_ADAPTERS "heft_merged_adapters" /* the CRC-32 of each one's weights */
 

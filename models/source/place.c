@@ -1,8 +1,8 @@
-#include "tools/job/place.h"
+#include "models/source/place.h"
 
 #include "data/tokenizer/tokenizer.h"
 #include "models/shapes.h"
-#include "tools/job/suggest.h"
+#include "data/suggest.h"
 
 Status place_fetch(const Place *place, const char *name, bool *has)
 {

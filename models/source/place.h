@@ -10,6 +10,9 @@
 #define MORE_TEMPLATES "additional_chat_templates" /* a folder of NAME.jinja */
 #define TOOL_TEMPLATE MORE_TEMPLATES "/tool_use.jinja"
 
+#define CHECKPOINT_FILE "checkpoint.json"
+#define METRICS_FILE "metrics.jsonl"
+
 typedef struct {
     Path folder; /* empty where there is none */
     HubRepo *repo;
@@ -34,3 +37,12 @@ bool place_hub_name(const Place *place, HubName *name);
 
 /* Whether a folder has a whole model, as opposed to only an adapter. */
 bool holds_model(const char *folder);
+
+/* A run's folder holds its checkpoints as checkpoint-STEP. */
+typedef ARRAY(int64_t) Steps;
+
+Path checkpoint_path(const char *folder, int64_t step);
+Steps checkpoint_steps(const char *folder); /* oldest first; free the items */
+
+/* The step in the name checkpoint-STEP with this `ending`; or 0. */
+int64_t checkpoint_step_in_name(const char *name, const char *ending);

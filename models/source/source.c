@@ -1,4 +1,4 @@
-#include "tools/job/source.h"
+#include "models/source/source.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,9 +7,9 @@
 #include "models/classes.h"
 #include "models/shapes.h"
 #include "models/tables.h"
-#include "tools/job/adapter_base.h"
-#include "tools/job/applied_once.h"
-#include "tools/job/checkpoint/shelf.h"
+#include "models/source/adapter_base.h"
+#include "models/source/adapter_base.h"
+#include "tools/train/checkpoint/shelf.h"
 #include "tools/job/classify/preprocessor.h"
 
 static Status read_config(Source *source, const char *path)
@@ -214,7 +214,7 @@ void source_close(Source *source)
     classes_close(source->classes);
 }
 
-Status source_check_not_shape(const Source *source)
+Status source_check_has_files(const Source *source)
 {
     if (source->base.folder.text[0])
         return STATUS_OK;
@@ -240,7 +240,7 @@ static Status open_weight_files(const Source *source, WeightFiles **files)
 
 Status source_open_weights(Source *source, WeightFiles **files)
 {
-    TRY(source_check_not_shape(source));
+    TRY(source_check_has_files(source));
     TRY(open_weight_files(source, files));
     if (source->has_fingerprint)
         return STATUS_OK;

@@ -2,13 +2,14 @@
  * small files are read or downloaded until the weights are asked for. */
 #pragma once
 
+#include "data/chat/chat.h"
 #include "data/dataset/classes.h"
 #include "data/files.h"
 #include "data/image/preprocess.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/config.h"
 #include "models/lora.h"
-#include "tools/job/place.h"
+#include "models/source/place.h"
 
 #define WEIGHTS_KEY "transformers_weights" /* in config.json, for another file than MODEL_WEIGHTS */
 
@@ -21,12 +22,8 @@ typedef struct {
     bool base_is_named; /* by the user, beside the adapter */
     const Reporter *reporter;
 
-    bool has_fingerprint; /* of the base's weights, once they have been opened */
-    uint32_t fingerprint;
-    Path chat_template; /* from source_chat_template(); empty for the tokenizer's own */
-
-    /* Of a classifier. classify/classifier.h changes these, and the configuration, to suit the data. */
-    Classes *classes;
+    /* Of a classifier. A run's own copy has these, and the configuration, changed to suit its data. */
+    Classes *classes;      /* null for any other model */
     Preprocess preprocess; /* of a model of images */
     bool has_preprocess;   /* its own, from this file or else from timm's config.json */
     Path preprocess_file;
@@ -44,25 +41,30 @@ static inline bool source_has_adapter(const Source *source)
     return source->adapter.folder.text[0] != '\0';
 }
 
-static inline bool source_is_built_in(const Source *source)
+static inline bool source_is_preset(const Source *source)
 {
     return !source->base.folder.text[0] && !is_file(source->name.text);
 }
 
-/* Fails for a built-in shape or a lone configuration, which have no files. */
-Status source_check_not_shape(const Source *source);
+/* Fails for a preset or a lone configuration, which have no weights or tokenizer. */
+Status source_check_has_files(const Source *source);
+
+typedef struct {
+    WeightFiles *files; /* close them whatever source_open_weights() returns */
+    uint32_t fingerprint;
+} BaseWeights;
 
 /* Opens the base model's weights, downloading them if need be, and checks that they are the adapter's. */
-Status source_open_weights(Source *source, WeightFiles **files);
+Status source_open_weights(const Source *source, BaseWeights *base);
 
 /* The folder with the tokenizer's files, downloaded if need be: the adapter's or else the base model's. It
  * is null where neither has any. */
 Status source_tokenizer_folder(const Source *source, const char **folder);
 
-/* The template as ChatSettings takes it. A Hub id in --chat-template becomes a folder, with only the
- * templates downloaded, and any other value passes through. With no option it is null, or an adapter's
- * folder. */
-Status source_chat_template(Source *source, const char *option, const char **file);
+/* Opens the template that `option`, --chat-template, names, downloading it if need be; or else the adapter's
+ * or the model's own. It is null where there is none. `date` is as YYYY-MM-DD. */
+Status source_open_chat_template(const Source *source, const char *option, const char *date,
+                                 ChatTemplate **chat);
 
 /* The adapter's generation_config.json or else the base model's, downloaded if need be; or an empty path. */
 Status source_generation_config(const Source *source, Path *path);

@@ -14,7 +14,7 @@ foreach(source ${targets})
     # A target's includes say which other library it needs, so that no more is built.
     file(STRINGS ${source} includes REGEX "^#include")
     if(includes MATCHES "\"tools/")
-        target_link_libraries(fuzz_${name} PRIVATE heft_job)
+        target_link_libraries(fuzz_${name} PRIVATE heft_train)
     elseif(includes MATCHES "\"models/")
         target_link_libraries(fuzz_${name} PRIVATE heft_models)
     endif()

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "tests/fuzz/frame/fuzz.h"
-#include "tools/job/checkpoint/checkpoint.h"
-#include "tools/job/train.h"
+#include "tools/train/checkpoint/checkpoint.h"
+#include "tools/train/trainer.h"
 
 #define RUN FIXTURES "/checkpoint"
 #define SAVED "saved"

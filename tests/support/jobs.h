@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/support/support.h"
-#include "tools/job/train.h"
+#include "tools/train/trainer.h"
 
 extern const char *const PARITY_FAMILIES[]; /* null after the last */
 

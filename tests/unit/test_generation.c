@@ -4,8 +4,8 @@
 #include "tests/support/datasets.h"
 #include "tests/support/jobs.h"
 #include "tests/support/near.h"
-#include "tools/job/evaluate.h"
-#include "tools/job/generation/generate.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/generate.h"
 
 static void generate(Job *job, Generation *g)
 {
@@ -48,7 +48,7 @@ static double cached_loss(const Job *job, const TokenIds *ids)
 {
     int32_t count = job->source.config.vocabulary;
     float *logits = host_zeroed(count, sizeof *logits);
-    assert_ok(executor_download(job->executor, job->blueprint->model.logits, 0, count, logits));
+    assert_ok(executor_download(job->executor, job->compiled->model.logits, 0, count, logits));
     double sum = 0;
     for (int32_t i = 0; i < count; i++)
         sum += exp((double)logits[i] - logits[ids->items[ids->count - 1]]);

@@ -28,7 +28,7 @@ static double check_family(const char *family, bool adapted)
     const char *file = adapted ? "gradients-lora.safetensors" : "gradients-full.safetensors";
     assert_ok(weight_files_open_one(parity_path(family, file).text, &expected));
 
-    const Model *model = &job->blueprint->model;
+    const Model *model = &job->compiled->model;
     double worst = 0;
     int compared = 0;
     for (int64_t i = 0; i < model->parameters.count; i++) {

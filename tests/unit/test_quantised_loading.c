@@ -26,16 +26,16 @@ static Job *load(const char *folder, bool drawn, int bits, int threads)
 /* The CPU's memory can be read in place. */
 static const void *parameter_bytes(const Job *job, int64_t index, Shape *shape)
 {
-    Tensor tensor = job->blueprint->model.parameters.items[index].tensor;
-    *shape = graph_tensor(job->blueprint->graph, tensor)->shape;
-    return executor_address(job->executor, job->blueprint->forward, tensor);
+    Tensor tensor = job->compiled->model.parameters.items[index].tensor;
+    *shape = graph_tensor(job->compiled->graph, tensor)->shape;
+    return executor_address(job->executor, job->compiled->forward, tensor);
 }
 
 /* Returns how many of the job's parameters are quantised, and closes it. */
 static int compare(Job *job, const Job *plain)
 {
     int quantised = 0;
-    for (int64_t i = 0; i < job->blueprint->model.parameters.count; i++) {
+    for (int64_t i = 0; i < job->compiled->model.parameters.count; i++) {
         Shape shape;
         const float *values = parameter_bytes(plain, i, &shape);
         const void *got = parameter_bytes(job, i, &shape);
@@ -56,7 +56,7 @@ TEST(slices_and_threads_change_no_byte)
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         Path folder = path_parent(scratch_file("model/" MODEL_CONFIG, CONFIGS[i]).text);
         Job *plain = load(folder.text, true, 16, 1);
-        assert_ok(weights_save(&plain->blueprint->model, WEIGHTS_OF_BASE, plain->executor, NULL,
+        assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->executor, NULL,
                                path_join(folder.text, "model.safetensors").text));
         for (int bits = 4; bits <= 16; bits *= 2)
             for (int drawn = 0; drawn < 2; drawn++)

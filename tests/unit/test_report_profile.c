@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "tests/support/jobs.h"
-#include "tools/job/result/report.h"
-#include "tools/job/result/summary.h"
+#include "tools/train/result/report.h"
+#include "tools/train/result/summary.h"
 #include "tools/report/runs.h"
 
 enum { LAYERS = 100, HIDDEN = 64, TOKENS = 2048 };
@@ -23,7 +23,7 @@ static Job *plan_deep_model(const char *options)
 
 static json_t *profile_of(const Job *job)
 {
-    return report_profile(&job->blueprint->plan, job->blueprint->step);
+    return report_profile(&job->compiled->plan, job->compiled->step);
 }
 
 static const json_t *stage_member(const json_t *profile, size_t stage, const char *key)
@@ -55,9 +55,9 @@ static void check_against_ledger(const char *options)
         }
     }
     assert_in_range(kept, 500, 1000);
-    assert_true(job->blueprint->step->nodes.count > 2000);
+    assert_true(job->compiled->step->nodes.count > 2000);
 
-    const Ledger *ledger = &job->blueprint->ledger;
+    const Ledger *ledger = &job->compiled->ledger;
     for (Region region = 0; region < REGION_ARENA; region++)
         assert_int_equal(most[region], ledger->bytes[region]);
     assert_int_equal(most[REGION_ARENA], ledger->bytes[KIND_ACTIVATIONS] + ledger->bytes[KIND_WORKSPACE]);

@@ -1,6 +1,6 @@
 /* The share of draws that each token gets. */
 #include "tests/support/near.h"
-#include "tools/job/generation/sampler.h"
+#include "tools/train/sampler.h"
 
 enum { TOKENS = 5, DRAWS = 2000 };
 

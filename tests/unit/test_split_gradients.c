@@ -33,7 +33,7 @@ static Job *train_on(Path data, bool adapted, const char *common, const char *sp
 /* The worst difference between two jobs' last gradients. It closes `job`. */
 static double difference_from(const Job *reference, Job *job)
 {
-    const Model *wanted_model = &reference->blueprint->model, *model = &job->blueprint->model;
+    const Model *wanted_model = &reference->compiled->model, *model = &job->compiled->model;
     double worst = 0;
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const TensorInfo *info = graph_tensor(model->graph, model->parameters.items[i].tensor);

@@ -62,7 +62,7 @@ TEST(the_next_batch_is_queued_before_the_one_wait)
 
 static void assert_end_to_end(const Job *job, const Node *linear, int slot)
 {
-    const Blueprint *b = job->blueprint;
+    const CompiledRun *b = job->compiled;
     const int64_t *offsets = b->plan.offsets[b->step->index];
     for (int next = LINEAR_PARTS + PART_SLOTS + slot; next < linear->slot_count; next += PART_SLOTS) {
         Tensor before = linear->operands[next - PART_SLOTS].tensor, after = linear->operands[next].tensor;
@@ -75,7 +75,7 @@ TEST(a_linears_parts_lie_end_to_end)
 {
     Job *job = open_parity_job(COMMAND_PLAN, "qwen2", false, NULL, "method=lora");
     assert_ok(job_plan(job, (GenerationSize){0}));
-    Node *const *node = job->blueprint->step->nodes.items;
+    Node *const *node = job->compiled->step->nodes.items;
     while ((*node)->op != OP_LINEAR)
         node++;
     assert_int_equal((*node)->slot_count, LINEAR_PARTS + 3 * PART_SLOTS);

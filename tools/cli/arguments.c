@@ -59,8 +59,8 @@ Status parse_arguments(char **arguments, Command command, Options *options, bool
         else
             inputs[options->input_count++] = *arguments++;
     }
-    return options->config.origin == UNSET ? STATUS_OK
-                                           : options_read_config(options, options->config.text, command);
+    return options->origin.config == UNSET ? STATUS_OK
+                                           : options_read_config(options, options->config, command);
 }
 
 static void print_option(const OptionInfo *info)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/fitting/outlook.h"
-#include "tools/job/size_text.h"
+#include "tools/train/fit/outlook.h"
+#include "data/size_text.h"
 
 static double number(const json_t *object, const char *key)
 {
@@ -51,15 +51,15 @@ static void print_reach(const Job *job, const json_t *outlook)
     const Options *o = &job->options;
     double batch = number(outlook, "largest_batch_size"), length = number(outlook, "longest_seq_len");
     double positions = number(outlook, "max_positions");
-    if (!o->inference.integer)
+    if (!o->inference)
         printf("largest batch     %s, at %s\n", batch > 0 ? grouped(batch, 0).text : "none",
                example_text(outlook).text);
     if (!json_object_get(outlook, "longest_seq_len"))
         return;
     printf("longest sequence  %s%s", length > 0 ? grouped(length, 0).text : "none",
            length > 0 ? " tokens" : "");
-    if (!o->inference.integer)
-        printf(", in a batch of %lld", (long long)o->batch_size.integer);
+    if (!o->inference)
+        printf(", in a batch of %lld", (long long)o->batch_size);
     if (length > positions)
         printf("; the model was made for only %s", grouped(positions, 0).text);
     else if (length == positions && job->source.config.learned_positions)
@@ -99,21 +99,21 @@ static void print_exchanges(const Job *job, const json_t *outlook)
     print_link("NVLink", json_object_get(links, "nvlink"));
     printf("%18s(an estimate from %s peak rates%s)\n", "",
            job_card(job) ? "the links'" : "typical GPU links'",
-           job->options.ranks.count > BOARD_CARDS ? "; a network between machines is not counted" : "");
+           job->options.ranks.count > BOARD_GPUS ? "; a network between machines is not counted" : "");
 }
 
 static void print_times(const Options *o, const json_t *outlook)
 {
-    if (o->inference.integer)
+    if (o->inference)
         printf("time a token      at least %s s with a full cache",
                estimate(outlook, "least_token_seconds").text);
     else
         printf("time a step       at least %s s", estimate(outlook, "least_step_seconds").text);
     puts(" (an estimate from the card's peak rates; a real run is slower)");
     if (outlook_has_length(o)) {
-        bool in_tokens = o->tokens.origin != UNSET;
+        bool in_tokens = o->origin.tokens != UNSET;
         printf("the whole run     at least %s hours for %s %s", estimate(outlook, "least_hours").text,
-               grouped(in_tokens ? o->tokens.number : o->examples.number, 0).text,
+               grouped(in_tokens ? o->tokens : o->examples, 0).text,
                in_tokens ? "tokens" : "examples");
         if (json_object_get(outlook, "least_cost"))
             printf(", costing at least %s", estimate(outlook, "least_cost").text);
@@ -128,7 +128,7 @@ void print_outlook(const Job *job, const json_t *outlook)
     const Options *o = &job->options;
     if (job->cards.count > 0)
         print_reach(job, outlook);
-    if (job->cards.count > 0 && !o->inference.integer)
+    if (job->cards.count > 0 && !o->inference)
         print_fewest(outlook);
     if (o->ranks.count > 1)
         print_exchanges(job, outlook);
@@ -147,11 +147,11 @@ typedef struct {
 static Estimates estimates_of(const Job *job)
 {
     const Options *o = &job->options;
-    bool inference = o->inference.integer;
+    bool inference = o->inference;
     return (Estimates){
         {inference ? "s/token" : "s/step", "hours", "cost"},
         {inference ? "least_token_seconds" : "least_step_seconds", "least_hours", "least_cost"},
-        (job->cards.count > 0) + outlook_has_length(o) + (o->price.origin != UNSET),
+        (job->cards.count > 0) + outlook_has_length(o) + (o->origin.price != UNSET),
     };
 }
 
@@ -205,10 +205,10 @@ static void print_heading(const Job *job, const json_t *planned, bool several_ra
 {
     const Options *o = &job->options;
     fputs("model    ", stdout);
-    print_plain(stdout, o->model.text);
+    print_plain(stdout, o->model);
     putchar('\n');
     const json_t *options = json_object_get(planned, "options");
-    if (planned && o->inference.integer)
+    if (planned && o->inference)
         printf("context  %.0f tokens\n", number(options, "seq-len"));
     else if (planned)
         printf("step     %s%s\n",
@@ -248,7 +248,7 @@ void print_comparison(const Job *job, const json_t *rows)
         printf("They are one rank's.%s\n",
                estimates.count > 0 ? " Times and costs count all the ranks, joined by NVLink where it can be."
                                    : "");
-    if (job->cards.count > 0 && job->options.memory.origin == UNSET)
+    if (job->cards.count > 0 && job->options.origin.memory == UNSET)
         puts("A budget leaves out the driver's share of the GPU, but not a display's.");
     if (estimates.count > 0)
         puts("Times and costs are floors, estimated from each card's peak rates: a real run takes more.");

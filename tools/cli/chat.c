@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "tools/cli/generate.h"
-#include "tools/job/generation/dialogue.h"
+#include "tools/cli/dialogue.h"
 
 #define MESSAGE_LIMIT (1 * MIB)
 #define TERMINAL_LINE 4095 /* Linux drops what is typed past it */
@@ -207,7 +207,7 @@ static Status load_and_converse(Chat *chat)
 Status hold_chat(Job *job)
 {
     Chat chat = {job, .at_terminal = isatty(STDIN_FILENO)};
-    chat.turns = job->options.json.integer ? json_array() : NULL;
+    chat.turns = job->options.json ? json_array() : NULL;
     Status status = load_and_converse(&chat);
     dialogue_free(&chat.dialogue);
     free(chat.typed.items);

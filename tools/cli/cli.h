@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* A command that takes a model gets an open job. */
 Status command_train(Job *job);

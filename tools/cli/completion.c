@@ -52,8 +52,8 @@ static void print_choices(const char *choices)
 
 static void print_cards(void)
 {
-    CardList cards = {0};
-    cards_named("all", &cards);
+    GpuList cards = {0};
+    gpus_named("all", &cards);
     printf(" all");
     for (int64_t i = 0; i < cards.count; i++)
         printf(" %s", cards.items[i]->name);

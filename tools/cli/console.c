@@ -8,8 +8,8 @@
 
 #include "tools/cli/cli.h"
 #include "tools/cli/relay.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/warnings.h"
+#include "tools/launch/launch.h"
+#include "tools/train/result/warnings.h"
 
 #define TERMINAL_INTERVAL 0.1 /* seconds between status lines */
 #define LOG_INTERVAL 10.0
@@ -140,7 +140,7 @@ FILE *table_stream(const Job *job)
     if (!launch_leads() && (nowhere || (nowhere = fopen("/dev/null", "we"))))
         return nowhere;
     clear_status();
-    return job->options.json.integer ? stderr : stdout;
+    return job->options.json ? stderr : stdout;
 }
 
 void print_json(const json_t *object)

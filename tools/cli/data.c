@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/result/summary.h"
-#include "tools/job/survey.h"
-#include "tools/job/token_text.h"
+#include "tools/train/result/summary.h"
+#include "tools/cli/data_statistics.h"
+#include "tools/train/token_text.h"
 
 #define CLASSES_SHOWN 20
 #define LINE_END "↵"
@@ -136,7 +136,7 @@ static void print_totals(const Job *job, const Survey *s)
     }
     printf("Tokens an example: shortest %d, median %d, 95%% within %d, longest %d\n", s->shortest, s->median,
            s->most, c->longest);
-    printf("At --seq-len %lld: %lld cut, %lld dropped\n", (long long)job->options.seq_len.integer,
+    printf("At --seq-len %lld: %lld cut, %lld dropped\n", (long long)job->options.seq_len,
            (long long)c->cut, (long long)c->dropped);
     print_lost_targets(stdout, job);
 }
@@ -170,7 +170,7 @@ static json_t *totals_json(const Job *job, const Survey *s)
     if (!job->data.main.images)
         json_object_update_new(totals,
                                json_pack("{s:I, s:I, s:I, s:{s:i, s:i, s:i, s:i}}", "seq_len",
-                                         (json_int_t)job->options.seq_len.integer, "tokens",
+                                         (json_int_t)job->options.seq_len, "tokens",
                                          (json_int_t)s->counts.tokens, "targets",
                                          (json_int_t)s->counts.targets, "lengths", "shortest", s->shortest,
                                          "median", s->median, "p95", s->most, "longest", s->counts.longest));
@@ -188,7 +188,7 @@ static json_t *totals_json(const Job *job, const Survey *s)
 /* Prints the first examples, or adds them to `items` if that is not null. */
 static Status show_examples(Viewer *v, json_t *items)
 {
-    int64_t count = MIN(v->job->options.show.integer, v->survey->counts.examples);
+    int64_t count = MIN(v->job->options.show, v->survey->counts.examples);
     if (count > 0 && !items && !v->survey->classes)
         printf("The model learns to write %swhat is marked like this%s, and only reads the rest.\n\n",
                v->marks->trained, v->marks->trained_end);
@@ -205,7 +205,7 @@ static Status show_examples(Viewer *v, json_t *items)
 static Status show(const Job *job, const Survey *survey)
 {
     Viewer viewer = {job, survey, takes_colour(stdout) ? &COLOURS : &BRACKETS};
-    json_t *items = job->options.json.integer ? json_array() : NULL;
+    json_t *items = job->options.json ? json_array() : NULL;
     clear_status();
     Status status = show_examples(&viewer, items);
     specimen_free(&viewer.example);
@@ -250,7 +250,7 @@ void print_lost_targets(FILE *to, const Job *job)
     bool classifies = config_classifies(config);
     int64_t whole = c->lost_targets + (classifies ? c->tokens : c->targets);
     fprintf(to, "--seq-len %lld cuts off %lld of %lld %stokens; --seq-len %d would keep them all",
-            (long long)job->options.seq_len.integer, (long long)c->lost_targets, (long long)whole,
+            (long long)job->options.seq_len, (long long)c->lost_targets, (long long)whole,
             classifies ? "" : "trained ", c->needed_seq_len);
     if (c->needed_seq_len > config->max_positions)
         fprintf(to, ", but the model has %d positions", config->max_positions);

@@ -1,9 +1,9 @@
-#include "tools/job/survey.h"
+#include "tools/cli/data_statistics.h"
 
 #include <stdlib.h>
 
 #include "data/dataset/store.h"
-#include "tools/job/classify/classifier.h"
+#include "tools/train/tasks/classifier.h"
 
 /* The least length that `percent` of the examples do not pass. */
 static int32_t percentile(const int64_t *of_length, int64_t examples, int percent)

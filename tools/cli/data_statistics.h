@@ -1,7 +1,7 @@
 /* A job's data as the model will get it, for `heft data`. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     DatasetCounts counts;

@@ -1,8 +1,8 @@
-#include "tools/job/devices.h"
+#include "kernels/devices/find.h"
 #include "kernels/cuda/versions.h"
 #include "tools/cli/cli.h"
-#include "tools/job/card_check.h"
-#include "tools/job/size_text.h"
+#include "kernels/devices/gpu_check.h"
+#include "data/size_text.h"
 
 #define MOST_FAULTS_SHOWN 30 /* of one op */
 
@@ -16,13 +16,13 @@ static json_t *versions_json(CudaVersions versions)
 /* `versions` are the same for every card. */
 static Status list_cards(json_t *devices, CudaVersions *versions)
 {
-    Cards cards;
-    TRY(cards_find(&cards));
+    FoundGpus cards;
+    TRY(gpus_find(&cards));
     for (int index = 0; index < cards.count; index++) {
         CudaCard card;
         TRY(cards.plugin->describe_card(index, &card));
         *versions = card.versions;
-        bool usable = card_check_age(&card) == STATUS_OK;
+        bool usable = gpu_check_age(&card) == STATUS_OK;
         Path description =
             path_format("%s, sm_%d, %s%s%s", card.name, card.architecture, size_text(card.total_bytes).text,
                         card.simulated ? "; simulated on the CPU" : "", usable ? "" : "; too old for heft");
@@ -45,7 +45,7 @@ static void list_devices(const Options *o)
     const char *why_no_card = list_cards(devices, &versions) == STATUS_OK ? NULL : status_message();
     json_t *list = json_pack("{s:o, s:s?, s:o?}", "devices", devices, "why_no_card", why_no_card, "versions",
                              why_no_card ? NULL : versions_json(versions));
-    if (o->json.integer) {
+    if (o->json) {
         print_json(list);
     } else {
         size_t i;
@@ -83,8 +83,8 @@ static void run_case(Check *check, const Case *c, Storage storage, Outcome *outc
     }
     Path fault = path_format("%s", status_message());
     const char *name = op_info(c->op)->name;
-    if (c->advisory && check->check_case == card_check_case &&
-        card_passes_without_cublas(check->device, c, storage)) {
+    if (c->advisory && check->check_case == gpu_check_case &&
+        gpu_passes_without_cublas(check->device, c, storage)) {
         fprintf(check->to,
                 "  %-18snote   cuBLASLt rounds twice in case '%s' in %s, which costs a little accuracy\n",
                 name, c->name, storage_name(storage));
@@ -139,10 +139,10 @@ static int check_ops(Check *check, json_t *ops)
 static json_t *check_nccl(Device *card, FILE *to)
 {
     enum { PATIENCE_SECONDS = 60 };
-    Cards cards;
+    FoundGpus cards;
     PeersId id;
     Peers *peers = NULL;
-    bool found = cards_find(&cards) == STATUS_OK && cards.plugin->make_peers_id(&id) == STATUS_OK;
+    bool found = gpus_find(&cards) == STATUS_OK && cards.plugin->make_peers_id(&id) == STATUS_OK;
     bool works = found &&
                  cards.plugin->open_peers(card, ONE_RANK, &id, PATIENCE_SECONDS, &peers) == STATUS_OK &&
                  peers_prepare(peers, PATIENCE_SECONDS) == STATUS_OK;
@@ -168,7 +168,7 @@ static json_t *remark(const char *text, FILE *to)
 /* Where cuBLASLt rules out FP8 alone, the rest is still checked. */
 static Status check_versions(Device *card, FILE *to, json_t *report)
 {
-    const CudaCard *facts = card_facts(card);
+    const CudaCard *facts = gpu_facts(card);
     fprintf(to, "  with %s\n", cuda_versions_text(facts->versions).all);
     json_object_set_new(report, "versions", versions_json(facts->versions));
     TRY(cuda_versions_check(facts, DTYPE_BF16));
@@ -181,24 +181,24 @@ static Status check_versions(Device *card, FILE *to, json_t *report)
     return STATUS_OK;
 }
 
-static Status check_and_report(const Options *o, Device *device, bool is_card, json_t *report)
+static Status check_and_report(const Options *o, Device *device, bool is_gpu, json_t *report)
 {
-    CaseCheck *on_card = o->cublas.integer ? card_check_case : card_check_own_kernels;
-    Check check = {device, is_card ? on_card : check_case, o->quick.integer,
-                   o->json.integer ? stderr : stdout};
+    CaseCheck *on_gpu = o->cublas ? gpu_check_case : gpu_check_own_kernels;
+    Check check = {device, is_gpu ? on_gpu : check_case, o->quick,
+                   o->json ? stderr : stdout};
     fprintf(check.to, "Checking the kernels of %s\n", device->description);
     json_t *ops = json_array();
     json_object_set_new(report, "ok", json_false());
     json_object_set_new(report, "ops", ops);
-    if (is_card)
+    if (is_gpu)
         TRY(check_versions(device, check.to, report));
     int faults = check_ops(&check, ops);
     json_object_set_new(report, "ok", json_boolean(faults == 0));
-    if (is_card) {
-        json_object_set_new(report, "refusals", remark(card_refusals(device).text, check.to));
+    if (is_gpu) {
+        json_object_set_new(report, "refusals", remark(gpu_refusals(device).text, check.to));
         json_object_set_new(report, "nccl", check_nccl(device, check.to));
     }
-    if (!o->json.integer && faults == 0)
+    if (!o->json && faults == 0)
         puts("Every kernel agrees with the reference.");
     return faults
                ? FAIL("%d op%s failed on this device; do not train on it, and please report the lines above",
@@ -209,11 +209,11 @@ static Status check_and_report(const Options *o, Device *device, bool is_card, j
 static Status check_device(const Options *o)
 {
     Device *device;
-    bool is_card;
-    TRY(device_open(o, COMMAND_DEVICES, &CONSOLE, &device, &is_card));
+    bool is_gpu;
+    TRY(device_open(o, COMMAND_DEVICES, &CONSOLE, &device, &is_gpu));
     json_t *report = json_pack("{s:s}", "device", device->description);
-    Status status = check_and_report(o, device, is_card, report);
-    if (o->json.integer)
+    Status status = check_and_report(o, device, is_gpu, report);
+    if (o->json)
         print_json(report);
     json_decref(report);
     device->table->close(device);
@@ -222,11 +222,11 @@ static Status check_device(const Options *o)
 
 Status command_devices(const Options *o)
 {
-    if (o->check.integer)
+    if (o->check)
         return check_device(o);
-    if (o->quick.integer || !o->cublas.integer || o->device.origin == GIVEN)
-        return FAIL_USAGE("--%s applies to a check; add --check", o->quick.integer    ? "quick"
-                                                                  : o->cublas.integer ? "device"
+    if (o->quick || !o->cublas || o->origin.device == GIVEN)
+        return FAIL_USAGE("--%s applies to a check; add --check", o->quick    ? "quick"
+                                                                  : o->cublas ? "device"
                                                                                       : "no-cublas");
     list_devices(o);
     return STATUS_OK;

@@ -1,4 +1,4 @@
-#include "tools/job/generation/dialogue.h"
+#include "tools/cli/dialogue.h"
 
 #include <stdlib.h>
 
@@ -7,8 +7,8 @@
 
 static Status plan_context(Job *job, int32_t context)
 {
-    blueprint_free(job->blueprint);
-    job->blueprint = NULL;
+    compiled_free(job->compiled);
+    job->compiled = NULL;
     return job_plan(job, (GenerationSize){MIN(context, PROMPT_CHUNK), context});
 }
 
@@ -49,8 +49,8 @@ static Status encode_within_context(Job *job, Dialogue *d, json_t *messages)
 {
     Generation *g = &d->generation;
     int64_t context = generation_context(job),
-            room = context - MIN(job->options.max_tokens.integer - 1, context / 2);
-    size_t oldest = job->options.system.origin != UNSET;
+            room = context - MIN(job->options.max_tokens - 1, context / 2);
+    size_t oldest = job->options.origin.system != UNSET;
     TRY(generation_from_messages(job, g, messages));
     for (d->dropped = 0; json_array_size(messages) > oldest + 1; d->dropped++) {
         if (g->prompt_count <= (d->dropped ? room - room / 4 : room))

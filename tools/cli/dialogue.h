@@ -1,7 +1,7 @@
 /* A chat's history, kept within the planned context. */
 #pragma once
 
-#include "tools/job/generation/generate.h"
+#include "tools/train/generate.h"
 
 /* Starts zeroed. */
 typedef struct {

@@ -1,11 +1,11 @@
 #include <math.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/checkpoint/identity.h"
-#include "tools/job/evaluate.h"
-#include "tools/job/profile/rows.h"
-#include "tools/job/result/report.h"
-#include "tools/job/result/summary.h"
+#include "tools/train/checkpoint/identity.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/result/profile_rows.h"
+#include "tools/train/result/report.h"
+#include "tools/train/result/summary.h"
 
 #define WORST_SHOWN 5
 
@@ -16,7 +16,7 @@ static json_t *result_json(const Job *job, const Evaluation *e)
                          json_finite(exp(e->loss)), "tokens", (json_int_t)e->targets);
     json_t *result = json_pack("{s:o, s:f, s:I}", "loss", json_finite(e->loss), "accuracy", e->accuracy,
                                "examples", (json_int_t)e->targets);
-    tally_summarise(job->tally, job->source.classes, result);
+    class_metrics_summarise(job->tally, job->source.classes, result);
     return result;
 }
 
@@ -26,7 +26,7 @@ static void print_accuracy(const Job *job, const Evaluation *e)
     fprintf(to, "loss %.4f, accuracy %.2f%%, over %lld examples\n", e->loss, 100 * e->accuracy,
             (long long)e->targets);
     ClassScore worst[WORST_SHOWN];
-    int count = tally_worst(job->tally, worst, WORST_SHOWN);
+    int count = class_metrics_worst(job->tally, worst, WORST_SHOWN);
     fputs(count > 0 ? "The worst classes:\n" : "", to);
     for (const ClassScore *s = worst; s < worst + count; s++) {
         fprintf(to, "  %5.1f%% of %-6lld ", 100.0 * (double)s->correct / (double)s->examples,
@@ -39,7 +39,7 @@ static void print_accuracy(const Job *job, const Evaluation *e)
 /* The --out of a --config is that of the run which wrote it. */
 static Status save_report(const Job *job, json_t *summary, json_t *result)
 {
-    if (job->options.out.origin != GIVEN)
+    if (job->options.origin.out != GIVEN)
         return STATUS_OK;
     json_object_update(summary, result);
     json_object_set(summary, "eval_loss", json_object_get(result, "loss"));
@@ -60,7 +60,7 @@ static Status present(const Job *job, const Evaluation *e, json_t *summary)
         report_warning(job->reporter, "the loss is not finite; the model's weights may be damaged");
     json_t *result = result_json(job, e);
     profile_summarise(job->profile, result);
-    if (job->options.json.integer)
+    if (job->options.json)
         print_json(result);
     else if (e->classified)
         print_accuracy(job, e);

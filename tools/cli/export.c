@@ -1,10 +1,10 @@
-#include "tools/job/export/export.h"
+#include "tools/cli/export/export.h"
 
 #include <stdatomic.h>
 
 #include "kernels/cpu/memory.h"
 #include "tools/cli/cli.h"
-#include "tools/job/stops.h"
+#include "tools/launch/stops.h"
 
 static atomic_int request;
 
@@ -66,7 +66,7 @@ Status command_export(const Options *options)
     }
     clear_status();
     if (status == STATUS_OK)
-        (options->json.integer ? print_as_json : print_result)(&e);
+        (options->json ? print_as_json : print_result)(&e);
     export_close(&e);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "tools/cli/generate.h"
 
-#include "tools/job/profile/rows.h"
+#include "tools/train/result/profile_rows.h"
 
 void print_piece(void *stream, const char *piece)
 {
@@ -21,7 +21,7 @@ json_t *generation_json(const Generation *g)
 
 static Status generate(Job *job, Generation *generation)
 {
-    bool as_json = job->options.json.integer;
+    bool as_json = job->options.json;
     TRY(generation_open(job, generation));
     TRY(generation_from_prompt(job, generation));
     TRY(generation_plan(job, generation));
@@ -47,9 +47,9 @@ static Status generate(Job *job, Generation *generation)
 Status command_generate(Job *job)
 {
     const Options *o = &job->options;
-    if (o->prompt.origin == UNSET && o->profile.origin == GIVEN && o->profile.integer)
+    if (o->origin.prompt == UNSET && o->origin.profile == GIVEN && o->profile)
         return FAIL_USAGE("--profile times one answer, and not a chat; add --prompt TEXT");
-    if (o->prompt.origin == UNSET)
+    if (o->origin.prompt == UNSET)
         return hold_chat(job);
     Generation generation = {0};
     Status status = generate(job, &generation);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/cli/cli.h"
-#include "tools/job/generation/generate.h"
+#include "tools/train/generate.h"
 
 void print_piece(void *stream, const char *piece); /* a Listener's `on_text`, for a FILE */
 json_t *generation_json(const Generation *generation);

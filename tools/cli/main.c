@@ -6,10 +6,10 @@
 #include "models/shapes.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/signals.h"
-#include "tools/job/measure/process.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/ranks/launcher.h"
-#include "tools/job/suggest.h"
+#include "tools/cli/measure/process.h"
+#include "tools/launch/launch.h"
+#include "tools/launch/launcher.h"
+#include "data/suggest.h"
 
 static void print_overview(FILE *to)
 {
@@ -142,7 +142,7 @@ static Status flush_output(const Job *job)
         return STATUS_OK;
     if (!job || job->command != COMMAND_TRAIN)
         return FAIL("cannot write to standard output: %s", strerror(errno));
-    report_warning(&CONSOLE, "cannot write to standard output; the result is in %s", job->options.out.text);
+    report_warning(&CONSOLE, "cannot write to standard output; the result is in %s", job->options.out);
     return STATUS_OK;
 }
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/measure/measure.h"
+#include "tools/cli/measure/measure.h"
 
 #define LEAST_WIDTH 6 /* of a column */
 #define GAP 2
@@ -113,7 +113,7 @@ static bool has_ranks(const json_t *runs)
 static int column_width(const Table *table, const Column *column)
 {
     bool shown = column->showing == ALWAYS || (column->showing == WITH_RANKS && has_ranks(table->runs)) ||
-                 (column->showing == IN_SWEEPS && table->design->common.sweep.origin != UNSET) ||
+                 (column->showing == IN_SWEEPS && table->design->common.origin.sweep != UNSET) ||
                  column->showing == (table->design->task == TASK_LANGUAGE ? FOR_LANGUAGE : FOR_CLASSES);
     size_t width = MAX(strlen(column->title), LEAST_WIDTH);
     for (size_t i = 0; i < json_array_size(table->runs); i++) {
@@ -127,7 +127,7 @@ static int column_width(const Table *table, const Column *column)
 
 static Table lay_out(const Design *design, const json_t *runs)
 {
-    Table table = {design->common.json.integer ? stderr : stdout, design, runs, (int)strlen("method"),
+    Table table = {design->common.json ? stderr : stdout, design, runs, (int)strlen("method"),
                    design->varied ? GAP + (int)strlen(design->varied) : 0};
     for (int64_t i = 0; i < design->rows.count; i++)
         table.method_width = MAX(table.method_width, (int)strlen(design->rows.items[i].method));
@@ -169,12 +169,12 @@ static void print_setting(const Table *table)
         shared_value(runs, table->design->task == TASK_IMAGE_CLASSES ? "image_shape" : "seq-len");
     const json_t *planned = first_planned(runs);
     fputs("model    ", table->to);
-    print_plain(table->to, o->model.text);
+    print_plain(table->to, o->model);
     fprintf(table->to, "%s\ndata     ", json_is_true(random) ? ", with random weights" : "");
-    print_plain(table->to, o->data.origin == UNSET ? "made up" : o->data.text);
+    print_plain(table->to, o->origin.data == UNSET ? "made up" : o->data.name);
     if (batch && size && planned)
         fprintf(table->to, ", %s%s",
-                o->data.origin != UNSET && table->design->task != TASK_IMAGE_CLASSES ? "at most " : "",
+                o->origin.data != UNSET && table->design->task != TASK_IMAGE_CLASSES ? "at most " : "",
                 batch_text(planned, json_number_value(batch)).text);
     if (steps)
         fprintf(table->to, ", %lld step%s", json_integer_value(steps),
@@ -268,10 +268,10 @@ static void print_result(const Design *design, const json_t *result)
         fputs("Batches, sizes and what is sent a step (as planned) are one rank's.\nThe measured peak is the "
               "largest rank's, and the speed is that of them all.\n",
               table.to);
-    if (design->common.slope.integer)
+    if (design->common.slope)
         print_slopes(&table, json_member(result, "slopes"));
     print_profiles(&table);
-    if (design->common.json.integer)
+    if (design->common.json)
         print_json(result);
 }
 

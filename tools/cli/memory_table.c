@@ -3,7 +3,7 @@
 
 #include "data/dataset/name_list.h"
 #include "tools/cli/cli.h"
-#include "tools/job/size_text.h"
+#include "data/size_text.h"
 
 #define NOT_MEASURED (-1)
 #define CLASSES_SHOWN 5
@@ -42,9 +42,9 @@ static void print_row(const Table *table, const char *name, int64_t planned, int
 
 void print_memory_table(const Job *job, const Measured *measured)
 {
-    const Blueprint *blueprint = job->blueprint;
-    const Ledger *ledger = &blueprint->ledger;
-    Table table = {table_stream(job), (double)model_parameter_count(&blueprint->model)};
+    const CompiledRun *compiled = job->compiled;
+    const Ledger *ledger = &compiled->ledger;
+    Table table = {table_stream(job), (double)model_parameter_count(&compiled->model)};
     fprintf(table.to, "\n  %-15s%14s%11s", "", "planned MiB", "B/param");
     if (measured)
         fprintf(table.to, "%14s%11s", "measured MiB", "B/param");
@@ -63,26 +63,26 @@ void print_memory_table(const Job *job, const Measured *measured)
     print_row(&table, "  workspace", shared[1], NOT_MEASURED);
     print_row(&table, "  padding", shared[2], NOT_MEASURED);
     print_row(&table, "all regions", ledger->planned, measured ? in_regions : NOT_MEASURED);
-    bool host_counts = blueprint->predicted > ledger->planned + blueprint->overhead;
+    bool host_counts = compiled->predicted > ledger->planned + compiled->overhead;
     int64_t host = ledger->bytes[KIND_HOST],
             measured_host = measured ? measured->regions[REGION_HOST] : NOT_MEASURED;
     if (host_counts) {
         print_row(&table, "host", host, measured_host);
         in_regions += measured_host;
     }
-    print_row(&table, "overhead", blueprint->overhead,
+    print_row(&table, "overhead", compiled->overhead,
               measured ? MAX(measured->peak - in_regions, 0) : NOT_MEASURED);
-    print_row(&table, "peak", blueprint->predicted, measured ? measured->peak : NOT_MEASURED);
+    print_row(&table, "peak", compiled->predicted, measured ? measured->peak : NOT_MEASURED);
     if (host > 0 && !host_counts)
         print_row(&table, "host, besides", host, measured_host);
-    if (blueprint->surge)
+    if (compiled->surge)
         fprintf(table.to, "  The peak comes while the tokenizer is read, which adds %s to the overhead.\n",
-                size_text(blueprint->surge).text);
-    if (blueprint->uncertainty > 0)
+                size_text(compiled->surge).text);
+    if (compiled->uncertainty > 0)
         fprintf(table.to,
                 "  The planned overhead allows %s for kernels that load late, so the peak may be lower.\n",
-                size_text(blueprint->uncertainty).text);
-    int neighbours = MIN(job->options.ranks.count, BOARD_CARDS);
+                size_text(compiled->uncertainty).text);
+    int neighbours = MIN(job->options.ranks.count, BOARD_GPUS);
     if (host > 0 && !host_counts && neighbours > 1)
         fprintf(table.to, "  Each rank pins its own: a host with %d of them needs %s.\n", neighbours,
                 size_text(neighbours * host).text);
@@ -92,22 +92,22 @@ void print_memory_table(const Job *job, const Measured *measured)
 static void print_savings(FILE *to, const Job *job)
 {
     const Options *o = &job->options;
-    bool training = job->blueprint->step;
+    bool training = job->compiled->step;
     Path line = {""};
     if (base_bits(o) < 16)
         text_append(line.text, sizeof line.text, ", %d-bit base", base_bits(o));
-    if (training && o->optimizer.integer != OPTIMIZER_ADAMW)
+    if (training && o->optimizer != OPTIMIZER_ADAMW)
         text_append(line.text, sizeof line.text, ", %s",
-                    o->optimizer.integer == OPTIMIZER_SGD ? "SGD" : "8-bit AdamW");
-    if (training && o->master_weights.integer == MASTER_OFF && o->precision.integer != PRECISION_FP32)
+                    o->optimizer == OPTIMIZER_SGD ? "SGD" : "8-bit AdamW");
+    if (training && o->master_weights == MASTER_OFF && o->precision != PRECISION_FP32)
         text_append(line.text, sizeof line.text, ", no master copy (%s rounding)", o->rounding.text);
-    if (training && o->freeze_backbone.integer)
+    if (training && o->freeze_backbone)
         text_append(line.text, sizeof line.text, ", frozen backbone");
-    if (training && o->grad_checkpoint.integer)
+    if (training && o->grad_checkpoint)
         text_append(line.text, sizeof line.text, ", gradient checkpointing");
-    if (training && o->step_in_backward.integer)
+    if (training && o->step_in_backward)
         text_append(line.text, sizeof line.text, ", step in backward");
-    if (o->offload.integer)
+    if (o->offload)
         text_append(line.text, sizeof line.text, ", offload of %s", o->offload.text);
     if (line.text[0])
         fprintf(to, "savings  %s\n", line.text + strlen(", "));
@@ -119,26 +119,26 @@ static void print_ranks(FILE *to, const Job *job)
                                           "the optimizer's state, gradients and weights"};
     const Options *o = &job->options;
     fprintf(to, "ranks    %d, each with this batch and memory", o->ranks.count);
-    if (job->blueprint->step ? o->zero.integer != ZERO_OFF : o->zero.integer == ZERO_WEIGHTS)
+    if (job->compiled->step ? o->zero != ZERO_OFF : o->zero == ZERO_WEIGHTS)
         fprintf(to, "; ZeRO %s shards %s", o->zero.text,
-                job->blueprint->step ? sharded[o->zero.integer] : "the weights");
+                job->compiled->step ? sharded[o->zero] : "the weights");
     fputc('\n', to);
 }
 
-static void print_batch(FILE *to, const Options *o, const Blueprint *blueprint)
+static void print_batch(FILE *to, const Options *o, const CompiledRun *compiled)
 {
-    const Config *config = &blueprint->config;
-    long long most = blueprint->capacity.tokens;
-    fprintf(to, "batch    %lld", (long long)o->batch_size.integer);
+    const Config *config = &compiled->config;
+    long long most = compiled->capacity.tokens;
+    fprintf(to, "batch    %lld", (long long)o->batch_size);
     if (config_task(config) == TASK_IMAGE_CLASSES)
         fprintf(to, " images of %d x %d", config->image.width, config->image.height);
-    else if (most < o->batch_size.integer * o->seq_len.integer)
-        fprintf(to, " %s, with at most %lld tokens in all", o->pack.integer ? "packed rows" : "examples",
+    else if (most < o->batch_size * o->seq_len)
+        fprintf(to, " %s, with at most %lld tokens in all", o->pack ? "packed rows" : "examples",
                 most);
     else
-        fprintf(to, " x %lld tokens%s", (long long)o->seq_len.integer, o->pack.integer ? ", packed" : "");
-    if (o->grad_accum.integer > 1)
-        fprintf(to, ", %lld times a step", (long long)o->grad_accum.integer);
+        fprintf(to, " x %lld tokens%s", (long long)o->seq_len, o->pack ? ", packed" : "");
+    if (o->grad_accum > 1)
+        fprintf(to, ", %lld times a step", (long long)o->grad_accum);
     fputc('\n', to);
 }
 
@@ -156,30 +156,30 @@ static void print_classes(FILE *to, const Classes *classes, bool new_head)
 void print_plan(const Job *job)
 {
     const Options *o = &job->options;
-    const Model *model = &job->blueprint->model;
+    const Model *model = &job->compiled->model;
     FILE *to = table_stream(job);
     fputs("model    ", to);
-    print_plain(to, o->model.text);
+    print_plain(to, o->model);
     fprintf(to, " (%s, %s parameters)\n", model->config->family->model_type,
             grouped((double)model_parameter_count(model), 0).text);
     if (config_classifies(model->config))
         print_classes(to, job->source.classes, model->config->new_head);
-    if (job->blueprint->step)
+    if (job->compiled->step)
         fprintf(to, "method   %s in %s%s, training %s parameters\n", o->method.text, o->precision.text,
                 model->recipe.gradients != model->recipe.dtype ? " with fp32 gradients" : "",
                 grouped((double)model_trainable_count(model), 0).text);
-    if (o->inference.integer) {
-        fprintf(to, "context  %lld tokens of generation in %s\n", (long long)o->seq_len.integer,
+    if (o->inference) {
+        fprintf(to, "context  %lld tokens of generation in %s\n", (long long)o->seq_len,
                 o->precision.text);
     } else if (job->command != COMMAND_GENERATE) {
-        print_batch(to, o, job->blueprint);
+        print_batch(to, o, job->compiled);
     }
     print_savings(to, job);
     if (o->ranks.count > 1)
         print_ranks(to, job);
     fprintf(to, "device   %s\n", job->device->description);
     fprintf(to, "budget   %s%s\n", size_text(job->budget).text,
-            o->memory.origin == UNSET && !job->cards.count ? " free" : "");
+            o->origin.memory == UNSET && !job->cards.count ? " free" : "");
     print_memory_table(job, NULL);
 }
 

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tools/cli/cli.h"
-#include "tools/job/classify/predict.h"
+#include "tools/train/predict.h"
 
 typedef struct {
     const Classes *classes;
@@ -67,9 +67,9 @@ static void print_prediction(void *context, const Prediction *prediction)
 static Status print_predictions(Predictor *predictor)
 {
     const Job *job = predictor->job;
-    int32_t classes = classes_count(job->source.classes), top_k = (int32_t)job->options.top_k.integer;
+    int32_t classes = classes_count(job->source.classes), top_k = (int32_t)job->options.top_k;
     Printer printer = {job->source.classes, top_k > 0 ? MIN(top_k, classes) : classes,
-                       host_zeroed(classes, sizeof(RankedClass)), job->options.json.integer};
+                       host_zeroed(classes, sizeof(RankedClass)), job->options.json};
     clear_status();
     fputs(printer.as_json ? "{\"predictions\": [" : "", stdout);
     Status status = predictor_run(predictor, print_prediction, &printer);

@@ -9,8 +9,8 @@
 
 #include "engine/base/util.h"
 #include "tools/cli/relay.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/stops.h"
+#include "tools/launch/launch.h"
+#include "tools/launch/stops.h"
 
 /* Atomic, since a handler runs on any thread. */
 static atomic_bool deferring;

@@ -4,11 +4,11 @@
 #include "tools/cli/cli.h"
 #include "tools/cli/relay.h"
 #include "tools/cli/signals.h"
-#include "tools/job/checkpoint/shelf.h"
-#include "tools/job/profile/trace.h"
-#include "tools/job/result/owned.h"
-#include "tools/job/size_text.h"
-#include "tools/job/train.h"
+#include "tools/train/checkpoint/shelf.h"
+#include "tools/train/result/profile_trace.h"
+#include "tools/train/result/owned.h"
+#include "data/size_text.h"
+#include "tools/train/trainer.h"
 #include "tools/report/report.h"
 
 typedef struct {
@@ -82,7 +82,7 @@ static void repeat_warnings(const json_t *warnings)
 
 static void print_result(const Job *job, const TrainResult *result)
 {
-    const char *what = job->blueprint->model.recipe.lora ? "adapter" : "model", *out = job->options.out.text;
+    const char *what = job->compiled->model.recipe.lora ? "adapter" : "model", *out = job->options.out;
     const char *lead =
         result->was_finished ? "This run has finished already: the %s is in " : "Saved the %s in ";
     print_place(job, path_format(lead, what).text, out);
@@ -100,7 +100,7 @@ static void print_result(const Job *job, const TrainResult *result)
     if (!text_equal(report.text, REPORT_FILE))
         print_place(job, "Your " REPORT_FILE " stays, and the run's is ", path_join(out, report.text).text);
     repeat_warnings(json_member(result->summary, "warnings"));
-    if (job->options.json.integer)
+    if (job->options.json)
         print_json(result->summary);
 }
 
@@ -114,7 +114,7 @@ Status command_train(Job *job)
     TrainResult result;
     Status status = job_train(job, &observer, &result);
     if (!wait_for_reader() && status == STATUS_OK) {
-        status_describe("stopped; the result is in %s", job->options.out.text);
+        status_describe("stopped; the result is in %s", job->options.out);
         status = deferred_signal();
     }
     if (status == STATUS_OK && job_leads(job))

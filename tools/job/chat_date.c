@@ -3,7 +3,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/ranks.h"
 
 #define DATE_FORMAT "%Y-%m-%d"
 
@@ -29,10 +29,10 @@ static bool parse_date(const char *text, ChatDate *date)
 
 Status chat_date_check(const Options *o)
 {
-    if (o->chat_date.origin == UNSET || parse_date(o->chat_date.text, &(ChatDate){""}))
+    if (o->origin.chat_date == UNSET || parse_date(o->chat_date, &(ChatDate){""}))
         return STATUS_OK;
     return FAIL_USAGE("--chat-date takes a day as YYYY-MM-DD, such as %s, not \"%s\"", chat_date_today().text,
-                      o->chat_date.text);
+                      o->chat_date);
 }
 
 ChatDate chat_date_today(void)
@@ -47,7 +47,7 @@ Status chat_date_choose(Job *job)
 {
     const Options *o = &job->options;
     ChatDate *date = &job->chat_date;
-    if (job_leads(job) && !parse_date(o->chat_date.text, date))
+    if (job_leads(job) && !parse_date(o->chat_date, date))
         *date = chat_date_today();
     return peers_broadcast(job->peers, 0, date, sizeof *date);
 }

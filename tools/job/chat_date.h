@@ -1,7 +1,7 @@
 /* The day that a chat template is told. It is part of the tokens, so a run keeps the one that it began on. */
 #pragma once
 
-#include "tools/job/options/options.h"
+#include "tools/train/options/options.h"
 
 typedef struct Job Job;
 

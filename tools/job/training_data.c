@@ -8,9 +8,9 @@ Status training_data_open(Job *job, TrainingData *data)
     data->held_out = job->data.held_out.dataset;
     BatchOptions options = batch_options(o);
     data->batches = batches_open(data->examples, &options);
-    data->total_steps = o->steps.integer;
-    return o->steps.origin == UNSET
-               ? batches_count_steps(data->batches, o->epochs.integer, &data->total_steps)
+    data->total_steps = o->steps;
+    return o->origin.steps == UNSET
+               ? batches_count_steps(data->batches, o->epochs, &data->total_steps)
                : STATUS_OK;
 }
 
@@ -21,6 +21,6 @@ void training_data_close(TrainingData *data)
 
 bool training_data_evaluates_after(const TrainingData *data, const Options *o, int64_t step)
 {
-    int64_t every = o->eval_every.integer;
+    int64_t every = o->eval_every;
     return data->held_out && (step == data->total_steps || (every > 0 && step % every == 0));
 }

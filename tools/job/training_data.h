@@ -1,7 +1,7 @@
 /* What a run trains on, what it holds out, and how many steps it takes. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     const Dataset *examples, *held_out; /* the job's; the second may be null */

@@ -1,4 +1,4 @@
-#include "tools/job/ranks/ending.h"
+#include "tools/launch/ending.h"
 
 #include <string.h>
 

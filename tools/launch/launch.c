@@ -1,4 +1,4 @@
-#include "tools/job/ranks/launch.h"
+#include "tools/launch/launch.h"
 
 #include <assert.h>
 #include <math.h>
@@ -9,9 +9,9 @@
 #include "engine/base/util.h"
 #include "kernels/cpu/device.h"
 #include "kernels/mpi/loader.h"
-#include "tools/job/devices.h"
-#include "tools/job/ranks/launcher.h"
-#include "tools/job/ranks/supervisor.h"
+#include "kernels/devices/find.h"
+#include "tools/launch/launcher.h"
+#include "tools/launch/supervisor.h"
 
 static struct {
     Seat seat;
@@ -97,8 +97,8 @@ Status launch_join(void)
 
 static Status make_id(int ranks, PeersId *id)
 {
-    Cards cards;
-    Status status = cards_find(&cards);
+    FoundGpus cards;
+    Status status = gpus_find(&cards);
     if (status == STATUS_OK && cards.count < ranks)
         status = FAIL("this machine has only %d%s (see heft devices)", cards.count,
                       getenv("CUDA_VISIBLE_DEVICES") ? " that CUDA_VISIBLE_DEVICES shows" : "");
@@ -117,12 +117,12 @@ static Status check_gpus(const Options *o, int gpus)
                           gpus, launch.seat.host.count, launch.seat.host.count == 1 ? "" : "s");
     if (launch.seat.part == PART_TASK)
         return STATUS_OK;
-    if (o->device.integer == DEVICE_CPU)
+    if (o->device.kind == DEVICE_CPU)
         return FAIL_USAGE(
             "--gpus is for GPUs, and --device is cpu; for ranks on the CPU, leave --gpus out and "
             "use mpirun -n %d heft ...",
             gpus);
-    if (o->device.integer == DEVICE_NUMBERED_CARD && gpus > 1)
+    if (o->device.kind == DEVICE_NUMBERED_GPU && gpus > 1)
         return FAIL_USAGE(
             "--device %s is one card, and --gpus is %d; leave --device out, and choose the cards "
             "with CUDA_VISIBLE_DEVICES",
@@ -132,8 +132,8 @@ static Status check_gpus(const Options *o, int gpus)
 
 Status launch_gpus(const Options *o)
 {
-    int gpus = (int)o->gpus.integer;
-    if (o->gpus.origin == UNSET)
+    int gpus = (int)o->gpus;
+    if (o->origin.gpus == UNSET)
         return STATUS_OK;
     TRY(check_gpus(o, gpus));
     if (gpus == 1 || launch.seat.part != PART_ALONE)
@@ -162,7 +162,7 @@ Status launch_share(json_t **object)
 }
 
 typedef struct {
-    bool is_card;
+    bool is_gpu;
     PeersId id; /* rank 0's counts */
 } Offer;
 
@@ -173,27 +173,27 @@ static Status agree_on_devices(Offer *own)
     all[launch.seat.world.own] = *own;
     Status status = launch.mpi->gather(all, sizeof *all);
     for (int rank = 0; status == STATUS_OK && rank < launch.seat.world.count; rank++)
-        if (all[rank].is_card != all[0].is_card)
+        if (all[rank].is_gpu != all[0].is_gpu)
             status = FAIL("rank %d is on a GPU, and rank %d on the CPU; give them all --device cpu, or "
                           "--device cuda to see why one has no GPU",
-                          all[0].is_card ? 0 : rank, all[0].is_card ? rank : 0);
+                          all[0].is_gpu ? 0 : rank, all[0].is_gpu ? rank : 0);
     own->id = all[0].id;
     free(all);
     return status;
 }
 
-Status launch_open_peers(Device *device, bool is_card, double seconds, Peers **peers)
+Status launch_open_peers(Device *device, bool is_gpu, double seconds, Peers **peers)
 {
-    Cards cards = {0};
-    Offer offer = {is_card, launch.supervised.id};
-    if (is_card)
-        TRY(cards_find(&cards));
-    if (launch.mpi && is_card && launch_leads())
+    FoundGpus cards = {0};
+    Offer offer = {is_gpu, launch.supervised.id};
+    if (is_gpu)
+        TRY(gpus_find(&cards));
+    if (launch.mpi && is_gpu && launch_leads())
         TRY(cards.plugin->make_peers_id(&offer.id));
     if (launch.mpi)
         TRY(agree_on_devices(&offer));
-    assert(is_card || launch.mpi); /* --gpus alone never opens the CPU */
-    if (!is_card)
+    assert(is_gpu || launch.mpi); /* --gpus alone never opens the CPU */
+    if (!is_gpu)
         return launch.mpi->open_peers(device, peers);
     Status status = cards.plugin->open_peers(device, launch.seat.world, &offer.id, seconds, peers);
     if (status != STATUS_OK && cards.count < launch.seat.host.count)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/peers.h"
-#include "tools/job/options/options.h"
+#include "tools/train/options/options.h"
 
 typedef enum {
     PART_ALONE,
@@ -34,7 +34,7 @@ Status launch_gpus(const Options *options);
 Status launch_share(json_t **object);
 
 /* Every rank calls this with its device. The peers are not yet prepared. */
-Status launch_open_peers(Device *device, bool is_card, double seconds, Peers **peers);
+Status launch_open_peers(Device *device, bool is_gpu, double seconds, Peers **peers);
 
 /* The end, in this order:
  *   launch_conclude()  before the job is closed. It turns this rank's status into the one to exit with, and

@@ -1,4 +1,4 @@
-#include "tools/job/ranks/launcher.h"
+#include "tools/launch/launcher.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* Each rank has a pipe to the supervisor, whose closing shows that the rank is gone. Rank 0 sends NCCL's id
  * up its pipe, and the others are forked with it. */
-#include "tools/job/ranks/supervisor.h"
+#include "tools/launch/supervisor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "engine/base/util.h"
-#include "tools/job/stops.h"
+#include "tools/launch/stops.h"
 
 typedef struct {
     PeersId id; /* unless the ending is known */

@@ -4,7 +4,7 @@
 
 #include "engine/ranks.h"
 #include "kernels/cuda/plugin.h"
-#include "tools/job/ranks/ending.h"
+#include "tools/launch/ending.h"
 
 /* What a rank has of its supervisor. */
 typedef struct {

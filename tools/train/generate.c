@@ -1,13 +1,13 @@
-#include "tools/job/generation/generate.h"
+#include "tools/train/generate.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/random.h"
-#include "tools/job/feed.h"
-#include "tools/job/generation/sampler.h"
-#include "tools/job/token_text.h"
+#include "tools/train/stages/feed.h"
+#include "tools/train/sampler.h"
+#include "tools/train/token_text.h"
 
 /* The defaults of --max-tokens. An answer ends by itself, and a continued text seldom does. */
 #define USUAL_ANSWER 1024
@@ -16,12 +16,12 @@
 static Status check_no_template_needed(const Job *job)
 {
     const Options *o = &job->options;
-    if (o->prompt.origin != UNSET && o->system.origin == UNSET)
+    if (o->origin.prompt != UNSET && o->origin.system == UNSET)
         return STATUS_OK;
-    bool chats = o->prompt.origin == UNSET;
+    bool chats = o->origin.prompt == UNSET;
     return FAIL_USAGE("%s has no chat template, which %s needs; %s, or give the --chat-template that it was "
                       "trained with, such as plain or chatml",
-                      o->model.text, chats ? "a chat" : "--system",
+                      o->model, chats ? "a chat" : "--system",
                       chats ? "continue a text with --prompt TEXT" : "leave that out");
 }
 
@@ -29,7 +29,7 @@ Status generation_open(Job *job, Generation *g)
 {
     Tokenizer *tokenizer;
     TRY(job_tokenizer(job, &tokenizer));
-    if (!job->options.raw.integer)
+    if (!job->options.raw)
         TRY(job_chat_template(job, &g->chat));
     option_default_integer(&job->options.max_tokens, g->chat ? USUAL_ANSWER : USUAL_CONTINUATION);
     TRY(source_stop_tokens(&job->source, &g->stops));
@@ -50,8 +50,8 @@ void generation_free(Generation *g)
 json_t *messages_create(const Options *options)
 {
     json_t *messages = json_array();
-    if (options->system.origin != UNSET)
-        messages_add(messages, "system", options->system.text);
+    if (options->origin.system != UNSET)
+        messages_add(messages, "system", options->system);
     return messages;
 }
 
@@ -83,7 +83,7 @@ Status generation_from_messages(Job *job, Generation *g, const json_t *messages)
 static Status from_question(Job *job, Generation *g)
 {
     json_t *messages = messages_create(&job->options);
-    messages_add(messages, "user", job->options.prompt.text);
+    messages_add(messages, "user", job->options.prompt);
     Status status = generation_from_messages(job, g, messages);
     json_decref(messages);
     return status;
@@ -93,7 +93,7 @@ Status generation_from_prompt(Job *job, Generation *g)
 {
     if (g->chat)
         return from_question(job, g);
-    const char *prompt = job->options.prompt.text;
+    const char *prompt = job->options.prompt;
     Tokenizer *tokenizer = job->tokenizer;
     if (tokenizer_encode(tokenizer, prompt, strlen(prompt), &g->ids) != STATUS_OK)
         return FAIL("--prompt: %s", status_message());
@@ -122,13 +122,13 @@ Status generation_plan(Job *job, const Generation *g)
                     (long long)g->prompt_count, (long long)limit);
     limit = given->origin != UNSET ? given->integer : limit;
     /* The last token is never read. */
-    int64_t context = MIN(g->prompt_count + job->options.max_tokens.integer - 1, limit);
+    int64_t context = MIN(g->prompt_count + job->options.max_tokens - 1, limit);
     return job_plan(job, (GenerationSize){(int32_t)MIN(g->prompt_count, PROMPT_CHUNK), (int32_t)context});
 }
 
 int32_t generation_context(const Job *job)
 {
-    return job->blueprint->model.recipe.seq_len;
+    return job->compiled->model.recipe.seq_len;
 }
 
 /* Runs the next tokens that the cache lacks into it. With the last of them come the logits. */
@@ -147,7 +147,7 @@ static void read_chunk(Job *job, Generation *g)
                    .positions = positions,
                    .target_rows = &last};
     Run run = feed_batch(job, &batch, 0);
-    executor_run(job->executor, job->blueprint->forward, &run);
+    executor_run(job->executor, job->compiled->forward, &run);
 }
 
 /* `logits` is scratch, [vocabulary]. */
@@ -155,13 +155,13 @@ static Status add_token(Job *job, Generation *g, float *logits)
 {
     const Options *o = &job->options;
     int32_t vocabulary = job->source.config.vocabulary;
-    TRY(executor_download(job->executor, job->blueprint->model.logits, 0, vocabulary, logits));
+    TRY(executor_download(job->executor, job->compiled->model.logits, 0, vocabulary, logits));
     for (int32_t token = 0; token < vocabulary; token++)
         if (!isfinite(logits[token]))
             return FAIL("%s: the model's output is not finite; its weights may be damaged",
                         job->source.name.text);
-    Sampling sampling = {o->temperature.number, (int32_t)o->top_k.integer, o->top_p.number};
-    uint64_t key = random_fold_text(o->seed.integer, "sample");
+    Sampling sampling = {o->temperature, (int32_t)o->top_k, o->top_p};
+    uint64_t key = random_fold_text(o->seed, "sample");
     if (g->runs > 0) /* the same question again gets another draw */
         key = random_fold(key, g->runs);
     int32_t token = sample_token(logits, vocabulary, sampling, random_uniform(key, (uint32_t)g->ids.count));
@@ -175,7 +175,7 @@ static bool has_ended(const Job *job, Generation *g, const Listener *listener)
     int64_t made = g->ids.count - g->prompt_count;
     if (made > 0 && is_stop_token(&g->stops, g->ids.items[g->ids.count - 1]))
         g->ending = ENDED_BY_STOP;
-    else if (made == job->options.max_tokens.integer)
+    else if (made == job->options.max_tokens)
         g->ending = ENDED_BY_MAX_TOKENS;
     else if (g->ids.count > generation_context(job))
         g->ending = ENDED_BY_CONTEXT;
@@ -243,7 +243,7 @@ void generation_note_ending(const Job *job, const Generation *g)
     int32_t context = generation_context(job);
     if (g->ending == ENDED_BY_MAX_TOKENS)
         report_note(job->reporter, "the %s was cut at --max-tokens %lld", what,
-                    (long long)job->options.max_tokens.integer);
+                    (long long)job->options.max_tokens);
     else if (g->ending == ENDED_BY_CONTEXT && context == config->max_positions)
         report_note(job->reporter, "the %s ends here because the model has only %d positions", what, context);
     else if (g->ending == ENDED_BY_CONTEXT)

@@ -1,13 +1,14 @@
 /* Generation with a KV cache. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef enum { ENDED_BY_STOP, ENDED_BY_MAX_TOKENS, ENDED_BY_CONTEXT, ENDED_BY_USER } Ending;
 
 /* Starts zeroed. It can be given one prompt after another. */
 typedef struct {
-    const ChatTemplate *chat; /* the job's; null where a text is continued */
+    Setup *setup;
+    const ChatTemplate *chat; /* null where a text is continued */
     StopTokens stops;
     TokenIds cached; /* those whose keys and values the cache holds */
     int64_t runs;
@@ -20,7 +21,7 @@ typedef struct {
 } Generation;
 
 /* Finds the template that the options ask for, and the tokens that end an answer. */
-Status generation_open(Job *job, Generation *generation);
+Status generation_open(Setup *setup, Generation *generation);
 void generation_free(Generation *generation);
 
 /* A new array of messages, with --system if it is given. */
@@ -28,14 +29,14 @@ json_t *messages_create(const Options *options);
 void messages_add(json_t *messages, const char *role, const char *content); /* UTF-8 */
 
 /* These set the prompt: to --prompt, or to a conversation that awaits its answer. */
-Status generation_from_prompt(Job *job, Generation *generation);
-Status generation_from_messages(Job *job, Generation *generation, const json_t *messages);
+Status generation_from_prompt(Generation *generation);
+Status generation_from_messages(Generation *generation, const json_t *messages);
 
-/* Plans the job for the prompt and --max-tokens. */
-Status generation_plan(Job *job, const Generation *generation);
+/* Compiles the run for the prompt and --max-tokens. */
+Status generation_compile(const Generation *generation);
 
-/* The most tokens that a planned job can read. */
-int32_t generation_context(const Job *job);
+/* The most tokens that the compiled run can read. */
+int32_t generation_context(const Generation *generation);
 
 /* Either may be null. */
 typedef struct {
@@ -44,9 +45,9 @@ typedef struct {
     void *context;
 } Listener;
 
-/* Continues the prompt on a loaded job, reading only what the cache lacks of it. Where the job has a
+/* Continues the prompt on the loaded run, reading only what the cache lacks of it. Where there is a
  * tokenizer, it makes the text too. `listener` may be null. */
-Status generation_run(Job *job, Generation *generation, const Listener *listener);
+Status generation_run(Generation *generation, const Listener *listener);
 
 /* Says what cut the last answer short, if a limit did. */
-void generation_note_ending(const Job *job, const Generation *generation);
+void generation_note_ending(const Generation *generation);

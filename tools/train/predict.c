@@ -1,4 +1,4 @@
-#include "tools/job/classify/predict.h"
+#include "tools/train/predict.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,9 +6,9 @@
 
 #include "data/dataset/labelled.h"
 #include "data/dataset/table_rows.h"
-#include "tools/job/classify/classifier.h"
+#include "tools/train/tasks/classifier.h"
 #include "tools/job/classify/image_examples.h"
-#include "tools/job/evaluate.h"
+#include "tools/train/stages/evaluate.h"
 
 static void keep_text(void *context, const char *text, const char *pair)
 {
@@ -18,7 +18,7 @@ static void keep_text(void *context, const char *text, const char *pair)
 
 static void keep_line(Predictor *p, const char *name, long long number, const char *line)
 {
-    char *text = text_copy(line), *pair = p->job->options.pair.integer ? text : NULL;
+    char *text = text_copy(line), *pair = p->job->options.pair ? text : NULL;
     if (pair && strsep(&pair, "\t") && !pair) {
         report_warning(p->job->reporter,
                        "%s:%lld: --pair needs a tab between its two texts, so it is skipped", name, number);
@@ -33,7 +33,7 @@ static void keep_line(Predictor *p, const char *name, long long number, const ch
 static Status keep_lines(Predictor *p, const char *path)
 {
     TableRows rows = {.never_quoted = true, .forgets = true};
-    TRY(text_stream_open(path, p->job->options.encoding.text, NULL, &rows.stream));
+    TRY(text_stream_open(path, p->job->options.encoding, NULL, &rows.stream));
     json_t *row;
     Status status;
     while ((status = table_rows_next(&rows, &row)) == STATUS_OK && row) {
@@ -48,7 +48,7 @@ static Status keep_lines(Predictor *p, const char *path)
 static Status keep_arguments(Predictor *p)
 {
     const Options *o = &p->job->options;
-    int each = o->pair.integer ? 2 : 1;
+    int each = o->pair ? 2 : 1;
     if (o->input_count % each != 0)
         return FAIL_USAGE("--pair takes texts two at a time, and there are %d; put each in quotes",
                           o->input_count);
@@ -87,10 +87,10 @@ static Status lend_tokenizer(void *predictor, Tokenizer **tokenizer)
 static Status read_records(Predictor *p, const PathList *paths)
 {
     Job *job = p->job;
-    if (job->options.pair.integer && job->options.text_column.origin == UNSET)
+    if (job->options.pair && job->options.origin.text_column == UNSET)
         return FAIL_USAGE(
             "--pair is for arguments and lines; name the two columns of %s with --text-column A,B",
-            p->job->options.data.text);
+            p->job->options.data.name);
     DatasetOptions options = job_dataset_options(job, (Labelling){LABELS_IGNORED});
     options.get_tokenizer = lend_tokenizer;
     options.on_text = keep_text;
@@ -101,11 +101,11 @@ static Status read_records(Predictor *p, const PathList *paths)
 static Status read_texts(Predictor *p, bool reads_input)
 {
     const Options *o = &p->job->options;
-    const char *path = o->data.text;
+    const char *path = o->data.name;
     if (o->input_count > 0)
         TRY(keep_arguments(p));
     else if (path && !text_ends_with(path, ".txt"))
-        return read_records(p, &o->data.paths);
+        return read_records(p, &o->data.list);
     else if (path || reads_input)
         TRY(keep_lines(p, path));
     return encode_texts(p);
@@ -118,12 +118,12 @@ static Status read_images(Predictor *p)
     Examples *examples = &job->data.main;
     if (o->input_count > 0)
         TRY(image_examples_list((const char *const *)o->inputs, o->input_count, job->reporter, examples));
-    else if (o->data.paths.count > 1 || (o->data.text && is_folder(o->data.text) &&
-                                         !image_set_find_part(o->data.text, IMAGES_MAIN, &(Path){""})))
-        TRY(image_examples_list((const char *const *)o->data.paths.items, (int)o->data.paths.count,
+    else if (o->data.list.count > 1 || (o->data.name && is_folder(o->data.name) &&
+                                         !image_set_find_part(o->data.name, IMAGES_MAIN, &(Path){""})))
+        TRY(image_examples_list((const char *const *)o->data.list.items, (int)o->data.list.count,
                                 job->reporter, examples));
-    else if (o->data.text)
-        TRY(image_examples_open(job, o->data.text, image_part_to_judge(o->data.text),
+    else if (o->data.name)
+        TRY(image_examples_open(job, o->data.name, image_part_to_judge(o->data.name),
                                 (Labelling){LABELS_IGNORED}, examples));
     else
         return FAIL_USAGE("this command needs images: files or folders, after the options");
@@ -134,7 +134,7 @@ static Status read_images(Predictor *p)
 Status predictor_open(Job *job, bool reads_input, Predictor *p)
 {
     p->job = job;
-    if (job->options.input_count > 0 && job->options.data.origin == GIVEN)
+    if (job->options.input_count > 0 && job->options.origin.data == GIVEN)
         return FAIL_USAGE("--data and the arguments both say what to classify; give one");
     TRY(config_task(&job->source.config) == TASK_IMAGE_CLASSES ? read_images(p) : read_texts(p, reads_input));
     TRY(classifier_follow_data(job));
@@ -162,7 +162,7 @@ static Status deliver_one(const Delivery *to, int64_t example, const float *logi
     const Job *job = p->job;
     const ImageSet *images = job->data.main.images;
     Path name =
-        path_format("%s#%lld", job->options.data.text ? job->options.data.text : "", (long long)example);
+        path_format("%s#%lld", job->options.data.name ? job->options.data.name : "", (long long)example);
     if (images)
         TRY(image_set_name(images, (int32_t)example, &name));
     InputText text = images ? (InputText){0} : p->texts.items[example];

@@ -1,23 +1,21 @@
 /* Labels for images or texts that have none. */
 #pragma once
 
-#include <stdio.h>
-
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     char *text, *pair; /* either may be null: a single text has no pair, and `input_ids` have neither */
 } InputText;
 
 typedef struct {
-    Job *job;
+    Setup *setup;
     ARRAY(InputText) texts;
-    int64_t failures; /* inputs that were noted, and got no prediction */
+    int64_t failures; /* inputs that were warned of, and got no prediction */
 } Predictor;
 
 /* Reads the command line's inputs, or --data, or else with `reads_input` the lines of standard input, and
- * plans the job. Close `predictor`, which starts zeroed, whatever this returns. */
-Status predictor_open(Job *job, bool reads_input, Predictor *predictor);
+ * compiles the run. Close `predictor`, which starts zeroed, whatever this returns. */
+Status predictor_open(Setup *setup, bool reads_input, Predictor *predictor);
 void predictor_close(Predictor *predictor);
 
 typedef struct {
@@ -25,7 +23,7 @@ typedef struct {
     const float *logits;      /* [classes], all finite */
 } Prediction;
 
-/* For a loaded job. It gives `on_prediction` each one, in order, as it comes. */
+/* Once the run is loaded. It gives `on_prediction` each one, in order, as it comes. */
 Status predictor_run(Predictor *predictor, void (*on_prediction)(void *context, const Prediction *prediction),
                      void *context);
 

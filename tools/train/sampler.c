@@ -1,4 +1,4 @@
-#include "tools/job/generation/sampler.h"
+#include "tools/train/sampler.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -8,18 +8,18 @@
 #include "models/copies.h"
 #include "models/token_rows.h"
 #include "models/weights.h"
-#include "tools/job/checkpoint/recorded.h"
-#include "tools/job/classify/classifier.h"
-#include "tools/job/devices.h"
-#include "tools/job/fitting/advice.h"
-#include "tools/job/fitting/outlook.h"
-#include "tools/job/lockstep.h"
-#include "tools/job/options/precision.h"
-#include "tools/job/options/resolve.h"
+#include "tools/train/checkpoint/recorded.h"
+#include "tools/train/tasks/classifier.h"
+#include "kernels/devices/find.h"
+#include "tools/train/fit/advice.h"
+#include "tools/train/fit/outlook.h"
+#include "tools/train/stages/ranks.h"
+#include "tools/train/stages/precision.h"
+#include "tools/train/stages/settings.h"
 #include "tools/job/options/tasks.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/ranks/team.h"
-#include "tools/job/train_tokens.h"
+#include "tools/launch/launch.h"
+#include "tools/train/stages/machine.h"
+#include "tools/train/tasks/train_tokens.h"
 
 /* Those of a laptop. Only their proportions matter, since they only rank --fit's choices. */
 static const Rates CPU_RATES = {0.4, 0.4, 40, 40, 4};
@@ -39,13 +39,13 @@ static void set_budgets(Job *job)
     Device *device = job->device;
     int sharers = launch_seat().host.count;
     int64_t available =
-        job->cards.count ? card_usable_bytes(job->cards.items[0]) : device->table->free_bytes(device);
-    if (job->on_card) /* the overhead is taken already, and is counted in the prediction */
+        job->cards.count ? gpu_usable_bytes(job->cards.items[0]) : device->table->free_bytes(device);
+    if (job->on_gpu) /* the overhead is taken already, and is counted in the prediction */
         available += device->target.overhead + (job->peers ? device->target.peers_overhead : 0);
     else
         available /= sharers;
-    job->budget = o->memory.origin != UNSET ? o->memory.integer : available;
-    job->host_budget = job->on_card ? host_free_bytes(o) / sharers : INT64_MAX;
+    job->budget = o->origin.memory != UNSET ? o->memory : available;
+    job->host_budget = job->on_gpu ? host_free_bytes(o) / sharers : INT64_MAX;
 }
 
 static Status prepare_device(Job *job)
@@ -56,7 +56,7 @@ static Status prepare_device(Job *job)
     if (most > 0 && head_size > most)
         return FAIL("%s: its head size is %d, and attention on %s takes at most %d; use --device cpu",
                     job->source.name.text, head_size, device->description, most);
-    if (job->on_card)
+    if (job->on_gpu)
         TRY(card_prepare(device, o, job->command, job_compares(job), job->reporter));
     TRY(team_connect(job));
     TRY(team_agree_on_options(job));
@@ -94,11 +94,11 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
         TRY(outlook_check(o));
     TRY(team_take_seat(job));
     TRY(recorded_adopt(job));
-    job->random_weights = o->from_scratch.integer;
-    if (o->card.origin != UNSET)
-        TRY(cards_named(o->card.text, &job->cards));
-    TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &job->source));
-    TRY(task_check(o, command, o->model.text, &job->source.config));
+    job->random_weights = o->from_scratch;
+    if (o->origin.card != UNSET)
+        TRY(gpus_named(o->card, &job->cards));
+    TRY(source_open(o->model, o->revision, o->adapter, reporter, &job->source));
+    TRY(task_check(o, command, o->model, &job->source.config));
     TRY(look_for_weights(job));
     if (command == COMMAND_DATA) {
         TRY(chat_date_choose(job));
@@ -108,7 +108,7 @@ Status job_open(const Options *options, Command command, const Reporter *reporte
     if (job->cards.count)
         job->device = device_imagine(job->cards.items[0]);
     else
-        TRY(device_open(o, command, reporter, &job->device, &job->on_card));
+        TRY(device_open(o, command, reporter, &job->device, &job->on_gpu));
     option_default_integer(&o->threads, cpu_default_threads());
     if (job_compares(job)) /* each row resolves its own; a card's kernels are tested in this precision */
         option_default_text(o, &o->precision, half_precision(&job->device->target));
@@ -130,10 +130,10 @@ void job_close(Job *job)
     image_feed_close(job->image_feed);
     job_data_close(&job->data);
     free(job->walks.items);
-    tally_free(job->tally);
+    class_metrics_free(job->tally);
     executor_close(job->executor);
     profile_free(job->profile);
-    blueprint_free(job->blueprint);
+    compiled_free(job->compiled);
     job_release_text_tools(job);
     if (job->device)
         job->device->table->close(job->device);
@@ -149,23 +149,23 @@ Fitter job_fitter(const Job *job, Options options)
     return (Fitter){options, job->command, job->workload, &job->source, job->device->target};
 }
 
-const CardSpec *job_card(const Job *job)
+const GpuSpec *job_card(const Job *job)
 {
-    return job->cards.count ? job->cards.items[0] : job->on_card ? card_like(job->device->description) : NULL;
+    return job->cards.count ? job->cards.items[0] : job->on_gpu ? gpu_like(job->device->description) : NULL;
 }
 
-Room job_room(const Job *job)
+Budget job_room(const Job *job)
 {
-    const CardSpec *card = job_card(job);
-    Rates rates = card ? card_rates(card, job->options.ranks.count) : CPU_RATES;
-    return (Room){job->budget, job->host_budget, rates};
+    const GpuSpec *card = job_card(job);
+    Rates rates = card ? gpu_rates(card, job->options.ranks.count) : CPU_RATES;
+    return (Budget){job->budget, job->host_budget, rates};
 }
 
 /* Ranks on unlike devices might choose differently, so rank 0 chooses for all. */
 static Status fit(Job *job)
 {
     Fitter fitter = job_fitter(job, job->options);
-    Room room = job_room(job);
+    Budget room = job_room(job);
     const Candidate *chosen = fitter_choose(&fitter, &room);
     Choice choice = chosen->choice;
     Status status = peers_broadcast(job->peers, 0, &choice, sizeof choice);
@@ -181,21 +181,21 @@ Status job_plan(Job *job, GenerationSize generation)
 {
     const Source *source = &job->source;
     job->workload.generation = generation;
-    if (job->options.fit.integer)
+    if (job->options.fit)
         TRY(fit(job));
     TRY(blueprint_create(&job->options, job->command, &job->workload, source, &job->device->target,
-                         &job->blueprint));
+                         &job->compiled));
     TRY(classifier_check_batch_norm(job));
     if (source_has_adapter(source))
-        TRY(weights_check(&job->blueprint->model, WEIGHTS_OF_ADAPTER, source->lora.files, job->reporter));
+        TRY(weights_check(&job->compiled->model, WEIGHTS_OF_ADAPTER, source->lora.files, job->reporter));
     return STATUS_OK;
 }
 
 Status job_plan_again(Job *job)
 {
-    blueprint_free(job->blueprint);
+    compiled_free(job->compiled);
     TRY(blueprint_create(&job->options, job->command, &job->workload, &job->source, &job->device->target,
-                         &job->blueprint));
+                         &job->compiled));
     return job_check_fit(job);
 }
 
@@ -215,27 +215,27 @@ Status job_open_weights(Job *job, WeightFiles **files)
 
 static Status open_image_feed(Job *job)
 {
-    const Blueprint *blueprint = job->blueprint;
-    ImageLoaderOptions loader = blueprint->loader;
-    loader.roomy = job->on_card;
-    return image_feed_open(&loader, &blueprint->model, job->executor, job->reporter, &job->image_feed);
+    const CompiledRun *compiled = job->compiled;
+    ImageLoaderOptions loader = compiled->loader;
+    loader.roomy = job->on_gpu;
+    return image_feed_open(&loader, &compiled->model, job->executor, job->reporter, &job->image_feed);
 }
 
 /* With no `base` files, the weights are random. */
 static Status allocate_and_fill(Job *job, const WeightFiles *base)
 {
-    const Model *model = &job->blueprint->model;
-    uint64_t seed = job->options.seed.integer;
-    int threads = (int)job->options.threads.integer;
+    const Model *model = &job->compiled->model;
+    uint64_t seed = job->options.seed;
+    int threads = (int)job->options.threads;
     if (base) {
         TRY(weights_check(model, WEIGHTS_OF_BASE, base, job->reporter));
         TRY(check_copies(model, base, job->source.lora.files));
     }
     malloc_trim(0); /* what reading files freed goes back to the system before the peak */
-    TRY(executor_open(&job->blueprint->plan, job->device, &job->executor));
+    TRY(executor_open(&job->compiled->plan, job->device, &job->executor));
     executor_join(job->executor, job->peers);
-    if (job->options.profile.integer && job_leads(job))
-        job->profile = profile_create(job->blueprint->graph, job->device);
+    if (job->options.profile && job_leads(job))
+        job->profile = profile_create(job->compiled->graph, job->device);
     executor_profile(job->executor, job->profile);
     TRY(weights_load(model, WEIGHTS_OF_BASE, job->executor, base, seed, threads));
     TRY(weights_load(model, WEIGHTS_OF_ADAPTER, job->executor, job->source.lora.files, seed, threads));

@@ -1,4 +1,4 @@
-#include "tools/job/token_text.h"
+#include "tools/train/token_text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,18 +1,18 @@
-#include "tools/job/train.h"
+#include "tools/train/trainer.h"
 
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/job/checkpoint/identity.h"
-#include "tools/job/checkpoint/saver.h"
-#include "tools/job/fitting/advice.h"
-#include "tools/job/learning.h"
-#include "tools/job/result/metrics.h"
-#include "tools/job/result/summary.h"
-#include "tools/job/train_tokens.h"
+#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/saver.h"
+#include "tools/train/fit/advice.h"
+#include "tools/train/stages/learning.h"
+#include "tools/train/result/metrics.h"
+#include "tools/train/result/summary.h"
+#include "tools/train/tasks/train_tokens.h"
 #include "tools/job/training_data.h"
-#include "tools/job/warnings.h"
+#include "tools/train/result/warnings.h"
 
 struct Trainer {
     Job *job;
@@ -42,10 +42,10 @@ static void note_odd_options(const Trainer *t)
 {
     const Options *o = &t->job->options;
     const Reporter *reporter = t->job->reporter;
-    if (o->warmup_steps.integer >= t->data.total_steps)
+    if (o->warmup_steps >= t->data.total_steps)
         report_warning(reporter, "--warmup-steps covers all %lld steps, so the rate never reaches --lr",
                        (long long)t->data.total_steps);
-    int64_t saves = o->save_every.integer, evaluations = o->eval_every.integer;
+    int64_t saves = o->save_every, evaluations = o->eval_every;
     if (t->data.held_out && saves > 0 && (evaluations == 0 || saves % evaluations != 0))
         report_note(
             reporter,
@@ -186,7 +186,7 @@ static void add_results(const Trainer *t, json_t *summary)
         json_object_set_new(summary, "eval_loss", json_finite(s->eval_loss));
     if (t->job->tally) {
         json_object_set_new(summary, "eval_accuracy", json_real(t->evaluation.accuracy));
-        tally_summarise(t->job->tally, t->job->source.classes, summary);
+        class_metrics_summarise(t->job->tally, t->job->source.classes, summary);
     }
 }
 
@@ -260,7 +260,7 @@ Status trainer_step(Trainer *t)
 static Status check_loaded(const Trainer *t)
 {
     return t->start.finished
-               ? FAIL_USAGE("this run has finished already: its result is in %s", t->job->options.out.text)
+               ? FAIL_USAGE("this run has finished already: its result is in %s", t->job->options.out)
                : STATUS_OK;
 }
 

@@ -1,8 +1,8 @@
 /* The training loop. */
 #pragma once
 
-#include "tools/job/evaluate.h"
-#include "tools/job/step.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/stages/step.h"
 
 /* Each callback is optional, and all but on_checkpoint are called on every rank. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "tools/job/export/architecture.h"
+#include "tools/cli/export/architecture.h"
 
 #include <assert.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "tools/job/export/chat_pieces.h"
+#include "tools/cli/export/chat_pieces.h"
 
 #include <stdlib.h>
 

@@ -1,14 +1,14 @@
-#include "tools/job/export/destination.h"
+#include "tools/cli/export/destination.h"
 
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-#include "tools/job/result/inputs.h"
-#include "tools/job/result/model_card.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/owned.h"
-#include "tools/job/result/seals.h"
+#include "tools/train/result/inputs.h"
+#include "tools/train/result/model_card.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/owned.h"
+#include "tools/train/result/seals.h"
 
 #define DRAFT_FOLDER ".exporting"
 #define GGUF_ENDING ".gguf"

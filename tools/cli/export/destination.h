@@ -2,8 +2,8 @@
  * are in the order in which an export makes them. */
 #pragma once
 
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "tools/train/options/options.h"
+#include "models/source/source.h"
 
 typedef struct {
     Path folder;

@@ -1,4 +1,4 @@
-#include "tools/job/export/export.h"
+#include "tools/cli/export/export.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,12 +6,12 @@
 #include "engine/base/random.h"
 #include "kernels/cpu/device.h"
 #include "models/classes.h"
-#include "tools/job/applied_once.h"
+#include "models/source/adapter_base.h"
 #include "tools/job/classify/preprocessor.h"
-#include "tools/job/export/modelfile.h"
-#include "tools/job/result/model_card.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/seals.h"
+#include "tools/cli/export/modelfile.h"
+#include "tools/train/result/model_card.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/seals.h"
 
 #define F16_OVERFLOW 65520.0f /* the least value that rounds to infinity */
 #define BF16_OVERFLOW 0x1.ffp127f
@@ -25,18 +25,18 @@ const char *export_dtype_name(ExportDtype dtype)
 
 static Status check_options(const Options *o, bool as_gguf)
 {
-    if (!o->model.text)
+    if (!o->model)
         return FAIL_USAGE("this command needs --model, such as the folder that heft train wrote");
-    if (!o->out.text || !o->out.text[0])
+    if (!o->out || !o->out[0])
         return FAIL_USAGE("this command needs --out PATH, a folder or a name that ends in .gguf");
-    if (!as_gguf && names_gguf_file(o->out.text))
+    if (!as_gguf && names_gguf_file(o->out))
         return FAIL_USAGE("--format hf writes a folder, and --out %s names a GGUF file; give --format gguf",
-                          o->out.text);
-    if (!as_gguf && o->dtype.origin != UNSET && o->dtype.integer == EXPORT_Q8_0)
+                          o->out);
+    if (!as_gguf && o->origin.dtype != UNSET && o->dtype == EXPORT_Q8_0)
         return FAIL_USAGE("--dtype q8_0 is for GGUF alone; add --format gguf, or choose f16, bf16 or f32");
-    if (!as_gguf && o->system.text)
+    if (!as_gguf && o->system)
         return FAIL_USAGE("--system goes into Ollama's Modelfile; add --format gguf, or leave it out");
-    if (as_gguf && o->shard_size.origin == GIVEN)
+    if (as_gguf && o->origin.shard_size == GIVEN)
         return FAIL_USAGE("--shard-size is for --format hf; a GGUF file is written whole");
     return STATUS_OK;
 }
@@ -44,18 +44,18 @@ static Status check_options(const Options *o, bool as_gguf)
 static Status open_chat(Export *e)
 {
     const Options *o = e->options;
-    bool needed = e->out.file.text[0] || o->chat_template.text;
+    bool needed = e->out.file.text[0] || o->chat_template;
     bool classifies = config_classifies(&e->source.config);
     if (classifies && needed)
         return FAIL_USAGE(
             "%s is a classifier, which has no GGUF form and no chat template; use --format hf alone",
-            o->model.text);
+            o->model);
     if (config_task(&e->source.config) == TASK_IMAGE_CLASSES)
         return STATUS_OK;
     const char *folder;
     TRY(source_tokenizer_folder(&e->source, &folder));
     if (!folder && needed)
-        return FAIL("%s: it has no tokenizer.json, which %s needs; add the model's own", o->model.text,
+        return FAIL("%s: it has no tokenizer.json, which %s needs; add the model's own", o->model,
                     e->out.file.text[0] ? "a GGUF file" : "a chat template");
     Status status = classifies ? STATUS_OK : result_chat_open(&e->source, o, &e->chat);
     if (status == STATUS_OK && folder)
@@ -92,7 +92,7 @@ static Status open_weights(Export *e)
     if (classes_supply_pooler(config, e->base, lora) || config->new_head)
         return FAIL(
             "%s has no trained classifier head; train one with heft train, and export that run's --out",
-            e->options->model.text);
+            e->options->model);
     TRY(destination_spare_weights(&e->out, e->base));
     if (lora)
         TRY(destination_spare_weights(&e->out, lora->files));
@@ -117,22 +117,22 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
 {
     e->options = o;
     e->reporter = reporter;
-    bool as_gguf = o->format.origin > DEFAULTED ? o->format.integer == EXPORT_GGUF
-                                                : o->out.text && names_gguf_file(o->out.text);
+    bool as_gguf = o->origin.format > DEFAULTED ? o->format == EXPORT_GGUF
+                                                : o->out && names_gguf_file(o->out);
     TRY(check_options(o, as_gguf));
-    TRY(destination_choose(o->out.text, as_gguf, o->overwrite.integer, &e->out));
+    TRY(destination_choose(o->out, as_gguf, o->overwrite, &e->out));
     if (as_gguf)
         TRY(modelfile_check_name(e->out.file.text));
-    TRY(source_open(o->model.text, o->revision.text, o->adapter.text, reporter, &e->source));
+    TRY(source_open(o->model, o->revision, o->adapter, reporter, &e->source));
     e->source.preprocess_as_read = true;
     source_assume_preprocess(&e->source, reporter);
     TRY(destination_spare_inputs(&e->out, o));
     TRY(destination_check(&e->out, &e->source));
     if (!e->source.base.folder.text[0])
-        return source_check_not_shape(&e->source);
+        return source_check_has_files(&e->source);
     TRY(open_chat(e));
     TRY(open_weights(e));
-    e->dtype = o->dtype.origin != UNSET ? (ExportDtype)o->dtype.integer
+    e->dtype = o->origin.dtype != UNSET ? (ExportDtype)o->dtype
                : as_gguf                ? EXPORT_F16
                                         : dtype_of_base(&e->merged);
     return STATUS_OK;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/merged.h"
-#include "tools/job/export/destination.h"
-#include "tools/job/result/model_files.h"
+#include "tools/cli/export/destination.h"
+#include "tools/train/result/model_files.h"
 
 /* It starts zeroed, and must stay where it is. */
 typedef struct {

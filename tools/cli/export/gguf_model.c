@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "data/gguf/tokens.h"
-#include "tools/job/export/architecture.h"
-#include "tools/job/export/export.h"
-#include "tools/job/export/modelfile.h"
-#include "tools/job/result/seals.h"
+#include "tools/cli/export/architecture.h"
+#include "tools/cli/export/export.h"
+#include "tools/cli/export/modelfile.h"
+#include "tools/train/result/seals.h"
 
 static const struct {
     GgufDtype of_tensors;
@@ -73,7 +73,7 @@ static Status find_stops(const Export *e, StopTokens *stops)
     return stops->count ? STATUS_OK
                         : FAIL("%s has no token that ends a text, which llama.cpp needs; name one as "
                                "\"eos_token_id\" in its " MODEL_CONFIG,
-                               e->options->model.text);
+                               e->options->model);
 }
 
 static Status describe(const Export *e, Draft *d)
@@ -86,7 +86,7 @@ static Status describe(const Export *e, Draft *d)
         chat_pieces_find(e->chat, e->tokenizer, e->reporter, &d->pieces);
         gguf_set_text(&d->file, "tokenizer.chat_template", chat_template_source(e->chat));
     }
-    if (e->options->system.text && !d->pieces.system_opening)
+    if (e->options->system && !d->pieces.system_opening)
         return FAIL_USAGE("--system needs a chat template that takes a system message and that Ollama can "
                           "follow; give one with --chat-template, or leave --system out");
     TokenSettings settings = {NULL,         e->tokenizer,   e->source.config.vocabulary,
@@ -169,7 +169,7 @@ static Status write_draft(Export *e, Draft *d)
         ollama_create_command(out->title.text, path_join(out->folder.text, e->modelfile.text).text);
     Modelfile modelfile = {out->file.text,      e->tokenizer,
                            &d->stops,           e->chat ? &d->pieces : NULL,
-                           d->tokens.added_bos, e->options->system.text};
+                           d->tokens.added_bos, e->options->system};
     TRY(modelfile_write(&modelfile, destination_draft(out, e->modelfile.text).text));
     return write_tensors(e, &d->file);
 }

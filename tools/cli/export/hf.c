@@ -1,7 +1,7 @@
 /* An export as a transformers folder. */
 #include <stdlib.h>
 
-#include "tools/job/export/export.h"
+#include "tools/cli/export/export.h"
 
 static const Dtype DTYPES[] = {
     [EXPORT_F16] = DTYPE_F16, [EXPORT_BF16] = DTYPE_BF16, [EXPORT_F32] = DTYPE_F32};
@@ -14,7 +14,7 @@ typedef struct {
 /* Unless the user asks, nothing that is stored in fp32 is narrowed. */
 static ExportDtype dtype_for(const Export *e, const MergedTensor *tensor)
 {
-    bool stays_wide = e->options->dtype.origin == UNSET &&
+    bool stays_wide = e->options->origin.dtype == UNSET &&
                       weights_find_source(&e->merged.model, tensor->parameter, e->base)->dtype == DTYPE_F32;
     return stays_wide || tensor->parameter->role == ROLE_STATISTIC ? EXPORT_F32 : e->dtype;
 }
@@ -29,7 +29,7 @@ static int64_t bytes_of(const Export *e, int64_t index)
 static int64_t shard_end(const Export *e, int64_t first)
 {
     int64_t end = first + 1, bytes = bytes_of(e, first);
-    while (end < e->merged.tensors.count && (bytes += bytes_of(e, end)) <= e->options->shard_size.integer)
+    while (end < e->merged.tensors.count && (bytes += bytes_of(e, end)) <= e->options->shard_size)
         end++;
     return end;
 }

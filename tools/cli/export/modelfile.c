@@ -1,11 +1,11 @@
-#include "tools/job/export/modelfile.h"
+#include "tools/cli/export/modelfile.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "tools/job/result/seals.h"
-#include "tools/job/result/shell_words.h"
+#include "tools/train/result/seals.h"
+#include "tools/train/result/shell_words.h"
 
 #define TRIPLE "\"\"\""
 #define LONGEST_NAME 80

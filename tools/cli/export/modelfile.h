@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/config.h"
-#include "tools/job/export/chat_pieces.h"
+#include "tools/cli/export/chat_pieces.h"
 
 #define MODELFILE "Modelfile"
 

@@ -1,13 +1,13 @@
-#include "tools/job/measure/design.h"
+#include "tools/cli/measure/design.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tools/job/options/resolve.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/source.h"
+#include "tools/train/stages/settings.h"
+#include "tools/launch/launch.h"
+#include "models/source/source.h"
 
 #define DEFAULT_STEPS "3"
 #define DEFAULT_METHODS "fp32,mixed,adam8,lora,qlora"
@@ -56,11 +56,11 @@ static Status check_data_file(const Option *option)
 
 static Status check_data(const Options *o)
 {
-    if (o->data.origin == UNSET && (o->eval_data.origin != UNSET || o->eval_split.number > 0))
+    if (o->origin.data == UNSET && (o->origin.eval_data != UNSET || o->eval_split > 0))
         return FAIL_USAGE("a held-out loss says nothing after steps on made-up batches; add --data FILE");
-    if (o->eval_every.integer > 0 && o->eval_data.origin == UNSET && o->eval_split.origin == UNSET)
+    if (o->eval_every > 0 && o->origin.eval_data == UNSET && o->origin.eval_split == UNSET)
         return FAIL_USAGE("heft measure uses the data's held-out part only if asked; add --eval-data %s",
-                          o->data.text);
+                          o->data.name);
     TRY(check_data_file(&o->data));
     return check_data_file(&o->eval_data);
 }
@@ -69,10 +69,10 @@ static Status suit_model(Design *design, const Reporter *reporter)
 {
     Options *o = &design->common;
     Source *source = host_zeroed(1, sizeof *source);
-    Status status = source_open(o->model.text, o->revision.text, o->adapter.text, reporter, source);
+    Status status = source_open(o->model, o->revision, o->adapter, reporter, source);
     if (status == STATUS_OK)
         design->task = config_task(&source->config);
-    if (status == STATUS_OK && o->slope.integer)
+    if (status == STATUS_OK && o->slope)
         status = prepare_slope(o, source);
     source_close(source);
     free(source);
@@ -102,14 +102,14 @@ static Status add_row(Design *design, const char *entry, Row **added)
     option_unset(&o->methods);
     option_unset(&o->sweep);
     TRY(options_set_method(o, entry));
-    if (o->epochs.origin == UNSET)
+    if (o->origin.epochs == UNSET)
         prefer(o, "steps", DEFAULT_STEPS);
     return check_entry(entry, o, &design->common);
 }
 
 static Status add_swept_rows(Design *design, const char *entry)
 {
-    const char *sweep = design->common.sweep.text;
+    const char *sweep = design->common.sweep;
     Path copy = path_format("%s", sweep);
     char *values = copy.text;
     const char *name = strsep(&values, "=");
@@ -133,9 +133,9 @@ static Status add_swept_rows(Design *design, const char *entry)
 static Status add_method(Design *design, const char *entry)
 {
     Row *row;
-    if (design->common.sweep.origin != UNSET)
+    if (design->common.origin.sweep != UNSET)
         return add_swept_rows(design, entry);
-    if (!design->common.slope.integer)
+    if (!design->common.slope)
         return add_row(design, entry, &row);
     design->varied = "layers";
     for (int i = 0; i < COUNT_OF(SLOPE_DEPTHS); i++) {
@@ -147,11 +147,11 @@ static Status add_method(Design *design, const char *entry)
 
 static const char *list_methods(const Options *o)
 {
-    if (o->method.origin > o->methods.origin)
+    if (o->origin.method > o->origin.methods)
         return o->method.text;
-    if (o->methods.origin != UNSET)
-        return o->methods.text;
-    return o->slope.integer ? SLOPE_METHODS : DEFAULT_METHODS;
+    if (o->origin.methods != UNSET)
+        return o->methods;
+    return o->slope ? SLOPE_METHODS : DEFAULT_METHODS;
 }
 
 /* A peak is a process's own, and a task can join its launcher only once. */
@@ -163,7 +163,7 @@ static Status check_launcher(const Design *design)
     return FAIL_USAGE(
         "under a launcher, heft measure makes one run, and this asks for %lld. Start each on its own, "
         "with no --sweep or --slope, as in: mpirun -n %d heft measure --model %s --methods %s",
-        (long long)design->rows.count, seat.world.count, design->common.model.text,
+        (long long)design->rows.count, seat.world.count, design->common.model,
         design->rows.items[0].method);
 }
 
@@ -171,11 +171,11 @@ Status design_create(const Options *options, const Reporter *reporter, Design *d
 {
     *design = (Design){options_copy(options)};
     Options *o = &design->common;
-    if (o->method.origin == GIVEN && o->methods.origin == GIVEN)
+    if (o->origin.method == GIVEN && o->origin.methods == GIVEN)
         return FAIL_USAGE("--method and --methods both say what to run; give one");
-    if (o->slope.integer && o->sweep.origin != UNSET)
+    if (o->slope && o->origin.sweep != UNSET)
         return FAIL_USAGE("--slope varies the depth, and nothing else; leave out --sweep");
-    if (o->slope.integer)
+    if (o->slope)
         prefer(o, "model", SLOPE_MODEL);
     TRY(options_check(o, COMMAND_MEASURE));
     TRY(suit_model(design, reporter));

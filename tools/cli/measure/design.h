@@ -4,7 +4,7 @@
 #include "engine/base/reporter.h"
 #include "engine/base/util.h"
 #include "models/config.h"
-#include "tools/job/measure/trial.h"
+#include "tools/cli/measure/trial.h"
 
 typedef struct {
     char *method;  /* its entry in --methods */

@@ -1,14 +1,14 @@
-#include "tools/job/measure/measure.h"
+#include "tools/cli/measure/measure.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/files.h"
-#include "tools/job/measure/process.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/report.h"
+#include "tools/cli/measure/process.h"
+#include "tools/launch/launch.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/report.h"
 
 typedef struct {
     const Design *design;
@@ -141,8 +141,8 @@ static json_t *fit_slopes(const Design *design, const json_t *runs)
 /* Before the runs, which may be long. */
 static Status prepare_report(const Options *o)
 {
-    const char *folder = o->out.text;
-    if (is_file(path_join(folder, SUMMARY_FILE).text) && !o->overwrite.integer)
+    const char *folder = o->out;
+    if (is_file(path_join(folder, SUMMARY_FILE).text) && !o->overwrite)
         return FAIL(
             "%s holds a training result; choose another --out, or add --overwrite to replace its report",
             folder);
@@ -165,7 +165,7 @@ Status measure(const Design *design, const MeasureObserver *observer, json_t **r
 {
     const Options *o = &design->common;
     *result = NULL;
-    if (o->out.origin != UNSET && launch_leads())
+    if (o->origin.out != UNSET && launch_leads())
         TRY(prepare_report(o));
     Measurement m = {design, observer, json_array(), json_object()};
     Status status = STATUS_OK;
@@ -175,7 +175,7 @@ Status measure(const Design *design, const MeasureObserver *observer, json_t **r
         status = check_for_common_fault(&m);
     if (status == STATUS_OK && launch_leads()) {
         *result = json_pack("{s:O}", "runs", m.runs);
-        if (o->slope.integer)
+        if (o->slope)
             json_object_set_new(*result, "slopes", fit_slopes(design, m.runs));
         status = job_report_save(o, m.runs, observer->reporter);
         drop_details(m.runs);

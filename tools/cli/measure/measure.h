@@ -2,7 +2,7 @@
  * a launcher's task: it then is a rank of the only trial. */
 #pragma once
 
-#include "tools/job/measure/design.h"
+#include "tools/cli/measure/design.h"
 
 typedef struct {
     const Reporter *reporter; /* gets each note once, however many runs make it */

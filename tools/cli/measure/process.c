@@ -1,6 +1,6 @@
 /* A trial travels as arguments: its layers, then the name, origin and text of each option that was set. A
  * message comes back as a line with a JSON object of one member. */
-#include "tools/job/measure/process.h"
+#include "tools/cli/measure/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 
 #include "engine/base/util.h"
 #include "models/config.h"
-#include "tools/job/ranks/launch.h"
+#include "tools/launch/launch.h"
 
 #define PROGRAM "heft"
 #define FROM_CONFIG "configured"

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "tools/job/measure/trial.h"
+#include "tools/cli/measure/trial.h"
 
 /* The program's first argument in that process. It is not for users. */
 #define TRIAL_COMMAND "measure-trial"

@@ -1,12 +1,12 @@
-#include "tools/job/measure/trial.h"
+#include "tools/cli/measure/trial.h"
 
-#include "tools/job/evaluate.h"
-#include "tools/job/fitting/outlook.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/result/metrics.h"
-#include "tools/job/result/summary.h"
-#include "tools/job/size_text.h"
-#include "tools/job/train_tokens.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/fit/outlook.h"
+#include "tools/launch/launch.h"
+#include "tools/train/result/metrics.h"
+#include "tools/train/result/summary.h"
+#include "data/size_text.h"
+#include "tools/train/tasks/train_tokens.h"
 #include "tools/job/training_data.h"
 #include "tools/report/report.h"
 
@@ -71,7 +71,7 @@ static Status plan(Runner *r, int32_t layers)
     if (job_fits(job))
         return STATUS_OK;
     return FAIL_NO_FIT("too large: %s %s",
-                       job->options.memory.origin == UNSET ? "the free memory is" : "--memory allows",
+                       job->options.origin.memory == UNSET ? "the free memory is" : "--memory allows",
                        size_text(job->budget).text);
 }
 
@@ -108,7 +108,7 @@ static Status take_steps(Runner *r)
     Status status = job_summarise_run(job, &measured, &summary);
     metrics_summarise(summary, &stepper, last.loss, timed);
     if (job->tally)
-        tally_summarise(job->tally, job->source.classes, summary);
+        class_metrics_summarise(job->tally, job->source.classes, summary);
     Status sent = send(r, "run", summary);
     return status == STATUS_OK ? sent : status;
 }
@@ -130,9 +130,9 @@ static Status run(Runner *r, const Trial *trial, const Reporter *reporter)
 /* It comes last, so that it is no part of the measured peak. */
 static void send_memory_profile(const Runner *r)
 {
-    const Blueprint *blueprint = r->job->blueprint;
-    if (r->job->options.out.origin != UNSET && blueprint && blueprint->predicted > 0)
-        send_key(r, "memory_profile", report_profile(&blueprint->plan, blueprint->step));
+    const CompiledRun *compiled = r->job->compiled;
+    if (r->job->options.origin.out != UNSET && compiled && compiled->predicted > 0)
+        send_key(r, "memory_profile", report_profile(&compiled->plan, compiled->step));
 }
 
 Status trial_conduct(const Trial *trial, TrialListener *listen, void *context, Job **job)

@@ -1,7 +1,7 @@
 /* One run of `heft measure`, as the process that makes it sees it. It saves nothing. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     Options options; /* not resolved */

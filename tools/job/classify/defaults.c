@@ -10,7 +10,7 @@
 
 static double body_rate(const Options *o, const Config *config)
 {
-    if (o->from_scratch.integer || o->freeze_backbone.integer || config->batch_norm)
+    if (o->from_scratch || o->freeze_backbone || config->batch_norm)
         return 1e-3;
     if (options_adapt(o))
         return 5e-4;
@@ -19,12 +19,12 @@ static double body_rate(const Options *o, const Config *config)
 
 static void choose_length(Options *o, int64_t examples)
 {
-    int64_t epoch = divide_up(examples, o->batch_size.integer * o->grad_accum.integer * o->ranks.count);
+    int64_t epoch = divide_up(examples, o->batch_size * o->grad_accum * o->ranks.count);
     int64_t epochs = MAX(divide_up(LEAST_STEPS, epoch), MIN(USUAL_EPOCHS, USUAL_STEPS / epoch));
-    if (o->epochs.origin == DEFAULTED)
+    if (o->origin.epochs == DEFAULTED)
         option_replace_integer(&o->epochs, MIN(epochs, MOST_EPOCHS));
-    int64_t steps = o->steps.origin != UNSET ? o->steps.integer : o->epochs.integer * epoch;
-    if (o->warmup_steps.origin == DEFAULTED)
+    int64_t steps = o->origin.steps != UNSET ? o->steps : o->epochs * epoch;
+    if (o->origin.warmup_steps == DEFAULTED)
         option_replace_integer(&o->warmup_steps, MIN(steps / WARMUP_SHARE, USUAL_STEPS));
 }
 
@@ -34,9 +34,9 @@ static bool batch_fits(const Job *job, int64_t size)
     option_replace_integer(&fitter.options.batch_size, size);
     choose_length(&fitter.options,
                   dataset_counts(job->data.main.dataset).examples); /* it may meet longer batches */
-    Room room = job_room(job);
+    Budget room = job_room(job);
     bool fits =
-        candidate_fits(job->options.fit.integer ? fitter_leanest(&fitter) : fitter_as_given(&fitter), &room);
+        candidate_fits(job->options.fit ? fitter_leanest(&fitter) : fitter_as_given(&fitter), &room);
     fitter_free(&fitter);
     return fits;
 }
@@ -60,13 +60,13 @@ static Status choose_batch(Job *job)
 static void keep_for_advice(Job *job)
 {
     const Options *o = &job->options;
-    job->chose_batch = o->batch_size.origin == DEFAULTED;
+    job->chose_batch = o->origin.batch_size == DEFAULTED;
     if (job->chose_batch)
-        option_replace_integer(&job->asked.batch_size, o->batch_size.integer);
-    if (o->epochs.origin == DEFAULTED)
-        option_replace_integer(&job->asked.epochs, o->epochs.integer);
-    if (o->head_lr.number != o->lr.number)
-        option_default_number(&job->asked.head_lr, o->head_lr.number);
+        option_replace_integer(&job->asked.batch_size, o->batch_size);
+    if (o->origin.epochs == DEFAULTED)
+        option_replace_integer(&job->asked.epochs, o->epochs);
+    if (o->head_lr != o->lr)
+        option_default_number(&job->asked.head_lr, o->head_lr);
 }
 
 Status classifier_choose_defaults(Job *job)
@@ -74,25 +74,25 @@ Status classifier_choose_defaults(Job *job)
     Options *o = &job->options;
     const Config *config = &job->source.config;
     const Dataset *examples = job->data.main.dataset;
-    if (o->lr.origin != DEFAULTED || !examples) {
-        if (o->lr.origin != UNSET)
-            option_default_number(&o->head_lr, o->lr.number);
+    if (o->origin.lr != DEFAULTED || !examples) {
+        if (o->origin.lr != UNSET)
+            option_default_number(&o->head_lr, o->lr);
         return STATUS_OK;
     }
-    o->lr.number = body_rate(o, config);
+    o->lr = body_rate(o, config);
     option_default_number(&o->head_lr,
-                          config->new_head && !o->from_scratch.integer ? NEW_HEAD_RATE : o->lr.number);
+                          config->new_head && !o->from_scratch ? NEW_HEAD_RATE : o->lr);
     if (job->command == COMMAND_MEASURE) /* whose runs must have the same batches */
         return STATUS_OK;
-    if (o->batch_size.origin == DEFAULTED)
+    if (o->origin.batch_size == DEFAULTED)
         TRY(choose_batch(job));
     choose_length(o, dataset_counts(examples).examples);
     keep_for_advice(job);
     if (job->command == COMMAND_TRAIN)
         report_note(job->reporter,
                     "training with --lr %g --head-lr %g --batch-size %lld --%s %lld --warmup-steps %lld",
-                    o->lr.number, o->head_lr.number, (long long)o->batch_size.integer,
-                    o->steps.origin != UNSET ? "steps" : "epochs",
-                    (long long)MAX(o->steps.integer, o->epochs.integer), (long long)o->warmup_steps.integer);
+                    o->lr, o->head_lr, (long long)o->batch_size,
+                    o->origin.steps != UNSET ? "steps" : "epochs",
+                    (long long)MAX(o->steps, o->epochs), (long long)o->warmup_steps);
     return STATUS_OK;
 }

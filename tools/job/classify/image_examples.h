@@ -2,7 +2,7 @@
  * closes what they have put in `examples`. */
 #pragma once
 
-#include "tools/job/job_data.h"
+#include "tools/train/stages/data.h"
 
 /* Those to train on leave out --eval-data, if it lies among them. */
 Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling labelling,

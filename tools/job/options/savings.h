@@ -3,8 +3,8 @@
 
 #include "engine/base/reporter.h"
 #include "engine/device.h"
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "tools/train/options/options.h"
+#include "models/source/source.h"
 
 /* Needs the method and the precision to be resolved. */
 Status resolve_savings(Options *options, bool training, const Source *source, const Target *target,

@@ -76,17 +76,17 @@ int32_t example_tokens(const Options *o, const Config *config)
 {
     if (config_task(config) == TASK_IMAGE_CLASSES)
         return config->image.tokens;
-    return o->seq_len.origin != UNSET ? (int32_t)o->seq_len.integer
+    return o->origin.seq_len != UNSET ? (int32_t)o->seq_len
                                       : MIN(USUAL_SEQ_LEN, config->max_positions);
 }
 
 int64_t most_batch_size(const Options *o, const Config *config)
 {
     int64_t pixels = MAX((int64_t)config->image.height * config->image.width, 1);
-    return MIN(MOST_BATCH, MIN(MOST_BATCH_TOKENS / example_tokens(o, config), INT32_MAX / pixels));
+    return MIN(MAX_BATCH, MIN(MAX_BATCH_TOKENS / example_tokens(o, config), INT32_MAX / pixels));
 }
 
 bool trains_batch_norm(const Options *o, const Config *config)
 {
-    return config->batch_norm && !options_adapt(o) && !o->freeze_backbone.integer;
+    return config->batch_norm && !options_adapt(o) && !o->freeze_backbone;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/config.h"
-#include "tools/job/options/options.h"
+#include "tools/train/options/options.h"
 
 /* Refuses the command, or an option that asks for what the model's task lacks. Those of another task that ask
  * for nothing are unset. `name` is the model's. */

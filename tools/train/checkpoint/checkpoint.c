@@ -1,12 +1,12 @@
-#include "tools/job/checkpoint/checkpoint.h"
+#include "tools/train/checkpoint/checkpoint.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "models/fields.h"
-#include "tools/job/checkpoint/identity.h"
-#include "tools/job/checkpoint/state.h"
-#include "tools/job/warnings.h"
+#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/state.h"
+#include "tools/train/result/warnings.h"
 
 #define FORMAT_NAME "heft checkpoint"
 #define LARGEST_COUNT 0x1p53
@@ -71,7 +71,7 @@ Status checkpoint_write(const Job *job, Output *output, json_t *identity, const 
                         const char *folder)
 {
     TRY(output_save_copy(job, output, folder));
-    TRY(state_save(job->blueprint->graph, job->executor, path_join(folder, STATE_FILE).text));
+    TRY(state_save(job->compiled->graph, job->executor, path_join(folder, STATE_FILE).text));
     TRY(write_description(job, identity, state, folder));
     TRY(write_checksums(folder));
     return folder_sync(folder);
@@ -79,7 +79,7 @@ Status checkpoint_write(const Job *job, Output *output, json_t *identity, const 
 
 int64_t checkpoint_bytes(const Job *job)
 {
-    return weights_saved_bytes(&job->blueprint->model, trained_set(job)) + state_bytes(job->blueprint->graph);
+    return weights_saved_bytes(&job->compiled->model, trained_set(job)) + state_bytes(job->compiled->graph);
 }
 
 static int64_t field_total(Fields fields, const char *key)
@@ -193,12 +193,12 @@ void checkpoint_close(Checkpoint *checkpoint)
 
 Status checkpoint_restore(const Checkpoint *checkpoint, const Job *job)
 {
-    const Model *model = &job->blueprint->model;
+    const Model *model = &job->compiled->model;
     const char *folder = checkpoint->folder.text;
     WeightFiles *files;
     TRY(weight_files_open_one(path_join(folder, trained_file(job)).text, &files));
     Status status =
-        weights_restore(model, trained_set(job), job->executor, files, (int)job->options.threads.integer);
+        weights_restore(model, trained_set(job), job->executor, files, (int)job->options.threads);
     weight_files_close(files);
     TRY(status);
     /* Second, since loading a weight also sets its master copy. */

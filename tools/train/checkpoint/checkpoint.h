@@ -1,11 +1,10 @@
 /* One checkpoint's folder, as docs/checkpoints.md defines it. */
 #pragma once
 
-#include "tools/job/result/output.h"
-#include "tools/job/step.h"
+#include "tools/train/result/output.h"
+#include "tools/train/stages/step.h"
 
 #define CHECKPOINT_VERSION 2
-#define CHECKPOINT_FILE "checkpoint.json"
 #define CHECKSUMS_FILE "checksums.json"
 #define STATE_FILE "state.safetensors"
 

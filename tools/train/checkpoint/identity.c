@@ -1,4 +1,4 @@
-#include "tools/job/checkpoint/identity.h"
+#include "tools/train/checkpoint/identity.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "data/weights/fingerprint.h"
 #include "optim/schedule.h"
 #include "tools/job/options/tasks.h"
-#include "tools/job/result/output.h"
+#include "tools/train/result/output.h"
 
 static uint32_t classes_checksum(const Classes *classes)
 {
@@ -92,11 +92,11 @@ Status identity_add_weights(Job *job, json_t *identity)
     json_t *inputs = json_object_get(identity, "inputs");
     if (json_object_get(inputs, "weights"))
         return STATUS_OK;
-    TRY(add_sample(&job->blueprint->model, WEIGHTS_OF_ADAPTER, job->source.lora.files, inputs, "adapter"));
+    TRY(add_sample(&job->compiled->model, WEIGHTS_OF_ADAPTER, job->source.lora.files, inputs, "adapter"));
     WeightFiles *base;
     Status status = job_open_weights(job, &base);
     if (status == STATUS_OK)
-        status = add_sample(&job->blueprint->model, WEIGHTS_OF_BASE, base, inputs, "weights");
+        status = add_sample(&job->compiled->model, WEIGHTS_OF_BASE, base, inputs, "weights");
     weight_files_close(base);
     return status;
 }
@@ -284,7 +284,7 @@ static void compare_length(Comparison *c)
 {
     json_int_t then = json_integer_value(json_object_get(c->then, "steps")),
                now = json_integer_value(json_object_get(c->now, "steps"));
-    bool constant = c->job->options.schedule.integer == SCHEDULE_CONSTANT;
+    bool constant = c->job->options.schedule == SCHEDULE_CONSTANT;
     if (now < then || (now > then && !constant))
         DIFFERS(c, "the length was %s, and is now %s; it can only grow, and only with --schedule constant",
                 length_text(c->then).text, length_text(c->now).text);
@@ -294,7 +294,7 @@ static void compare_length(Comparison *c)
 static void compare_model(Comparison *c, const char *input, const char *option, const Place *place,
                           const char *what)
 {
-    if (input_changed(c, input) && !same_file(place->folder.text, c->job->options.out.text))
+    if (input_changed(c, input) && !same_file(place->folder.text, c->job->options.out))
         DIFFERS(c, "--%s gives %s: it was %s, and is now %s", option, what, THEN(c, option), NOW(c, option));
 }
 
@@ -311,15 +311,15 @@ Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
     compare_options(&c);
     compare_split(&c);
     bool same_options = !differs(&c);
-    bool same_shape = source_is_built_in(source) && text_equal(THEN(&c, "model"), NOW(&c, "model"));
+    bool same_shape = source_is_preset(source) && text_equal(THEN(&c, "model"), NOW(&c, "model"));
     if (!same_shape) /* a later release may spell a built-in one otherwise */
         compare_model(&c, "config", "model", &source->base, "another configuration");
     if (!differs(&c))
         compare_data(&c, "data", "data");
     if (!differs(&c))
         compare_data(&c,
-                     job->options.eval_split.number > 0 ||
-                             (job->data.held_out.dataset && !job->options.eval_data.text)
+                     job->options.eval_split > 0 ||
+                             (job->data.held_out.dataset && !job->options.eval_data.name)
                          ? "data"
                          : "eval-data",
                      "held_out");
@@ -329,7 +329,7 @@ Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
         compare_length(&c);
     if (!differs(&c)) {
         TRY(identity_add_weights(job, identity));
-        bool through_model = source_has_adapter(source) && job->options.adapter.origin == UNSET;
+        bool through_model = source_has_adapter(source) && job->options.origin.adapter == UNSET;
         compare_model(&c, "weights", "model", &source->base, "other weights");
         compare_model(&c, "adapter", through_model ? "model" : "adapter", &source->adapter,
                       "another adapter");

@@ -2,7 +2,7 @@
  * a summary both hold. Files count by their contents, never by their paths. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* A new identity, but for the weights, of a job that has read its data. */
 json_t *identity_create(const Job *job, int64_t total_steps);

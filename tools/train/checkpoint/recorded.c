@@ -1,12 +1,12 @@
-#include "tools/job/checkpoint/recorded.h"
+#include "tools/train/checkpoint/recorded.h"
 
 #include <stdlib.h>
 
-#include "tools/job/checkpoint/identity.h"
-#include "tools/job/checkpoint/shelf.h"
-#include "tools/job/lockstep.h"
-#include "tools/job/ranks/launch.h"
-#include "tools/job/result/replace.h"
+#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/shelf.h"
+#include "tools/train/stages/ranks.h"
+#include "tools/launch/launch.h"
+#include "tools/train/result/replace.h"
 
 /* These give a new reference to a run's identity, or null. Damage is left for resuming to report. */
 
@@ -33,8 +33,8 @@ static json_t *of_newest(const char *folder)
 static json_t *of_result(const Options *o)
 {
     json_t *run = NULL;
-    Path path = replace_coming_summary(o->out.text);
-    if (!is_file(path.text) || identity_read_summary(path.text, &run) != STATUS_OK || !o->overwrite.integer ||
+    Path path = replace_coming_summary(o->out);
+    if (!is_file(path.text) || identity_read_summary(path.text, &run) != STATUS_OK || !o->overwrite ||
         identity_is_old_run_of(run, o))
         return run;
     json_decref(run);
@@ -44,11 +44,11 @@ static json_t *of_result(const Options *o)
 /* In the order in which start.c looks. */
 static json_t *find_run(const Options *o)
 {
-    const char *from = o->resume_from.text;
-    json_t *run = o->resume.integer ? of_newest(o->out.text) : NULL;
+    const char *from = o->resume_from;
+    json_t *run = o->resume ? of_newest(o->out) : NULL;
     if (!run && from)
         run = shelf_is_ours(from) ? of_checkpoint(from) : of_newest(from);
-    return !run && o->resume.integer ? of_result(o) : run;
+    return !run && o->resume ? of_result(o) : run;
 }
 
 static bool is_given(const Option *option)
@@ -69,8 +69,8 @@ static void choose_split(const Options *o, const json_t *run, json_t *chosen)
     if (rows <= 0 || before <= 0)
         return;
     int64_t per_rank = MAX(rows / o->ranks.count, 1);
-    int64_t batch = is_given(&o->batch_size)   ? o->batch_size.integer
-                    : is_given(&o->grad_accum) ? MAX(per_rank / o->grad_accum.integer, 1)
+    int64_t batch = is_given(&o->batch_size)   ? o->batch_size
+                    : is_given(&o->grad_accum) ? MAX(per_rank / o->grad_accum, 1)
                                                : common_divisor(per_rank, before);
     if (!is_given(&o->batch_size))
         json_object_set_new(chosen, "batch-size", json_integer(batch));

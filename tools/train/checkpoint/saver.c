@@ -1,14 +1,14 @@
-#include "tools/job/checkpoint/saver.h"
+#include "tools/train/checkpoint/saver.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/job/checkpoint/shelf.h"
-#include "tools/job/checkpoint/state.h"
-#include "tools/job/result/replace.h"
-#include "tools/job/size_text.h"
+#include "tools/train/checkpoint/shelf.h"
+#include "tools/train/checkpoint/state.h"
+#include "tools/train/result/replace.h"
+#include "data/size_text.h"
 
 /* How long a full disk is waited for, in seconds, once the run has been asked to stop. */
 #define BRIEFLY 3.0        /* whoever asked may be about to kill it */
@@ -16,7 +16,7 @@
 
 static const char *out_folder(const Saver *s)
 {
-    return s->job->options.out.text;
+    return s->job->options.out;
 }
 
 static Status open_out(Saver *s, const Start *start)
@@ -167,7 +167,7 @@ static Status save_by_clock(Saver *s, TrainState state)
 
 Status saver_watch(Saver *s, const TrainState *state)
 {
-    double interval = 60 * s->job->options.save_minutes.number;
+    double interval = 60 * s->job->options.save_minutes;
     bool due = interval > 0 && state->step > s->step && seconds_now() - s->saved_at >= interval;
     bool acts = job_leads(s->job) && (due || output_check_place(s->job, &s->output) != STATUS_OK);
     TRY(peers_broadcast(s->job->peers, 0, &acts, sizeof acts));
@@ -221,7 +221,7 @@ static Status rescue(Saver *s, const TrainState *state, bool after_failure)
 {
     const Job *job = s->job;
     if (after_failure && s->step != state->step)
-        TRY(state_check_finite(job->blueprint->graph, job->executor));
+        TRY(state_check_finite(job->compiled->graph, job->executor));
     if (after_failure && s->replaces && save_elsewhere(s, state))
         return STATUS_OK;
     Status status = save_patiently(s, *state, BRIEFLY);
@@ -289,7 +289,7 @@ static Status write_weights(Saver *s, void *nothing)
 
 Status saver_save_weights(Saver *s)
 {
-    int64_t bytes = weights_saved_bytes(&s->job->blueprint->model, trained_set(s->job));
+    int64_t bytes = weights_saved_bytes(&s->job->compiled->model, trained_set(s->job));
     return ON_RANK_0(s->job, write_when_there_is_room(s, (Writing){write_weights, NULL, bytes}, BRIEFLY));
 }
 

@@ -2,9 +2,9 @@
  * calls, and rank 0 does the work. */
 #pragma once
 
-#include "tools/job/checkpoint/start.h"
-#include "tools/job/lockstep.h"
 #include "tools/job/training_data.h"
+#include "tools/train/checkpoint/start.h"
+#include "tools/train/stages/ranks.h"
 
 typedef struct {
     Job *job;

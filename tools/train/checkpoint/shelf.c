@@ -1,11 +1,11 @@
-#include "tools/job/checkpoint/shelf.h"
+#include "tools/train/checkpoint/shelf.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/job/result/replace.h"
+#include "tools/train/result/replace.h"
 
 #define PREFIX "checkpoint-"
 #define DAMAGED ".damaged"
@@ -18,7 +18,7 @@ Path shelf_path(const char *folder, int64_t step)
 
 static Path out_path(const Job *job, int64_t step)
 {
-    return shelf_path(job->options.out.text, step);
+    return shelf_path(job->options.out, step);
 }
 
 /* Of the name checkpoint-STEP with this `ending`; or 0. */
@@ -59,7 +59,7 @@ Steps shelf_list(const char *folder)
 
 int64_t shelf_newest(const Job *job, int64_t step)
 {
-    Steps steps = shelf_list(job->options.out.text);
+    Steps steps = shelf_list(job->options.out);
     int64_t newest = 0;
     for (int64_t i = 0; i < steps.count && steps.items[i] <= step; i++)
         newest = steps.items[i];
@@ -78,7 +78,7 @@ static TrainState state_at(const Job *job, int64_t step)
 
 int64_t shelf_best(const Job *job, int64_t step)
 {
-    Steps steps = shelf_list(job->options.out.text);
+    Steps steps = shelf_list(job->options.out);
     int64_t best = 0;
     double lowest = INFINITY;
     for (int64_t i = 0; i < steps.count && steps.items[i] <= step; i++) {
@@ -149,7 +149,7 @@ static Status set_aside_after(const Job *job, const char *folder, int64_t step, 
 
 Status shelf_set_damaged_aside(const Job *job, int64_t step)
 {
-    return set_aside_after(job, job->options.out.text, step, DAMAGED);
+    return set_aside_after(job, job->options.out, step, DAMAGED);
 }
 
 Status shelf_save(const Job *job, Output *output, json_t *identity, const TrainState *state,
@@ -171,7 +171,7 @@ Status shelf_save(const Job *job, Output *output, json_t *identity, const TrainS
 static Status discard_if_replaced(const void *context, const char *name)
 {
     const Job *job = context;
-    Path path = path_join(job->options.out.text, name);
+    Path path = path_join(job->options.out, name);
     return step_in_name(name, REPLACED) && shelf_is_ours(path.text) ? discard(job, path.text) : STATUS_OK;
 }
 
@@ -183,7 +183,7 @@ typedef struct {
 
 static Status keep_only(const Job *job, Keeping keep)
 {
-    Steps steps = shelf_list(job->options.out.text);
+    Steps steps = shelf_list(job->options.out);
     Status status = STATUS_OK;
     for (int64_t i = steps.count - 1; status == STATUS_OK && i >= 0; i--) {
         int64_t step = steps.items[i];
@@ -194,14 +194,14 @@ static Status keep_only(const Job *job, Keeping keep)
     }
     free(steps.items);
     TRY(status);
-    return folder_each(job->options.out.text, discard_if_replaced, job);
+    return folder_each(job->options.out, discard_if_replaced, job);
 }
 
 Status shelf_prune(const Job *job)
 {
     int64_t newest = shelf_newest(job, INT64_MAX);
     return keep_only(
-        job, (Keeping){newest, job->options.keep_checkpoints.integer, {newest, shelf_best(job, newest)}});
+        job, (Keeping){newest, job->options.keep_checkpoints, {newest, shelf_best(job, newest)}});
 }
 
 Status shelf_finish(const Job *job, int64_t last_own, bool complete)

@@ -2,7 +2,7 @@
  * whole at every moment. */
 #pragma once
 
-#include "tools/job/checkpoint/checkpoint.h"
+#include "tools/train/checkpoint/checkpoint.h"
 
 typedef ARRAY(int64_t) Steps;
 

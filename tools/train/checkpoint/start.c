@@ -1,13 +1,13 @@
-#include "tools/job/checkpoint/start.h"
+#include "tools/train/checkpoint/start.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/job/checkpoint/identity.h"
-#include "tools/job/checkpoint/shelf.h"
-#include "tools/job/lockstep.h"
-#include "tools/job/result/replace.h"
-#include "tools/job/size_text.h"
+#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/shelf.h"
+#include "tools/train/stages/ranks.h"
+#include "tools/train/result/replace.h"
+#include "data/size_text.h"
 
 #define SPARE_BYTES (32 * MIB) /* for a result's small files, and the logs */
 
@@ -61,10 +61,10 @@ static Status resume(Job *job, json_t *identity, const char *folder, Start *star
             "cannot resume %s: %s\nResume with what it had; or start a new run, from its weights with "
             "--model %s%s and another --out, or from the beginning with --overwrite and no resuming",
             path, status_message(), path,
-            job->options.from_scratch.integer
+            job->options.from_scratch
                 ? path_format(" --method %s, no --from-scratch", job->options.method.text).text
                 : "");
-    if (same_file(path, shelf_path(job->options.out.text, checkpoint->state.step).text))
+    if (same_file(path, shelf_path(job->options.out, checkpoint->state.step).text))
         start->kept_step = checkpoint->state.step;
     return STATUS_OK;
 }
@@ -75,7 +75,7 @@ static Status check_finished(Job *job, json_t *identity, const json_t *summary)
     TRY(identity_compare(job, identity, summary));
     if (!json_equal(json_object_get(summary, "steps"), json_object_get(identity, "steps")))
         return FAIL("it is of fewer --steps, and its run saved no checkpoint to go on from");
-    if (!is_file(path_join(job->options.out.text, trained_file(job)).text))
+    if (!is_file(path_join(job->options.out, trained_file(job)).text))
         return FAIL("its %s is missing", trained_file(job));
     return STATUS_OK;
 }
@@ -83,7 +83,7 @@ static Status check_finished(Job *job, json_t *identity, const json_t *summary)
 /* A result of another run is in the way only where nothing shows that the user wants it replaced. */
 static Status find_finished(Job *job, json_t *identity, bool may_replace, Start *start)
 {
-    const char *out = job->options.out.text;
+    const char *out = job->options.out;
     Path path = path_join(out, SUMMARY_FILE);
     if (!is_file(path.text))
         return STATUS_OK;
@@ -105,16 +105,16 @@ static Status find_finished(Job *job, json_t *identity, bool may_replace, Start 
 static Status choose(Job *job, json_t *identity, Start *start)
 {
     const Options *o = &job->options;
-    if (o->resume.integer) {
+    if (o->resume) {
         start->from_newest = shelf_newest(job, INT64_MAX) > 0;
-        TRY(find_finished(job, identity, start->from_newest || o->overwrite.integer, start));
+        TRY(find_finished(job, identity, start->from_newest || o->overwrite, start));
     }
     if (start->finished)
         return STATUS_OK;
-    if (start->from_newest || o->resume_from.origin != UNSET)
-        return resume(job, identity, start->from_newest ? o->out.text : o->resume_from.text, start);
-    if (o->resume.integer)
-        report_note(job->reporter, "%s has no checkpoint, so the run starts from the beginning", o->out.text);
+    if (start->from_newest || o->origin.resume_from != UNSET)
+        return resume(job, identity, start->from_newest ? o->out : o->resume_from, start);
+    if (o->resume)
+        report_note(job->reporter, "%s has no checkpoint, so the run starts from the beginning", o->out);
     return STATUS_OK;
 }
 
@@ -177,7 +177,7 @@ void start_close(Start *start)
 
 static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
 {
-    const char *out = job->options.out.text;
+    const char *out = job->options.out;
     Path path = shelf_path(out, step);
     if (step <= start->kept_step)
         return STATUS_OK;
@@ -185,7 +185,7 @@ static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
         return FAIL(
             "%s is no checkpoint of heft's, and is in the way of them; move it, or choose another --out",
             path.text);
-    if (start->from_newest || job->options.overwrite.integer)
+    if (start->from_newest || job->options.overwrite)
         return STATUS_OK;
     return FAIL("%s already holds %s checkpoint (%s); give --resume to go on from it, add --overwrite to "
                 "replace it, or choose another --out",
@@ -194,7 +194,7 @@ static Status check_checkpoint(const Job *job, const Start *start, int64_t step)
 
 Status start_check_out(const Job *job, const Start *start)
 {
-    const char *out = job->options.out.text;
+    const char *out = job->options.out;
     if (same_file(start->checkpoint.folder.text, out))
         return FAIL("%s is the checkpoint that this run resumes, and writing there would replace or remove "
                     "it; choose another --out",
@@ -205,7 +205,7 @@ Status start_check_out(const Job *job, const Start *start)
         status = check_checkpoint(job, start, steps.items[i]);
     free(steps.items);
     TRY(status);
-    return replace_check(job, start->from_newest || job->options.overwrite.integer);
+    return replace_check(job, start->from_newest || job->options.overwrite);
 }
 
 /* The most that the folder will grow by. A new checkpoint is whole before an old one goes, and the result
@@ -214,7 +214,7 @@ static double growth(const Job *job, int64_t present, int64_t saves, double each
 {
     const Options *o = &job->options;
     bool has_best = job->data.held_out.dataset != NULL;
-    int64_t kept = MIN(present + saves, o->keep_checkpoints.integer + has_best);
+    int64_t kept = MIN(present + saves, o->keep_checkpoints + has_best);
     int64_t most = saves > 0 ? MIN(present + saves, kept + 1) : present;
     return fmax((double)(most - present) * each, (double)(kept - present) * each + result);
 }
@@ -232,15 +232,15 @@ static int64_t tokenizer_bytes(const Job *job)
 Status start_check_room(const Job *job, const Start *start, int64_t total_steps)
 {
     const Options *o = &job->options;
-    const char *out = o->out.text;
-    int64_t room = folder_free_bytes(out), present = 0, every = o->save_every.integer;
+    const char *out = o->out;
+    int64_t room = folder_free_bytes(out), present = 0, every = o->save_every;
     Steps steps = shelf_list(out);
     while (present < steps.count && steps.items[present] <= start->kept_step)
         present++;
     free(steps.items);
     int64_t saves = every > 0 ? total_steps / every - start->checkpoint.state.step / every : 0;
     int64_t each = checkpoint_bytes(job) + tokenizer_bytes(job);
-    double result = (double)weights_saved_bytes(&job->blueprint->model, trained_set(job));
+    double result = (double)weights_saved_bytes(&job->compiled->model, trained_set(job));
     /* A stop saves one more. A run that has a checkpoint to fall back on may go on without room for that. */
     int64_t needed =
         (int64_t)fmin(growth(job, present, saves + (present == 0), (double)each, result), 0x1p61) +
@@ -251,7 +251,7 @@ Status start_check_room(const Job *job, const Start *start, int64_t total_steps)
                     out, saves > 0 ? "the checkpoints" : "the checkpoint that a stop would save",
                     size_text(each).text, saves > 0 ? " each" : "", size_text(needed).text,
                     size_text(room).text, saves > 0 ? "lower --keep-checkpoints, " : "");
-    int64_t ample = (present == 0 && o->save_minutes.number > 0 ? 2 : 1) * each + SPARE_BYTES;
+    int64_t ample = (present == 0 && o->save_minutes > 0 ? 2 : 1) * each + SPARE_BYTES;
     if (room < ample)
         report_warning(
             job->reporter,

@@ -1,7 +1,7 @@
 /* Where a run starts, by --resume, --resume-from, --overwrite and what is in --out. */
 #pragma once
 
-#include "tools/job/checkpoint/checkpoint.h"
+#include "tools/train/checkpoint/checkpoint.h"
 
 typedef struct {
     bool finished;         /* this very run is over already */
@@ -13,7 +13,7 @@ typedef struct {
 
 static inline bool start_may_resume(const Options *options)
 {
-    return options->resume.integer || options->resume_from.origin != UNSET;
+    return options->resume || options->origin.resume_from != UNSET;
 }
 
 /* Rank 0 chooses, and the others open the same checkpoint. It refuses one of another run, and changes nothing

@@ -1,4 +1,4 @@
-#include "tools/job/checkpoint/state.h"
+#include "tools/train/checkpoint/state.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,14 +1,14 @@
-#include "tools/job/fitting/advice.h"
+#include "tools/train/fit/advice.h"
 #include "kernels/cpu/limits.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/job/fitting/fewest.h"
-#include "tools/job/options/precision.h"
-#include "tools/job/options/resolve.h"
+#include "tools/train/fit/fewest.h"
+#include "tools/train/stages/precision.h"
+#include "tools/train/stages/settings.h"
 #include "tools/job/options/tasks.h"
-#include "tools/job/size_text.h"
+#include "data/size_text.h"
 
 #define SHORTEST_USEFUL 64 /* tokens */
 #define FEWEST_USEFUL 2    /* images, for BatchNorm */
@@ -75,7 +75,7 @@ static Status changed_fitter(const Job *job, Change change, Path *flags, Fitter 
 
 static bool leanest_fits(const Job *job, Change change)
 {
-    Room room = job_room(job);
+    Budget room = job_room(job);
     Path flags;
     Fitter fitter;
     bool fits = changed_fitter(job, change, &flags, &fitter) == STATUS_OK &&
@@ -87,7 +87,7 @@ static bool leanest_fits(const Job *job, Change change)
 static bool can_shorten(const Job *job)
 {
     return job->command != COMMAND_GENERATE && config_task(&job->source.config) != TASK_IMAGE_CLASSES &&
-           job->blueprint->capacity.longest > SHORTEST_USEFUL;
+           job->compiled->capacity.longest > SHORTEST_USEFUL;
 }
 
 /* Whether even short sequences would not fit, which is much quicker to plan than long ones. */
@@ -112,7 +112,7 @@ static bool offer(Advice *advice, Change change)
 {
     if (!change.seq_len && is_hopeless(advice->job, change))
         return false;
-    Room room = job_room(advice->job);
+    Budget room = job_room(advice->job);
     Path flags;
     Fitter fitter;
     bool fits = false;
@@ -137,12 +137,12 @@ static bool offer_smaller_steps(Advice *advice, Change change)
 {
     const Job *job = advice->job;
     const Options *o = &job->options;
-    change.batch_size = o->step_in_backward.integer && o->batch_size.integer > 1; /* it allows no split */
+    change.batch_size = o->step_in_backward && o->batch_size > 1; /* it allows no split */
     if (change.batch_size && offer(advice, change))
         return true;
     if (!can_shorten(job))
         return false;
-    change.seq_len = is_hopeless(job, change) ? SHORTEST_USEFUL : job->blueprint->capacity.longest;
+    change.seq_len = is_hopeless(job, change) ? SHORTEST_USEFUL : job->compiled->capacity.longest;
     do
         change.seq_len = MAX(change.seq_len / 2, SHORTEST_USEFUL);
     while (change.seq_len > SHORTEST_USEFUL && !leanest_fits(job, change));
@@ -159,10 +159,10 @@ static bool batch_matters(const Job *job)
 static bool offer_smaller_batches(Advice *advice, Change change)
 {
     const Options *o = &advice->job->options;
-    int64_t examples = o->batch_size.integer * o->grad_accum.integer;
-    for (change.batch_size = o->batch_size.integer; change.batch_size > FEWEST_USEFUL;) {
+    int64_t examples = o->batch_size * o->grad_accum;
+    for (change.batch_size = o->batch_size; change.batch_size > FEWEST_USEFUL;) {
         change.batch_size = divide_up(change.batch_size, 2);
-        change.grad_accum = o->step_in_backward.integer ? 0 : divide_up(examples, change.batch_size);
+        change.grad_accum = o->step_in_backward ? 0 : divide_up(examples, change.batch_size);
         if (change.batch_size == FEWEST_USEFUL || leanest_fits(advice->job, change))
             return offer(advice, change);
     }
@@ -174,12 +174,12 @@ static bool offer_adam8(Advice *advice, Change *change)
 {
     const Options *o = &advice->job->options;
     change->method = "adam8";
-    if (o->method.integer != METHOD_ADAM8 && offer(advice, *change))
+    if (o->method != METHOD_ADAM8 && offer(advice, *change))
         return true;
     Change in_backward = *change;
     in_backward.step_in_backward = true;
     in_backward.precision = change->precision ? "bf16" : NULL; /* it refuses fp16 */
-    return !o->step_in_backward.integer && offer(advice, in_backward);
+    return !o->step_in_backward && offer(advice, in_backward);
 }
 
 static bool offer_adapters(Advice *advice, Change *change)
@@ -216,22 +216,22 @@ static bool gather_advice(Advice *advice)
     const Options *o = &job->options;
     Change change = {0};
     bool fits = offer(advice, change);
-    if (o->resume.integer &&
-        job->asked.method.origin == CONFIGURED) /* a resumed run allows no other change */
+    if (o->resume &&
+        job->asked.origin.method == CONFIGURED) /* a resumed run allows no other change */
         return fits;
-    if (o->precision.integer == PRECISION_FP32 || o->precision.integer == PRECISION_FP8)
-        change.precision = o->step_in_backward.integer ? "bf16" : half_precision(&job->device->target);
+    if (o->precision == PRECISION_FP32 || o->precision == PRECISION_FP8)
+        change.precision = o->step_in_backward ? "bf16" : half_precision(&job->device->target);
     fits = fits || (change.precision && offer(advice, change));
     if (!options_train(o, job->command)) {
         fits = fits || offer_fewer_bits(advice, &change);
     } else if (options_adapt(o)) {
         fits = fits || offer_adapters(advice, &change);
-    } else if (!o->freeze_backbone.integer) {
+    } else if (!o->freeze_backbone) {
         Change same_method = change;
         fits = fits || (batch_matters(job) && offer_smaller_batches(advice, change));
         fits = fits || offer_adam8(advice, &change);
-        fits |= !o->from_scratch.integer && offer_adapters(advice, &change);
-        fits |= !o->from_scratch.integer && offer_head_alone(advice, same_method);
+        fits |= !o->from_scratch && offer_adapters(advice, &change);
+        fits |= !o->from_scratch && offer_head_alone(advice, same_method);
     }
     return fits || offer_smaller_steps(advice, change);
 }
@@ -251,14 +251,14 @@ static bool offer_more_cards(Advice *advice)
 
 static Path shortfall(const Job *job)
 {
-    int64_t predicted = job->blueprint->predicted;
-    const char *even = job->options.fit.integer ? "with all that --fit may do, " : "";
+    int64_t predicted = job->compiled->predicted;
+    const char *even = job->options.fit ? "with all that --fit may do, " : "";
     if (predicted <= job->budget)
         return path_format("%sit offloads %s, and the host's free memory is %s", even,
-                           size_text(job->blueprint->ledger.bytes[KIND_HOST]).text,
+                           size_text(job->compiled->ledger.bytes[KIND_HOST]).text,
                            size_text(job->host_budget).text);
-    bool by_ulimit = !job->on_card && limit_on_mappings() < limit_on_memory("");
-    const char *limit = job->options.memory.origin != UNSET ? "--memory allows"
+    bool by_ulimit = !job->on_gpu && limit_on_mappings() < limit_on_memory("");
+    const char *limit = job->options.origin.memory != UNSET ? "--memory allows"
                         : job->cards.count                  ? "the GPU's driver leaves"
                         : by_ulimit                         ? "ulimit -v or -d leaves"
                                                             : "the free memory is";
@@ -270,9 +270,9 @@ Status job_check_fit(const Job *job)
 {
     if (job_fits(job))
         return STATUS_OK;
-    Advice advice = {job, "", job->blueprint->predicted};
+    Advice advice = {job, "", job->compiled->predicted};
     bool solved = gather_advice(&advice);
-    bool fit_helps = solved && options_train(&job->options, job->command) && !job->options.fit.integer;
+    bool fit_helps = solved && options_train(&job->options, job->command) && !job->options.fit;
     solved |= offer_more_cards(&advice);
     if (fit_helps)
         text_append(advice.text, sizeof advice.text, "\n--fit chooses %s%scheckpointing and offload for you.",

@@ -1,4 +1,4 @@
-#include "tools/job/fitting/estimate.h"
+#include "tools/train/fit/estimate.h"
 
 #include <stdlib.h>
 
@@ -28,7 +28,7 @@ static ProgramWork program_work(const Graph *graph, const Program *program,
     return work;
 }
 
-Work work_of(const Blueprint *b, int64_t micro_batches, const Target *target)
+Work work_of(const CompiledRun *b, int64_t micro_batches, const Target *target)
 {
     static const int64_t one_token[EXTENT_COUNT] = {1, 1, 1, 1};
     bool generates = b->model.logits != NO_TENSOR && !config_classifies(&b->config);

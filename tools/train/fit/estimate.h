@@ -3,8 +3,8 @@
 #pragma once
 
 #include "engine/cost.h"
-#include "tools/job/blueprint.h"
-#include "tools/job/fitting/cards.h"
+#include "kernels/devices/gpus.h"
+#include "tools/train/stages/compile.h"
 
 typedef struct {
     Op op;
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef ARRAY(NodeWork) ProgramWork;
 
-/* It outlives its blueprint, and serves for any device with the same target. */
+/* It outlives its compiled, and serves for any device with the same target. */
 typedef struct {
     ProgramWork earlier, last; /* a step's micro-batches */
     int64_t micro_batches;
@@ -26,7 +26,7 @@ typedef struct {
 
 /* Of a step of full micro-batches in which every token is trained; in generation, of the one token that fills
  * the cache. */
-Work work_of(const Blueprint *blueprint, int64_t micro_batches, const Target *target);
+Work work_of(const CompiledRun *compiled, int64_t micro_batches, const Target *target);
 void work_free(Work *work);
 
 double work_seconds(const Work *work, Rates rates);

@@ -1,4 +1,4 @@
-#include "tools/job/fitting/fewest.h"
+#include "tools/train/fit/fewest.h"
 
 #include <math.h>
 
@@ -36,7 +36,7 @@ static Fewest fewest_at_stage(const Job *job, Fewest last)
             fitting = last;
         else
             too_few = last.ranks;
-        int enough = fitting.ranks ? fitting.ranks : MOST_RANKS + 1;
+        int enough = fitting.ranks ? fitting.ranks : MAX_RANKS + 1;
         double next = guesses         ? guess_ranks(before, last, job->budget)
                       : fitting.ranks ? last.ranks - 1
                                       : 4 * last.ranks;
@@ -52,7 +52,7 @@ static Fewest fewest_at_stage(const Job *job, Fewest last)
 /* A lower stage may need fewer ranks than a higher one, which holds whole layers beside its shares. */
 Fewest job_fewest_ranks(const Job *job)
 {
-    const Blueprint *own = job->blueprint;
+    const CompiledRun *own = job->compiled;
     Fewest best = job->options.ranks.count > 1 ? plan_on(job, 1, 0)
                                                : (Fewest){1, 0, own->predicted, own->ledger.bytes[KIND_HOST]};
     if (best.predicted <= job->budget)

@@ -1,7 +1,7 @@
 /* How many devices like its own a job needs. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     int ranks; /* 0 where no number is enough */

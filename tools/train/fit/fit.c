@@ -1,12 +1,12 @@
-#include "tools/job/fitting/fit.h"
+#include "tools/train/fit/fit.h"
 
 #include <stdlib.h>
 
-#include "tools/job/options/precision.h"
-#include "tools/job/options/resolve.h"
+#include "tools/train/stages/precision.h"
+#include "tools/train/stages/settings.h"
 #include "tools/job/options/savings.h"
 #include "tools/job/options/tasks.h"
-#include "tools/job/result/summary.h"
+#include "tools/train/result/summary.h"
 
 /* The estimate cannot tell nearer times apart, so a plainer choice stands unless another takes less than this
  * share of its time. */
@@ -23,7 +23,7 @@ static bool trains(const Fitter *f)
 
 static int64_t step_examples(const Fitter *f)
 {
-    return f->options.batch_size.integer * (trains(f) ? f->options.grad_accum.integer : 1);
+    return f->options.batch_size * (trains(f) ? f->options.grad_accum : 1);
 }
 
 static bool keeps_batch(const Fitter *f)
@@ -34,7 +34,7 @@ static bool keeps_batch(const Fitter *f)
 static Choice given_choice(const Fitter *f)
 {
     const Options *o = &f->options;
-    return (Choice){o->batch_size.integer, o->grad_checkpoint.integer, o->offload.integer, o->zero.integer};
+    return (Choice){o->batch_size, o->grad_checkpoint, o->offload, o->zero};
 }
 
 /* A --config made from a run's options names them all, so it binds only a --fit that it also holds. */
@@ -49,8 +49,8 @@ static bool may_change(const Fitter *f, const Option *option)
 static bool may_take_stage(const Fitter *f, int64_t zero)
 {
     const Options *o = &f->options;
-    if (zero <= o->zero.integer)
-        return zero == o->zero.integer;
+    if (zero <= o->zero)
+        return zero == o->zero;
     return o->ranks.count > 1 && may_change(f, &o->zero) && (trains(f) || zero == ZERO_WEIGHTS);
 }
 
@@ -59,7 +59,7 @@ static Choice leanest_choice(const Fitter *f)
 {
     const Options *o = &f->options;
     Choice choice = given_choice(f);
-    if (f->command != COMMAND_GENERATE && !o->step_in_backward.integer && !keeps_batch(f))
+    if (f->command != COMMAND_GENERATE && !o->step_in_backward && !keeps_batch(f))
         choice.batch_size = 1;
     choice.checkpoint |= trains(f) && may_change(f, &o->grad_checkpoint);
     if (f->target.shares_host_memory || !may_change(f, &o->offload))
@@ -84,17 +84,17 @@ static Path offload_text(int64_t offload)
 Options fitter_options(const Fitter *f, Choice choice)
 {
     Options o = options_copy(&f->options);
-    if (choice.batch_size != o.batch_size.integer) {
+    if (choice.batch_size != o.batch_size) {
         option_replace_integer(&o.batch_size, choice.batch_size);
         option_replace_integer(&o.grad_accum, step_examples(f) / choice.batch_size);
     }
     if (trains(f))
         resolve_gradient_precision(&o);
-    if (choice.checkpoint != o.grad_checkpoint.integer)
+    if (choice.checkpoint != o.grad_checkpoint)
         option_replace_text(&o, &o.grad_checkpoint, "true");
-    if (choice.offload != o.offload.integer)
+    if (choice.offload != o.offload)
         option_replace_text(&o, &o.offload, offload_text(choice.offload).text);
-    if (choice.zero != o.zero.integer)
+    if (choice.zero != o.zero)
         option_replace_text(&o, &o.zero, path_format("%lld", (long long)choice.zero).text);
     return o;
 }
@@ -129,7 +129,7 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
     *candidate = (Candidate){choice, INT64_MAX};
     ARRAY_PUSH(&f->candidates, candidate); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
     Options o = fitter_options(f, choice);
-    Blueprint *b = NULL;
+    CompiledRun *b = NULL;
     if (options_resolve(&o, f->command, f->source, &f->target, NULL) == STATUS_OK &&
         blueprint_create(&o, f->command, &f->workload, f->source, &f->target, &b) == STATUS_OK) {
         candidate->predicted = b->predicted;
@@ -137,9 +137,9 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
         candidate->host = b->plan.region_bytes[REGION_HOST];
         candidate->fixed = b->ledger.planned + b->overhead - b->surge - candidate->arena;
         candidate->work = work_of(b, step_examples(f) / choice.batch_size, &f->target);
-        candidate->sizes = blueprint_sizes(b);
+        candidate->sizes = compiled_sizes(b);
     }
-    blueprint_free(b);
+    compiled_free(b);
     options_free(&o);
     return candidate;
 }
@@ -184,7 +184,7 @@ static bool switches_within(Choice some, Choice all)
 /* Whether the plans so far at its stage show a choice to be too large. Its arena is no smaller than that of a
  * smaller batch, the rest no smaller than with more of it offloaded, and the host's no smaller than with
  * less. */
-static bool is_known_too_large(const Fitter *f, Choice choice, const Room *room)
+static bool is_known_too_large(const Fitter *f, Choice choice, const Budget *room)
 {
     int64_t arena = 0, fixed = 0, host = 0;
     for (int64_t i = 0; i < f->candidates.count; i++) {
@@ -203,13 +203,13 @@ static bool is_known_too_large(const Fitter *f, Choice choice, const Room *room)
     return arena + fixed > room->budget || host > room->host_budget;
 }
 
-bool fitter_fits_as_given(Fitter *f, const Room *room)
+bool fitter_fits_as_given(Fitter *f, const Budget *room)
 {
     return !is_known_too_large(f, given_choice(f), room) && candidate_fits(fitter_as_given(f), room);
 }
 
 /* Whether they show it to be too slow: neither a switch nor a smaller batch saves time. */
-static bool is_known_too_slow(const Fitter *f, Choice choice, const Room *room, double to_beat)
+static bool is_known_too_slow(const Fitter *f, Choice choice, const Budget *room, double to_beat)
 {
     for (int64_t i = 0; i < f->candidates.count; i++) {
         const Candidate *c = f->candidates.items[i];
@@ -225,7 +225,7 @@ typedef struct {
     double to_beat; /* seconds */
 } Best;
 
-static void consider(Fitter *f, Choice choice, const Room *room, Best *best)
+static void consider(Fitter *f, Choice choice, const Budget *room, Best *best)
 {
     if (is_known_too_large(f, choice, room) ||
         (best->candidate && is_known_too_slow(f, choice, room, best->to_beat)))
@@ -243,8 +243,8 @@ static Sizes batch_sizes(const Fitter *f)
 {
     Sizes sizes = {0};
     int64_t examples = step_examples(f),
-            least = MAX(leanest_choice(f).batch_size, divide_up(examples, MOST_BATCH));
-    int64_t most = keeps_batch(f) ? f->options.batch_size.integer : MIN(examples, MOST_BATCH);
+            least = MAX(leanest_choice(f).batch_size, divide_up(examples, MAX_BATCH));
+    int64_t most = keeps_batch(f) ? f->options.batch_size : MIN(examples, MAX_BATCH);
     for (int64_t size = most; size >= least; size--)
         if (examples % size == 0)
             ARRAY_PUSH(&sizes, size);
@@ -252,7 +252,7 @@ static Sizes batch_sizes(const Fitter *f)
 }
 
 /* Unasked, activations are offloaded only with checkpointing: all of them would pin ten times more. */
-static void consider_stage(Fitter *f, int64_t zero, const Room *room, Best *best)
+static void consider_stage(Fitter *f, int64_t zero, const Budget *room, Best *best)
 {
     Choice given = given_choice(f), leanest = leanest_choice(f);
     Sizes sizes = batch_sizes(f);
@@ -274,7 +274,7 @@ static void consider_stage(Fitter *f, int64_t zero, const Room *room, Best *best
 }
 
 /* Or null. */
-static const Candidate *fastest_within(Fitter *f, const Room *room)
+static const Candidate *fastest_within(Fitter *f, const Budget *room)
 {
     Best best = {0};
     for (int64_t zero = ZERO_OFF; zero <= ZERO_WEIGHTS; zero++)
@@ -283,7 +283,7 @@ static const Candidate *fastest_within(Fitter *f, const Room *room)
     return best.candidate;
 }
 
-const Candidate *fitter_choose(Fitter *f, const Room *room)
+const Candidate *fitter_choose(Fitter *f, const Budget *room)
 {
     const Candidate *best = fastest_within(f, room);
     return best ? best : fitter_leanest(f);

@@ -1,4 +1,4 @@
-#include "tools/job/fitting/outlook.h"
+#include "tools/train/fit/outlook.h"
 
 #include <assert.h>
 #include <math.h>
@@ -6,24 +6,24 @@
 #include <string.h>
 
 #include "kernels/cuda/target.h"
-#include "tools/job/fitting/fewest.h"
-#include "tools/job/fitting/reach.h"
-#include "tools/job/options/resolve.h"
-#include "tools/job/result/report.h"
-#include "tools/job/result/summary.h"
+#include "tools/train/fit/fewest.h"
+#include "tools/train/fit/reach.h"
+#include "tools/train/stages/settings.h"
+#include "tools/train/result/report.h"
+#include "tools/train/result/summary.h"
 
 #define NO_PRICE (-1.0)
 #define TYPICAL_LINKS "A100" /* the card whose links a plan on the CPU assumes */
 
 /* What --price asks for an hour of `card`: its own figure, or else the one without a name. */
-static Status read_price(const Option *option, const CardSpec *card, double *price)
+static Status read_price(const Option *option, const GpuSpec *card, double *price)
 {
     double own = NO_PRICE, common = NO_PRICE;
     Path copy = path_format("%s", option->text ? option->text : "");
     for (char *rest = option->text ? copy.text : NULL, *end; rest;) {
         char *figure = strsep(&rest, ",");
-        const CardSpec *named = NULL;
-        if (strchr(figure, '=') && card_named(strsep(&figure, "="), &named) != STATUS_OK)
+        const GpuSpec *named = NULL;
+        if (strchr(figure, '=') && gpu_named(strsep(&figure, "="), &named) != STATUS_OK)
             return FAIL_USAGE("--price: %s", status_message());
         double value = strtod(figure, &end);
         if (end == figure || *end || !(value >= 0 && value <= 1e9))
@@ -39,28 +39,28 @@ static Status read_price(const Option *option, const CardSpec *card, double *pri
 
 Status outlook_check(const Options *o)
 {
-    const char *unit = o->tokens.origin != UNSET ? "tokens" : "examples";
-    if (o->tokens.origin != UNSET && o->examples.origin != UNSET)
+    const char *unit = o->origin.tokens != UNSET ? "tokens" : "examples";
+    if (o->origin.tokens != UNSET && o->origin.examples != UNSET)
         return FAIL_USAGE("--tokens and --examples both give the length of the run; give one");
-    if (o->price.origin != UNSET && !outlook_has_length(o))
+    if (o->origin.price != UNSET && !outlook_has_length(o))
         return FAIL_USAGE(
             "--price needs the length of the run; add --tokens or --examples, such as --tokens 1e8");
-    if (outlook_has_length(o) && o->card.origin == UNSET)
+    if (outlook_has_length(o) && o->origin.card == UNSET)
         return FAIL_USAGE("--%s needs a card's rates; add --card NAME or --card all", unit);
-    if (outlook_has_length(o) && o->inference.integer)
+    if (outlook_has_length(o) && o->inference)
         return FAIL_USAGE("--%s counts %s to train on, and --inference trains none; leave one out", unit,
                           unit);
-    if (o->method.origin == GIVEN && o->methods.origin == GIVEN)
+    if (o->origin.method == GIVEN && o->origin.methods == GIVEN)
         return FAIL_USAGE("--method and --methods both say what to plan; give one");
     double price;
     return read_price(&o->price, NULL, &price);
 }
 
-static json_t *card_json(const CardSpec *card)
+static json_t *card_json(const GpuSpec *card)
 {
     Rates r = card->rates;
     return json_pack("{s:s, s:s, s:I, s:i, s:f, s:f, s:f, s:f, s:f}", "name", card->name, "title",
-                     card->title, "memory", (json_int_t)card_bytes(card), "architecture", card->architecture,
+                     card->title, "memory", (json_int_t)gpu_bytes(card), "architecture", card->architecture,
                      "tensor_teraflops", r.tensor_teraflops, "fp32_teraflops", r.fp32_teraflops,
                      "memory_gigabytes_per_second", r.memory_gigabytes, "link_gigabytes_per_second",
                      r.link_gigabytes, "nvlink_gigabytes_per_second", card->nvlink.gigabytes);
@@ -77,31 +77,31 @@ static json_t *link_json(const Work *work, Rates rates, double gigabytes, bool w
 }
 
 /* `card` is null on the CPU. */
-static void add_exchanges(json_t *object, const Options *o, const CardSpec *card, const Work *work)
+static void add_exchanges(json_t *object, const Options *o, const GpuSpec *card, const Work *work)
 {
     if (o->ranks.count == 1)
         return;
-    card = card ? card : card_like(TYPICAL_LINKS);
-    bool named = o->card.origin != UNSET;
+    card = card ? card : gpu_like(TYPICAL_LINKS);
+    bool named = o->origin.card != UNSET;
     json_t *links =
         json_pack("{s:o}", "pcie", link_json(work, card->rates, card->rates.link_gigabytes, named));
-    if (card_has_nvlink(card, o->ranks.count))
+    if (gpu_has_nvlink(card, o->ranks.count))
         json_object_set_new(links, "nvlink", link_json(work, card->rates, card->nvlink.gigabytes, named));
     json_object_set_new(object, "exchanged_bytes", json_integer(work_sent_bytes(work)));
     json_object_set_new(object, "links", links);
 }
 
-static void add_times(json_t *object, const Options *o, const CardSpec *card, const Work *work)
+static void add_times(json_t *object, const Options *o, const GpuSpec *card, const Work *work)
 {
     int ranks = o->ranks.count;
-    double seconds = work_seconds(work, card_rates(card, ranks)), price;
-    json_object_set_new(object, o->inference.integer ? "least_token_seconds" : "least_step_seconds",
+    double seconds = work_seconds(work, gpu_rates(card, ranks)), price;
+    json_object_set_new(object, o->inference ? "least_token_seconds" : "least_step_seconds",
                         json_real(seconds));
     if (!outlook_has_length(o))
         return;
-    double micro_batches = o->tokens.origin != UNSET ? o->tokens.number / (double)work->tokens
-                                                     : o->examples.number / (double)o->batch_size.integer;
-    double steps = ceil(micro_batches / (double)(o->grad_accum.integer * ranks));
+    double micro_batches = o->origin.tokens != UNSET ? o->tokens / (double)work->tokens
+                                                     : o->examples / (double)o->batch_size;
+    double steps = ceil(micro_batches / (double)(o->grad_accum * ranks));
     double hours = steps * seconds / 3600;
     json_object_set_new(object, "least_hours", json_real(hours));
     if (read_price(&o->price, card, &price) == STATUS_OK && price != NO_PRICE)
@@ -110,7 +110,7 @@ static void add_times(json_t *object, const Options *o, const CardSpec *card, co
 
 static void add_reach(json_t *object, const Job *job)
 {
-    if (!job->options.inference.integer) {
+    if (!job->options.inference) {
         Fewest fewest = job_fewest_ranks(job);
         json_object_set_new(object, "largest_batch_size", json_integer(job_largest_batch(job)));
         json_object_set_new(object, "fewest_gpus", json_integer(fewest.ranks));
@@ -124,19 +124,19 @@ static void add_reach(json_t *object, const Job *job)
 
 Work job_work(const Job *job)
 {
-    const Blueprint *blueprint = job->blueprint;
-    return work_of(blueprint, blueprint->step ? job->options.grad_accum.integer : 1, &job->device->target);
+    const CompiledRun *compiled = job->compiled;
+    return work_of(compiled, compiled->step ? job->options.grad_accum : 1, &job->device->target);
 }
 
 json_t *job_outlook(const Job *job)
 {
     json_t *summary = job_summary(job, NULL);
-    const CardSpec *card = job_card(job);
+    const GpuSpec *card = job_card(job);
     Work work = job_work(job);
     add_exchanges(summary, &job->options, card, &work);
     if (job->cards.count > 0) {
         json_object_set_new(summary, "card", card_json(card));
-        json_object_set_new(summary, "headroom", json_integer(job->budget - job->blueprint->predicted));
+        json_object_set_new(summary, "headroom", json_integer(job->budget - job->compiled->predicted));
         add_times(summary, &job->options, card, &work);
         add_reach(summary, job);
     }
@@ -173,26 +173,26 @@ static Status start_fitter(const Contender *c, const Target *target, Fitter *fit
     *fitter = job_fitter(job, options_copy(&job->asked));
     fitter->target = *target;
     option_unset(&fitter->options.methods);
-    if (job->asked.methods.origin != UNSET)
+    if (job->asked.origin.methods != UNSET)
         TRY(options_set_method(&fitter->options, c->entry));
     options_imagine_ranks(&fitter->options);
     TRY(options_resolve(&fitter->options, job->command, &job->source, target, NULL));
     return fitter_leanest(fitter)->sizes ? STATUS_OK : STATUS_FAILED; /* the message is its plan's */
 }
 
-static Room room_on(const Job *job, const CardSpec *card, int ranks)
+static Budget room_on(const Job *job, const GpuSpec *card, int ranks)
 {
-    Room room = job_room(job);
+    Budget room = job_room(job);
     if (card)
-        room = (Room){job->asked.memory.origin != UNSET ? job->budget : card_usable_bytes(card), INT64_MAX,
-                      card_rates(card, ranks)};
+        room = (Budget){job->asked.origin.memory != UNSET ? job->budget : gpu_usable_bytes(card), INT64_MAX,
+                      gpu_rates(card, ranks)};
     return room;
 }
 
-static json_t *planned_row(const Job *job, Fitter *fitter, const CardSpec *card)
+static json_t *planned_row(const Job *job, Fitter *fitter, const GpuSpec *card)
 {
-    Room room = room_on(job, card, fitter->options.ranks.count);
-    bool as_given = !fitter->options.fit.integer && fitter_fits_as_given(fitter, &room);
+    Budget room = room_on(job, card, fitter->options.ranks.count);
+    bool as_given = !fitter->options.fit && fitter_fits_as_given(fitter, &room);
     const Candidate *chosen = as_given ? fitter_as_given(fitter) : fitter_choose(fitter, &room);
     Options o = fitter_options(fitter, chosen->choice);
     if (card)
@@ -212,7 +212,7 @@ static json_t *planned_row(const Job *job, Fitter *fitter, const CardSpec *card)
 }
 
 /* With no card, on the job's own device. */
-static json_t *row_on(Contender *c, const CardSpec *card)
+static json_t *row_on(Contender *c, const GpuSpec *card)
 {
     const Job *job = c->job;
     Target target = card ? cuda_target(card->architecture) : job->device->target;
@@ -254,7 +254,7 @@ Status job_compare(const Job *job, json_t **rows)
     *rows = json_array();
     const Options *o = &job->asked;
     Path entries =
-        path_format("%s", o->methods.origin != UNSET ? o->methods.text : method_name(o, &job->source));
+        path_format("%s", o->origin.methods != UNSET ? o->methods : method_name(o, &job->source));
     TRY(check_entries(entries.text));
     for (char *rest = entries.text; rest;) {
         Contender contender = {job, strsep(&rest, ",")};
@@ -278,10 +278,10 @@ static Status add_to_report(const Job *job, const json_t *row, json_t *runs)
     options_imagine_ranks(&again.options);
     if (status == STATUS_OK)
         status = blueprint_create(&again.options, job->command, &job->workload, &job->source,
-                                  &job->device->target, &again.blueprint);
+                                  &job->device->target, &again.compiled);
     if (status == STATUS_OK)
         json_array_append_new(runs, job_report_run(&again, row, NULL));
-    blueprint_free(again.blueprint);
+    compiled_free(again.compiled);
     options_free(&again.options);
     return status;
 }

@@ -1,14 +1,14 @@
 /* What a plan means on a card: time and cost, for one job or for every card and method named. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* Refuses a --tokens, an --examples or a --price that cannot be used. It needs no model. */
 Status outlook_check(const Options *options);
 
 static inline bool outlook_has_length(const Options *o)
 {
-    return o->tokens.origin != UNSET || o->examples.origin != UNSET;
+    return o->origin.tokens != UNSET || o->origin.examples != UNSET;
 }
 
 Work job_work(const Job *job); /* of a planned job's step */

@@ -1,4 +1,4 @@
-#include "tools/job/fitting/reach.h"
+#include "tools/train/fit/reach.h"
 
 #include "tools/job/options/tasks.h"
 
@@ -47,7 +47,7 @@ static int64_t search(const Job *job, const char *name, int64_t least, int64_t m
     if (option_find(name, job->command, &s.option) != STATUS_OK)
         return 0;
     Point before = plan_at(&s, least),
-          last = {option_at(&job->options, s.option)->integer, job->blueprint->predicted};
+          last = {option_at(&job->options, s.option)->integer, job->compiled->predicted};
     if (before.bytes > job->budget)
         return 0;
     note(&s, before);
@@ -73,7 +73,7 @@ static int64_t search(const Job *job, const char *name, int64_t least, int64_t m
 
 int64_t job_largest_batch(const Job *job)
 {
-    return search(job, "batch-size", 1, most_batch_size(&job->options, &job->blueprint->config));
+    return search(job, "batch-size", 1, most_batch_size(&job->options, &job->compiled->config));
 }
 
 int64_t job_longest_sequence(const Job *job)
@@ -81,5 +81,5 @@ int64_t job_longest_sequence(const Job *job)
     const Options *o = &job->options;
     const Config *config = &job->source.config;
     int64_t most = config->learned_positions ? config->max_positions : MAX_TOKENS;
-    return search(job, "seq-len", 2, MIN(most, MOST_BATCH_TOKENS / o->batch_size.integer));
+    return search(job, "seq-len", 2, MIN(most, MAX_BATCH_TOKENS / o->batch_size));
 }

@@ -1,5 +1,5 @@
 /* A run's making and end, its callbacks, and the way into and out of every call. */
-#include "tools/job/library/run.h"
+#include "tools/train/library/run.h"
 
 #include <assert.h>
 #include <stdlib.h>

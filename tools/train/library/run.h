@@ -4,8 +4,8 @@
 #pragma once
 
 #include "heft.h"
-#include "tools/job/library/thread_state.h"
-#include "tools/job/train.h"
+#include "tools/train/library/thread_state.h"
+#include "tools/train/trainer.h"
 
 struct HeftRun {
     Options options;

@@ -1,7 +1,7 @@
 /* The calls that take a run from its options to its result, and the order that they must come in. */
-#include "tools/job/library/run.h"
-#include "tools/job/options/resolve.h"
-#include "tools/job/ranks/launch.h"
+#include "tools/train/library/run.h"
+#include "tools/train/stages/settings.h"
+#include "tools/launch/launch.h"
 
 static Status check_not_ended(const HeftRun *run)
 {
@@ -94,17 +94,17 @@ static Status check_trainable(const Options *o)
     EACH_OPTION (info)
         if (!(info->commands & COMMAND_TRAIN) && option_at(o, info)->origin == GIVEN)
             return FAIL_USAGE("--%s is for a plan alone; set it to null to train", info->name);
-    if (o->gpus.integer > 1)
+    if (o->gpus > 1)
         return FAIL_USAGE("the library trains on one device; for --gpus %lld, run heft train",
-                          (long long)o->gpus.integer);
+                          (long long)o->gpus);
     return options_check(o, COMMAND_TRAIN);
 }
 
 /* It is the plan of `heft train` where the options allow training, and otherwise that of `heft plan`. */
 static Status open_job(HeftRun *run, Options *o, bool to_train)
 {
-    if (o->config.origin != UNSET)
-        TRY(options_read_config(o, o->config.text, COMMAND_TRAIN));
+    if (o->origin.config != UNSET)
+        TRY(options_read_config(o, o->config, COMMAND_TRAIN));
     Status trainable = check_trainable(o);
     if (trainable == STATUS_OK)
         TRY(launch_gpus(o));

@@ -1,4 +1,4 @@
-#include "tools/job/library/thread_state.h"
+#include "tools/train/library/thread_state.h"
 
 #include <assert.h>
 #include <omp.h>

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/job/fitting/outlook.h"
-#include "tools/job/library/run.h"
-#include "tools/job/result/summary.h"
-#include "tools/job/suggest.h"
-#include "tools/job/warnings.h"
+#include "tools/train/fit/outlook.h"
+#include "tools/train/library/run.h"
+#include "tools/train/result/summary.h"
+#include "data/suggest.h"
+#include "tools/train/result/warnings.h"
 
 json_t *run_values(const HeftRun *run)
 {

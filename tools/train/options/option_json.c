@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "data/span.h"
-#include "tools/job/options/options.h"
+#include "tools/train/options/options.h"
 
 /* Appends a value as it would be typed; a list gets commas. Returns false for what cannot be typed. */
 static bool append_as_typed(const json_t *value, SpanBuffer *text)
@@ -81,7 +81,7 @@ Status options_read_config(Options *options, const char *path, Command command)
     TRY(json_read_object(path, &file));
     /* Another method on the command line replaces the file's, with all its parts. */
     const char *method = json_string_value(json_object_get(file, "method"));
-    if (method && options->method.origin == GIVEN && !text_equal(method, options->method.text))
+    if (method && options->origin.method == GIVEN && !text_equal(method, options->method.text))
         EACH_OPTION (info)
             if (is_part_of_method(options, option_at(options, info)))
                 json_object_del(file, info->name);

@@ -1,204 +1,261 @@
-#include "data/dataset/classes.h"
-#include "engine/base/util.h"
-#include "kernels/cpu/device.h"
-#include "models/config.h"
-#include "models/lora.h"
-#include "tools/job/options/options.h"
-
-enum {
-    TRAINING = COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE, /* the other two are of the same options */
-    KEEPING = COMMAND_TRAIN | COMMAND_PLAN,
-    BATCHED = TRAINING | COMMAND_EVAL,
-    READING = BATCHED | COMMAND_PREDICT, /* that run a model on data */
-    GENERATING = COMMAND_GENERATE,
-    RUNNING = READING | GENERATING, /* that run a model, or plan to */
-    SHOWING = READING | COMMAND_DATA,
-    ALL = RUNNING | COMMAND_DATA | COMMAND_EXPORT, /* that take a model */
-    CHATTING = BATCHED | GENERATING | COMMAND_DATA,
-};
-
-#define AT(field) offsetof(Options, field)
-#define BILLION 1e9
+/* Every option, with all of its facts. options.h includes this to declare the fields, and options.c to fill
+ * the table, so a new row is all that parsing, --help, the man page, --config, JSON and heft.h need.
+ *
+ * A row is: field, name, the sets that have it, then OptionInfo's other members from `value` on. */
 
 /* clang-format off */
-const OptionInfo OPTION_TABLE[] = {
-    {.help = "Model and data"},
-    {"model", AT(model), TYPE_TEXT, ALL, "MODEL",
-     .help = "a Hub id or a model's or adapter's folder; or, with no weights, a config.json or a built-in shape"},
-    {"revision", AT(revision), TYPE_TEXT, ALL, "REV", .help = "the branch, tag or commit of a Hub model (default: main)"},
-    {"adapter", AT(adapter), TYPE_TEXT, ALL, "DIR", .help = "a PEFT adapter to apply, or to continue training"},
-    {"from-scratch", AT(from_scratch), TYPE_SWITCH, TRAINING | COMMAND_DATA, NULL, "false", .help = "start from random weights"},
-    {"data", AT(data), TYPE_TEXT, SHOWING, "PATH",
-     .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files"},
-    {"encoding", AT(encoding), TYPE_TEXT, SHOWING, "NAME",
-     .help = "of the data's text files, as iconv names it (default: the byte order mark's, else UTF-8)"},
-    {"out", AT(out), TYPE_TEXT, BATCHED | COMMAND_EXPORT, "DIR", .help = "the folder for the result or the report; export also takes a .gguf file"},
-    {"chat-template", AT(chat_template), TYPE_TEXT, CHATTING | COMMAND_EXPORT, "TEMPLATE",
-     .help = "chatml, plain, a Jinja file, or another model's folder or Hub id, in place of the model's own"},
-    {"chat-date", AT(chat_date), TYPE_TEXT, CHATTING | COMMAND_EXPORT, "YYYY-MM-DD",
-     .help = "for a template that prints the date (default: today; a resumed run's own)"},
-    {"show", AT(show), TYPE_INTEGER, COMMAND_DATA, "N", "3", 0, BILLION, "the examples to show, from the first"},
+#define SWITCH(...) OPTION(bool, TYPE_SWITCH, __VA_ARGS__)
+#define INTEGER(...) OPTION(int64_t, TYPE_INTEGER, __VA_ARGS__)
+#define BYTES(...) OPTION(int64_t, TYPE_BYTES, __VA_ARGS__)
+#define NUMBER(...) OPTION(double, TYPE_NUMBER, __VA_ARGS__)
+#define PAIR(...) OPTION(Pair, TYPE_PAIR, __VA_ARGS__)
+#define TEXT(...) OPTION(const char *, TYPE_TEXT, __VA_ARGS__)
+#define PATHS(...) OPTION(Paths, TYPE_PATHS, __VA_ARGS__)
+#define SET(...) OPTION(unsigned, TYPE_SET, __VA_ARGS__)
+#define DEVICE(...) OPTION(DeviceChoice, TYPE_DEVICE, __VA_ARGS__)
+#define CHOICE(type, ...) OPTION(type, TYPE_CHOICE, __VA_ARGS__)
 
-    {.help = "Export"},
-    {"format", AT(format), TYPE_CHOICE, COMMAND_EXPORT, "hf|gguf", "hf",
-     .help = "a transformers folder, or a file for llama.cpp and Ollama"},
-    {"dtype", AT(dtype), TYPE_CHOICE, COMMAND_EXPORT, "f16|bf16|q8_0|f32",
-     .help = "the weights' dtype; q8_0 is for GGUF alone (default: f16 in GGUF, else the base model's)"},
-    {"shard-size", AT(shard_size), TYPE_BYTES, COMMAND_EXPORT, "SIZE", "4GiB", 1, 1e18,
-     .help = "the largest safetensors file"},
+GROUP("Model and data")
+TEXT(model, "model", ALL, "MODEL", .flags = MAY_CHANGE | PER_RANK,
+    .help = "a Hub id or a model's or adapter's folder; or, with no weights, a config.json or a preset")
+TEXT(revision, "revision", ALL, "REV", .flags = MAY_CHANGE,
+    .help = "the branch, tag or commit of a Hub model (default: main)")
+TEXT(adapter, "adapter", ALL, "DIR", .flags = MAY_CHANGE | PER_RANK,
+    .help = "a PEFT adapter to apply, or to continue training")
+SWITCH(from_scratch, "from-scratch", TRAINING | FOR_DATA, NULL, "false", .help = "start from random weights")
+PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
+    .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files")
+TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
+    .help = "of the data's text files, as iconv names it (default: the byte order mark's, else UTF-8)")
+TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
+    .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"output", "output-dir"},
+    .help = "the folder for the result or the report; export also takes a .gguf file")
+TEXT(chat_template, "chat-template", CHATTING | FOR_EXPORT, "TEMPLATE", .flags = MAY_CHANGE | PER_RANK,
+    .needs = {HAS_GENERATION, "is for conversations"},
+    .help = "chatml, plain, a Jinja file, or another model's folder or Hub id, in place of the model's own")
+TEXT(chat_date, "chat-date", CHATTING | FOR_EXPORT, "YYYY-MM-DD", .flags = MAY_CHANGE,
+    .needs = {HAS_GENERATION, "is for conversations"},
+    .help = "for a template that prints the date (default: today; a resumed run's own)")
+INTEGER(show, "show", FOR_DATA, "N", "3", 0, BILLION, .help = "the examples to show, from the first")
 
-    {.help = "Method and precision"},
-    {"method", AT(method), TYPE_CHOICE, RUNNING, "fp32|mixed|adam8|lora|qlora",
-     .help = "what is trained, and how it is stored (default: lora; mixed for a classifier or from scratch)"},
-    {"precision", AT(precision), TYPE_CHOICE, RUNNING, "bf16|fp16|fp32|fp8",
-     .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, and fp16 before sm_80; without training, as stored)"},
-    {"grad-precision", AT(grad_precision), TYPE_CHOICE, TRAINING, "same|fp32",
-     .help = "the dtype of the parameters' gradients (default: same; fp32 for a --grad-accum over 96, or 768 in fp16)"},
-    {"master-weights", AT(master_weights), TYPE_CHOICE, TRAINING, "on|off",
-     .help = "keep an fp32 copy of each trained 16-bit parameter (default: on; off in adam8)"},
-    {"rounding", AT(rounding), TYPE_CHOICE, TRAINING, "stochastic|nearest", "stochastic",
-     .help = "how updated weights are rounded to 16 bits; nearest loses the small updates"},
-    {"base-bits", AT(base_bits), TYPE_CHOICE, RUNNING, "16|8|4",
-     .help = "quantise the frozen base model's linear layers (default: 4 in qlora, else the adapter's or 16)"},
+GROUP("Export")
+CHOICE(ExportFormat, format, "format", FOR_EXPORT, "hf|gguf", "hf",
+    .help = "a transformers folder, or a file for llama.cpp and Ollama")
+CHOICE(ExportDtype, dtype, "dtype", FOR_EXPORT, "f16|bf16|q8_0|f32",
+    .help = "the weights' dtype; q8_0 is for GGUF alone (default: f16 in GGUF, else the base model's)")
+BYTES(shard_size, "shard-size", FOR_EXPORT, "SIZE", "4GiB", 1, 1e18, .help = "the largest safetensors file")
 
-    {.help = "Optimizer"},
-    {"optimizer", AT(optimizer), TYPE_CHOICE, TRAINING, "adamw|adamw8|sgd",
-     .help = "adamw8 is 8-bit AdamW (default: adamw; adamw8 in adam8)"},
-    {"lr", AT(lr), TYPE_NUMBER, TRAINING, "RATE", NULL, 0, 1e3,
-     "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; a classifier's depends on the model)"},
-    {"betas", AT(betas), TYPE_PAIR, TRAINING, "B1,B2", "0.9,0.999", 0, 0.999999, "Adam's two decay rates"},
-    {"eps", AT(eps), TYPE_NUMBER, TRAINING, "X", "1e-8", 1e-30, 1e3, "added to Adam's denominator"},
-    {"momentum", AT(momentum), TYPE_NUMBER, TRAINING, "X", "0.9", 0, 0.999999, "SGD's momentum; 0 keeps no optimizer state"},
-    {"weight-decay", AT(weight_decay), TYPE_NUMBER, TRAINING, "X", "0", 0, 1e3,
-     "the weight decay, on tensors of two or more dimensions"},
-    {"clip", AT(clip), TYPE_NUMBER, TRAINING, "NORM", NULL, 0, BILLION,
-     "clip the gradient to this norm; 0 is off (default: 1; 0 with --step-in-backward)"},
-    {"schedule", AT(schedule), TYPE_CHOICE, TRAINING, "cosine|linear|constant", "cosine",
-     .help = "how the learning rate decays"},
-    {"warmup-steps", AT(warmup_steps), TYPE_INTEGER, TRAINING, "N", "0", 0, BILLION,
-     "steps over which the learning rate rises from 0"},
+GROUP("Method and precision")
+CHOICE(Method, method, "method", RUNNING, "fp32|mixed|adam8|lora|qlora",
+    .help = "what is trained, and how it is stored (default: lora; mixed for a classifier or from scratch)")
+CHOICE(Precision, precision, "precision", RUNNING, "bf16|fp16|fp32|fp8", .flags = OF_METHOD | IN_LABEL,
+    .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, and fp16 before sm_80; without training, as stored)")
+CHOICE(GradientPrecision, grad_precision, "grad-precision", TRAINING, "same|fp32", .flags = IN_LABEL,
+    .help = "the dtype of the parameters' gradients (default: same; fp32 for a --grad-accum over 96, or 768 in fp16)")
+CHOICE(MasterWeights, master_weights, "master-weights", TRAINING, "on|off", .flags = OF_METHOD | IN_LABEL,
+    .help = "keep an fp32 copy of each trained 16-bit parameter (default: on; off in adam8)")
+CHOICE(Rounding, rounding, "rounding", TRAINING, "stochastic|nearest", "stochastic", .flags = IN_LABEL,
+    .help = "how updated weights are rounded to 16 bits; nearest loses the small updates")
+CHOICE(BaseBits, base_bits, "base-bits", RUNNING, "16|8|4", .flags = OF_METHOD | IN_LABEL,
+    .help = "quantise the frozen base model's linear layers (default: 4 in qlora, else the adapter's or 16)")
 
-    {.help = "Batches"},
-    {"batch-size", AT(batch_size), TYPE_INTEGER, READING, "N", "4", 1, MOST_BATCH,
-     "examples per micro-batch on each device, or rows with --pack"},
-    {"grad-accum", AT(grad_accum), TYPE_INTEGER, TRAINING, "N", "1", 1, MOST_BATCH, "gradient accumulation: micro-batches per optimizer step"},
-    {"seq-len", AT(seq_len), TYPE_INTEGER, SHOWING, "N", NULL, 2, MAX_TOKENS,
-     "the most tokens in an example (default: 1024, or the data's longest, within the model's limit)"},
-    {"text-window", AT(text_window), TYPE_INTEGER, BATCHED | COMMAND_DATA, "N", NULL, 2, MAX_TOKENS,
-     "the tokens in each example of a plain text file (default: --seq-len if it is given, else 1024)"},
-    {"pack", AT(pack), TYPE_SWITCH, BATCHED, NULL, "false", .help = "fill rows of --seq-len with whole examples"},
-    {"epochs", AT(epochs), TYPE_INTEGER, TRAINING, "N", NULL, 1, 1e6, "passes over the data (default: 1)"},
-    {"steps", AT(steps), TYPE_INTEGER, TRAINING, "N", NULL, 1, BILLION, "optimizer steps to take, in place of --epochs"},
-    {"seed", AT(seed), TYPE_INTEGER, RUNNING, "N", "0", 0, 9e15, "the random seed"},
-    {"shuffle", AT(shuffle), TYPE_SWITCH, BATCHED, NULL, "true", .help = "keep the file's order"},
-    {"dropout", AT(dropout), TYPE_NUMBER, TRAINING, "RATE", NULL, 0, 0.99, "override all the model's dropout rates"},
+GROUP("Optimizer")
+CHOICE(OptimizerChoice, optimizer, "optimizer", TRAINING, "adamw|adamw8|sgd", .flags = OF_METHOD | IN_LABEL,
+    .help = "adamw8 is 8-bit AdamW (default: adamw; adamw8 in adam8)")
+NUMBER(lr, "lr", TRAINING, "RATE", NULL, 0, 1e3, .elsewhere = {"learning-rate"},
+    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; a classifier's depends on the model)")
+PAIR(betas, "betas", TRAINING, "B1,B2", "0.9,0.999", 0, 0.999999, .flags = IS_LIST,
+    .help = "Adam's two decay rates")
+NUMBER(eps, "eps", TRAINING, "X", "1e-8", 1e-30, 1e3, .help = "added to Adam's denominator")
+NUMBER(momentum, "momentum", TRAINING, "X", "0.9", 0, 0.999999,
+    .help = "SGD's momentum; 0 keeps no optimizer state")
+NUMBER(weight_decay, "weight-decay", TRAINING, "X", "0", 0, 1e3,
+    .help = "the weight decay, on tensors of two or more dimensions")
+NUMBER(clip, "clip", TRAINING, "NORM", NULL, 0, BILLION, .elsewhere = {"max-grad-norm"},
+    .help = "clip the gradient to this norm; 0 is off (default: 1; 0 with --step-in-backward)")
+CHOICE(Schedule, schedule, "schedule", TRAINING, "cosine|linear|constant", "cosine",
+    .help = "how the learning rate decays")
+INTEGER(warmup_steps, "warmup-steps", TRAINING, "N", "0", 0, BILLION,
+    .help = "steps over which the learning rate rises from 0")
 
-    {.help = "Classifiers"},
-    {"num-labels", AT(num_labels), TYPE_INTEGER, TRAINING, "N", NULL, 2, CLASS_LIMIT,
-     "the number of classes, where there is no data (default: the model's)"},
-    {"head-lr", AT(head_lr), TYPE_NUMBER, TRAINING, "RATE", NULL, 0, 1e3,
-     "the head's peak learning rate (default: --lr if given; else 1e-2 for a new head)"},
-    {"freeze-backbone", AT(freeze_backbone), TYPE_SWITCH, TRAINING, NULL, "false", .help = "train only the head"},
-    {"label-smoothing", AT(label_smoothing), TYPE_NUMBER, TRAINING, "SHARE", "0", 0, 1,
-     "spread this share of each label's probability over all the classes"},
-    {"augment", AT(augment), TYPE_SWITCH, TRAINING, NULL, "true", .help = "train on images with no random crop"},
-    {"flip", AT(flip), TYPE_SWITCH, TRAINING, NULL, "false", .help = "mirror training images at random"},
-    {"image-size", AT(image_size), TYPE_INTEGER, SHOWING, "PIXELS", NULL, 1, MAX_IMAGE_SIDE,
-     "the side of the square that the model sees (default: its preprocessor's)"},
-    {"pair", AT(pair), TYPE_SWITCH, COMMAND_PREDICT, NULL, "false",
-     .help = "classify pairs of texts: arguments two at a time, or lines with a tab between"},
+GROUP("Batches")
+INTEGER(batch_size, "batch-size", READING, "N", "4", 1, MAX_BATCH,
+    .flags = MAY_CHANGE, .elsewhere = {"per-device-train-batch-size"},
+    .help = "examples per micro-batch on each device, or rows with --pack")
+INTEGER(grad_accum, "grad-accum", TRAINING, "N", "1", 1, MAX_BATCH,
+    .flags = MAY_CHANGE, .elsewhere = {"gradient-accumulation-steps"},
+    .help = "gradient accumulation: micro-batches per optimizer step")
+INTEGER(seq_len, "seq-len", SHOWING, "N", NULL, 2, MAX_TOKENS, .elsewhere = {"max-seq-length"},
+    .needs = {HAS_TEXT, "counts the tokens of a text", "use --image-size, or leave it out"},
+    .help = "the most tokens in an example (default: 1024, or the data's longest, within the model's limit)")
+INTEGER(text_window, "text-window", BATCHED | FOR_DATA, "N", NULL, 2, MAX_TOKENS,
+    .needs = {HAS_GENERATION, "cuts a plain text into examples"},
+    .help = "the tokens in each example of a plain text file (default: --seq-len if it is given, else 1024)")
+SWITCH(pack, "pack", BATCHED, NULL, "false",
+    .needs = {HAS_GENERATION, "joins a language model's examples", "leave it out: no batch has padding anyway"},
+    .help = "fill rows of --seq-len with whole examples")
+INTEGER(epochs, "epochs", TRAINING, "N", NULL, 1, 1e6,
+    .flags = MAY_CHANGE, .rival = "steps", .elsewhere = {"num-train-epochs"},
+    .help = "passes over the data (default: 1)")
+INTEGER(steps, "steps", TRAINING, "N", NULL, 1, BILLION,
+    .flags = MAY_CHANGE, .rival = "epochs", .elsewhere = {"max-steps"},
+    .help = "optimizer steps to take, in place of --epochs")
+INTEGER(seed, "seed", RUNNING, "N", "0", 0, 9e15, .help = "the random seed")
+SWITCH(shuffle, "shuffle", BATCHED, NULL, "true", .help = "keep the file's order")
+NUMBER(dropout, "dropout", TRAINING, "RATE", NULL, 0, 0.99, .help = "override all the model's dropout rates")
 
-    {.help = "Columns"},
-    {"text-column", AT(text_column), TYPE_TEXT, SHOWING, "NAME[,NAME]",
-     .help = "the column or key with the text; two are a prompt and its completion, or a classifier's pair"},
-    {"label-column", AT(label_column), TYPE_TEXT, SHOWING, "NAME", .help = "the column with the label"},
-    {"separator", AT(separator), TYPE_TEXT, SHOWING, "CHARACTER|tab", .help = "what separates a table's columns (default: detected)"},
-    {"header", AT(header), TYPE_SWITCH, SHOWING, NULL, .help = "a table's first row names its columns (default: detected)"},
+GROUP("Classifiers")
+INTEGER(num_labels, "num-labels", TRAINING, "N", NULL, 2, CLASS_LIMIT, .flags = MAY_CHANGE,
+    .needs = {HAS_CLASSES, "counts a classifier's classes"},
+    .help = "the number of classes, where there is no data (default: the model's)")
+NUMBER(head_lr, "head-lr", TRAINING, "RATE", NULL, 0, 1e3,
+    .needs = {HAS_CLASSES, "is the rate of a classifier's head", "use --lr"},
+    .help = "the head's peak learning rate (default: --lr if given; else 1e-2 for a new head)")
+SWITCH(freeze_backbone, "freeze-backbone", TRAINING, NULL, "false", .flags = IN_LABEL,
+    .needs = {HAS_CLASSES, "trains only a classifier's head", "use --method lora"},
+    .help = "train only the head")
+NUMBER(label_smoothing, "label-smoothing", TRAINING, "SHARE", "0", 0, 1,
+    .needs = {HAS_CLASSES, "softens a classifier's labels"},
+    .help = "spread this share of each label's probability over all the classes")
+SWITCH(augment, "augment", TRAINING, NULL, "true",
+    .needs = {HAS_IMAGES},
+    .help = "train on images with no random crop")
+SWITCH(flip, "flip", TRAINING, NULL, "false",
+    .needs = {HAS_IMAGES, "mirrors images"},
+    .help = "mirror training images at random")
+INTEGER(image_size, "image-size", SHOWING, "PIXELS", NULL, 1, MAX_IMAGE_SIDE,
+    .needs = {HAS_IMAGES, "is for images", "use --seq-len, or leave it out"},
+    .help = "the side of the square that the model sees (default: its preprocessor's)")
+SWITCH(pair, "pair", FOR_PREDICT, NULL, "false",
+    .needs = {HAS_TEXT | HAS_CLASSES, "is for pairs of texts"},
+    .help = "classify pairs of texts: arguments two at a time, or lines with a tab between")
 
-    {.help = "LoRA"},
-    {"lora-rank", AT(lora_rank), TYPE_INTEGER, TRAINING, "N", NULL, 1, MAX_LORA_RANK, "the adapters' rank (default: 16)"},
-    {"lora-alpha", AT(lora_alpha), TYPE_NUMBER, TRAINING, "X", NULL, 0, 1e6,
-     "the adapters are scaled by alpha / rank (default: twice the rank)"},
-    {"lora-dropout", AT(lora_dropout), TYPE_NUMBER, TRAINING, "RATE", NULL, 0, 0.99,
-     "dropout on the adapters' inputs (default: 0)"},
-    {"lora-targets", AT(lora_targets), TYPE_TEXT, TRAINING, "NAME,...",
-     .help = "the layers to adapt (default: " ALL_LINEAR ", which leaves out the head)"},
-    {"train-tokens", AT(train_tokens), TYPE_TEXT, TRAINING, "auto|none|TOKEN,...",
-     .help = "embedding and head rows to train beside the adapters (default: auto, the special tokens that the model never learned)"},
+GROUP("Columns")
+TEXT(text_column, "text-column", SHOWING, "NAME[,NAME]", .flags = MAY_CHANGE,
+    .needs = {HAS_TEXT, "is for tables of text"},
+    .help = "the column or key with the text; two are a prompt and its completion, or a classifier's pair")
+TEXT(label_column, "label-column", SHOWING, "NAME", .flags = MAY_CHANGE,
+    .needs = {HAS_CLASSES, "is for a classifier's labels"},
+    .help = "the column with the label")
+TEXT(separator, "separator", SHOWING, "CHARACTER|tab", .flags = MAY_CHANGE,
+    .needs = {HAS_TEXT, "is for tables of text"},
+    .help = "what separates a table's columns (default: detected)")
+SWITCH(header, "header", SHOWING, NULL, .flags = MAY_CHANGE,
+    .needs = {HAS_TEXT, "is for tables of text"},
+    .help = "a table's first row names its columns (default: detected)")
 
-    {.help = "Memory"},
-    {"grad-checkpoint", AT(grad_checkpoint), TYPE_SWITCH, TRAINING, NULL, "false",
-     .help = "gradient checkpointing: keep only each block's input, and recompute the rest in backward"},
-    {"step-in-backward", AT(step_in_backward), TYPE_SWITCH, TRAINING, NULL, "false",
-     .help = "update each layer as soon as its gradient is ready, and reuse that gradient's memory"},
-    {"offload", AT(offload), TYPE_SET, RUNNING, "optimizer,activations,embeddings", "none",
-     .help = "what to keep in the host's RAM in place of VRAM"},
-    {"fit", AT(fit), TYPE_SWITCH, TRAINING, NULL, "false",
-     .help = "choose the fastest batch split, checkpointing, offload and ZeRO stage that fit"},
-    {"memory", AT(memory), TYPE_BYTES, RUNNING, "SIZE", NULL, 1, 1e18, "the most memory that the run may take, such as 8GiB (default: what is free)"},
+GROUP("LoRA")
+INTEGER(lora_rank, "lora-rank", TRAINING, "N", NULL, 1, MAX_LORA_RANK, .help = "the adapters' rank (default: 16)")
+NUMBER(lora_alpha, "lora-alpha", TRAINING, "X", NULL, 0, 1e6,
+    .help = "the adapters are scaled by alpha / rank (default: twice the rank)")
+NUMBER(lora_dropout, "lora-dropout", TRAINING, "RATE", NULL, 0, 0.99,
+    .help = "dropout on the adapters' inputs (default: 0)")
+TEXT(lora_targets, "lora-targets", TRAINING, "NAME,...", .flags = IS_LIST,
+    .help = "the layers to adapt (default: " ALL_LINEAR ", which leaves out the head)")
+TEXT(train_tokens, "train-tokens", TRAINING, "auto|none|TOKEN,...",
+    .needs = {HAS_GENERATION, "trains rows of a language model's embeddings"},
+    .help = "embedding and head rows to train beside the adapters (default: auto, the special tokens that the model never learned)")
 
-    {.help = "Comparing"},
-    {"methods", AT(methods), TYPE_TEXT, COMMAND_PLAN | COMMAND_MEASURE, "A,B+OPTION,...",
-     .help = "the methods to compare, such as mixed,adam8+step-in-backward,qlora+offload=activations:embeddings"},
-    {"sweep", AT(sweep), TYPE_TEXT, COMMAND_MEASURE, "NAME=A,B,...", .help = "run each method at each seq-len, batch-size or image-size"},
-    {"slope", AT(slope), TYPE_SWITCH, COMMAND_MEASURE, NULL, "false",
-     .help = "measure the bytes that each added parameter takes, over models of growing depth"},
-    {"card", AT(card), TYPE_TEXT, COMMAND_PLAN, "NAME,...|all", .help = "plan for these GPUs, such as rtx4090, without having them"},
-    {"inference", AT(inference), TYPE_SWITCH, COMMAND_PLAN, NULL, "false",
-     .help = "plan the weights and KV cache of generation, in place of training"},
-    {"tokens", AT(tokens), TYPE_NUMBER, COMMAND_PLAN, "N", NULL, 1, 1e18, "the run's total tokens, to estimate its least hours on a card"},
-    {"examples", AT(examples), TYPE_NUMBER, COMMAND_PLAN, "N", NULL, 1, 1e18, "the same in examples or images, over all epochs"},
-    {"price", AT(price), TYPE_TEXT, COMMAND_PLAN, "X|CARD=X,...", .help = "the price of an hour on a card, to estimate the least cost"},
+GROUP("Memory")
+SWITCH(grad_checkpoint, "grad-checkpoint", TRAINING, NULL, "false",
+    .flags = MAY_CHANGE | IN_LABEL, .elsewhere = {"gradient-checkpointing"},
+    .help = "gradient checkpointing: keep only each block's input, and recompute the rest in backward")
+SWITCH(step_in_backward, "step-in-backward", TRAINING, NULL, "false", .flags = MAY_CHANGE | IN_LABEL,
+    .help = "update each layer as soon as its gradient is ready, and reuse that gradient's memory")
+SET(offload, "offload", RUNNING, "optimizer,activations,embeddings", "none",
+    .flags = MAY_CHANGE | IN_LABEL | IS_LIST,
+    .help = "what to keep in the host's RAM in place of VRAM")
+SWITCH(fit, "fit", TRAINING, NULL, "false", .flags = MAY_CHANGE,
+    .help = "choose the fastest batch split, checkpointing, offload and ZeRO stage that fit")
+BYTES(memory, "memory", RUNNING, "SIZE", NULL, 1, 1e18, .flags = MAY_CHANGE | PER_RANK,
+    .help = "the most memory that the run may take, such as 8GiB (default: what is free)")
 
-    {.help = "Devices"},
-    {"device", AT(device), TYPE_DEVICE, RUNNING | COMMAND_DEVICES, "auto|cpu|cuda|cuda:N", "auto", 0, 1023,
-     "where to run; auto takes a GPU if it can"},
-    {"threads", AT(threads), TYPE_INTEGER, RUNNING | COMMAND_EXPORT | COMMAND_DEVICES, "N", NULL, 1, CPU_MAX_THREADS,
-     "the most CPU threads (default: one for each usable core)"},
-    {"gpus", AT(gpus), TYPE_INTEGER, COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE | COMMAND_EVAL, "N", NULL, 1, MOST_RANKS,
-     "use N of this machine's GPUs, with a process (a rank) for each"},
-    {"zero", AT(zero), TYPE_CHOICE, COMMAND_TRAIN | COMMAND_PLAN | COMMAND_MEASURE | COMMAND_EVAL, "0|1|2|3", "0",
-     .help = "the ZeRO stage: 1 shards optimizer state, 2 gradients too, 3 weights too"},
-    {"check", AT(check), TYPE_SWITCH, COMMAND_DEVICES, NULL, "false",
-     .help = "compare every kernel of --device with the reference"},
-    {"quick", AT(quick), TYPE_SWITCH, COMMAND_DEVICES, NULL, "false", .help = "check only the small cases"},
-    {"cublas", AT(cublas), TYPE_SWITCH, COMMAND_DEVICES, NULL, "true",
-     .help = "check a GPU with heft's own kernels for every matmul"},
+GROUP("Comparing")
+TEXT(methods, "methods", FOR_PLAN | FOR_MEASURE, "A,B+OPTION,...",
+    .help = "the methods to compare, such as mixed,adam8+step-in-backward,qlora+offload=activations:embeddings")
+TEXT(sweep, "sweep", FOR_MEASURE, "NAME=A,B,...",
+    .help = "run each method at each seq-len, batch-size or image-size")
+SWITCH(slope, "slope", FOR_MEASURE, NULL, "false",
+    .help = "measure the bytes that each added parameter takes, over models of growing depth")
+TEXT(card, "card", FOR_PLAN, "NAME,...|all", .help = "plan for these GPUs, such as rtx4090, without having them")
+SWITCH(inference, "inference", FOR_PLAN, NULL, "false",
+    .needs = {HAS_GENERATION, "plans the KV cache of generation", "leave it out, or plan the nearest thing with --freeze-backbone"},
+    .help = "plan the weights and KV cache of generation, in place of training")
+NUMBER(tokens, "tokens", FOR_PLAN, "N", NULL, 1, 1e18,
+    .needs = {HAS_TEXT, "counts text", "give --examples, the images times the epochs"},
+    .help = "the run's total tokens, to estimate its least hours on a GPU")
+NUMBER(examples, "examples", FOR_PLAN, "N", NULL, 1, 1e18,
+    .help = "the same in examples or images, over all epochs")
+TEXT(price, "price", FOR_PLAN, "X|GPU=X,...", .help = "the price of an hour on a GPU, to estimate the least cost")
 
-    {.help = "Generation"},
-    {"prompt", AT(prompt), TYPE_TEXT, GENERATING, "TEXT", .help = "a question, or a text to continue (default: chat)"},
-    {"system", AT(system), TYPE_TEXT, GENERATING | COMMAND_EXPORT, "TEXT", .help = "a system message to start with"},
-    {"raw", AT(raw), TYPE_SWITCH, GENERATING, NULL, "false", .help = "use no chat template"},
-    {"max-tokens", AT(max_tokens), TYPE_INTEGER, GENERATING, "N", NULL, 1, MAX_TOKENS,
-     "the most new tokens (default: 1024 in an answer, 128 to continue a text)"},
-    {"context", AT(context), TYPE_INTEGER, GENERATING, "N", NULL, 2, MAX_TOKENS,
-     "the context length, in tokens (default: in a chat, 4096 or the model's limit if lower)"},
-    {"temperature", AT(temperature), TYPE_NUMBER, GENERATING, "X", "0", 0, 100, "the sampling temperature; 0 is greedy"},
-    {"top-p", AT(top_p), TYPE_NUMBER, GENERATING, "P", "1", 0, 1, "sample from the likeliest tokens that sum to P"},
-    {"top-k", AT(top_k), TYPE_INTEGER, GENERATING | COMMAND_PREDICT, "N", NULL, 0, MAX_TOKENS,
-     "keep the N likeliest; 0 is all (default: 0 tokens to sample from, 1 class to show)"},
+GROUP("Devices")
+DEVICE(device, "device", RUNNING | FOR_DEVICES, "auto|cpu|cuda|cuda:N", "auto", 0, 1023,
+    .flags = MAY_CHANGE | PER_RANK,
+    .help = "where to run; auto takes a GPU if it can")
+INTEGER(threads, "threads", RUNNING | FOR_EXPORT | FOR_DEVICES, "N", NULL, 1, CPU_MAX_THREADS,
+    .flags = MAY_CHANGE | PER_RANK,
+    .help = "the most CPU threads (default: one for each usable core)")
+INTEGER(gpus, "gpus", FOR_TRAIN | FOR_PLAN | FOR_MEASURE | FOR_EVAL, "N", NULL, 1, MAX_RANKS,
+    .flags = MAY_CHANGE | PER_RANK,
+    .help = "use N of this machine's GPUs, with a process (a rank) for each")
+CHOICE(Zero, zero, "zero", FOR_TRAIN | FOR_PLAN | FOR_MEASURE | FOR_EVAL, "0|1|2|3", "0",
+    .flags = MAY_CHANGE | IN_LABEL,
+    .help = "the ZeRO stage: 1 shards optimizer state, 2 gradients too, 3 weights too")
+SWITCH(check, "check", FOR_DEVICES, NULL, "false", .help = "compare every kernel of --device with the reference")
+SWITCH(quick, "quick", FOR_DEVICES, NULL, "false", .help = "check only the small cases")
+SWITCH(cublas, "cublas", FOR_DEVICES, NULL, "true", .help = "check a GPU with heft's own kernels for every matmul")
 
-    {.help = "Run"},
-    {"eval-data", AT(eval_data), TYPE_TEXT, TRAINING, "PATH", .help = "held-out data, evaluated after the last step"},
-    {"eval-split", AT(eval_split), TYPE_NUMBER, TRAINING, "SHARE", NULL, 0, 0.99,
-     "hold out this share of --data instead; 0 is none (default: its own validation or test part)"},
-    {"eval-rows", AT(eval_rows), TYPE_CHOICE, TRAINING, "random|even", "random",
-     .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones"},
-    {"eval-every", AT(eval_every), TYPE_INTEGER, TRAINING, "N", "0", 0, BILLION, "also evaluate every N steps"},
-    {"save-every", AT(save_every), TYPE_INTEGER, KEEPING, "N", "0", 0, BILLION,
-     "save a checkpoint every N steps; a signal or a failure saves one in any case"},
-    {"save-minutes", AT(save_minutes), TYPE_NUMBER, KEEPING, "N", "15", 0, 1e6,
-     "also save one every N minutes, which a finished run removes; 0 is off"},
-    {"keep-checkpoints", AT(keep_checkpoints), TYPE_INTEGER, KEEPING, "N", "3", 1, BILLION,
-     "keep the newest N, and the one with the lowest held-out loss"},
-    {"resume", AT(resume), TYPE_SWITCH, KEEPING, NULL, "false", .help = "resume from the newest checkpoint in --out"},
-    {"resume-from", AT(resume_from), TYPE_TEXT, KEEPING, "DIR", .help = "resume from this checkpoint"},
-    {"overwrite", AT(overwrite), TYPE_SWITCH, BATCHED | COMMAND_EXPORT, NULL, "false", .help = "replace a result that is in --out"},
-    {"profile", AT(profile), TYPE_SWITCH, BATCHED | GENERATING, NULL, "false",
-     .help = "show each op's time, FLOP/s and bytes/s, and write a trace for Perfetto to --out"},
-    {"config", AT(config), TYPE_TEXT, ALL, "FILE", .help = "a JSON object of options; the command line wins"},
-    {"json", AT(json), TYPE_SWITCH, ALL | COMMAND_DEVICES, NULL, "false", .help = "print one JSON object"},
-};
+GROUP("Generation")
+TEXT(prompt, "prompt", GENERATING, "TEXT", .flags = MAY_BE_EMPTY,
+    .help = "a question, or a text to continue (default: chat)")
+TEXT(system, "system", GENERATING | FOR_EXPORT, "TEXT", .help = "a system message to start with")
+SWITCH(raw, "raw", GENERATING, NULL, "false", .help = "use no chat template")
+INTEGER(max_tokens, "max-tokens", GENERATING, "N", NULL, 1, MAX_TOKENS, .elsewhere = {"max-new-tokens"},
+    .help = "the most new tokens (default: 1024 in an answer, 128 to continue a text)")
+INTEGER(context, "context", GENERATING, "N", NULL, 2, MAX_TOKENS,
+    .help = "the context length, in tokens (default: in a chat, 4096 or the model's limit if lower)")
+NUMBER(temperature, "temperature", GENERATING, "X", "0", 0, 100, .help = "the sampling temperature; 0 is greedy")
+NUMBER(top_p, "top-p", GENERATING, "P", "1", 0, 1, .help = "sample from the likeliest tokens that sum to P")
+INTEGER(top_k, "top-k", GENERATING | FOR_PREDICT, "N", NULL, 0, MAX_TOKENS,
+    .help = "keep the N likeliest; 0 is all (default: 0 tokens to sample from, 1 class to show)")
+
+GROUP("Run")
+PATHS(eval_data, "eval-data", TRAINING, "PATH", .flags = MAY_CHANGE | PER_RANK, .rival = "eval-split",
+    .help = "held-out data, evaluated after the last step")
+NUMBER(eval_split, "eval-split", TRAINING, "SHARE", NULL, 0, 0.99, .rival = "eval-data",
+    .help = "hold out this share of --data instead; 0 is none (default: its own validation or test part)")
+CHOICE(SplitRows, eval_rows, "eval-rows", TRAINING, "random|even", "random",
+    .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones")
+INTEGER(eval_every, "eval-every", TRAINING, "N", "0", 0, BILLION,
+    .flags = MAY_CHANGE, .elsewhere = {"eval-steps"},
+    .help = "also evaluate every N steps")
+INTEGER(save_every, "save-every", KEEPING, "N", "0", 0, BILLION, .flags = MAY_CHANGE, .elsewhere = {"save-steps"},
+    .help = "save a checkpoint every N steps; a signal or a failure saves one in any case")
+NUMBER(save_minutes, "save-minutes", KEEPING, "N", "15", 0, 1e6, .flags = MAY_CHANGE,
+    .help = "also save one every N minutes, which a finished run removes; 0 is off")
+INTEGER(keep_checkpoints, "keep-checkpoints", KEEPING, "N", "3", 1, BILLION, .flags = MAY_CHANGE | PER_RANK,
+    .help = "keep the newest N, and the one with the lowest held-out loss")
+SWITCH(resume, "resume", KEEPING, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
+    .help = "resume from the newest checkpoint in --out")
+TEXT(resume_from, "resume-from", KEEPING, "DIR", .flags = MAY_CHANGE | PER_RANK,
+    .help = "resume from this checkpoint")
+SWITCH(overwrite, "overwrite", BATCHED | FOR_EXPORT, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
+    .help = "replace a result that is in --out")
+SWITCH(profile, "profile", BATCHED | GENERATING, NULL, "false", .flags = MAY_CHANGE,
+    .help = "show each op's time, FLOP/s and bytes/s, and write a trace for Perfetto to --out")
+TEXT(config, "config", ALL, "FILE", .flags = UNRECORDED, .help = "a JSON object of options; the command line wins")
+SWITCH(json, "json", ALL | FOR_DEVICES, NULL, "false", .flags = UNRECORDED, .help = "print one JSON object")
+
+#undef SWITCH
+#undef INTEGER
+#undef BYTES
+#undef NUMBER
+#undef PAIR
+#undef TEXT
+#undef PATHS
+#undef SET
+#undef DEVICE
+#undef CHOICE
+#undef OPTION
+#undef GROUP
 /* clang-format on */
-
-const int OPTION_TABLE_ROWS = COUNT_OF(OPTION_TABLE);

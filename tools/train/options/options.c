@@ -1,4 +1,4 @@
-#include "tools/job/options/options.h"
+#include "tools/train/options/options.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -7,8 +7,8 @@
 #include "data/dataset/keys.h"
 #include "data/files.h"
 #include "engine/base/util.h"
-#include "tools/job/options/values.h"
-#include "tools/job/suggest.h"
+#include "tools/train/options/values.h"
+#include "data/suggest.h"
 
 Option *option_at(const Options *options, const OptionInfo *info)
 {
@@ -193,7 +193,7 @@ Status options_set_method(Options *options, const char *entry)
     Path copy = path_format("%s", entry);
     char *rest = copy.text;
     const char *method = strsep(&rest, "+");
-    if (options->method.origin == CONFIGURED && !text_equal(options->method.text, method))
+    if (options->origin.method == CONFIGURED && !text_equal(options->method.text, method))
         EACH_OPTION (info)
             if (is_part_of_method(options, option_at(options, info)) &&
                 option_at(options, info)->origin == CONFIGURED)

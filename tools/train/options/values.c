@@ -1,4 +1,4 @@
-#include "tools/job/options/values.h"
+#include "tools/train/options/values.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -66,7 +66,7 @@ static Status parse_device(const OptionInfo *info, const char *text, Option *o)
 {
     static const char prefix[] = "cuda:";
     bool numbered = text_starts_with(text, prefix);
-    o->integer = numbered ? DEVICE_NUMBERED_CARD : find_choice(info->value, text);
+    o->integer = numbered ? DEVICE_NUMBERED_GPU : find_choice(info->value, text);
     const char *rest = numbered ? parse_number(info, text + strlen(prefix), &o->number) : "";
     if (o->integer < 0 || !rest || *rest || o->number != floor(o->number))
         return FAIL_USAGE("--%s takes %s, not \"%s\"", info->name, info->value, text);

@@ -1,9 +1,9 @@
-#include "tools/job/result/inputs.h"
+#include "tools/train/result/inputs.h"
 
 #include <string.h>
 
 #include "data/dataset/data_files.h"
-#include "tools/job/result/out_folder.h"
+#include "tools/train/result/out_folder.h"
 
 static bool lies_in_taken(Clearing c, Path path)
 {
@@ -75,16 +75,16 @@ Status inputs_check_spared(const Options *o, const Source *source, Clearing c)
     if (!is_folder(c.folder))
         return STATUS_OK;
     bool has_text = source && config_task(&source->config) != TASK_IMAGE_CLASSES;
-    TRY(spare_data(c, "data", &o->data.paths, has_text));
-    TRY(spare_data(c, "eval-data", &o->eval_data.paths, has_text));
-    TRY(spare(c, "config", o->config.text));
-    const char *template = o->chat_template.text;
+    TRY(spare_data(c, "data", &o->data.list, has_text));
+    TRY(spare_data(c, "eval-data", &o->eval_data.list, has_text));
+    TRY(spare(c, "config", o->config));
+    const char *template = o->chat_template;
     if (template && !text_equal(path_name(template), CHAT_TEMPLATE_FILE)) /* which a result writes back */
         TRY(spare(c, "chat-template", template));
     if (!source)
         return STATUS_OK;
-    if (!source->base.folder.text[0] && !source_is_built_in(source))
+    if (!source->base.folder.text[0] && !source_is_preset(source))
         TRY(spare(c, "model", source->name.text));
     TRY(spare_model(c, "model", &source->base));
-    return spare_model(c, o->adapter.text ? "adapter" : "model", &source->adapter);
+    return spare_model(c, o->adapter ? "adapter" : "model", &source->adapter);
 }

@@ -1,8 +1,8 @@
 /* No input of a command is lost to what it writes, even under --overwrite. */
 #pragma once
 
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "models/source/source.h"
+#include "tools/train/options/options.h"
 
 /* The names at the top of a folder that a command may replace or remove, each with all that it holds. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "tools/job/result/metrics.h"
+#include "tools/train/result/metrics.h"
 
 json_t *metrics_step_line(const Stepper *stepper, const StepResult *s)
 {

@@ -1,8 +1,8 @@
 /* What a run records of its steps: the lines of metrics.jsonl, and the summary's keys for them. */
 #pragma once
 
-#include "tools/job/evaluate.h"
-#include "tools/job/step.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/stages/step.h"
 
 /* New objects. */
 json_t *metrics_step_line(const Stepper *stepper, const StepResult *step);

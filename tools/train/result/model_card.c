@@ -1,11 +1,11 @@
-#include "tools/job/result/model_card.h"
+#include "tools/train/result/model_card.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "tools/job/result/publishable.h"
-#include "tools/job/result/seals.h"
-#include "tools/job/result/shell_words.h"
+#include "models/source/publishable.h"
+#include "tools/train/result/seals.h"
+#include "tools/train/result/shell_words.h"
 
 static void append_value(SpanBuffer *out, const json_t *value)
 {
@@ -81,7 +81,7 @@ static void append_front_matter(SpanBuffer *out, const Card *card)
                                         [TASK_TEXT_CLASSES] = "text-classification",
                                         [TASK_IMAGE_CLASSES] = "image-classification"};
     HubName base;
-    bool from_hub = !card->options->from_scratch.integer && place_hub_name(&card->source->base, &base);
+    bool from_hub = !card->options->from_scratch && place_hub_name(&card->source->base, &base);
     span_append_format(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
                        tasks[config_task(&card->source->config)]);
     if (from_hub)

@@ -1,8 +1,8 @@
 /* A result's README.md. */
 #pragma once
 
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "models/source/source.h"
+#include "tools/train/options/options.h"
 
 #define CARD_FILE "README.md"
 

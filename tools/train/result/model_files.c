@@ -1,7 +1,7 @@
-#include "tools/job/result/model_files.h"
+#include "tools/train/result/model_files.h"
 
 #include "models/classes.h"
-#include "tools/job/adapter_base.h"
+#include "models/source/adapter_base.h"
 #include "tools/job/chat_date.h"
 
 #define TIMM_PREPROCESS "pretrained_cfg"
@@ -10,8 +10,8 @@ Status result_chat_open(Source *source, const Options *options, ChatTemplate **c
 {
     TRY(chat_date_check(options));
     ChatDate today = chat_date_today();
-    ChatSettings settings = {.date = options->chat_date.text ? options->chat_date.text : today.text};
-    TRY(source_chat_template(source, options->chat_template.text, &settings.file));
+    ChatSettings settings = {.date = options->chat_date ? options->chat_date : today.text};
+    TRY(source_chat_template(source, options->chat_template, &settings.file));
     TRY(source_tokenizer_folder(source, &settings.folder));
     return chat_template_open(&settings, chat);
 }

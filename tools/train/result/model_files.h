@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/model.h"
-#include "tools/job/options/options.h"
-#include "tools/job/result/tokenizer_files.h"
+#include "tools/train/options/options.h"
+#include "tools/train/result/tokenizer_files.h"
 
 /* Opens --chat-template, or else the model's own; null where there is none. */
 Status result_chat_open(Source *source, const Options *options, ChatTemplate **chat);

@@ -1,4 +1,4 @@
-#include "tools/job/result/out_folder.h"
+#include "tools/train/result/out_folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "data/tokenizer/tokenizer.h"
-#include "tools/job/profile/trace.h"
+#include "tools/train/result/profile_trace.h"
 #include "tools/report/report.h"
 
 bool is_result_file(const char *name)

@@ -1,9 +1,8 @@
 /* What every command that writes to --out needs to know of it. */
 #pragma once
 
-#include "tools/job/source.h"
+#include "models/source/source.h"
 
-#define METRICS_FILE "metrics.jsonl"
 #define SUMMARY_FILE "summary.json"
 
 /* What a result is made of, and what would be taken for part of one if it stayed beside it. */

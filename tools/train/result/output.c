@@ -1,24 +1,24 @@
-#include "tools/job/result/output.h"
+#include "tools/train/result/output.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/job/adapter_base.h"
-#include "tools/job/checkpoint/shelf.h"
-#include "tools/job/profile/trace.h"
-#include "tools/job/result/inputs.h"
-#include "tools/job/result/model_card.h"
-#include "tools/job/result/owned.h"
-#include "tools/job/result/publishable.h"
-#include "tools/job/result/replace.h"
-#include "tools/job/result/report.h"
-#include "tools/job/result/seals.h"
-#include "tools/job/result/summary.h"
-#include "tools/job/warnings.h"
+#include "models/source/adapter_base.h"
+#include "tools/train/checkpoint/shelf.h"
+#include "tools/train/result/profile_trace.h"
+#include "tools/train/result/inputs.h"
+#include "tools/train/result/model_card.h"
+#include "tools/train/result/owned.h"
+#include "models/source/publishable.h"
+#include "tools/train/result/replace.h"
+#include "tools/train/result/report.h"
+#include "tools/train/result/seals.h"
+#include "tools/train/result/summary.h"
+#include "tools/train/result/warnings.h"
 
 static const char *out_folder(const Job *job)
 {
-    return job->options.out.text;
+    return job->options.out;
 }
 
 Path output_draft(const Job *job, const char *name)
@@ -28,7 +28,7 @@ Path output_draft(const Job *job, const char *name)
 
 WeightSet trained_set(const Job *job)
 {
-    return job->blueprint->model.recipe.lora ? WEIGHTS_OF_ADAPTER : WEIGHTS_OF_BASE;
+    return job->compiled->model.recipe.lora ? WEIGHTS_OF_ADAPTER : WEIGHTS_OF_BASE;
 }
 
 const char *trained_file(const Job *job)
@@ -58,7 +58,7 @@ static Status read_chat(Job *job, SavedChat *saved)
         status = job_tokenizer(job, &tokenizer);
     *saved = saved_chat_of(chat, tokenizer);
     chat_template_close(chat);
-    return job->options.chat_template.text ? status : STATUS_OK;
+    return job->options.chat_template ? status : STATUS_OK;
 }
 
 static bool may_replace(const void *job, const char *name)
@@ -111,10 +111,10 @@ static Status open_log(const Job *job, const char *resumed, Output *output)
 
 static Status write_small_files(const Job *job, const Output *output, const char *folder)
 {
-    const Model *model = &job->blueprint->model;
+    const Model *model = &job->compiled->model;
     return model_files_write(&(ModelFiles){&job->source, folder, model->recipe.dtype, output->chat,
                                            job->uses_bytes, .adapted = model->recipe.lora ? model : NULL,
-                                           .random_base = job->options.from_scratch.integer});
+                                           .random_base = job->options.from_scratch});
 }
 
 static Status add_name(const void *list, const char *name)
@@ -167,7 +167,7 @@ static Status save_weights(const Job *job, const char *folder)
     json_t *metadata =
         trained_set(job) == WEIGHTS_OF_ADAPTER ? adapter_base_metadata(&job->source, out_folder(job)) : NULL;
     Status status =
-        weights_save(&job->blueprint->model, trained_set(job), job->executor, metadata, path.text);
+        weights_save(&job->compiled->model, trained_set(job), job->executor, metadata, path.text);
     json_decref(metadata);
     if (status != STATUS_OK)
         unlink(path.text);

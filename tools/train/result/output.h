@@ -3,10 +3,10 @@
 #pragma once
 
 #include "models/weights.h"
-#include "tools/job/job.h"
-#include "tools/job/result/model_files.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/run_log.h"
+#include "tools/train/result/model_files.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/run_log.h"
+#include "tools/train/setup.h"
 
 /* The parameters that a job trains, and the name of the file that holds them. */
 WeightSet trained_set(const Job *job);

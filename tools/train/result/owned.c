@@ -1,14 +1,14 @@
-#include "tools/job/result/owned.h"
+#include "tools/train/result/owned.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "data/json_size.h"
-#include "tools/job/profile/trace.h"
-#include "tools/job/result/model_card.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/seals.h"
+#include "tools/train/result/profile_trace.h"
+#include "tools/train/result/model_card.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/seals.h"
 #include "tools/report/report.h"
 
 #define CARD_LIST "<!-- heft's files: "

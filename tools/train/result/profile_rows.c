@@ -1,4 +1,4 @@
-#include "tools/job/profile/rows.h"
+#include "tools/train/result/profile_rows.h"
 
 #include <stdlib.h>
 #include <string.h>

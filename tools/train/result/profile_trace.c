@@ -1,4 +1,4 @@
-#include "tools/job/profile/trace.h"
+#include "tools/train/result/profile_trace.h"
 
 #include <errno.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "data/files.h"
-#include "tools/job/profile/rows.h"
+#include "tools/train/result/profile_rows.h"
 
 /* Events are written one at a time, since all of them together would take tens of MiB as JSON values. */
 typedef struct {

@@ -1,21 +1,21 @@
-#include "tools/job/result/replace.h"
+#include "tools/train/result/replace.h"
 
-#include "tools/job/profile/trace.h"
-#include "tools/job/result/output.h"
-#include "tools/job/result/owned.h"
-#include "tools/job/result/seals.h"
+#include "tools/train/result/profile_trace.h"
+#include "tools/train/result/output.h"
+#include "tools/train/result/owned.h"
+#include "tools/train/result/seals.h"
 #include "tools/report/report.h"
 
 #define OLD_SUMMARY ".replaced.json" /* in the draft, while the files that it lists are removed */
 
 static Path out_path(const Job *job, const char *name)
 {
-    return path_join(job->options.out.text, name);
+    return path_join(job->options.out, name);
 }
 
 static bool holds_own_input(const Job *job)
 {
-    const char *out = job->options.out.text;
+    const char *out = job->options.out;
     return same_file(out, job->source.base.folder.text) || same_file(out, job->source.adapter.folder.text);
 }
 
@@ -27,7 +27,7 @@ static bool is_earlier(const Job *job, const char *name)
         (is_weights_file(name) || (is_result_file(name) && path_exists(output_draft(job, name).text))))
         return true;
     Path moved = output_draft(job, OLD_SUMMARY), summary = out_path(job, SUMMARY_FILE);
-    return owned_file(job->options.out.text, is_file(moved.text) ? moved.text : summary.text, name);
+    return owned_file(job->options.out, is_file(moved.text) ? moved.text : summary.text, name);
 }
 
 static Status refuse_if_in_the_way(const void *job, const char *name)
@@ -48,13 +48,13 @@ static Status refuse_if_earlier(const void *context, const char *name)
     if (!is_result_file(name) || log_of_failed_run || is_of_any_command(name) || !is_earlier(job, name))
         return STATUS_OK;
     return FAIL("%s already holds a result (%s); choose another --out, or add --overwrite to replace it",
-                job->options.out.text, name);
+                job->options.out, name);
 }
 
 Status replace_check(const Job *job, bool may_replace)
 {
-    TRY(folder_each(job->options.out.text, refuse_if_in_the_way, job));
-    return may_replace ? STATUS_OK : folder_each(job->options.out.text, refuse_if_earlier, job);
+    TRY(folder_each(job->options.out, refuse_if_in_the_way, job));
+    return may_replace ? STATUS_OK : folder_each(job->options.out, refuse_if_earlier, job);
 }
 
 static Status check_beside_draft(const void *context, const char *name)
@@ -72,7 +72,7 @@ static Status check_beside_draft(const void *context, const char *name)
 
 Status replace_check_draft(const Job *job)
 {
-    return folder_each(job->options.out.text, check_beside_draft, job);
+    return folder_each(job->options.out, check_beside_draft, job);
 }
 
 static bool is_never_ours(const char *path, const char *subject)
@@ -93,7 +93,7 @@ static Status make_way(const void *context, const char *name)
         return replaced && is_file(path.text) ? STATUS_OK : path_remove(path.text);
     if (!replaced || same_contents(path.text, next.text))
         return STATUS_OK;
-    Path aside = out_path(job, spare_name(job->options.out.text, name, "kept", is_never_ours, "").text);
+    Path aside = out_path(job, spare_name(job->options.out, name, "kept", is_never_ours, "").text);
     report_warning(job->reporter, "%s was in the way of the result, and is now %s", path.text, aside.text);
     return path_move(path.text, aside.text);
 }
@@ -121,7 +121,7 @@ Path replace_coming_summary(const char *out)
 /* The old summary goes first and the new one comes last, so one always marks a whole result. */
 Status replace_settle(const Job *job)
 {
-    const char *out = job->options.out.text;
+    const char *out = job->options.out;
     Path moving = out_path(job, MOVING_FOLDER);
     if (is_file(output_draft(job, SUMMARY_FILE).text)) {
         if (is_earlier(job, SUMMARY_FILE))

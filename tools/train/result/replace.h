@@ -2,7 +2,7 @@
  * draft. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 #define DRAFT_FOLDER ".unfinished"
 #define MOVING_FOLDER ".moving" /* a whole draft, once its files have begun to move up */

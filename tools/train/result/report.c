@@ -1,14 +1,14 @@
-#include "tools/job/result/report.h"
+#include "tools/train/result/report.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/job/options/resolve.h"
-#include "tools/job/profile/trace.h"
-#include "tools/job/result/inputs.h"
-#include "tools/job/result/out_folder.h"
-#include "tools/job/result/owned.h"
-#include "tools/job/result/publishable.h"
+#include "tools/train/stages/settings.h"
+#include "tools/train/result/profile_trace.h"
+#include "tools/train/result/inputs.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/owned.h"
+#include "models/source/publishable.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)
@@ -29,7 +29,7 @@ static Path method_label(const Job *job)
         "precision",       "grad-precision",   "master-weights", "rounding",        "base-bits", "optimizer",
         "grad-checkpoint", "step-in-backward", "offload",        "freeze-backbone", "zero"};
     const Options *o = &job->options;
-    bool no_method = o->inference.integer && o->method.origin == DEFAULTED;
+    bool no_method = o->inference && o->origin.method == DEFAULTED;
     Path label = path_format("%s", no_method ? "inference" : o->method.text);
     Options plain = options_create();
     if (options_set_method(&plain, o->method.text) == STATUS_OK &&
@@ -47,12 +47,12 @@ static Path method_label(const Job *job)
 
 json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics)
 {
-    const Blueprint *blueprint = job->blueprint;
+    const CompiledRun *compiled = job->compiled;
     json_t *run = json_copy((json_t *)summary);
     if (!json_member(run, "method"))
         json_object_set_new(run, "method", json_string(method_label(job).text));
-    const Program *program = blueprint->step ? blueprint->step : blueprint->forward;
-    json_object_set_new(run, "memory_profile", report_profile(&blueprint->plan, program));
+    const Program *program = compiled->step ? compiled->step : compiled->forward;
+    json_object_set_new(run, "memory_profile", report_profile(&compiled->plan, program));
     if (metrics)
         json_object_set(run, "metrics", metrics);
     return run;
@@ -60,22 +60,22 @@ json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics)
 
 static bool leaves_result_alone(const Options *o)
 {
-    return !o->overwrite.integer && owned_file(o->out.text, "", SUMMARY_FILE);
+    return !o->overwrite && owned_file(o->out, "", SUMMARY_FILE);
 }
 
 void job_trace_save(const Job *job)
 {
     const Options *o = &job->options;
-    if (o->out.origin == UNSET || leaves_result_alone(o))
+    if (o->origin.out == UNSET || leaves_result_alone(o))
         return;
-    Path path = path_join(o->out.text, owned_name(o->out.text, TRACE_FILE).text);
+    Path path = path_join(o->out, owned_name(o->out, TRACE_FILE).text);
     if (trace_write(job->profile, path.text, job->reporter))
         report_note(job->reporter, "the trace, which Perfetto opens, is in %s", path.text);
 }
 
 static Status write_page(const char *path, const Options *o, const json_t *runs)
 {
-    char *title = publishable_text(o->model.text);
+    char *title = publishable_text(o->model);
     json_t *published = publishable_json(runs);
     Status status = report_write(path, title, published);
     json_decref(published);
@@ -91,18 +91,18 @@ static bool is_report_file(const void *context, const char *name)
 
 Status job_report_save(const Options *o, const json_t *runs, const Reporter *reporter)
 {
-    if (o->out.origin == UNSET)
+    if (o->origin.out == UNSET)
         return STATUS_OK;
     if (leaves_result_alone(o)) {
         report_note(reporter,
                     "%s holds a training result, so its " REPORT_FILE
                     " is left alone; choose another --out, or add --overwrite to replace the report",
-                    o->out.text);
+                    o->out);
         return STATUS_OK;
     }
-    Path path = path_join(o->out.text, owned_name(o->out.text, REPORT_FILE).text);
-    TRY(inputs_check_spared(o, NULL, (Clearing){o->out.text, is_report_file}));
-    TRY(folder_make(o->out.text));
+    Path path = path_join(o->out, owned_name(o->out, REPORT_FILE).text);
+    TRY(inputs_check_spared(o, NULL, (Clearing){o->out, is_report_file}));
+    TRY(folder_make(o->out));
     TRY(write_page(path.text, o, runs));
     report_note(reporter, "the report is in %s", path.text);
     return STATUS_OK;

@@ -1,8 +1,8 @@
 /* From jobs to report.html. */
 #pragma once
 
-#include "tools/job/job.h"
 #include "tools/report/report.h"
+#include "tools/train/setup.h"
 
 /* A new run for report_write(): the keys of `summary`, the profile of a planned job, and `metrics`, which may
  * be null. Unless the summary has a "method", the label is the method with its switches, as --methods spells

@@ -1,11 +1,11 @@
-#include "tools/job/result/run_log.h"
+#include "tools/train/result/run_log.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/job/result/out_folder.h"
+#include "tools/train/result/out_folder.h"
 
 #define MOST_WAITING (4 * MIB) /* some 30,000 steps; later ones are left out */
 

@@ -1,9 +1,9 @@
-#include "tools/job/result/seals.h"
+#include "tools/train/result/seals.h"
 
 #include <stdlib.h>
 
 #include "data/checksum.h"
-#include "tools/job/result/out_folder.h"
+#include "tools/train/result/out_folder.h"
 
 #define SEAL "heft replaces this file only while it is unchanged: %08x"
 #define SEALED_LIMIT (16 * MIB)

@@ -1,4 +1,4 @@
-#include "tools/job/result/shell_words.h"
+#include "tools/train/result/shell_words.h"
 
 #include <ctype.h>
 

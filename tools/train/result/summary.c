@@ -1,34 +1,34 @@
-#include "tools/job/result/summary.h"
+#include "tools/train/result/summary.h"
 
 #include <stdlib.h>
 
-#include "tools/job/fitting/outlook.h"
-#include "tools/job/profile/rows.h"
+#include "tools/train/fit/outlook.h"
+#include "tools/train/result/profile_rows.h"
 
 static void set_integer(json_t *object, const char *key, int64_t value)
 {
     json_object_set_new(object, key, json_integer(value));
 }
 
-json_t *blueprint_sizes(const Blueprint *blueprint)
+json_t *compiled_sizes(const CompiledRun *compiled)
 {
     static const char *const tasks[] = {
         [TASK_LANGUAGE] = "language", [TASK_TEXT_CLASSES] = "text", [TASK_IMAGE_CLASSES] = "images"};
-    const Config *c = &blueprint->config;
+    const Config *c = &compiled->config;
     json_t *sizes = json_pack("{s:s}", "task", tasks[config_task(c)]), *memory = json_object();
     if (config_task(c) == TASK_IMAGE_CLASSES)
         json_object_set_new(sizes, "image_shape",
                             json_pack("[i, i, i]", c->image.height, c->image.width, c->image.channels));
-    set_integer(sizes, "ranks", blueprint->graph->ranks.count);
-    set_integer(sizes, "parameters", model_parameter_count(&blueprint->model));
-    set_integer(sizes, "trainable_parameters", model_trainable_count(&blueprint->model));
+    set_integer(sizes, "ranks", compiled->graph->ranks.count);
+    set_integer(sizes, "parameters", model_parameter_count(&compiled->model));
+    set_integer(sizes, "trainable_parameters", model_trainable_count(&compiled->model));
     for (Kind kind = 0; kind < KIND_COUNT; kind++)
-        set_integer(memory, kind_name(kind), blueprint->ledger.bytes[kind]);
-    set_integer(memory, "padding", blueprint->ledger.padding);
-    set_integer(memory, "planned", blueprint->ledger.planned);
-    set_integer(memory, "overhead", blueprint->overhead);
-    set_integer(memory, "uncertainty", blueprint->uncertainty);
-    set_integer(memory, "predicted", blueprint->predicted);
+        set_integer(memory, kind_name(kind), compiled->ledger.bytes[kind]);
+    set_integer(memory, "padding", compiled->ledger.padding);
+    set_integer(memory, "planned", compiled->ledger.planned);
+    set_integer(memory, "overhead", compiled->overhead);
+    set_integer(memory, "uncertainty", compiled->uncertainty);
+    set_integer(memory, "predicted", compiled->predicted);
     json_object_set_new(sizes, "memory", memory);
     return sizes;
 }
@@ -67,16 +67,16 @@ void summary_add_flops(json_t *summary, const Work *work, Ranks ranks)
 
 json_t *job_summary(const Job *job, const Measured *measured)
 {
-    json_t *sizes = blueprint_sizes(job->blueprint);
+    json_t *sizes = compiled_sizes(job->compiled);
     json_t *summary = summary_of(sizes, job->budget, job_fits(job), job->device->description,
                                  options_json(&job->options, job->command));
     json_decref(sizes);
-    if (job->blueprint->step) {
+    if (job->compiled->step) {
         Work work = job_work(job);
         summary_add_flops(summary, &work, job->options.ranks);
         work_free(&work);
     }
-    if (measured && job->options.data.origin != UNSET)
+    if (measured && job->options.origin.data != UNSET)
         summary_add_losses(summary, job->data.as_read);
     if (measured)
         add_measured(json_object_get(summary, "memory"), measured);

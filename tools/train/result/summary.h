@@ -1,7 +1,7 @@
 /* The JSON that `plan` and `train` print. Its keys are a contract. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* A new object for a planned job. `measured` is null before a run. */
 json_t *job_summary(const Job *job, const Measured *measured);
@@ -12,7 +12,7 @@ Status job_summarise_run(const Job *job, Measured *measured, json_t **summary);
 
 /* The same in two steps, for a plan that is tried in many places. The first makes a new object of the keys
  * that follow from the plan alone. The second takes over `options`. */
-json_t *blueprint_sizes(const Blueprint *blueprint);
+json_t *compiled_sizes(const CompiledRun *compiled);
 json_t *summary_of(const json_t *sizes, int64_t budget, bool fits, const char *device, json_t *options);
 
 /* Adds "model_flops": those of a full training step, over all ranks. */

@@ -1,4 +1,4 @@
-#include "tools/job/result/tokenizer_files.h"
+#include "tools/train/result/tokenizer_files.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/chat/chat.h"
-#include "tools/job/source.h"
+#include "models/source/source.h"
 
 /* What a result must know of its chat template and its tokenizer, which are closed by the time it is written.
  */

@@ -1,8 +1,8 @@
-#include "tools/job/warnings.h"
+#include "tools/train/result/warnings.h"
 
 #include <stdlib.h>
 
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/ranks.h"
 
 json_t *warnings_json(const Reporter *reporter)
 {

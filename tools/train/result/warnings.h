@@ -1,7 +1,7 @@
 /* The warnings that a reporter has kept, to and from JSON's "warnings". The reporter may be null. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 json_t *warnings_json(const Reporter *reporter); /* a new list */
 

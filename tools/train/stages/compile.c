@@ -1,4 +1,4 @@
-#include "tools/job/blueprint.h"
+#include "tools/train/stages/compile.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 #include "engine/passes/residuals.h"
 #include "engine/passes/shard_weights.h"
 #include "optim/update.h"
-#include "tools/job/classify/classifier.h"
+#include "tools/train/tasks/classifier.h"
 #include "tools/job/options/tasks.h"
 
 Dtype precision_dtype(const Options *o)
@@ -20,21 +20,21 @@ Dtype precision_dtype(const Options *o)
                                    [PRECISION_FP16] = DTYPE_F16,
                                    [PRECISION_FP32] = DTYPE_F32,
                                    [PRECISION_FP8] = DTYPE_BF16};
-    return dtypes[o->precision.integer];
+    return dtypes[o->precision];
 }
 
 /* The adapter that the model gets, or null. */
-static const Lora *choose_lora(Blueprint *b, const Options *o, bool training, const Source *source)
+static const Lora *choose_lora(CompiledRun *b, const Options *o, bool training, const Source *source)
 {
     b->lora = source->lora;
     if (!training)
         return source_has_adapter(source) ? &b->lora : NULL;
     if (!options_adapt(o))
         return NULL;
-    b->lora.rank = (int32_t)o->lora_rank.integer;
-    b->lora.alpha = o->lora_alpha.number;
-    b->lora.dropout = o->lora_dropout.number;
-    b->lora.targets = o->lora_targets.text;
+    b->lora.rank = (int32_t)o->lora_rank;
+    b->lora.alpha = o->lora_alpha;
+    b->lora.dropout = o->lora_dropout;
+    b->lora.targets = o->lora_targets;
     b->lora.base_bits = base_bits(o);
     return &b->lora;
 }
@@ -44,43 +44,43 @@ static Recipe recipe_of(const Options *o, bool training, const Lora *lora, int32
     static const Dtype quantised[] = {[BASE_8_BITS] = DTYPE_INT8, [BASE_4_BITS] = DTYPE_NF4};
     return (Recipe){
         .dtype = precision_dtype(o),
-        .gradients = o->grad_precision.integer == GRADIENTS_FP32 ? DTYPE_F32 : precision_dtype(o),
-        .quantised = quantised[o->base_bits.integer],
-        .fp8 = o->precision.integer == PRECISION_FP8,
-        .host_embeddings = o->offload.integer & OFFLOAD_EMBEDDINGS,
+        .gradients = o->grad_precision == GRADIENTS_FP32 ? DTYPE_F32 : precision_dtype(o),
+        .quantised = quantised[o->base_bits],
+        .fp8 = o->precision == PRECISION_FP8,
+        .host_embeddings = o->offload & OFFLOAD_EMBEDDINGS,
         .train = training,
         .lora = lora,
         .seq_len = seq_len,
-        .freeze_backbone = o->freeze_backbone.integer,
-        .label_smoothing = (float)o->label_smoothing.number,
+        .freeze_backbone = o->freeze_backbone,
+        .label_smoothing = (float)o->label_smoothing,
     };
 }
 
 /* A rank alone has no one to share with. */
 static Zero zero_stage(const Options *o)
 {
-    return o->ranks.count > 1 ? (Zero)o->zero.integer : ZERO_OFF;
+    return o->ranks.count > 1 ? (Zero)o->zero : ZERO_OFF;
 }
 
 static Optimizer optimizer_of(const Options *o)
 {
-    bool sgd = o->optimizer.integer == OPTIMIZER_SGD;
+    bool sgd = o->optimizer == OPTIMIZER_SGD;
     UpdateAttrs attrs = {
-        .beta1 = sgd ? o->momentum.number : o->betas.number,
-        .beta2 = o->betas.second_number,
-        .epsilon = (float)o->eps.number,
-        .weight_decay = (float)o->weight_decay.number,
-        .clip = (float)o->clip.number,
+        .beta1 = sgd ? o->momentum : o->betas.first,
+        .beta2 = o->betas.second,
+        .epsilon = (float)o->eps,
+        .weight_decay = (float)o->weight_decay,
+        .clip = (float)o->clip,
         .rule = sgd ? RULE_SGD : RULE_ADAMW,
     };
     return (Optimizer){
         .attrs = attrs,
-        .eight_bit = o->optimizer.integer == OPTIMIZER_ADAMW8,
-        .master = o->master_weights.integer == MASTER_ON,
-        .stochastic = o->rounding.integer == ROUNDING_STOCHASTIC && o->precision.integer != PRECISION_FP32,
-        .seed = o->seed.integer,
-        .in_backward = o->step_in_backward.integer,
-        .offloaded = o->offload.integer & OFFLOAD_OPTIMIZER,
+        .eight_bit = o->optimizer == OPTIMIZER_ADAMW8,
+        .master = o->master_weights == MASTER_ON,
+        .stochastic = o->rounding == ROUNDING_STOCHASTIC && o->precision != PRECISION_FP32,
+        .seed = o->seed,
+        .in_backward = o->step_in_backward,
+        .offloaded = o->offload & OFFLOAD_OPTIMIZER,
         .zero = zero_stage(o),
     };
 }
@@ -95,33 +95,33 @@ static void set_head_rate(const Model *model, double factor)
     }
 }
 
-static Status add_training(Blueprint *b, const Options *o, const Target *target)
+static Status add_training(CompiledRun *b, const Options *o, const Target *target)
 {
     Model *model = &b->model;
     b->step = model_add_program(model, "step", PASS_TRAIN);
     TRY(model_check_adapter(model));
     append_backward(b->graph, b->step);
-    if (o->grad_checkpoint.integer)
+    if (o->grad_checkpoint)
         recompute_layers(b->graph, b->step);
     fold_residuals(b->graph, b->step);
-    if (o->offload.integer & OFFLOAD_ACTIVATIONS)
+    if (o->offload & OFFLOAD_ACTIVATIONS)
         offload_activations(b->graph, b->step);
     split_into_chunks(b->graph, b->step, target->chunk);
     if (zero_stage(o) == ZERO_WEIGHTS) {
         shard_weights(b->graph, b->step);
         gather_weights(b->graph, b->step);
     }
-    if (o->grad_accum.integer > 1)
+    if (o->grad_accum > 1)
         b->accumulate = graph_add_program(b->graph, "accumulate", b->step);
-    if (o->head_lr.origin != UNSET && o->head_lr.number != o->lr.number)
-        set_head_rate(model, o->head_lr.number / o->lr.number);
+    if (o->origin.head_lr != UNSET && o->head_lr != o->lr)
+        set_head_rate(model, o->head_lr / o->lr);
     Optimizer optimizer = optimizer_of(o);
     Training training = {b->step, b->accumulate, model->inputs[INPUT_STEP], model->loss};
     b->squared_norm = add_updates(b->graph, training, &optimizer);
     return STATUS_OK;
 }
 
-static void add_forward(Blueprint *b, const Options *o, bool generating, const Target *target)
+static void add_forward(CompiledRun *b, const Options *o, bool generating, const Target *target)
 {
     b->forward = generating ? model_add_program(&b->model, "generate", PASS_GENERATE)
                             : model_add_program(&b->model, "evaluate", PASS_EVALUATE);
@@ -135,7 +135,7 @@ static void add_forward(Blueprint *b, const Options *o, bool generating, const T
 }
 
 /* On the CPU, all else that the process holds counts too. */
-static void add_host_needs(Blueprint *b, const Workload *workload, Command command, const Target *target)
+static void add_host_needs(CompiledRun *b, const Workload *workload, Command command, const Target *target)
 {
     if (config_task(&b->config) == TASK_IMAGE_CLASSES)
         b->overhead += image_loader_host_bytes(&b->loader);
@@ -148,7 +148,7 @@ static void add_host_needs(Blueprint *b, const Workload *workload, Command comma
     b->overhead += b->surge;
 }
 
-static void predict_peak(Blueprint *b, const Workload *workload, Command command, const Target *target)
+static void predict_peak(CompiledRun *b, const Workload *workload, Command command, const Target *target)
 {
     const int64_t *bytes = b->plan.region_bytes;
     b->ledger = ledger_of(&b->plan);
@@ -162,15 +162,15 @@ static void predict_peak(Blueprint *b, const Workload *workload, Command command
     b->predicted = b->ledger.planned + b->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
 }
 
-static Status configure(Blueprint *b, const Options *o, const Source *source)
+static Status configure(CompiledRun *b, const Options *o, const Source *source)
 {
     b->config = source->config;
-    if (o->dropout.origin != UNSET)
-        config_set_dropout(&b->config, (float)o->dropout.number);
-    b->loader = (ImageLoaderOptions){source->preprocess, (int32_t)o->batch_size.integer,
-                                     (int)o->threads.integer, source->decode_bytes};
+    if (o->origin.dropout != UNSET)
+        config_set_dropout(&b->config, (float)o->dropout);
+    b->loader = (ImageLoaderOptions){source->preprocess, (int32_t)o->batch_size,
+                                     (int)o->threads, source->decode_bytes};
     TRY(classifier_follow_options(o, &b->config, &b->loader.preprocess));
-    if (o->batch_size.integer > most_batch_size(o, &b->config))
+    if (o->batch_size > most_batch_size(o, &b->config))
         return FAIL_USAGE(
             "--batch-size is over the limit of %lld for examples of this size; use --grad-accum for "
             "larger steps",
@@ -179,11 +179,11 @@ static Status configure(Blueprint *b, const Options *o, const Source *source)
 }
 
 Status blueprint_create(const Options *o, Command command, const Workload *workload, const Source *source,
-                        const Target *target, Blueprint **blueprint)
+                        const Target *target, CompiledRun **compiled)
 {
-    Blueprint *b = *blueprint = host_zeroed(1, sizeof *b);
+    CompiledRun *b = *compiled = host_zeroed(1, sizeof *b);
     bool training = options_train(o, command),
-         generating = command == COMMAND_GENERATE || o->inference.integer;
+         generating = command == COMMAND_GENERATE || o->inference;
     TRY(configure(b, o, source));
     TRY(workload_capacity(workload, o, command, &b->config, &b->capacity));
     b->graph = graph_create(b->capacity.tokens, b->capacity.sequences, b->capacity.targets);
@@ -199,7 +199,7 @@ Status blueprint_create(const Options *o, Command command, const Workload *workl
     return STATUS_OK;
 }
 
-void blueprint_free(Blueprint *b)
+void compiled_free(CompiledRun *b)
 {
     if (!b)
         return;

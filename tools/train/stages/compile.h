@@ -1,18 +1,15 @@
-/* From options to programs and their plan. Nothing here reads weights, or takes device memory, and
- * `plan` and `train` go through the same lines. */
+/* The compiled run: the programs and the memory plan that some settings give. Nothing here reads weights or
+ * takes device memory, and `plan` and `train` go through the same lines. */
 #pragma once
 
-#include "data/image/image_loader.h"
 #include "engine/ledger.h"
 #include "models/model.h"
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
-#include "tools/job/workload.h"
+#include "tools/train/stages/machine.h"
 
 typedef struct {
-    Config config;             /* the source's, with --dropout, --num-labels and --image-size */
-    ImageLoaderOptions loader; /* of a model of images */
-    Lora lora;                 /* borrows from the source and the options */
+    const Settings *settings;
+    Config config; /* the source's, with --dropout */
+    Lora lora;     /* borrows from the settings */
     BatchSize capacity;
     Graph *graph;
     Model model;
@@ -26,18 +23,22 @@ typedef struct {
     int64_t uncertainty; /* the part of it that may never be taken */
     int64_t surge;       /* the part of it by which reading the tokenizer passes the run */
     int64_t predicted;   /* the device's peak: the plan, the overhead, and on the CPU what is offloaded */
-} Blueprint;
+} CompiledRun;
 
-/* The options must be resolved. They and the source must outlive the result, which must be freed whatever
- * this returns. */
-Status blueprint_create(const Options *options, Command command, const Workload *workload,
-                        const Source *source, const Target *target, Blueprint **blueprint);
-void blueprint_free(Blueprint *blueprint); /* null is fine */
+/* The settings must outlive the result, which must be freed whatever this returns. */
+Status compile(const Settings *settings, CompiledRun **compiled);
+void compiled_free(CompiledRun *compiled); /* null is fine */
 
-static inline const Program *blueprint_program(const Blueprint *blueprint, int32_t micro_batch,
-                                               StepCounts step)
+static inline bool compiled_fits(const CompiledRun *compiled, Budget budget)
 {
-    return micro_batch + 1 < step.micro_batches ? blueprint->accumulate : blueprint->step;
+    return compiled->predicted <= budget.bytes && compiled->ledger.bytes[KIND_HOST] <= budget.host_bytes;
 }
 
-Dtype precision_dtype(const Options *options);
+static inline const Program *compiled_program(const CompiledRun *compiled, int32_t micro_batch,
+                                              StepCounts step)
+{
+    return micro_batch + 1 < step.micro_batches ? compiled->accumulate : compiled->step;
+}
+
+/* A new object of a summary's keys that the plan alone decides: "task", "parameters", "memory" and others. */
+json_t *compiled_sizes(const CompiledRun *compiled);

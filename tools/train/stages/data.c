@@ -1,10 +1,10 @@
-#include "tools/job/job_data.h"
+#include "tools/train/stages/data.h"
 
 #include <math.h>
 
 #include "data/dataset/labelled.h"
 #include "tools/job/classify/image_examples.h"
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 #include "tools/job/options/tasks.h"
 
 static Status lend_tokenizer(void *job, Tokenizer **tokenizer)
@@ -18,7 +18,7 @@ static Status lend_chat_template(void *context, const ChatTemplate **chat)
     Job *job = context;
     Options *o = &job->options;
     TRY(job_chat_template(job, chat));
-    if (*chat && o->chat_date.origin == UNSET && chat_template_reads_date(*chat))
+    if (*chat && o->origin.chat_date == UNSET && chat_template_reads_date(*chat))
         option_default_text(o, &o->chat_date, job->chat_date.text);
     return STATUS_OK;
 }
@@ -27,18 +27,18 @@ DatasetOptions job_dataset_options(Job *job, Labelling labelling)
 {
     const Options *o = &job->options;
     const Config *config = &job->source.config;
-    Header header = o->header.integer ? HEADER_PRESENT : HEADER_ABSENT;
+    Header header = o->header ? HEADER_PRESENT : HEADER_ABSENT;
     return (DatasetOptions){
         .seq_len = example_tokens(o, config),
-        .text_window = (int32_t)o->text_window.integer,
+        .text_window = (int32_t)o->text_window,
         .vocab_size = config->vocabulary,
         .model_eos = config->eos.count ? config->eos.ids[0] : NO_TOKEN,
         .get_tokenizer = lend_tokenizer,
         .get_chat_template = lend_chat_template,
         .context = job,
-        .encoding = o->encoding.text,
-        .layout = {o->text_column.text, o->label_column.text, o->separator.text,
-                   o->header.origin == UNSET ? HEADER_GUESSED : header},
+        .encoding = o->encoding,
+        .layout = {o->text_column, o->label_column, o->separator,
+                   o->origin.header == UNSET ? HEADER_GUESSED : header},
         .labelling = labelling,
         .type_count = config->token_types,
     };
@@ -76,7 +76,7 @@ static Status open_training_examples(Job *job, const Classes *known)
     const Options *o = &job->options;
     PathList held_out = {0};
     if (!reads_images(job))
-        choose_data_files(&o->eval_data.paths, (FileChoice){FILES_TO_JUDGE}, NULL, &held_out);
+        choose_data_files(&o->eval_data.list, (FileChoice){FILES_TO_JUDGE}, NULL, &held_out);
     Status status =
         open_examples(job, &o->data, (FileChoice){FILES_TO_TRAIN, &held_out}, known, &job->data.main);
     path_list_free(&held_out);
@@ -87,47 +87,47 @@ static Status make_up_examples(const Job *job, Examples *examples)
 {
     const Options *o = &job->options;
     const Source *source = &job->source;
-    int64_t count = MADE_UP_STEPS * o->batch_size.integer * o->grad_accum.integer * o->ranks.count;
+    int64_t count = MADE_UP_STEPS * o->batch_size * o->grad_accum * o->ranks.count;
     if (reads_images(job))
-        return image_examples_make_up(count, source->preprocess.shape, source->classes, o->seed.integer,
+        return image_examples_make_up(count, source->preprocess.shape, source->classes, o->seed,
                                       examples);
-    return dataset_made_up(count, (int32_t)o->seq_len.integer, source->config.vocabulary, source->classes,
-                           o->seed.integer, &examples->dataset);
+    return dataset_made_up(count, (int32_t)o->seq_len, source->config.vocabulary, source->classes,
+                           o->seed, &examples->dataset);
 }
 
 static Status split_examples(const Options *o, JobData *data)
 {
     Dataset *whole = data->main.dataset;
     int64_t count = dataset_counts(whole).examples;
-    int64_t held = MIN(MAX(llround((double)count * o->eval_split.number), 1), count - 1);
+    int64_t held = MIN(MAX(llround((double)count * o->eval_split), 1), count - 1);
     data->main.dataset = NULL;
-    Status status = dataset_split(whole, held, (SplitRows)o->eval_rows.integer, &data->main.dataset,
+    Status status = dataset_split(whole, held, (SplitRows)o->eval_rows, &data->main.dataset,
                                   &data->held_out.dataset);
     dataset_close(whole);
     return status == STATUS_OK
                ? status
-               : FAIL("%s: %s; add more examples, or leave out --eval-split", o->data.text, status_message());
+               : FAIL("%s: %s; add more examples, or leave out --eval-split", o->data.name, status_message());
 }
 
 /* Whether the run evaluates on a part that --data itself sets aside. */
 static bool uses_own_held_out(const Job *job)
 {
     const Options *o = &job->options;
-    if (!(job->command & (COMMAND_TRAIN | COMMAND_PLAN)) || o->data.origin == UNSET ||
-        o->eval_split.origin > DEFAULTED)
+    if (!(job->command & (COMMAND_TRAIN | COMMAND_PLAN)) || o->origin.data == UNSET ||
+        o->origin.eval_split > DEFAULTED)
         return false;
-    return reads_images(job) ? image_set_has_held_out(o->data.text)
-                             : data_files_have_held_out(&o->data.paths);
+    return reads_images(job) ? image_set_has_held_out(o->data.name)
+                             : data_files_have_held_out(&o->data.list);
 }
 
 static Status read_held_out(Job *job)
 {
     const Options *o = &job->options;
     JobData *data = &job->data;
-    if (o->eval_split.number > 0)
+    if (o->eval_split > 0)
         return split_examples(o, data);
     const Classes *classes = dataset_classes(data->main.dataset);
-    if (o->eval_data.origin != UNSET)
+    if (o->origin.eval_data != UNSET)
         return open_examples(job, &o->eval_data, (FileChoice){FILES_TO_JUDGE}, classes, &data->held_out);
     if (!uses_own_held_out(job))
         return STATUS_OK;
@@ -164,10 +164,10 @@ Status job_read_data(Job *job)
     if (examples->dataset)
         return STATUS_OK;
     const ChatTemplate *chat;
-    if (o->chat_template.origin != UNSET) /* the result gets it, even if no record needs it */
+    if (o->origin.chat_template != UNSET) /* the result gets it, even if no record needs it */
         TRY(job_chat_template(job, &chat));
-    bool keeps_none = source->config.new_head || source_is_built_in(source); /* of its classes, in training */
-    if (o->data.origin == UNSET)
+    bool keeps_none = source->config.new_head || source_is_preset(source); /* of its classes, in training */
+    if (o->origin.data == UNSET)
         TRY(make_up_examples(job, examples));
     else if (job->command == COMMAND_EVAL)
         TRY(open_examples(job, &o->data, (FileChoice){FILES_TO_JUDGE}, source->classes, examples));
@@ -191,8 +191,8 @@ static void settle_seq_len(Job *job, int32_t usual)
     Options *o = &job->options;
     int32_t longest = MAX(longest_of(job->data.main.dataset), longest_of(job->data.held_out.dataset));
     option_replace_integer(&o->seq_len, MAX(usual, longest));
-    option_replace_integer(&job->asked.seq_len, o->seq_len.integer);
-    if (o->text_window.origin == DEFAULTED && longest <= usual)
+    option_replace_integer(&job->asked.seq_len, o->seq_len);
+    if (o->origin.text_window == DEFAULTED && longest <= usual)
         option_unset(&o->text_window);
 }
 
@@ -200,9 +200,9 @@ Status job_open_data(Job *job)
 {
     Options *o = &job->options;
     const Config *config = &job->source.config;
-    if (o->data.origin == UNSET || o->inference.integer)
+    if (o->origin.data == UNSET || o->inference)
         return STATUS_OK;
-    bool follows = o->seq_len.origin <= DEFAULTED && !reads_images(job);
+    bool follows = o->origin.seq_len <= DEFAULTED && !reads_images(job);
     int32_t usual = example_tokens(o, config);
     if (follows)
         option_replace_integer(&o->seq_len, MIN(config->max_positions, MAX_TOKENS));

@@ -1,41 +1,43 @@
-/* A job's examples, read once. A classifier reads them before it is planned, since they tell its classes. */
+/* The data: a run's examples, read once and before it is planned. */
 #pragma once
 
 #include <stdio.h>
 
-#include "data/dataset/dataset.h"
 #include "data/image/image_set.h"
-
-typedef struct Job Job;
+#include "tools/train/stages/text_tools.h"
 
 /* Examples, with the images that their tokens number if they have any. */
 typedef struct {
     Dataset *dataset;
     ImageSet *images;
-    FILE *made_up; /* the one picture that they all are, without --data */
+    bool borrows_images; /* from the examples that these were split off */
+    FILE *made_up;       /* the one picture that they all are, without --data */
 } Examples;
 
 typedef struct {
     Examples main;         /* to train on; or all that `eval` or `predict` is given */
-    Examples held_out;     /* its dataset may be null. Its images are null where it was split from the main */
+    Examples held_out;     /* its dataset may be null */
     DatasetCounts as_read; /* of all of --data, before any was held out */
-} JobData;
+    bool reads_date;       /* its tokens may depend on the chat template's date */
+} Data;
 
-/* Fills the job's data from --data, --eval-data and --eval-split, unless that has been done. A plan gets
- * just what `train` would. */
-Status job_read_data(Job *job);
+/* What a task reads examples with. */
+typedef struct {
+    const Settings *settings;
+    TextTools *text;
+    bool reads_date;
+} Reader;
 
-/* The same for any --data, before any plan. With no --seq-len, only the model's limit cuts an example. For
- * `plan`, a failure is only a warning. */
-Status job_open_data(Job *job);
+/* Reads --data, and for training also --eval-data or --eval-split. With no --seq-len, only the model's limit
+ * cuts an example. Close `data`, which starts zeroed, whatever these return. */
+Status data_read(const Settings *settings, TextTools *text, Data *data);
+Status data_make_up(const Settings *settings, Data *data); /* MADE_UP_STEPS of full, random batches */
+void data_close(Data *data);
 
-void job_data_close(JobData *data);
-
-/* With no --data, an epoch is this many steps of full batches of random tokens or pictures. */
 #define MADE_UP_STEPS 3
 
-/* The images of one of the job's datasets, or null. */
-const ImageSet *job_data_images(const JobData *data, const Dataset *dataset);
+/* Gives the asked options what reading decided, so that they give the same examples again. */
+void data_record_choices(const Data *data, const TextTools *text, Settings *settings);
 
-/* How the job reads text, with its own tokenizer. */
-DatasetOptions job_dataset_options(Job *job, Labelling labelling);
+/* For tasks: how the options say to read text. */
+DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling);

@@ -1,11 +1,11 @@
-#include "tools/job/diagnose.h"
+#include "tools/train/stages/diagnose.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "engine/passes/workspaces.h"
-#include "tools/job/feed.h"
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/feed.h"
+#include "tools/train/stages/ranks.h"
 
 #define SLICE_ELEMENTS (64 * KIB)
 
@@ -49,7 +49,7 @@ static bool is_among(Among among, const Operand *operand, const TensorInfo *info
 static Status find_operand(const Search *s, const Program *program, const Node *node, Among among,
                            const TensorInfo **found)
 {
-    const Graph *graph = s->job->blueprint->graph;
+    const Graph *graph = s->job->compiled->graph;
     View *views = host_zeroed(node_operand_count(node), sizeof *views);
     describe_call(graph, node, s->run.counts, views);
     Status status = STATUS_OK;
@@ -73,7 +73,7 @@ static const char *remedy(const Search *s, bool in_weights)
 {
     if (in_weights && s->first_step)
         return "the model's weights are damaged";
-    if (s->job->options.precision.integer == PRECISION_FP16)
+    if (s->job->options.precision == PRECISION_FP16)
         return s->first_step ? "fp16 ends at 65504, so use --precision bf16 or fp32"
                              : "fp16 ends at 65504, so use --precision bf16 or fp32, or a lower --lr";
     return s->first_step ? "the model's weights may be damaged" : "try a lower --lr, or --warmup-steps";
@@ -136,10 +136,10 @@ static Status replay(Search *s, Batches *batches, int64_t step)
         s->run.after_node = after_node;
         s->run.context = s;
         s->sound_nodes = 0;
-        executor_run(s->job->executor, blueprint_program(s->job->blueprint, micro, counts), &s->run);
+        executor_run(s->job->executor, compiled_program(s->job->compiled, micro, counts), &s->run);
         TRY(earliest_finding(s));
     }
-    if (s->job->options.step_in_backward.integer)
+    if (s->job->options.step_in_backward)
         return FAIL(
             "Some layers had been updated by then, so the step cannot be repeated to find the place; %s",
             remedy(s, false));

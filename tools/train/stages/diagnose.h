@@ -1,7 +1,7 @@
 /* Finds where a step's numbers stop being finite. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* Runs `step` of `batches` again, with the StepScalars that are on the device, and reads back what each node
  * writes. It always fails: the message names the first layer and tensor that are not finite, their rank, and

@@ -1,10 +1,10 @@
-#include "tools/job/evaluate.h"
+#include "tools/train/stages/evaluate.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/job/feed.h"
+#include "tools/train/stages/feed.h"
 
 typedef struct {
     Job *job;
@@ -18,7 +18,7 @@ typedef struct {
 static Status run_batch(const Walk *w, int64_t step, Outcome *outcome)
 {
     Job *job = w->job;
-    const Model *model = &job->blueprint->model;
+    const Model *model = &job->compiled->model;
     int rank = job->options.ranks.own;
     Batch batch;
     TRY(batches_get(w->batches, step, 0, rank, &batch));
@@ -34,7 +34,7 @@ static Status run_batch(const Walk *w, int64_t step, Outcome *outcome)
     }
     if (w->images)
         TRY(lockstep_agree(job, image_feed_upload(job->image_feed)));
-    executor_run(job->executor, job->blueprint->forward, &run);
+    executor_run(job->executor, job->compiled->forward, &run);
     if (w->logits)
         TRY(executor_download(job->executor, model->logits, 0,
                               (int64_t)outcome->targets * model->config->classes, w->logits));
@@ -44,16 +44,16 @@ static Status run_batch(const Walk *w, int64_t step, Outcome *outcome)
 Status job_each_outcome(Job *job, const Dataset *dataset,
                         Status (*visit)(void *context, const Outcome *outcome), void *context)
 {
-    const Config *config = &job->blueprint->config;
+    const Config *config = &job->compiled->config;
     BatchOptions options;
-    TRY(evaluation_batches(dataset, &job->options, job->blueprint->capacity, &options));
+    TRY(evaluation_batches(dataset, &job->options, job->compiled->capacity, &options));
     Walk w = {job, job_data_images(&job->data, dataset), batches_open(dataset, &options)};
     if (config_classifies(config)) {
         w.labels = host_zeroed(options.batch_size, sizeof *w.labels);
         w.logits = host_zeroed((size_t)options.batch_size * config->classes, sizeof *w.logits);
     }
     feed_step_scalars(job, (StepScalars){.loss_weight = 1, .loss_scale = 1});
-    Profile *profile = job->blueprint->step ? NULL : job->profile; /* training profiles its own steps */
+    Profile *profile = job->compiled->step ? NULL : job->profile; /* training profiles its own steps */
     Outcome outcome = {.labels = w.labels, .logits = w.logits};
     Status status = batches_count_steps(w.batches, 1, &w.steps);
     for (int64_t step = 0; status == STATUS_OK && step < w.steps; step++) {
@@ -100,7 +100,7 @@ static void add_score(const Summing *s, const Score *score)
     s->sum->targets += score->targets;
     for (int64_t i = 0; s->sum->classified && i < score->targets; i++) {
         Guess guess = score->guesses[i];
-        tally_add(s->job->tally, guess.truth, guess.predicted);
+        class_metrics_add(s->job->tally, guess.truth, guess.predicted);
         s->sum->accuracy += guess.predicted == guess.truth;
     }
 }
@@ -109,7 +109,7 @@ static Status add_outcome(void *context, const Outcome *outcome)
 {
     const Summing *s = context;
     const Job *job = s->job;
-    int32_t classes = job->blueprint->config.classes;
+    int32_t classes = job->compiled->config.classes;
     Score *own = score_of(s, job->options.ranks.own);
     *own = (Score){outcome->loss, outcome->targets};
     for (int64_t i = 0; s->sum->classified && i < outcome->targets; i++)
@@ -123,12 +123,12 @@ static Status add_outcome(void *context, const Outcome *outcome)
 
 Status job_evaluate_until(Job *job, const Dataset *dataset, StopQuery stop, Evaluation *evaluation)
 {
-    const Config *config = &job->blueprint->config;
+    const Config *config = &job->compiled->config;
     *evaluation = (Evaluation){.classified = config_classifies(config)};
     TRY(lockstep_stop(job, stop));
-    tally_free(job->tally);
-    job->tally = evaluation->classified ? tally_create(config->classes) : NULL;
-    size_t guesses = evaluation->classified ? job->options.batch_size.integer : 0;
+    class_metrics_free(job->tally);
+    job->tally = evaluation->classified ? class_metrics_create(config->classes) : NULL;
+    size_t guesses = evaluation->classified ? job->options.batch_size : 0;
     Summing summing = {job, stop, dataset_counts(dataset).targets, evaluation,
                        (int64_t)(sizeof(Score) + guesses * sizeof(Guess))};
     summing.scores = host_zeroed(job->options.ranks.count, summing.score_bytes);

@@ -1,31 +1,45 @@
+/* One pass over examples, with no dropout, augmentation or label smoothing. */
 #pragma once
 
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/load.h"
+#include "tools/train/stages/ranks.h"
 
+/* Starts zeroed. The task fills the three objects, any of which may stay null. */
 typedef struct {
-    double loss; /* the mean over `targets`, which for a classifier are the examples */
+    double loss; /* the mean over `targets` */
     int64_t targets;
-    bool classified;
-    double accuracy; /* if so; the job's tally has it by class */
+    json_t *scores;  /* that a run logs beside the loss, such as "accuracy" */
+    json_t *totals;  /* that only `heft eval` gives, such as "perplexity" and "tokens" */
+    json_t *details; /* that a summary keeps too, such as "classes" and "confusion" */
 } Evaluation;
 
-/* One pass of a loaded job over `dataset`, with no dropout, augmentation or label smoothing. The ranks share
- * the work, and each gets the whole result. */
-Status job_evaluate(Job *job, const Dataset *dataset, Evaluation *evaluation);
+/* Replaces `evaluation`. The ranks share the work, and each gets the whole result. Between batches it asks
+ * `stop`, which may be null, whether to give up. */
+Status evaluate(const LoadedRun *loaded, const Examples *examples, StopQuery stop, Evaluation *evaluation);
+void evaluation_free(Evaluation *evaluation);
 
-/* The same, but between batches it asks `stop`, which may be null, whether to give up. */
-Status job_evaluate_until(Job *job, const Dataset *dataset, StopQuery stop, Evaluation *evaluation);
+/* A new object of all its figures, as `heft eval --json` prints them. */
+json_t *evaluation_json(const Evaluation *evaluation);
 
-/* What one of this rank's batches gave. */
+/* Adds "eval_loss" and "eval_NAME" for each score, with `suffix` after each key. */
+void evaluation_log(const Evaluation *evaluation, const char *suffix, json_t *object);
+
+/* For tasks. */
+
+/* What one of this rank's batches gave. Its outputs are still on the device. */
 typedef struct {
     int64_t first; /* the targets before it */
     int32_t targets;
     double loss;           /* their sum */
-    const int32_t *labels; /* [targets] these two are a classifier's */
-    const float *logits;   /* [targets, classes] */
+    const int32_t *labels; /* [targets] */
 } Outcome;
 
-/* The pass itself, in the dataset's order, until `visit` fails. Every rank has as many batches, if empty
- * ones. */
-Status job_each_outcome(Job *job, const Dataset *dataset,
-                        Status (*visit)(void *context, const Outcome *outcome), void *context);
+typedef Status OutcomeVisitor(void *context, const Outcome *outcome);
+
+/* The pass itself, in the dataset's order, until `visit` fails. Every rank has as many batches, some empty.
+ */
+Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVisitor *visit, void *context);
+
+/* The same pass, which sums all the ranks' losses into `evaluation`. `visit` may be null. */
+Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, OutcomeVisitor *visit,
+                  void *context, Evaluation *evaluation);

@@ -1,10 +1,10 @@
-#include "tools/job/feed.h"
+#include "tools/train/stages/feed.h"
 
 #include "engine/base/random.h"
 
 static void upload(Job *job, Input input, int64_t count, const void *elements)
 {
-    Tensor tensor = job->blueprint->model.inputs[input];
+    Tensor tensor = job->compiled->model.inputs[input];
     if (tensor != NO_TENSOR)
         executor_upload(job->executor, tensor, 0, count, elements);
 }
@@ -13,13 +13,13 @@ static void upload(Job *job, Input input, int64_t count, const void *elements)
 static void upload_keys(Job *job, Input input, const Batch *batch, const int32_t *rows, int32_t total,
                         int64_t step)
 {
-    Tensor tensor = job->blueprint->model.inputs[input];
+    Tensor tensor = job->compiled->model.inputs[input];
     uint64_t keys[2048];
     for (int32_t first = 0; tensor != NO_TENSOR && first < total; first += COUNT_OF(keys)) {
         int32_t count = MIN(COUNT_OF(keys), total - first);
         for (int32_t i = 0; i < count; i++) {
             int32_t token = rows ? rows[first + i] : first + i;
-            keys[i] = random_token_key(job->options.seed.integer, step, batch->examples[token],
+            keys[i] = random_token_key(job->options.seed, step, batch->examples[token],
                                        batch->positions[token]);
         }
         executor_upload(job->executor, tensor, first, count, keys);
@@ -52,7 +52,7 @@ static Status feed_pictures(Job *job, Batches *batches, int64_t step, int32_t mi
 {
     const Options *o = &job->options;
     Pictures pictures = {
-        job->data.main.images, batch, {o->augment.integer, o->flip.integer}, o->seed.integer, step};
+        job->data.main.images, batch, {o->augment, o->flip}, o->seed, step};
     image_feed_begin(job->image_feed, pictures);
     StepCounts counts;
     TRY(batches_step_counts(batches, step, &counts));

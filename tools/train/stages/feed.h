@@ -1,17 +1,26 @@
 /* Batches onto the device. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/stages/load.h"
 
-/* Uploads those of a batch's arrays that the model reads, and returns the run that goes with them. `step`
- * keys the tokens' random numbers. Images' pixels are left to the job's image feed. */
-Run feed_batch(Job *job, const Batch *batch, int64_t step);
+/* One micro-batch of a pass over some examples. */
+typedef struct {
+    const Examples *examples;
+    Batches *batches;
+    int64_t step; /* from 0; it keys the random numbers */
+    int32_t micro_batch;
+    bool training;
+    bool is_last; /* no batch follows */
+} BatchPlace;
 
-/* The same, pixels included, for this rank's part of one micro-batch of a training step, whose gradients add
- * to those of the ones before it. */
-Status feed_micro_batch(Job *job, Batches *batches, int64_t step, int32_t micro_batch, Run *run);
+/* Uploads those of a batch's arrays that the model reads, and returns the run that goes with them. */
+Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step);
 
-void feed_step_scalars(Job *job, StepScalars scalars);
+/* Uploads this rank's part of a training step's micro-batch, whose gradients add to the earlier ones'. */
+Status feed_micro_batch(const LoadedRun *loaded, Batches *batches, int64_t step, int32_t micro_batch,
+                        Run *run);
+
+void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars);
 
 /* Waits for the device, and reads one fp32 number. */
-Status read_scalar(Job *job, Tensor tensor, double *value);
+Status read_scalar(const LoadedRun *loaded, Tensor tensor, double *value);

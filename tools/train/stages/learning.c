@@ -1,9 +1,9 @@
-#include "tools/job/learning.h"
+#include "tools/train/stages/learning.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/job/feed.h"
+#include "tools/train/stages/feed.h"
 
 void learning_add_step(TrainState *state, const StepResult *step)
 {
@@ -30,8 +30,8 @@ static Status replay_first_step(Job *job, Batches *batches, StepCounts counts, d
         double loss;
         TRY(lockstep_agree(job, feed_micro_batch(job, batches, 0, micro, &run)));
         run.accumulate = false;
-        executor_run(job->executor, job->blueprint->forward, &run);
-        TRY(read_scalar(job, job->blueprint->model.loss, &loss));
+        executor_run(job->executor, job->compiled->forward, &run);
+        TRY(read_scalar(job, job->compiled->model.loss, &loss));
         *sum += loss;
     }
     return STATUS_OK;
@@ -101,7 +101,7 @@ static double surprise(double probability)
 /* Chance is to answer with the classes' shares. Smoothed labels have a loss that no answer gets below. */
 static void judge_loss(const Job *job, double loss, const double *shares, int32_t classes)
 {
-    double smoothing = job->options.label_smoothing.number, spread = smoothing / classes, chance = 0;
+    double smoothing = job->options.label_smoothing, spread = smoothing / classes, chance = 0;
     for (int32_t i = 0; i < classes; i++)
         chance += surprise((1 - smoothing) * shares[i] + spread);
     double least = surprise(1 - smoothing + spread) + (classes - 1) * surprise(spread);
@@ -114,7 +114,7 @@ static void judge_loss(const Job *job, double loss, const double *shares, int32_
 
 static Status judge_chance(const Job *job, const TrainingData *data, const TrainState *s, const Evaluation *e)
 {
-    int32_t classes = job->blueprint->config.classes;
+    int32_t classes = job->compiled->config.classes;
     double *shares = host_zeroed(classes, sizeof *shares), commonest = 0;
     Status status = count_classes(job, data->held_out ? data->held_out : data->examples, shares);
     for (int32_t i = 0; i < classes; i++)

@@ -1,14 +1,15 @@
 /* Whether a run learned anything. */
 #pragma once
 
-#include "tools/job/checkpoint/checkpoint.h"
-#include "tools/job/evaluate.h"
-#include "tools/job/training_data.h"
+#include "tools/train/stages/evaluate.h"
+#include "tools/train/stages/step.h"
 
-/* Takes a step's loss into the state's first and recent ones. */
-void learning_add_step(TrainState *state, const StepResult *step);
+typedef struct {
+    double first, recent; /* the loss of step 1, and a moving mean; NAN where they are not known */
+} LossTrend;
 
-/* Warns if the run has ended above its starting loss, or near chance. `held_out` is its last evaluation, if
- * it has such data. Every rank calls it. */
-Status learning_judge(Job *job, const TrainingData *data, const TrainState *state,
-                      const Evaluation *held_out);
+void trend_add(LossTrend *trend, const StepResult *step);
+
+/* Warns if a run of `steps` has ended above its starting loss, or as badly as its task knows chance to be.
+ * `held_out` is its last evaluation, or null. Every rank calls it. */
+Status learning_judge(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out);

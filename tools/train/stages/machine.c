@@ -1,10 +1,10 @@
-#include "tools/job/ranks/team.h"
+#include "tools/train/stages/machine.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "tools/job/lockstep.h"
-#include "tools/job/ranks/launch.h"
+#include "tools/train/stages/ranks.h"
+#include "tools/launch/launch.h"
 
 #define MEETING_SECONDS 300.0 /* for every rank to have its card ready, and for NCCL to connect them */
 #define PROOF_SECONDS 60.0
@@ -33,7 +33,7 @@ Status team_take_seat(Job *job)
     if (job->command == COMMAND_PLAN)
         options_imagine_ranks(o);
     job->asked.ranks = o->ranks;
-    if (o->zero.integer > 0 && o->ranks.count == 1)
+    if (o->zero > 0 && o->ranks.count == 1)
         report_note(job->reporter,
                     "--zero %s has nothing to shard with one rank; add --gpus N, or use mpirun",
                     o->zero.text);
@@ -62,9 +62,9 @@ Status team_connect(Job *job)
         return STATUS_OK;
     double seconds;
     TRY(read_proof_seconds(&seconds));
-    TRY(launch_open_peers(device, job->on_card, MEETING_SECONDS, &job->peers));
+    TRY(launch_open_peers(device, job->on_gpu, MEETING_SECONDS, &job->peers));
     Status status = peers_prepare(job->peers, seconds);
-    if (!job->on_card)
+    if (!job->on_gpu)
         return status;
     if (status == STATUS_FAILED)
         return FAIL("the GPUs cannot exchange data, so nothing was run\n%s\nDirect copies between cards fail "

@@ -1,17 +1,43 @@
-/* A job's side of a run on several ranks: its peers, and what the ranks must settle among them. But for the
- * first, these do nothing for a rank alone. */
+/* The machine: the device that a run uses, its connection to other ranks, and the memory that it may take. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "engine/peers.h"
+#include "kernels/devices/gpus.h"
+#include "tools/train/stages/settings.h"
 
-/* Gives the job's options this process's ranks and threads, and refuses what several ranks cannot do. */
-Status team_take_seat(Job *job);
+/* What a launcher tells a process of its place in a run. */
+typedef struct {
+    Ranks world, host; /* among all the ranks, and among those of this host */
+    int threads;       /* its share of the processors; 0 for them all */
 
-/* Opens the job's peers and proves them. A card's target then has their measured overhead. */
-Status team_connect(Job *job);
+    /* These two are null for a process alone. Every rank calls them. */
+    Status (*connect)(Device *device, bool is_gpu, double seconds, Peers **peers);
+    Status (*share)(json_t **object); /* replaces a small one by rank 0's; null if ranks see the same files */
+} Process;
 
-/* All fail, naming a rank and an option, unless the resolved options are the same wherever that matters. */
-Status team_agree_on_options(const Job *job);
+#define ONE_PROCESS ((Process){{0, 1}, {0, 1}})
 
-/* Lowers the job's budgets until it has as little to spare, beyond its overhead, as the poorest rank. */
-Status team_agree_on_budget(Job *job);
+typedef struct {
+    int64_t bytes;      /* --memory, or what was free at the start plus what heft already held of a GPU */
+    int64_t host_bytes; /* for what a real GPU offloads; else INT64_MAX */
+} Budget;
+
+typedef struct {
+    Device *device;     /* under --card it has only a target and a description */
+    bool on_gpu;        /* a real or a simulated one */
+    const GpuSpec *gpu; /* the first of --card, or one like the real GPU; null on the CPU */
+    Peers *peers;       /* null for a rank alone, and in a dry run */
+    Budget budget;      /* no rank has more to spare than the poorest */
+} Machine;
+
+/* A machine is made in two calls, with the settings resolved for its target between them. The second tests a
+ * GPU's kernels, connects the ranks, checks that they have the same options, and sets the budget. Call
+ * machine_close() whatever these return. */
+Status machine_open(const Settings *unresolved, const Process *process, Machine *machine);
+Status machine_prepare(const Settings *settings, const Process *process, Machine *machine);
+void machine_close(Machine *machine);
+
+/* Opens what --device asks for. Where `auto` finds no GPU, a note says why and the CPU is opened, unless the
+ * caller `needs_gpu`. */
+Status device_open(const Options *options, Ranks host, bool needs_gpu, const Reporter *reporter,
+                   Device **device, bool *is_gpu);

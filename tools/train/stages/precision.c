@@ -1,6 +1,6 @@
-#include "tools/job/options/precision.h"
+#include "tools/train/stages/precision.h"
 
-#include "tools/job/result/out_folder.h"
+#include "tools/train/result/out_folder.h"
 
 /* Summed in bf16, gradients are 1% off after about so many micro-batches. fp16 has three more bits. */
 enum { MOST_BF16_SUMS = 96, MOST_FP16_SUMS = MOST_BF16_SUMS << 3 };
@@ -49,7 +49,7 @@ static Dtype dtype_to_keep(const Options *o, bool training, const Source *source
     const WeightFiles *adapter = source->lora.files;
     if (adapter && weight_files_metadata(adapter, ADAPTER_BASE_BITS)) /* heft's; PEFT saves all in fp32 */
         return dtype_of_files(adapter);
-    if (o->base_bits.integer != BASE_16_BITS || (!training && o->method.origin > DEFAULTED))
+    if (o->base_bits != BASE_16_BITS || (!training && o->origin.method > DEFAULTED))
         return DTYPE_NONE;
     bool tuned =
         source->base.folder.text[0] && is_file(path_join(source->base.folder.text, METRICS_FILE).text);
@@ -59,11 +59,11 @@ static Dtype dtype_to_keep(const Options *o, bool training, const Source *source
 static void default_precision(Options *o, bool training, const Source *source, const Target *target,
                               const Reporter *reporter)
 {
-    Dtype kept = o->method.integer == METHOD_FP32 ? DTYPE_F32 : dtype_to_keep(o, training, source);
+    Dtype kept = o->method == METHOD_FP32 ? DTYPE_F32 : dtype_to_keep(o, training, source);
     const char *name = half_precision(target);
     if (kept == DTYPE_F32) {
         name = "fp32";
-    } else if (o->step_in_backward.integer) { /* it cannot take back a step that overflows fp16 */
+    } else if (o->step_in_backward) { /* it cannot take back a step that overflows fp16 */
         name = "bf16";
         if (target->slow_bf16)
             report_note(reporter, "--step-in-backward needs bf16, which this card multiplies several times "
@@ -80,7 +80,7 @@ static void default_precision(Options *o, bool training, const Source *source, c
 static Status resolve_fp8(Options *o, Command command, const Config *config, const Target *target,
                           const Reporter *reporter)
 {
-    if (command == COMMAND_GENERATE || o->inference.integer) {
+    if (command == COMMAND_GENERATE || o->inference) {
         report_note(reporter, "generation runs in bf16: fp8 would round every weight again for each token");
         option_replace_text(o, &o->precision, "bf16");
         return STATUS_OK;
@@ -94,7 +94,7 @@ static Status resolve_fp8(Options *o, Command command, const Config *config, con
             "--precision fp8 needs a card of sm_89 or later, as in the RTX 40 series, the L4 and "
             "the H100, and this one is older; use --precision %s",
             half_precision(target));
-    if (o->base_bits.integer != BASE_16_BITS)
+    if (o->base_bits != BASE_16_BITS)
         return FAIL_USAGE(
             "--precision fp8 would round a base of %d bits a second time; use --precision bf16, "
             "or --method lora with --base-bits 16",
@@ -105,23 +105,23 @@ static Status resolve_fp8(Options *o, Command command, const Config *config, con
 Status resolve_precision(Options *o, Command command, const Source *source, const Target *target,
                          const Reporter *reporter)
 {
-    if (o->precision.origin == UNSET)
+    if (o->origin.precision == UNSET)
         default_precision(o, options_train(o, command), source, target, reporter);
-    return o->precision.integer == PRECISION_FP8 ? resolve_fp8(o, command, &source->config, target, reporter)
+    return o->precision == PRECISION_FP8 ? resolve_fp8(o, command, &source->config, target, reporter)
                                                  : STATUS_OK;
 }
 
 bool widens_gradients(const Options *o, int64_t micro_batches)
 {
-    if (o->grad_precision.origin > DEFAULTED)
-        return o->grad_precision.integer == GRADIENTS_FP32;
-    return o->precision.integer != PRECISION_FP32 &&
-           micro_batches > (o->precision.integer == PRECISION_FP16 ? MOST_FP16_SUMS : MOST_BF16_SUMS);
+    if (o->origin.grad_precision > DEFAULTED)
+        return o->grad_precision == GRADIENTS_FP32;
+    return o->precision != PRECISION_FP32 &&
+           micro_batches > (o->precision == PRECISION_FP16 ? MOST_FP16_SUMS : MOST_BF16_SUMS);
 }
 
 void resolve_gradient_precision(Options *o)
 {
-    if (o->grad_precision.origin == DEFAULTED)
+    if (o->origin.grad_precision == DEFAULTED)
         option_unset(&o->grad_precision);
-    option_default_text(o, &o->grad_precision, widens_gradients(o, o->grad_accum.integer) ? "fp32" : "same");
+    option_default_text(o, &o->grad_precision, widens_gradients(o, o->grad_accum) ? "fp32" : "same");
 }

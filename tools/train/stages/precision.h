@@ -1,19 +1,15 @@
-/* The dtypes in which a command runs, where the user has not said. */
+/* The dtypes in which a run computes, where the user has not said. */
 #pragma once
 
-#include "engine/device.h"
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "tools/train/stages/settings.h"
 
 /* The 16-bit format that the target multiplies fastest. */
-const char *half_precision(const Target *target);
+Precision half_precision(const Target *target);
 
-/* Needs the base's bits to be resolved. */
-Status resolve_precision(Options *options, Command command, const Source *source, const Target *target,
-                         const Reporter *reporter);
+Dtype precision_dtype(const Options *options); /* of weights and activations */
 
 /* Whether a step's gradients are summed in fp32 when it has so many micro-batches. */
 bool widens_gradients(const Options *options, int64_t micro_batches);
 
-/* Sets --grad-precision to suit --grad-accum as it is now, unless the user gave it. */
-void resolve_gradient_precision(Options *options);
+/* Part of settings_resolve(), after the method: --base-bits, --precision and --grad-precision. */
+Status resolve_precision(Settings *settings);

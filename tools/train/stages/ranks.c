@@ -1,4 +1,4 @@
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>

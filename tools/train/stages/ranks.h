@@ -1,31 +1,39 @@
-/* How the ranks of a job keep together between its programs. Every rank makes these calls in the same order.
- * For a rank alone they change nothing. */
+/* How the ranks of a run keep together between its programs. Every rank makes these calls in the same order.
+ * For a rank alone, whose communicator is null, they change nothing. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "data/json.h"
+#include "engine/executor.h"
+#include "engine/peers.h"
 
 /* Rank 0 alone writes files and prints results. */
-static inline bool job_leads(const Job *job)
+static inline bool is_rank_0(const Peers *peers)
 {
-    return job->options.ranks.own == 0;
+    return !peers || peers->ranks.own == 0;
+}
+
+static inline int rank_count(const Peers *peers)
+{
+    return peers ? peers->ranks.count : 1;
 }
 
 /* Gives every rank the status and the message of the first whose `own` is not STATUS_OK. */
-Status lockstep_agree(const Job *job, Status own);
+Status ranks_agree(Peers *peers, Status own);
 
 /* Whether the last failure was one that the ranks agreed on, so that they can still act together. */
-bool lockstep_failed_together(const Job *job);
+bool ranks_failed_together(const Peers *peers);
 
-/* Gives every rank a new copy of the text of `rank`; the others' `own` may be null. Free it whatever this
+/* Gives every rank a new copy of the JSON of `rank`; the others' `own` is not read. Release it whatever this
  * returns. */
-Status lockstep_share_text(const Job *job, int rank, const char *own, char **shared);
+Status ranks_share_json(Peers *peers, int rank, const json_t *own, json_t **shared);
 
-/* Rank 0 makes the call, while the others serve its downloads, and all get its status and message. */
-#define ON_RANK_0(job, call) lockstep_follow(job, job_leads(job) ? (call) : STATUS_OK)
-Status lockstep_follow(const Job *job, Status of_rank_0);
+/* Rank 0 makes the call, and all get its status and message. Meanwhile the others serve its downloads from
+ * their `executor`, which is null before the run is loaded. */
+#define ON_RANK_0(peers, executor, call) ranks_follow(peers, executor, is_rank_0(peers) ? (call) : STATUS_OK)
+Status ranks_follow(Peers *peers, Executor *executor, Status of_rank_0);
 
 /* Gives STATUS_OK, or else the status to stop with. */
 typedef Status (*StopQuery)(void);
 
-/* All stop if any is asked: a signal reaches each in its own time, or only one. `stop` may be null. */
-Status lockstep_stop(const Job *job, StopQuery stop);
+/* All stop if any is asked to: a signal reaches each in its own time, or only one. `stop` may be null. */
+Status ranks_stop(Peers *peers, StopQuery stop);

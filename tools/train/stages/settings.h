@@ -1,18 +1,67 @@
+/* Settings: everything that decides a plan. They are resolved from the options, and never edited: to try
+ * another option, resolve again. */
 #pragma once
 
+#include "data/dataset/batches.h"
 #include "engine/device.h"
-#include "tools/job/options/options.h"
-#include "tools/job/source.h"
+#include "models/source/source.h"
+#include "tools/train/options/options.h"
+#include "tools/train/stages/workload.h"
 
-/* Refuses options that are missing or that contradict each other. It needs no model, and so no network. */
-Status options_check(const Options *options, Command command);
+typedef struct Task Task;
 
-/* Fills in defaults that depend on the model or other options, and refuses what the model cannot do. */
-Status options_resolve(Options *options, Command command, const Source *source, const Target *target,
-                       const Reporter *reporter);
+typedef enum { MODE_TRAIN, MODE_EVALUATE, MODE_PREDICT, MODE_GENERATE, MODE_INSPECT /* the data */ } Mode;
 
-/* Only those that decide how data is read, which need no device. */
-Status options_resolve_reading(Options *options, const Config *config, const Reporter *reporter);
+/* What the caller wants done. */
+typedef struct {
+    Mode mode;
+    bool dry_run; /* only a plan: --gpus need not exist, and bad data is only a warning */
+    bool
+        trial; /* a benchmark that saves nothing: missing weights are random, and no default follows memory */
+    bool compares; /* the caller resolves settings of its own from `asked`, so `options` stay unresolved */
+} Goal;
 
-/* --method, or its default. */
-const char *method_name(const Options *options, const Source *source);
+/* A plain value, which borrows from the Setup that made it. */
+typedef struct Settings {
+    Goal goal;
+    const Task *task;
+    Source source; /* as the run builds it: with the data's classes and image size, and any trained rows */
+    bool random_weights;
+    Workload workload;
+    Target target;
+    Ranks ranks;              /* in a dry run, the first of --gpus */
+    const Reporter *reporter; /* may be null */
+
+    Options asked;    /* by the user, with what the data decided; not what --fit chose */
+    bool chose_batch; /* that batch size followed the memory, so other options might give another */
+    Options options;  /* every one that applies has its value */
+} Settings;
+
+/* Refuses options that contradict each other. It needs no model, and so no network. */
+Status options_check(const Options *options);
+
+/* Makes `to` the same as `from` but for the options, which are `asked` with every default filled in. It
+ * refuses what the model or the target cannot do, and says nothing to the reporter unless it is `aloud`. The
+ * two may be the same. Resolved options may be asked for again, with changes. */
+Status settings_resolve(const Settings *from, const Options *asked, bool aloud, Settings *to);
+
+Method settings_default_method(const Settings *settings);
+
+static inline bool trains(const Settings *settings)
+{
+    return settings->goal.mode == MODE_TRAIN;
+}
+
+/* Whether a micro-batch's images are normalised together, so that another split of a step is another run. */
+bool trains_batch_norm(const Settings *settings);
+
+/* Why --offload embeddings is impossible; or null. */
+const char *why_embeddings_stay(const Settings *settings);
+
+/* The most tokens in an example, also before the options are resolved. */
+int32_t example_tokens(const Settings *settings);
+
+/* The largest --batch-size whose tokens or pixels the kernels can index. */
+int64_t max_batch_size(const Settings *settings);
+
+BatchOptions batch_options(const Settings *settings);

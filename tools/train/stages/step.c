@@ -1,15 +1,15 @@
-#include "tools/job/step.h"
+#include "tools/train/stages/step.h"
 
 #include <math.h>
 
 #include "optim/schedule.h"
-#include "tools/job/diagnose.h"
-#include "tools/job/feed.h"
-#include "tools/job/lockstep.h"
+#include "tools/train/stages/diagnose.h"
+#include "tools/train/stages/feed.h"
+#include "tools/train/stages/ranks.h"
 
 Stepper stepper_create(Job *job, Batches *batches, int64_t total_steps)
 {
-    return (Stepper){job, batches, total_steps, loss_scale_create(job->blueprint->model.recipe.dtype)};
+    return (Stepper){job, batches, total_steps, loss_scale_create(job->compiled->model.recipe.dtype)};
 }
 
 /* Queues a step's micro-batches, and behind them the next step's first, so that the host reads and uploads it
@@ -22,7 +22,7 @@ static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts, boo
                          ? feed_micro_batch(job, stepper->batches, index, micro, &stepper->run)
                          : STATUS_OK;
         TRY(job->image_feed ? lockstep_agree(job, fed) : fed); /* one rank's images may have gone */
-        executor_run(job->executor, blueprint_program(job->blueprint, micro, counts), &stepper->run);
+        executor_run(job->executor, compiled_program(job->compiled, micro, counts), &stepper->run);
     }
     /* This step has updated the weights, so a failure is left for the next to meet. */
     stepper->fed_ahead = index + 1 < stepper->total_steps && feed_ahead &&
@@ -36,8 +36,8 @@ Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult
     const Options *o = &job->options;
     double start = seconds_now();
     profile_begin_step(job->profile, index + 1);
-    double rate = o->lr.number * schedule_factor((Schedule)o->schedule.integer, stepper->updates,
-                                                 o->warmup_steps.integer, stepper->total_steps);
+    double rate = o->lr * schedule_factor((Schedule)o->schedule, stepper->updates,
+                                                 o->warmup_steps, stepper->total_steps);
     float scale = stepper->scaling.scale;
     StepCounts counts;
     TRY(batches_step_counts(stepper->batches, index, &counts));
@@ -45,8 +45,8 @@ Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult
                                          (int32_t)(stepper->updates + 1), scale});
     TRY(queue_step(stepper, index, counts, feed_ahead));
     double loss, squared_norm;
-    TRY(read_scalar(job, job->blueprint->model.loss, &loss));
-    TRY(read_scalar(job, job->blueprint->squared_norm, &squared_norm));
+    TRY(read_scalar(job, job->compiled->model.loss, &loss));
+    TRY(read_scalar(job, job->compiled->squared_norm, &squared_norm));
     profile_end_step(job->profile);
     *result = (StepResult){index + 1, stepper->total_steps, loss,           sqrt(squared_norm) / scale,
                            rate,      counts.tokens,        counts.targets, seconds_now() - start,

@@ -1,8 +1,23 @@
-/* One training step after another, on a loaded job. */
+/* One training step after another, on a loaded run. */
 #pragma once
 
 #include "optim/loss_scale.h"
-#include "tools/job/job.h"
+#include "tools/train/stages/load.h"
+
+/* A run's batches in order, and how many steps it takes. */
+typedef struct {
+    const Settings *settings;
+    const Data *data;
+    Batches *batches;
+    int64_t total_steps;
+} Timetable;
+
+/* It borrows both stages. Close `timetable`, which starts zeroed, whatever this returns. */
+Status timetable_open(const Settings *settings, const Data *data, Timetable *timetable);
+void timetable_close(Timetable *timetable);
+
+/* Whether the held-out loss is due after `step`, from 1. */
+bool evaluates_after(const Timetable *timetable, int64_t step);
 
 typedef struct {
     int64_t step, total_steps; /* from 1 */
@@ -26,27 +41,32 @@ static inline void timing_add(Timing *timing, const StepResult *step)
 }
 
 typedef struct {
-    Job *job;
-    Batches *batches;
-    int64_t total_steps;
+    const LoadedRun *loaded;
+    const Timetable *timetable;
 
     /* With the tensors that evolve, these are all that one step leaves to the next. */
     LossScale scaling;
     int64_t updates; /* the steps that were not skipped, by which Adam and the schedule count */
 
     Run run;        /* of the micro-batch that was uploaded last */
-    bool fed_ahead; /* that is the coming step's first */
+    bool fed_ahead; /* that is the coming step's first. Clear it if another program runs in between */
 } Stepper;
 
-Stepper stepper_create(Job *job, Batches *batches, int64_t total_steps);
+Stepper stepper_create(const LoadedRun *loaded, const Timetable *timetable);
 
-/* Takes the step at `index`, from 0. Its loss is the mean over all its targets, however they are split. With
- * `feed_ahead`, the next step's first micro-batch is uploaded while the device works, so no other program may
- * run before that step. */
-Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult *result);
+/* Takes the step at `index`, from 0. Its loss is the mean over all its targets, however they are split.
+ * Unless an evaluation is due, the next step's first micro-batch is uploaded while the device works. */
+Status stepper_step(Stepper *stepper, int64_t index, StepResult *result);
 
-/* What the step that gave `s` leaves no way on from, or null. */
-const char *stepper_fault(const Stepper *stepper, const StepResult *s);
+/* Why training cannot go on after that step; or null. */
+const char *stepper_fault(const Stepper *stepper, const StepResult *step);
 
-/* Fails, naming the layer, if the step that gave `last` leaves no way on. */
-Status stepper_check(const Stepper *stepper, const StepResult *last);
+/* Fails, naming the layer, if there is such a fault. */
+Status stepper_check(const Stepper *stepper, const StepResult *step);
+
+/* A new line for metrics.jsonl. */
+json_t *stepper_log_line(const Stepper *stepper, const StepResult *step);
+
+/* Adds "steps", "loss", the speeds, and with fp16 "skipped_steps". */
+void stepper_summarise(const Stepper *stepper, int64_t steps, double last_loss, Timing timed,
+                       json_t *summary);

@@ -1,6 +1,6 @@
 /* A job's tokenizer and chat template, which it holds only while it needs them. */
-#include "tools/job/job.h"
-#include "tools/job/size_text.h"
+#include "tools/train/setup.h"
+#include "data/size_text.h"
 
 /* It is read before there is a plan to refuse. */
 static Status check_room_for_tokenizer(Job *job, const char *folder)
@@ -26,7 +26,7 @@ static Status open_tokenizer(Job *job)
         return tokenizer_open(folder, &job->tokenizer);
     }
     if (!job->random_weights) {
-        TRY(source_check_not_shape(source));
+        TRY(source_check_has_files(source));
         return FAIL(
             "%s: it has no tokenizer.json, which text needs; add the model's own, or give data as input_ids",
             name);
@@ -53,7 +53,7 @@ Status job_chat_template(Job *job, const ChatTemplate **chat)
 {
     if (!job->sought_chat) {
         ChatSettings settings = {.date = job->chat_date.text};
-        TRY(source_chat_template(&job->source, job->options.chat_template.text, &settings.file));
+        TRY(source_chat_template(&job->source, job->options.chat_template, &settings.file));
         TRY(source_tokenizer_folder(&job->source, &settings.folder));
         TRY(chat_template_open(&settings, &job->chat));
         job->sought_chat = true;

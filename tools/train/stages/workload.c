@@ -1,17 +1,17 @@
-#include "tools/job/workload.h"
+#include "tools/train/stages/workload.h"
 
 #include "tools/job/options/tasks.h"
 
 BatchOptions batch_options(const Options *o)
 {
     return (BatchOptions){
-        .batch_size = (int32_t)o->batch_size.integer,
-        .grad_accum = (int32_t)o->grad_accum.integer,
+        .batch_size = (int32_t)o->batch_size,
+        .grad_accum = (int32_t)o->grad_accum,
         .ranks = o->ranks.count,
-        .seq_len = (int32_t)MAX(o->seq_len.integer, 1), /* to the data, an image is one token */
-        .pack = o->pack.integer,
-        .shuffle = o->shuffle.integer,
-        .seed = o->seed.integer,
+        .seq_len = (int32_t)MAX(o->seq_len, 1), /* to the data, an image is one token */
+        .pack = o->pack,
+        .shuffle = o->shuffle,
+        .seed = o->seed,
     };
 }
 
@@ -61,11 +61,11 @@ static Status largest_batch(const Workload *w, const Options *o, bool training, 
 {
     BatchOptions options = batch_options(o);
     *largest = batch_bound(&options);
-    if (!w->examples || o->seq_len.origin == GIVEN)
+    if (!w->examples || o->origin.seq_len == GIVEN)
         return STATUS_OK;
     if (!training)
         return largest_of_run(w, (BatchWalk){in_file_order(o, options.batch_size), .epochs = 1}, largest);
-    TRY(largest_of_run(w, (BatchWalk){options, o->steps.integer, o->epochs.integer}, largest));
+    TRY(largest_of_run(w, (BatchWalk){options, o->steps, o->epochs}, largest));
     BatchWalk rows = {in_file_order(o, 1), .epochs = 1}; /* the least that an evaluation needs */
     if (w->held_out)
         TRY(walk_batches(w->held_out, &rows));
@@ -77,9 +77,9 @@ Status workload_capacity(const Workload *w, const Options *o, Command command, c
                          BatchSize *capacity)
 {
     int32_t length = example_tokens(o, config);
-    if (command == COMMAND_GENERATE || o->inference.integer) {
+    if (command == COMMAND_GENERATE || o->inference) {
         GenerationSize size =
-            o->inference.integer ? (GenerationSize){MIN(length, PROMPT_CHUNK), length} : w->generation;
+            o->inference ? (GenerationSize){MIN(length, PROMPT_CHUNK), length} : w->generation;
         *capacity = (BatchSize){size.chunk, 1, 1, size.context};
         return STATUS_OK;
     }
@@ -95,7 +95,7 @@ Status workload_capacity(const Workload *w, const Options *o, Command command, c
 
 Status evaluation_batches(const Dataset *dataset, const Options *o, BatchSize capacity, BatchOptions *batches)
 {
-    for (int64_t size = o->batch_size.integer;; size = divide_up(size, 2)) {
+    for (int64_t size = o->batch_size;; size = divide_up(size, 2)) {
         BatchWalk walk = { *batches = in_file_order(o, size), .epochs = 1};
         TRY(walk_batches(dataset, &walk));
         if (size == 1 || batch_size_within(walk.largest, capacity))

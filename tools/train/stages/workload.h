@@ -1,41 +1,39 @@
-/* What a job's programs will be given, and so how large a batch they are planned for. */
+/* What a run's programs will be given, and so how large a batch they are planned for. */
 #pragma once
 
 #include "data/dataset/batches.h"
-#include "models/config.h"
-#include "tools/job/host_needs.h"
-#include "tools/job/options/options.h"
 
-#define PROMPT_CHUNK 256 /* tokens read at once, so that a long prompt costs cache and no more */
+typedef struct Settings Settings;
+
+#define PROMPT_CHUNK 256 /* tokens read at once, so that a long prompt costs only KV cache */
 
 /* What generation reads at once, and all that it will hold. */
 typedef struct {
     int32_t chunk, context;
 } GenerationSize;
 
-/* A walk through a run's batches. It is kept, since --fit and advice plan many times for one split. */
+/* The host memory of a tokenizer, which lies outside the plan. */
 typedef struct {
-    BatchOptions options;
-    int64_t steps, epochs;
-    BatchSize largest;
-} BatchWalk;
+    int64_t reading; /* at the peak of reading it, before the plan's memory is taken */
+    int64_t kept;
+} TokenizerBytes;
 
-typedef ARRAY(BatchWalk) BatchWalks;
+typedef struct BatchCache BatchCache; /* largest batches, since --fit and advice plan one split many times */
 
 typedef struct {
-    GenerationSize generation;          /* for that command alone: --inference takes it from --seq-len */
+    GenerationSize generation;          /* a dry run takes it from --seq-len instead */
     const Dataset *examples, *held_out; /* either may be null */
-    BatchWalks *walks;                  /* needed with `examples` */
-    HostNeeds tokenizer;                /* 0 unless one has been read, or may be */
+    BatchCache *cache;                  /* needed with `examples` */
+    TokenizerBytes tokenizer;           /* 0 unless one has been read, or will be */
 } Workload;
 
-BatchOptions batch_options(const Options *options);
+BatchCache *batch_cache_create(void);
+void batch_cache_free(void *cache);
 
-/* The largest micro-batch of the run on any rank. Without data, or where the command line gives
- * --seq-len, every example counts as that long. */
-Status workload_capacity(const Workload *workload, const Options *options, Command command,
-                         const Config *config, BatchSize *capacity);
+/* The largest micro-batch of the run on any rank. Without data, or where the command line gives --seq-len,
+ * every example counts as that long. */
+Status workload_capacity(const Settings *settings, BatchSize *capacity);
 
 /* How to evaluate `dataset` within a capacity: in the file's order, and in smaller batches if need be. */
-Status evaluation_batches(const Dataset *dataset, const Options *options, BatchSize capacity,
+Status evaluation_batches(const Settings *settings, const Dataset *dataset, BatchSize capacity,
                           BatchOptions *batches);

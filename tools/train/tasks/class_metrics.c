@@ -1,4 +1,4 @@
-#include "tools/job/classify/tally.h"
+#include "tools/train/tasks/class_metrics.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,16 +11,16 @@ typedef struct {
     int64_t count;
 } Cell;
 
-struct Tally {
+struct ClassMetrics {
     int32_t classes;
     ClassScore *scores;   /* [classes] */
     ARRAY(Cell) mistakes; /* by true class, then by predicted class */
     int64_t omitted;
 };
 
-Tally *tally_create(int32_t classes)
+ClassMetrics *class_metrics_create(int32_t classes)
 {
-    Tally *tally = host_zeroed(1, sizeof *tally);
+    ClassMetrics *tally = host_zeroed(1, sizeof *tally);
     tally->classes = classes;
     tally->scores = host_zeroed(classes, sizeof *tally->scores);
     for (int32_t i = 0; i < classes; i++)
@@ -28,7 +28,7 @@ Tally *tally_create(int32_t classes)
     return tally;
 }
 
-void tally_free(Tally *tally)
+void class_metrics_free(ClassMetrics *tally)
 {
     if (!tally)
         return;
@@ -54,7 +54,7 @@ static bool precedes(Cell a, Cell b)
 }
 
 /* The index of the first mistake that does not precede `cell`. */
-static int64_t place_of(const Tally *tally, Cell cell)
+static int64_t place_of(const ClassMetrics *tally, Cell cell)
 {
     int64_t low = 0, high = tally->mistakes.count;
     while (low < high) {
@@ -67,12 +67,12 @@ static int64_t place_of(const Tally *tally, Cell cell)
     return low;
 }
 
-static void add_mistake(Tally *tally, Cell cell)
+static void add_mistake(ClassMetrics *tally, Cell cell)
 {
     int64_t at = place_of(tally, cell), count = tally->mistakes.count;
     if (at < count && !precedes(cell, tally->mistakes.items[at])) {
         tally->mistakes.items[at].count++;
-    } else if (count < TALLY_MOST_CELLS) {
+    } else if (count < MAX_CONFUSION_CELLS) {
         ARRAY_PUSH(&tally->mistakes, cell);
         memmove(tally->mistakes.items + at + 1, tally->mistakes.items + at, (count - at) * sizeof cell);
         tally->mistakes.items[at] = cell;
@@ -81,7 +81,7 @@ static void add_mistake(Tally *tally, Cell cell)
     }
 }
 
-void tally_add(Tally *tally, int32_t truth, int32_t predicted)
+void class_metrics_add(ClassMetrics *tally, int32_t truth, int32_t predicted)
 {
     tally->scores[truth].examples++;
     if (predicted == truth)
@@ -95,7 +95,7 @@ static bool is_worse(ClassScore a, ClassScore b)
     return a.correct * b.examples < b.correct * a.examples;
 }
 
-int tally_worst(const Tally *tally, ClassScore *worst, int most)
+int class_metrics_worst(const ClassMetrics *tally, ClassScore *worst, int most)
 {
     int count = 0;
     for (const ClassScore *s = tally->scores; s < tally->scores + tally->classes; s++) {
@@ -116,7 +116,7 @@ static void append_cell(json_t *confusion, Cell cell)
                               json_pack("[i, i, I]", cell.truth, cell.predicted, (json_int_t)cell.count));
 }
 
-static json_t *confusion_json(const Tally *tally)
+static json_t *confusion_json(const ClassMetrics *tally)
 {
     json_t *confusion = json_array();
     int64_t next = 0;
@@ -129,7 +129,7 @@ static json_t *confusion_json(const Tally *tally)
     return confusion;
 }
 
-void tally_summarise(const Tally *tally, const Classes *classes, json_t *summary)
+void class_metrics_summarise(const ClassMetrics *tally, const Classes *classes, json_t *summary)
 {
     json_t *scores = json_array();
     for (int32_t i = 0; i < tally->classes; i++)

@@ -5,17 +5,18 @@
 #include "data/dataset/classes.h"
 #include "data/json.h"
 
-#define TALLY_MOST_CELLS 16384 /* of the confusion matrix, off its diagonal: all there are of 128 classes */
+#define MAX_CONFUSION_CELLS                                                                                  \
+    16384 /* of the confusion matrix, off its diagonal: all there are of 128 classes */
 
-typedef struct Tally Tally;
+typedef struct ClassMetrics ClassMetrics;
 
-Tally *tally_create(int32_t classes);
-void tally_free(Tally *tally); /* null is fine */
+ClassMetrics *class_metrics_create(int32_t classes);
+void class_metrics_free(ClassMetrics *tally); /* null is fine */
 
 /* The first of the largest logits; NO_CLASS if any is not finite, which counts as a mistake. */
 int32_t likeliest_class(const float *logits, int32_t count);
 
-void tally_add(Tally *tally, int32_t truth, int32_t predicted);
+void class_metrics_add(ClassMetrics *tally, int32_t truth, int32_t predicted);
 
 typedef struct {
     int32_t number;
@@ -23,10 +24,10 @@ typedef struct {
 } ClassScore;
 
 /* Fills `worst` with up to `most` classes that have mistakes, the least accurate first. Returns how many. */
-int tally_worst(const Tally *tally, ClassScore *worst, int most);
+int class_metrics_worst(const ClassMetrics *tally, ClassScore *worst, int most);
 
 /* Adds to the summary of `train`, or to the result of `eval`:
  *   "classes":   [{"label": "cat", "examples": 50, "correct": 47}, ...], one for each class, by its number
  *   "confusion": [[true, predicted, count], ...], the cells that are not zero, the diagonal's too, in order
  *   "confusion_omitted": the mistakes in cells that had no room, only if there are any */
-void tally_summarise(const Tally *tally, const Classes *classes, json_t *summary);
+void class_metrics_summarise(const ClassMetrics *tally, const Classes *classes, json_t *summary);

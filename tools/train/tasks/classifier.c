@@ -1,4 +1,4 @@
-#include "tools/job/classify/classifier.h"
+#include "tools/train/tasks/classifier.h"
 
 #include "models/classes.h"
 #include "tools/job/classify/defaults.h"
@@ -13,10 +13,10 @@ static Status set_image(Config *config, ImageShape shape)
 
 Status classifier_follow_options(const Options *o, Config *config, Preprocess *preprocess)
 {
-    if (o->num_labels.origin > DEFAULTED && o->num_labels.integer != config->classes)
-        classes_replace(config, (int32_t)o->num_labels.integer);
-    int32_t side = (int32_t)o->image_size.integer;
-    if (o->image_size.origin <= DEFAULTED ||
+    if (o->origin.num_labels > DEFAULTED && o->num_labels != config->classes)
+        classes_replace(config, (int32_t)o->num_labels);
+    int32_t side = (int32_t)o->image_size;
+    if (o->origin.image_size <= DEFAULTED ||
         (side == preprocess->shape.height && side == preprocess->shape.width))
         return STATUS_OK;
     preprocess_set_size(preprocess, side, side);
@@ -30,27 +30,27 @@ Status classifier_check_trained(const Job *job)
     const Config *config = &job->source.config;
     if (options_train(&job->options, job->command))
         return STATUS_OK;
-    TRY(source_check_not_shape(&job->source));
+    TRY(source_check_has_files(&job->source));
     if (!config->new_head && !config->new_pooler)
         return STATUS_OK;
     return FAIL(
         "%s has no trained classifier head, so its answers would be random; train one with heft train, "
         "and give that run's --out as --model",
-        job->options.model.text);
+        job->options.model);
 }
 
 Status classifier_check_batch_norm(const Job *job)
 {
-    const Blueprint *blueprint = job->blueprint;
-    for (int64_t i = 0; blueprint->step && i < blueprint->step->nodes.count; i++) {
-        const Node *node = blueprint->step->nodes.items[i];
+    const CompiledRun *compiled = job->compiled;
+    for (int64_t i = 0; compiled->step && i < compiled->step->nodes.count; i++) {
+        const Node *node = compiled->step->nodes.items[i];
         if (node->op == OP_BATCH_NORM && !node->backward && !node->attrs.batch_norm.frozen &&
-            graph_tensor(blueprint->graph, node->operands[X].tensor)->shape.rows == 1)
+            graph_tensor(compiled->graph, node->operands[X].tensor)->shape.rows == 1)
             return FAIL_USAGE(
                 "at --batch-size 1, images of %d x %d leave the BatchNorm %s one value a channel, "
                 "so nothing before it would learn; raise --batch-size (--grad-accum does not help) or "
                 "--image-size",
-                blueprint->config.image.width, blueprint->config.image.height, node->name);
+                compiled->config.image.width, compiled->config.image.height, node->name);
     }
     return STATUS_OK;
 }
@@ -68,14 +68,14 @@ static Status follow_classes(Job *job, const Dataset *dataset)
     const Options *o = &job->options;
     Source *source = &job->source;
     int32_t count = classes_count(classes);
-    if (o->num_labels.origin == GIVEN && o->num_labels.integer != count)
+    if (o->origin.num_labels == GIVEN && o->num_labels != count)
         return FAIL_USAGE("--num-labels is %lld, and %s has %d classes; leave it out",
-                          (long long)o->num_labels.integer, o->data.text, count);
+                          (long long)o->num_labels, o->data.name, count);
     option_unset(&job->options.num_labels);
     option_unset(&job->asked.num_labels);
     if (dataset_keeps_known_classes(dataset))
         return STATUS_OK;
-    bool had_weights = !job->random_weights && !source_is_built_in(source);
+    bool had_weights = !job->random_weights && !source_is_preset(source);
     if (had_weights && source->config.new_head)
         report_note(job->reporter, "the model has no head, so it gets a new one for the data's %d classes",
                     count);
@@ -94,7 +94,7 @@ static Status follow_images(Job *job, const ImageSet *images)
     if (source->has_preprocess || source->config.image.patch > 0 || !image_set_native_shape(images, &shape) ||
         MAX(shape.height, shape.width) > LARGEST_NATIVE_SIDE)
         return STATUS_OK;
-    if (!source_is_built_in(source))
+    if (!source_is_preset(source))
         shape.channels = source->config.image.channels;
     source->preprocess = preprocess_default(shape);
     return set_image(&source->config, shape);
@@ -102,7 +102,7 @@ static Status follow_images(Job *job, const ImageSet *images)
 
 static int64_t decode_bytes(const Job *job, const ImageSet *images)
 {
-    return images ? image_set_decode_bytes(images, (int)job->options.threads.integer) : 0;
+    return images ? image_set_decode_bytes(images, (int)job->options.threads) : 0;
 }
 
 static void record(Option *option, bool applies, int64_t value)
@@ -141,12 +141,12 @@ Status classifier_follow_data(Job *job)
 static void note_augmentation(const Job *job)
 {
     const Options *o = &job->options;
-    const char *crop = !o->augment.integer ? "no random crops"
+    const char *crop = !o->augment ? "no random crops"
                        : image_set_is_shifted(job->data.main.images)
                            ? "random shifts of up to a twelfth of a side"
                            : "random crops of 25 to 100% of an image";
     report_note(job->reporter, "augmentation: %s, and %s", crop,
-                o->flip.integer ? "random flips" : "no flips (--flip mirrors half the images)");
+                o->flip ? "random flips" : "no flips (--flip mirrors half the images)");
 }
 
 Status classifier_open(Job *job)

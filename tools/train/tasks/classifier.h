@@ -1,7 +1,7 @@
 /* Fits a classifier to its job before it is planned: its classes, and the images that it takes. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* The last part of job_open(). It reads the data of any command but `predict`, and follows it. */
 Status classifier_open(Job *job);

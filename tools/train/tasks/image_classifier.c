@@ -6,7 +6,7 @@
 #include "data/dataset/labelled.h"
 #include "engine/base/random.h"
 #include "engine/base/util.h"
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 typedef struct {
     const ImageSet *set;
@@ -41,7 +41,7 @@ Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling
                            Examples *examples)
 {
     const Reporter *reporter = job->reporter;
-    const char *eval_data = job->options.eval_data.text;
+    const char *eval_data = job->options.eval_data.name;
     ImageChoice choice = {part, labelling.mode == LABELS_FOR_TRAINING,
                           .table = job_dataset_options(job, labelling)};
     Path held_out;

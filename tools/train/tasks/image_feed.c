@@ -1,4 +1,4 @@
-#include "tools/job/classify/image_feed.h"
+#include "tools/train/tasks/image_feed.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
-#include "tools/job/train_tokens.h"
+#include "tools/train/tasks/train_tokens.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/job/options/tasks.h"
-#include "tools/job/untrained.h"
+#include "tools/train/tasks/untrained.h"
 
 #define MOST_RESERVED 16
 #define MOST_NAMED 6
@@ -60,7 +60,7 @@ static Path tokens_text(const Job *job, TokenIds tokens)
 static bool takes_rows(const Job *job, TokenTable table)
 {
     Lora lora = job->source.lora;
-    lora.targets = job->options.lora_targets.text ? job->options.lora_targets.text : ALL_LINEAR;
+    lora.targets = job->options.lora_targets ? job->options.lora_targets : ALL_LINEAR;
     bool has_own = lora.rows == ROWS_READ && has_rows(&lora);
     return !has_own && table_takes_rows(&lora, &job->source.config, table);
 }
@@ -105,7 +105,7 @@ static Status add_named(Job *job, const char *name, size_t length, TokenIds *tok
 
 static Status reserve_named(Job *job, TokenIds *tokens)
 {
-    const char *name = job->options.train_tokens.text;
+    const char *name = job->options.train_tokens;
     do {
         size_t length = strcspn(name, ",");
         TRY(add_named(job, name, length, tokens));
@@ -132,16 +132,16 @@ static bool applies(const Job *job)
 {
     const Options *o = &job->options;
     return options_train(o, job->command) && (options_adapt(o) || job_compares(job)) &&
-           !config_classifies(&job->source.config) && !o->from_scratch.integer;
+           !config_classifies(&job->source.config) && !o->from_scratch;
 }
 
 Status train_tokens_reserve(Job *job)
 {
     const Options *o = &job->options;
-    const char *asked = o->train_tokens.text;
+    const char *asked = o->train_tokens;
     bool is_auto = !asked || text_equal(asked, "auto"), names = !is_auto && !text_equal(asked, "none");
     if (!applies(job))
-        return names && o->train_tokens.origin == GIVEN
+        return names && o->origin.train_tokens == GIVEN
                    ? FAIL_USAGE("--train-tokens goes with LoRA on a trained model; leave it out")
                    : STATUS_OK;
     TokenIds tokens = {0};
@@ -196,7 +196,7 @@ static Status choose_for(Job *job, TokenTable table, const Dataset *data, const 
             ARRAY_PUSH(&found, id);
     float deviation = 0;
     Status status = found.count || own->tokens.count
-                        ? keep_untrained(&job->blueprint->model, table, base, &found, &deviation)
+                        ? keep_untrained(&job->compiled->model, table, base, &found, &deviation)
                         : STATUS_OK;
     own->rate_factor = RATE_PER_DEVIATION * deviation;
     for (int64_t i = 0; i < found.count; i++) {
@@ -213,9 +213,9 @@ static Status choose_for(Job *job, TokenTable table, const Dataset *data, const 
 /* The run computes with just the rows that it trains, in the memory that was promised if that is enough. */
 static Status plan_chosen_rows(Job *job)
 {
-    const Blueprint promised = *job->blueprint; /* for its figures alone */
+    const CompiledRun promised = *job->compiled; /* for its figures alone */
     Status status = job_plan_again(job);
-    Blueprint *b = job->blueprint;
+    CompiledRun *b = job->compiled;
     bool fits = status == STATUS_OK;
     for (Region region = 0; fits && region < REGION_COUNT; region++)
         fits = b->plan.region_bytes[region] <= promised.plan.region_bytes[region];
@@ -240,7 +240,7 @@ static void report_outcome(const Job *job, Outcome outcome)
             "the data has %s, which the model never learned and this run does not train, so it may never "
             "write such a token, or never stop; %s",
             tokens_text(job, outcome.left).text,
-            text_equal(job->options.train_tokens.text, "auto")
+            text_equal(job->options.train_tokens, "auto")
                 ? "start a new adapter with the default --lora-targets, or use --method mixed"
                 : "leave out --train-tokens");
 }

@@ -1,7 +1,7 @@
 /* --train-tokens: rows of the embeddings and of the head that a run trains beside LoRA. */
 #pragma once
 
-#include "tools/job/job.h"
+#include "tools/train/setup.h"
 
 /* Before planning: gives the job's adapter the tokens that were named, or under `auto` a stand-in for each of
  * the tokenizer's added tokens, up to a limit. It reads no weights. */

@@ -1,4 +1,4 @@
-#include "tools/job/untrained.h"
+#include "tools/train/tasks/untrained.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tools/job/result/publishable.h"
+#include "models/source/publishable.h"
 
 #include <stdlib.h>
 #include <unistd.h>
