@@ -1,7 +1,7 @@
 /* The training loop. */
 #pragma once
 
-#include "tools/train/stages/evaluate.h"
+#include "tools/train/setup.h"
 #include "tools/train/stages/step.h"
 
 /* Each callback is optional, and all but on_checkpoint are called on every rank. */
@@ -20,15 +20,15 @@ typedef struct {
     json_t *summary; /* on rank 0, as in summary.json; the caller releases it */
 } TrainResult;
 
-/* Takes a planned job from its data to a result in --out. What can be refused is refused before the weights
- * are downloaded. */
-Status job_train(Job *job, const TrainObserver *observer, TrainResult *result);
+/* Takes a run from setup_read_data() and setup_compile() to a result in --out. It calls setup_load(), after
+ * it has refused all that can be refused without the weights. */
+Status train(Setup *setup, const TrainObserver *observer, TrainResult *result);
 
 /* The same, a step at a time: open, step while steps are left, finish. */
 typedef struct Trainer Trainer;
 
-/* It borrows the job and the observer. Call trainer_close() whatever this returns. */
-Status trainer_open(Job *job, const TrainObserver *observer, Trainer **opened);
+/* It borrows the setup and the observer. Call trainer_close() whatever this returns. */
+Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opened);
 void trainer_close(Trainer *trainer); /* null is fine */
 
 int64_t trainer_steps_left(const Trainer *trainer);

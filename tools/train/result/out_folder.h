@@ -4,6 +4,7 @@
 #include "models/source/source.h"
 
 #define SUMMARY_FILE "summary.json"
+#define TRACE_FILE "profile-trace.json"
 
 /* What a result is made of, and what would be taken for part of one if it stayed beside it. */
 bool is_result_file(const char *name);

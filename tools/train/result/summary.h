@@ -1,25 +1,35 @@
 /* The JSON that `plan` and `train` print. Its keys are a contract. */
 #pragma once
 
-#include "tools/train/setup.h"
+#include "tools/train/fit/estimate.h"
+#include "tools/train/stages/load.h"
 
-/* A new object for a planned job. `measured` is null before a run. */
-json_t *job_summary(const Job *job, const Measured *measured);
+/* These make new objects: of a plan, and of a run as this rank has measured it. */
+json_t *plan_summary(const CompiledRun *compiled, const Machine *machine);
+json_t *run_summary(const LoadedRun *loaded, Measured measured);
 
-/* The same after a run, on every rank. It is of the rank with the largest peak, which goes into `measured`,
- * and has each rank's peak and rank 0's profile besides. Release it whatever this returns. */
-Status job_summarise_run(const Job *job, Measured *measured, json_t **summary);
+/* run_summary() of the rank with the largest peak, whose figures go into `measured`, with each rank's peak
+ * and rank 0's profile. Every rank calls it. Release `summary` whatever this returns. */
+Status run_summary_of_ranks(const LoadedRun *loaded, Measured *measured, json_t **summary);
 
-/* The same in two steps, for a plan that is tried in many places. The first makes a new object of the keys
- * that follow from the plan alone. The second takes over `options`. */
-json_t *compiled_sizes(const CompiledRun *compiled);
-json_t *summary_of(const json_t *sizes, int64_t budget, bool fits, const char *device, json_t *options);
+/* For a plan of which only compiled_sizes() were kept. It lacks "model_flops". */
+json_t *sizes_summary(const json_t *sizes, int64_t budget, bool fits, const char *device,
+                      const Options *options);
 
 /* Adds "model_flops": those of a full training step, over all ranks. */
 void summary_add_flops(json_t *summary, const Work *work, Ranks ranks);
 
 /* Adds what --seq-len costs the data: "cut", "dropped", "lost_targets" and "needed_seq_len". */
-void summary_add_losses(json_t *summary, DatasetCounts counts);
+void summary_add_cuts(json_t *summary, DatasetCounts counts);
 
-/* Takes this rank's peak again, once the report has been made from the summary. */
-void summary_update_peak(const Job *job, json_t *summary);
+/* Measures this rank's peak again, once the report has been made from the summary. */
+void summary_update_peak(const LoadedRun *loaded, json_t *summary);
+
+/* The warnings that a reporter has kept, as a new list for "warnings". The reporter may be null. */
+json_t *warnings_json(const Reporter *reporter);
+
+/* Keeps those of such a list too, without saying them again. */
+void warnings_restore(const Reporter *reporter, const json_t *list);
+
+/* Gives rank 0 those that only other ranks met. Every rank calls it. */
+Status warnings_gather(const Reporter *reporter, Peers *peers);
