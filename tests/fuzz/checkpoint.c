@@ -62,8 +62,8 @@ static void write_true_checksums(void)
     json_decref(entries);
 }
 
-/* The job takes options from the checkpoint, so it may be refused. Close it whatever this returns. */
-static bool plan_job(const char *out, Job **job)
+/* The run takes options from the checkpoint, so it may be refused. Close `setup` whatever this returns. */
+static bool compile_run(const char *out, Options *options, Setup **setup)
 {
     Path saved = saved_path("");
     const char *const given[][2] = {{"model", RUN "/shape.json"},
@@ -74,16 +74,11 @@ static bool plan_job(const char *out, Job **job)
                                     {"save-every", "0"},
                                     {"out", out},
                                     {"resume-from", saved.text}};
-    Options options = options_create();
-    for (int i = 0; i < COUNT_OF(given); i++) {
-        const OptionInfo *info;
-        REQUIRE(ACCEPTS(option_find(given[i][0], COMMAND_TRAIN, &info)));
-        REQUIRE(ACCEPTS(options_set(&options, info, given[i][1])));
-    }
-    REQUIRE(ACCEPTS(options_read_config(&options, RUN "/options.json", COMMAND_TRAIN)));
-    bool opened = ACCEPTS(job_open(&options, COMMAND_TRAIN, NULL, job));
-    options_free(&options);
-    return opened && ACCEPTS(job_plan(*job, (GenerationSize){0}));
+    for (int i = 0; i < COUNT_OF(given); i++)
+        REQUIRE(ACCEPTS(option_set(options, option_named(given[i][0]), given[i][1], GIVEN)));
+    REQUIRE(ACCEPTS(options_read_config(options, RUN "/options.json")));
+    return ACCEPTS(setup_open(options, (Goal){MODE_TRAIN}, ONE_PROCESS, NULL, setup)) &&
+           ACCEPTS(setup_read_data(*setup)) && ACCEPTS(setup_compile(*setup));
 }
 
 static void count_step(void *steps, const StepResult *step)
@@ -95,15 +90,17 @@ static void count_step(void *steps, const StepResult *step)
 static bool resumes(int64_t steps)
 {
     Path out = path_join(fuzz_folder(), "out");
-    Job *job;
+    Options options = options_create(FOR_TRAIN);
+    Setup *setup;
     TrainResult result = {0};
     bool finished =
-        plan_job(out.text, &job) &&
-        ACCEPTS(job_train(job, &(TrainObserver){.on_step = count_step, .context = &steps}, &result));
+        compile_run(out.text, &options, &setup) &&
+        ACCEPTS(train(setup, &(TrainObserver){.on_step = count_step, .context = &steps}, &result));
     REQUIRE(finished == is_file(path_join(out.text, SUMMARY_FILE).text));
     REQUIRE(!finished || (steps == STEPS && is_file(path_join(out.text, MODEL_WEIGHTS).text)));
     json_decref(result.summary);
-    job_close(job);
+    setup_close(setup);
+    options_free(&options);
     REQUIRE(ACCEPTS(path_remove(out.text)));
     return finished;
 }

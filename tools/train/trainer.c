@@ -4,49 +4,50 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/fingerprint.h"
 #include "tools/train/checkpoint/saver.h"
 #include "tools/train/fit/advice.h"
-#include "tools/train/stages/learning.h"
-#include "tools/train/result/metrics.h"
 #include "tools/train/result/summary.h"
-#include "tools/train/tasks/train_tokens.h"
-#include "tools/job/training_data.h"
-#include "tools/train/result/warnings.h"
 
 struct Trainer {
-    Job *job;
     const TrainObserver *observer;
-    TrainingData data;
+    Timetable timetable;
     Start start;
     Saver saver;
 
+    const LoadedRun *loaded; /* null if the run has finished already */
     Stepper stepper;
     TrainState state;
-    StepResult last_step; /* these two are this process's */
+    StepResult last_step; /* these two are this process's, and zero until it has made one */
     Evaluation evaluation;
     bool diverged;
 };
 
-static Status choose_start(Trainer *t)
+static const Examples *held_out(const Trainer *t)
 {
-    Job *job = t->job;
-    TRY(job_check_fit(job));
-    TRY(saver_open(&t->saver, &t->start));
-    TRY(training_data_open(job, &t->data));
-    t->saver.identity = identity_create(job, t->data.total_steps);
-    return start_choose(job, t->saver.identity, &t->start);
+    const Examples *examples = &t->timetable.data->held_out;
+    return examples->dataset ? examples : NULL;
+}
+
+static Status choose_start(Trainer *t, Setup *setup)
+{
+    const CompiledRun *compiled = setup->compiled;
+    TRY(check_fit(compiled, &setup->machine));
+    TRY(saver_open(&t->saver, compiled, &setup->text));
+    TRY(timetable_open(compiled->settings, &setup->data, &t->timetable));
+    t->saver.fingerprint = fingerprint_create(compiled->settings, &setup->data, t->timetable.total_steps);
+    return start_choose(compiled, setup->machine.peers, t->saver.fingerprint, &t->start);
 }
 
 static void note_odd_options(const Trainer *t)
 {
-    const Options *o = &t->job->options;
-    const Reporter *reporter = t->job->reporter;
-    if (o->warmup_steps >= t->data.total_steps)
+    const Options *o = &t->timetable.settings->options;
+    const Reporter *reporter = t->timetable.settings->reporter;
+    if (o->warmup_steps >= t->timetable.total_steps)
         report_warning(reporter, "--warmup-steps covers all %lld steps, so the rate never reaches --lr",
-                       (long long)t->data.total_steps);
+                       (long long)t->timetable.total_steps);
     int64_t saves = o->save_every, evaluations = o->eval_every;
-    if (t->data.held_out && saves > 0 && (evaluations == 0 || saves % evaluations != 0))
+    if (held_out(t) && saves > 0 && (evaluations == 0 || saves % evaluations != 0))
         report_note(
             reporter,
             "only a checkpoint that was evaluated can be kept as the best; --eval-every %lld evaluates each",
@@ -58,49 +59,43 @@ static Status restore(Trainer *t)
     const Checkpoint *checkpoint = &t->start.checkpoint;
     t->state = checkpoint->state;
     int64_t examples;
-    TRY(batches_examples_before(t->data.batches, t->state.step, &examples));
-    if (examples != t->state.examples || t->state.step > t->data.total_steps)
+    TRY(batches_examples_before(t->timetable.batches, t->state.step, &examples));
+    if (examples != t->state.examples || t->state.step > t->timetable.total_steps)
         return FAIL("%s: its place in the data does not match its step; resume with the heft that saved it",
                     checkpoint->folder.text);
     t->state.temporary = false;
     t->stepper.updates = t->state.updates;
     t->stepper.scaling.scale = t->state.scaling.scale;
     t->stepper.scaling.good_steps = t->state.scaling.good_steps;
-    report_note(t->job->reporter, "resuming %s, after step %lld of %lld", checkpoint->folder.text,
-                (long long)t->state.step, (long long)t->data.total_steps);
-    warnings_restore(t->job->reporter, json_member(checkpoint->json, "warnings"));
-    return checkpoint_restore(checkpoint, t->job);
+    report_note(t->loaded->settings->reporter, "resuming %s, after step %lld of %lld",
+                checkpoint->folder.text, (long long)t->state.step, (long long)t->timetable.total_steps);
+    warnings_restore(t->loaded->settings->reporter, json_member(checkpoint->json, "warnings"));
+    return checkpoint_restore(checkpoint, t->loaded);
 }
 
-static Status prepare(Trainer *t)
+static Status prepare(Trainer *t, Setup *setup)
 {
-    Job *job = t->job;
-    TRY(saver_check(&t->saver, &t->start));
+    TRY(saver_check(&t->saver, setup->compiled, &t->start));
     note_odd_options(t);
-    TRY(identity_check_ranks(job));
-    TRY(identity_add_weights(job, t->saver.identity));
-    TRY(train_tokens_choose(job, t->data.examples));
-    TRY(job_load(job));
-    t->stepper = stepper_create(job, t->data.batches, t->data.total_steps);
+    TRY(fingerprint_check_ranks(setup->compiled, &setup->machine, &setup->data));
+    TRY(fingerprint_add_weights(setup->compiled, t->saver.fingerprint));
+    TRY(setup_load(setup));
+    t->loaded = setup->loaded;
+    t->stepper = stepper_create(t->loaded, &t->timetable);
     if (t->start.checkpoint.json)
         TRY(restore(t));
-    return saver_prepare(&t->saver, &t->start);
-}
-
-static bool is_due(const Option *every, int64_t step)
-{
-    return every->integer > 0 && step % every->integer == 0;
+    return saver_prepare(&t->saver, t->loaded, &t->start);
 }
 
 static void record_step(Trainer *t, const StepResult *s)
 {
-    run_log_add(&t->saver.output.log, metrics_step_line(&t->stepper, s));
+    run_log_add(&t->saver.output.log, stepper_log_line(&t->stepper, s));
     t->last_step = *s;
     t->state.step = s->step;
     t->state.updates = t->stepper.updates;
     t->state.scaling = t->stepper.scaling;
     t->state.loss = s->loss;
-    learning_add_step(&t->state, s);
+    trend_add(&t->state.trend, s);
     t->state.evaluated = false;
     t->state.eval_loss = NAN;
     if (s->step > t->start.checkpoint.state.step + 1) /* a process's first step also pages memory in */
@@ -109,35 +104,32 @@ static void record_step(Trainer *t, const StepResult *s)
         t->observer->on_step(t->observer->context, s);
 }
 
-static Status evaluate(Trainer *t)
+static Status evaluate_once(Trainer *t)
 {
-    int64_t step = t->state.step;
     if (t->state.evaluated)
         return STATUS_OK;
     t->stepper.fed_ahead = false; /* an evaluation overwrites the inputs */
-    TRY(job_evaluate_until(t->job, t->data.held_out, t->observer->stop, &t->evaluation));
+    TRY(evaluate(t->loaded, held_out(t), t->observer->stop, &t->evaluation));
     t->state.evaluated = true;
     t->state.eval_loss = t->evaluation.loss;
     if (t->observer->on_evaluation)
-        t->observer->on_evaluation(t->observer->context, step, &t->evaluation);
-    run_log_add(&t->saver.output.log, metrics_evaluation_line(step, &t->evaluation));
+        t->observer->on_evaluation(t->observer->context, t->state.step, &t->evaluation);
+    json_t *line = json_pack("{s:I}", "step", (json_int_t)t->state.step);
+    evaluation_log(&t->evaluation, "", line);
+    run_log_add(&t->saver.output.log, line);
     return STATUS_OK;
 }
 
 static Status evaluate_if_due(Trainer *t)
 {
-    int64_t step = t->state.step;
-    return step > 0 && training_data_evaluates_after(&t->data, &t->job->options, step) ? evaluate(t)
-                                                                                       : STATUS_OK;
+    return t->state.step > 0 && evaluates_after(&t->timetable, t->state.step) ? evaluate_once(t) : STATUS_OK;
 }
 
 /* A run that was resumed after an evaluation has only the loss of it. */
 static Status evaluate_in_full(Trainer *t)
 {
-    TRY(evaluate(t));
-    return config_classifies(&t->job->source.config) && !t->job->tally
-               ? job_evaluate(t->job, t->data.held_out, &t->evaluation)
-               : STATUS_OK;
+    TRY(evaluate_once(t));
+    return t->evaluation.targets > 0 ? STATUS_OK : evaluate(t->loaded, held_out(t), NULL, &t->evaluation);
 }
 
 /* Old checkpoints go only once a step has shown the newest to be sound, or no step is left to show it. */
@@ -160,49 +152,44 @@ static Status diverge(Trainer *t, const StepResult *step)
 
 static Status take_step(Trainer *t)
 {
-    int64_t index = t->state.step;
+    int64_t index = t->state.step, save_every = t->loaded->settings->options.save_every;
     TRY(saver_watch(&t->saver, &t->state));
     StepResult step;
-    TRY(stepper_step(&t->stepper, index,
-                     !training_data_evaluates_after(&t->data, &t->job->options, index + 1), &step));
+    TRY(stepper_step(&t->stepper, index, &step));
     if (stepper_fault(&t->stepper, &step))
         return diverge(t, &step);
     record_step(t, &step);
     TRY(prune_if_saved(t, index));
     TRY(evaluate_if_due(t));
-    if (is_due(&t->job->options.save_every, step.step))
+    if (save_every > 0 && step.step % save_every == 0)
         TRY(saver_save(&t->saver, &t->state, true));
-    return trainer_steps_left(t) > 0 ? lockstep_stop(t->job, t->observer->stop) : STATUS_OK;
+    return trainer_steps_left(t) > 0 ? ranks_stop(t->saver.peers, t->observer->stop) : STATUS_OK;
 }
 
 static void add_results(const Trainer *t, json_t *summary)
 {
-    const TrainState *s = &t->state;
-    json_object_update(summary, t->saver.identity);
-    Stepper taken = t->stepper;
-    taken.total_steps = s->step;
-    metrics_summarise(summary, &taken, s->loss, s->timed);
-    if (t->data.held_out)
-        json_object_set_new(summary, "eval_loss", json_finite(s->eval_loss));
-    if (t->job->tally) {
-        json_object_set_new(summary, "eval_accuracy", json_real(t->evaluation.accuracy));
-        class_metrics_summarise(t->job->tally, t->job->source.classes, summary);
-    }
+    json_object_update(summary, t->saver.fingerprint);
+    stepper_summarise(&t->stepper, t->state.step, t->state.loss, t->state.timed, summary);
+    if (held_out(t))
+        evaluation_log(&t->evaluation, "", summary);
+    if (t->evaluation.details)
+        json_object_update(summary, t->evaluation.details);
 }
 
 static Status finish(Trainer *t, TrainResult *result)
 {
-    Job *job = t->job;
+    const Reporter *reporter = t->loaded->settings->reporter;
     TRY(prune_if_saved(t, t->state.step));
-    if (t->data.held_out)
+    if (held_out(t))
         TRY(evaluate_in_full(t));
     TRY(saver_save_weights(&t->saver));
-    if (learning_judge(job, &t->data, &t->state, &t->evaluation) != STATUS_OK) {
-        TRY(lockstep_failed_together(job) ? STATUS_OK : STATUS_FAILED);
-        report_warning(job->reporter, "cannot check what the run learned: %s", status_message());
+    const Evaluation *evaluation = held_out(t) ? &t->evaluation : NULL;
+    if (learning_judge(&t->stepper, t->state.step, t->state.trend, evaluation) != STATUS_OK) {
+        TRY(ranks_failed_together(t->saver.peers) ? STATUS_OK : STATUS_FAILED);
+        report_warning(reporter, "cannot check what the run learned: %s", status_message());
     }
-    TRY(warnings_gather(job));
-    TRY(job_summarise_run(job, &result->measured, &result->summary));
+    TRY(warnings_gather(reporter, t->saver.peers));
+    TRY(run_summary_of_ranks(t->loaded, &result->measured, &result->summary));
     add_results(t, result->summary);
     TRY(saver_finish(&t->saver, result->summary, trainer_steps_left(t) == 0));
     result->measured.peak =
@@ -218,21 +205,23 @@ static Status conclude(Trainer *t, Status status)
     if (status == STATUS_INTERRUPTED || status == STATUS_TERMINATED)
         return saver_stop(&t->saver, &t->state, status);
     Path cause = path_format("%s", status_message());
-    Path left = saver_salvage(&t->saver, &t->state, lockstep_failed_together(t->job), false);
+    Path left = saver_salvage(&t->saver, &t->state, ranks_failed_together(t->saver.peers), false);
     return FAIL("%s%s", cause.text, left.text);
 }
 
-Status trainer_open(Job *job, const TrainObserver *observer, Trainer **opened)
+Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opened)
 {
     Trainer *t = *opened = host_zeroed(1, sizeof *t);
-    *t = (Trainer){job, observer, .state = {.first_loss = NAN, .recent_loss = NAN},
-                   .saver = {job, observer->stop, observer->on_checkpoint, observer->context, &t->data}};
-    TRY(choose_start(t));
+    *t = (Trainer){observer, .state.trend = {NAN, NAN},
+                   .saver = {setup->machine.peers, &t->timetable, observer->stop, observer->on_checkpoint,
+                             observer->context}};
+    TRY(choose_start(t, setup));
     if (t->start.finished)
         return STATUS_OK;
-    TRY(prepare(t));
+    TRY(prepare(t, setup));
     if (observer->on_start)
-        observer->on_start(observer->context, dataset_counts(t->data.examples), t->data.total_steps);
+        observer->on_start(observer->context, dataset_counts(setup->data.main.dataset),
+                           t->timetable.total_steps);
     return conclude(t, evaluate_if_due(t)); /* one that a stop cut short */
 }
 
@@ -242,13 +231,14 @@ void trainer_close(Trainer *t)
         return;
     start_close(&t->start);
     saver_close(&t->saver);
-    training_data_close(&t->data);
+    timetable_close(&t->timetable);
+    evaluation_free(&t->evaluation);
     free(t);
 }
 
 int64_t trainer_steps_left(const Trainer *t)
 {
-    return t->start.finished ? 0 : t->data.total_steps - t->state.step;
+    return t->start.finished ? 0 : t->timetable.total_steps - t->state.step;
 }
 
 Status trainer_step(Trainer *t)
@@ -259,9 +249,9 @@ Status trainer_step(Trainer *t)
 
 static Status check_loaded(const Trainer *t)
 {
-    return t->start.finished
-               ? FAIL_USAGE("this run has finished already: its result is in %s", t->job->options.out)
-               : STATUS_OK;
+    return t->start.finished ? FAIL_USAGE("this run has finished already: its result is in %s",
+                                          t->timetable.settings->options.out)
+                             : STATUS_OK;
 }
 
 static Status check_trained(const Trainer *t)
@@ -273,7 +263,7 @@ static Status check_trained(const Trainer *t)
 Status trainer_evaluate(Trainer *t)
 {
     TRY(check_loaded(t));
-    if (!t->data.held_out)
+    if (!held_out(t))
         return FAIL_USAGE("this run has no held-out data; start it with --eval-data or --eval-split");
     return conclude(t, evaluate_in_full(t));
 }
@@ -297,23 +287,23 @@ json_t *trainer_progress(const Trainer *t)
 {
     const TrainState *s = &t->state;
     json_t *progress = t->start.summary    ? json_copy(t->start.summary)
-                       : t->last_step.step ? metrics_step_line(&t->stepper, &t->last_step)
+                       : t->last_step.step ? stepper_log_line(&t->stepper, &t->last_step)
                        : s->step           ? json_pack("{s:o}", "loss", json_finite(s->loss))
                                            : json_object();
-    json_object_set_new(progress, "step", json_integer(t->data.total_steps - trainer_steps_left(t)));
-    json_object_set_new(progress, "steps", json_integer(t->data.total_steps));
-    if (s->evaluated)
+    json_object_set_new(progress, "step", json_integer(t->timetable.total_steps - trainer_steps_left(t)));
+    json_object_set_new(progress, "steps", json_integer(t->timetable.total_steps));
+    if (s->evaluated && t->evaluation.targets > 0)
+        evaluation_log(&t->evaluation, "", progress);
+    else if (s->evaluated)
         json_object_set_new(progress, "eval_loss", json_finite(s->eval_loss));
-    if (s->evaluated && t->job->tally)
-        json_object_set_new(progress, "eval_accuracy", json_real(t->evaluation.accuracy));
     return progress;
 }
 
-Status job_train(Job *job, const TrainObserver *observer, TrainResult *result)
+Status train(Setup *setup, const TrainObserver *observer, TrainResult *result)
 {
     Trainer *trainer;
     *result = (TrainResult){0};
-    Status status = trainer_open(job, observer, &trainer);
+    Status status = trainer_open(setup, observer, &trainer);
     while (status == STATUS_OK && trainer_steps_left(trainer) > 0)
         status = trainer_step(trainer);
     if (status == STATUS_OK)

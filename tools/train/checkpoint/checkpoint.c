@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "models/fields.h"
-#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/fingerprint.h"
 #include "tools/train/checkpoint/state.h"
-#include "tools/train/result/warnings.h"
+#include "tools/train/result/summary.h"
 
 #define FORMAT_NAME "heft checkpoint"
 #define LARGEST_COUNT 0x1p53
@@ -47,7 +47,8 @@ static Status write_checksums(const char *folder)
     return status;
 }
 
-static Status write_description(const Job *job, json_t *identity, const TrainState *s, const char *folder)
+static Status write_description(json_t *fingerprint, const TrainState *s, const Reporter *reporter,
+                                const char *folder)
 {
     json_t *json = json_pack(
         "{s:s, s:i, s:s, s:I, s:I, s:I, s:f, s:i, s:o, s:o, s:f, s:f}", "format", FORMAT_NAME, "version",
@@ -57,29 +58,34 @@ static Status write_description(const Job *job, json_t *identity, const TrainSta
         json_finite(s->eval_loss), "timed_tokens", s->timed.tokens, "timed_seconds", s->timed.seconds);
     json_object_set_new(json, "timed_targets", json_real(s->timed.targets));
     json_object_set_new(json, "evaluated", json_boolean(s->evaluated));
-    json_object_set_new(json, "first_loss", json_finite(s->first_loss));
-    json_object_set_new(json, "recent_loss", json_finite(s->recent_loss));
+    json_object_set_new(json, "first_loss", json_finite(s->trend.first));
+    json_object_set_new(json, "recent_loss", json_finite(s->trend.recent));
     json_object_set_new(json, "temporary", json_boolean(s->temporary));
-    json_object_set_new(json, "warnings", warnings_json(job->reporter));
-    json_object_update(json, identity);
+    json_object_set_new(json, "warnings", warnings_json(reporter));
+    json_object_update(json, fingerprint);
     Status status = json_write_file(path_join(folder, CHECKPOINT_FILE).text, json);
     json_decref(json);
     return status;
 }
 
-Status checkpoint_write(const Job *job, Output *output, json_t *identity, const TrainState *state,
-                        const char *folder)
+Status checkpoint_write(Output *output, json_t *fingerprint, const TrainState *state, const char *folder)
 {
-    TRY(output_save_copy(job, output, folder));
-    TRY(state_save(job->compiled->graph, job->executor, path_join(folder, STATE_FILE).text));
-    TRY(write_description(job, identity, state, folder));
+    const LoadedRun *loaded = output->loaded;
+    TRY(output_save_copy(output, folder));
+    TRY(state_save(loaded->compiled->graph, loaded->executor, path_join(folder, STATE_FILE).text));
+    TRY(write_description(fingerprint, state, loaded->settings->reporter, folder));
     TRY(write_checksums(folder));
     return folder_sync(folder);
 }
 
-int64_t checkpoint_bytes(const Job *job)
+int64_t checkpoint_bytes(const CompiledRun *compiled)
 {
-    return weights_saved_bytes(&job->compiled->model, trained_set(job)) + state_bytes(job->compiled->graph);
+    return trained_bytes(compiled) + state_bytes(compiled->graph);
+}
+
+bool is_checkpoint(const char *folder)
+{
+    return is_file(path_join(folder, CHECKPOINT_FILE).text) || is_file(path_join(folder, STATE_FILE).text);
 }
 
 static int64_t field_total(Fields fields, const char *key)
@@ -96,8 +102,8 @@ static TrainState read_state(Fields f)
         .scaling = {.scale = (float)field_number(f, "loss_scale", REQUIRED, 1, 0x1p64),
                     .good_steps = field_count(f, "steps_at_scale", REQUIRED, 0, INT32_MAX - 1)},
         .loss = field_number(f, "loss", NAN, -INFINITY, INFINITY),
-        .first_loss = field_number(f, "first_loss", NAN, -INFINITY, INFINITY),
-        .recent_loss = field_number(f, "recent_loss", NAN, -INFINITY, INFINITY),
+        .trend.first = field_number(f, "first_loss", NAN, -INFINITY, INFINITY),
+        .trend.recent = field_number(f, "recent_loss", NAN, -INFINITY, INFINITY),
         .temporary = field_flag(f, "temporary", false),
         .evaluated = field_flag(f, "evaluated", false),
         .eval_loss = field_number(f, "eval_loss", NAN, -INFINITY, INFINITY),
@@ -123,7 +129,7 @@ Status checkpoint_peek(const char *folder, Checkpoint *checkpoint)
                     " reads up to version %d; resume it with a newer heft",
                     path.text, version, CHECKPOINT_VERSION);
     if (version == 1)
-        identity_migrate(checkpoint->json);
+        fingerprint_migrate(checkpoint->json);
     checkpoint->state = read_state(f);
     return status;
 }
@@ -146,11 +152,8 @@ static Status verify_file(const char *folder, const char *name, const json_t *sa
 
 static Status verify_files(const char *folder, json_t *entries)
 {
-    static const char *const always[] = {CHECKPOINT_FILE, STATE_FILE};
-    bool complete = json_object_get(entries, MODEL_WEIGHTS) || json_object_get(entries, ADAPTER_WEIGHTS);
-    for (int i = 0; i < COUNT_OF(always); i++)
-        complete &= json_object_get(entries, always[i]) != NULL;
-    if (!complete)
+    bool has_weights = json_object_get(entries, MODEL_WEIGHTS) || json_object_get(entries, ADAPTER_WEIGHTS);
+    if (!has_weights || !json_object_get(entries, CHECKPOINT_FILE) || !json_object_get(entries, STATE_FILE))
         return FAIL("%s is damaged: it leaves out a file", path_join(folder, CHECKSUMS_FILE).text);
     const char *name;
     json_t *saved;
@@ -191,16 +194,16 @@ void checkpoint_close(Checkpoint *checkpoint)
     checkpoint->json = NULL;
 }
 
-Status checkpoint_restore(const Checkpoint *checkpoint, const Job *job)
+Status checkpoint_restore(const Checkpoint *checkpoint, const LoadedRun *loaded)
 {
-    const Model *model = &job->compiled->model;
+    const Model *model = &loaded->compiled->model;
     const char *folder = checkpoint->folder.text;
     WeightFiles *files;
-    TRY(weight_files_open_one(path_join(folder, trained_file(job)).text, &files));
-    Status status =
-        weights_restore(model, trained_set(job), job->executor, files, (int)job->options.threads);
+    TRY(weight_files_open_one(path_join(folder, trained_file(loaded->compiled)).text, &files));
+    Status status = weights_restore(model, trained_set(loaded->compiled), loaded->executor, files,
+                                    (int)loaded->settings->options.threads);
     weight_files_close(files);
     TRY(status);
     /* Second, since loading a weight also sets its master copy. */
-    return state_load(model->graph, job->executor, path_join(folder, STATE_FILE).text);
+    return state_load(model->graph, loaded->executor, path_join(folder, STATE_FILE).text);
 }

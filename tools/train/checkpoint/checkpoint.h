@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/train/result/output.h"
-#include "tools/train/stages/step.h"
+#include "tools/train/stages/learning.h"
 
 #define CHECKPOINT_VERSION 2
 #define CHECKSUMS_FILE "checksums.json"
@@ -14,26 +14,28 @@ typedef struct {
     int64_t examples; /* taken so far, over all epochs */
     LossScale scaling;
     double loss;
-    double first_loss, recent_loss; /* of step 1, and a moving mean; NAN where they are not known */
-    bool evaluated;                 /* after this very step */
-    double eval_loss;               /* NAN if not */
+    LossTrend trend;
+    bool evaluated;   /* after this very step */
+    double eval_loss; /* NAN if not */
     Timing timed;
     bool temporary; /* in a checkpoint: the clock saved it, so the finished run removes it */
 } TrainState;
 
 typedef struct {
     Path folder;
-    json_t *json;  /* with the members of a run's identity (checkpoint/identity.h) */
+    json_t *json;  /* with the members of a run's fingerprint */
     bool is_newer; /* than this release reads: such a one is refused, but is not damaged */
     TrainState state;
 } Checkpoint;
 
 /* Fills an empty `folder`, and waits until it is on the disk. */
-Status checkpoint_write(const Job *job, Output *output, json_t *identity, const TrainState *state,
-                        const char *folder);
+Status checkpoint_write(Output *output, json_t *fingerprint, const TrainState *state, const char *folder);
 
 /* The size of the tensors in one. */
-int64_t checkpoint_bytes(const Job *job);
+int64_t checkpoint_bytes(const CompiledRun *compiled);
+
+/* Whether heft wrote this folder, however damaged it is now. Other trainers use the same names. */
+bool is_checkpoint(const char *folder);
 
 /* Reads only checkpoint.json, in the terms of today's version. Call checkpoint_close() whatever this returns.
  */
@@ -44,5 +46,5 @@ Status checkpoint_peek_checked(const char *folder, Checkpoint *checkpoint);
 Status checkpoint_open(const char *folder, Checkpoint *checkpoint);
 void checkpoint_close(Checkpoint *checkpoint);
 
-/* Fills every tensor of a loaded job that evolves. */
-Status checkpoint_restore(const Checkpoint *checkpoint, const Job *job);
+/* Fills every tensor of a run that evolves. */
+Status checkpoint_restore(const Checkpoint *checkpoint, const LoadedRun *loaded);

@@ -1,4 +1,4 @@
-#include "tools/train/checkpoint/identity.h"
+#include "tools/train/checkpoint/fingerprint.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,9 +6,8 @@
 
 #include "data/checksum.h"
 #include "data/weights/fingerprint.h"
-#include "optim/schedule.h"
-#include "tools/job/options/tasks.h"
-#include "tools/train/result/output.h"
+#include "models/classes.h"
+#include "models/weights.h"
 
 static uint32_t classes_checksum(const Classes *classes)
 {
@@ -18,18 +17,18 @@ static uint32_t classes_checksum(const Classes *classes)
     return checksum;
 }
 
-static json_t *describe_data(const Job *job, const Dataset *data)
+static json_t *describe_data(const Examples *examples, const Classes *classes)
 {
+    const Dataset *data = examples->dataset;
     if (!data)
         return json_null();
     DatasetCounts counts = dataset_counts(data);
     json_t *json = json_pack("{s:I, s:I, s:I}", "examples", (json_int_t)counts.examples, "tokens",
                              (json_int_t)counts.tokens, "crc32", (json_int_t)dataset_checksum(data));
-    const ImageSet *images = job_data_images(&job->data, data);
-    if (job->source.classes)
-        json_object_set_new(json, "classes", json_integer(classes_checksum(job->source.classes)));
-    if (images)
-        json_object_set_new(json, "images", json_integer(image_set_fingerprint(images)));
+    if (classes)
+        json_object_set_new(json, "classes", json_integer(classes_checksum(classes)));
+    if (examples->images)
+        json_object_set_new(json, "images", json_integer(image_set_fingerprint(examples->images)));
     return json;
 }
 
@@ -44,29 +43,30 @@ static uint32_t json_checksum(const json_t *value)
     return checksum;
 }
 
-static uint32_t config_checksum(const Job *job)
+static uint32_t config_checksum(const Source *source)
 {
     /* Saving a model rewrites these, and they change no step but through the data. */
     static const char *const idle[] = {"dtype",        "torch_dtype",          "bos_token_id",
                                        "eos_token_id", "transformers_version", "_name_or_path"};
-    json_t *config = json_copy(job->source.json);
+    json_t *config = json_copy(source->json);
     for (int i = 0; i < COUNT_OF(idle); i++)
         json_object_del(config, idle[i]);
-    if (job->source.has_preprocess)
-        json_object_set_new(config, PREPROCESS_FILE, preprocess_to_json(&job->source.preprocess));
+    if (source->has_preprocess)
+        json_object_set_new(config, PREPROCESS_FILE, preprocess_to_json(&source->preprocess));
     uint32_t checksum = json_checksum(config);
     json_decref(config);
     return checksum;
 }
 
-json_t *identity_create(const Job *job, int64_t total_steps)
+json_t *fingerprint_create(const Settings *settings, const Data *data, int64_t total_steps)
 {
-    BatchOptions b = batch_options(&job->options);
+    const Source *source = &settings->source;
+    BatchOptions b = batch_options(settings);
     return json_pack("{s:I, s:{s:I, s:o, s:o, s:I}, s:o}", "steps", (json_int_t)total_steps, "inputs",
                      "rows_per_step", (json_int_t)b.batch_size * b.grad_accum * b.ranks, "data",
-                     describe_data(job, job->data.main.dataset), "held_out",
-                     describe_data(job, job->data.held_out.dataset), "config",
-                     (json_int_t)config_checksum(job), "options", options_json(&job->options, job->command));
+                     describe_data(&data->main, source->classes), "held_out",
+                     describe_data(&data->held_out, source->classes), "config",
+                     (json_int_t)config_checksum(source), "options", options_json(&settings->options));
 }
 
 /* A sum over the tensors, so that neither order nor shards matter. Null where there are no files. */
@@ -87,26 +87,44 @@ static Status add_sample(const Model *model, WeightSet set, const WeightFiles *f
     return STATUS_OK;
 }
 
-Status identity_add_weights(Job *job, json_t *identity)
+/* Files that lack a classifier's pooler are sampled for the model that setup_load() will make of them. */
+static Status add_base_sample(const CompiledRun *compiled, const WeightFiles *base, json_t *inputs)
 {
-    json_t *inputs = json_object_get(identity, "inputs");
-    if (json_object_get(inputs, "weights"))
-        return STATUS_OK;
-    TRY(add_sample(&job->compiled->model, WEIGHTS_OF_ADAPTER, job->source.lora.files, inputs, "adapter"));
-    WeightFiles *base;
-    Status status = job_open_weights(job, &base);
+    Settings settings = *compiled->settings;
+    Source *source = &settings.source;
+    if (!base ||
+        !classes_supply_pooler(&source->config, base, source_has_adapter(source) ? &source->lora : NULL))
+        return add_sample(&compiled->model, WEIGHTS_OF_BASE, base, inputs, "weights");
+    CompiledRun *revised = NULL;
+    Status status = compile(&settings, &revised);
     if (status == STATUS_OK)
-        status = add_sample(&job->compiled->model, WEIGHTS_OF_BASE, base, inputs, "weights");
-    weight_files_close(base);
+        status = add_sample(&revised->model, WEIGHTS_OF_BASE, base, inputs, "weights");
+    compiled_free(revised);
     return status;
 }
 
-void identity_migrate(json_t *identity)
+Status fingerprint_add_weights(const CompiledRun *compiled, json_t *fingerprint)
 {
-    json_t *options = json_object_get(identity, "options"), *augment = json_member(options, "augment");
-    bool classifies = json_member(json_member(json_member(identity, "inputs"), "data"), "classes");
+    json_t *inputs = json_object_get(fingerprint, "inputs");
+    if (json_object_get(inputs, "weights"))
+        return STATUS_OK;
+    Source quiet = compiled->settings->source; /* setup_load() gives the warnings about these files */
+    quiet.reporter = NULL;
+    TRY(add_sample(&compiled->model, WEIGHTS_OF_ADAPTER, quiet.lora.files, inputs, "adapter"));
+    BaseWeights base = {0};
+    Status status = compiled->settings->random_weights ? STATUS_OK : source_open_weights(&quiet, &base);
+    if (status == STATUS_OK)
+        status = add_base_sample(compiled, base.files, inputs);
+    weight_files_close(base.files);
+    return status;
+}
+
+void fingerprint_migrate(json_t *fingerprint)
+{
+    json_t *options = json_object_get(fingerprint, "options"), *augment = json_member(options, "augment");
+    bool classifies = json_member(json_member(json_member(fingerprint, "inputs"), "data"), "classes");
     const char *method = json_string_value(json_member(options, "method"));
-    json_object_set_new(identity, "version", json_integer(1));
+    json_object_set_new(fingerprint, "version", json_integer(1));
     json_object_set_new(options, "eval-rows", json_string("even"));
     if (text_equal(json_string_value(json_member(options, "master-weights")), "on"))
         json_object_set_new(options, "rounding", json_string("nearest"));
@@ -116,42 +134,23 @@ void identity_migrate(json_t *identity)
         json_object_set_new(options, "train-tokens", json_string("none"));
 }
 
-Status identity_read_summary(const char *path, json_t **summary)
+Status fingerprint_read_summary(const char *path, json_t **summary)
 {
     TRY(json_read_object(path, summary));
     if (!json_member(*summary, "files"))
-        identity_migrate(*summary);
+        fingerprint_migrate(*summary);
     return STATUS_OK;
 }
 
 /* Comparing. */
 
 typedef struct {
-    const Job *job;
+    const Settings *settings;
     const json_t *then, *now;
     char lines[3000];
 } Comparison;
 
 #define DIFFERS(c, ...) text_append((c)->lines, sizeof((c)->lines), "\n  " __VA_ARGS__)
-
-/* Any option that is not listed must stay, so a new one is safe until it is thought about. */
-bool identity_may_change(const char *option)
-{
-    static const char *const names[] = {
-        /* What these stand for is compared in their place. */
-        "model", "revision", "adapter", "data", "eval-data", "batch-size", "grad-accum", "gpus", "epochs",
-        "steps", "num-labels", "text-column", "label-column", "separator", "header", "encoding",
-        "chat-template", "chat-date",
-        /* These change at most the rounding. */
-        "device", "threads", "grad-checkpoint", "step-in-backward", "offload", "zero", "fit", "memory",
-        /* These say what is kept. */
-        "out", "eval-every", "save-every", "save-minutes", "keep-checkpoints", "resume", "resume-from",
-        "overwrite", "profile"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (text_equal(option, names[i]))
-            return true;
-    return false;
-}
 
 static const json_t *option_of(const json_t *run, const char *name)
 {
@@ -180,18 +179,21 @@ static Path as_text(const json_t *value)
 #define THEN(c, name) as_text(option_of((c)->then, name)).text
 #define NOW(c, name) as_text(option_of((c)->now, name)).text
 
+/* An option that the earlier release lacked was at its default. */
 static void compare_options(Comparison *c)
 {
+    const Options *o = &c->settings->options;
+    Options usual = options_create(o->sets);
     EACH_OPTION (info) {
-        if (!option_of(c->now, info->name) || identity_may_change(info->name))
+        const char *name = info->name;
+        if (!option_of(c->now, name) || info->flags & MAY_CHANGE)
             continue;
-        /* An option that the earlier release lacked was at its default. */
-        const Option *option = option_at(&c->job->options, info);
-        bool at_default = option->origin <= DEFAULTED || text_equal(option->text, info->fallback);
-        if (option_of(c->then, info->name) ? !text_equal(THEN(c, info->name), NOW(c, info->name))
-                                           : !at_default)
-            DIFFERS(c, "--%s was %s, and is now %s", info->name, THEN(c, info->name), NOW(c, info->name));
+        bool at_default = option_origin(o, info) <= DEFAULTED ||
+                          text_equal(option_text(o, info).text, option_text(&usual, info).text);
+        if (option_of(c->then, name) ? !text_equal(THEN(c, name), NOW(c, name)) : !at_default)
+            DIFFERS(c, "--%s was %s, and is now %s", name, THEN(c, name), NOW(c, name));
     }
+    options_free(&usual);
 }
 
 static bool is_of_version_1(const json_t *run)
@@ -199,16 +201,15 @@ static bool is_of_version_1(const json_t *run)
     return json_integer_value(json_object_get(run, "version")) == 1;
 }
 
-bool identity_is_old_run_of(const json_t *run, const Options *options)
+bool fingerprint_is_old_run_of(const json_t *run, const Options *options)
 {
-    json_t *now = json_pack("{s:o}", "options", options_json(options, COMMAND_TRAIN));
+    json_t *now = json_pack("{s:o}", "options", options_json(options));
     Comparison c = {NULL, run, now};
     bool same = is_of_version_1(run);
     EACH_OPTION (info) {
-        const Option *option = option_at(options, info);
         bool counts =
-            option == &options->model || option == &options->data || !identity_may_change(info->name);
-        if (counts && option->origin > DEFAULTED && option_of(now, info->name))
+            !(info->flags & MAY_CHANGE) || text_equal(info->name, "model") || text_equal(info->name, "data");
+        if (counts && option_origin(options, info) > DEFAULTED && option_of(now, info->name))
             same &= text_equal(THEN(&c, info->name), NOW(&c, info->name));
     }
     json_decref(now);
@@ -222,9 +223,9 @@ static bool input_changed(const Comparison *c, const char *name)
 
 static long long ranks_of(const json_t *run)
 {
-    double rows_a_rank =
+    double rows_per_rank =
         json_number_value(option_of(run, "batch-size")) * json_number_value(option_of(run, "grad-accum"));
-    return llround(json_number_value(input_of(run, "rows_per_step")) / fmax(rows_a_rank, 1));
+    return llround(json_number_value(input_of(run, "rows_per_step")) / fmax(rows_per_rank, 1));
 }
 
 static void compare_split(Comparison *c)
@@ -239,8 +240,7 @@ static void compare_split(Comparison *c)
     else if (input_changed(c, "rows_per_step"))
         DIFFERS(c, "--batch-size x --grad-accum was %s x %s, and is now %s x %s; their product must stay",
                 THEN(c, "batch-size"), THEN(c, "grad-accum"), NOW(c, "batch-size"), NOW(c, "grad-accum"));
-    else if (trains_batch_norm(&c->job->options, &c->job->source.config) &&
-             !text_equal(THEN(c, "batch-size"), NOW(c, "batch-size")))
+    else if (trains_batch_norm(c->settings) && !text_equal(THEN(c, "batch-size"), NOW(c, "batch-size")))
         DIFFERS(c, "--batch-size was %s, and is now %s; it must stay, since BatchNorm works on a micro-batch",
                 THEN(c, "batch-size"), NOW(c, "batch-size"));
 }
@@ -265,8 +265,8 @@ static void compare_data(Comparison *c, const char *option, const char *input)
     if (!input_changed(c, input))
         return;
     DIFFERS(c, "--%s gives other %s: it was %s, and is now %s", option,
-            c->job->source.classes ? "examples or labels" : "tokens", data_text(c->then, option, input).text,
-            data_text(c->now, option, input).text);
+            c->settings->source.classes ? "examples or labels" : "tokens",
+            data_text(c->then, option, input).text, data_text(c->now, option, input).text);
     for (int i = 0; i < COUNT_OF(causes); i++)
         if (!text_equal(THEN(c, causes[i]), NOW(c, causes[i])))
             DIFFERS(c, "--%s was %s, and is now %s", causes[i], THEN(c, causes[i]), NOW(c, causes[i]));
@@ -284,7 +284,7 @@ static void compare_length(Comparison *c)
 {
     json_int_t then = json_integer_value(json_object_get(c->then, "steps")),
                now = json_integer_value(json_object_get(c->now, "steps"));
-    bool constant = c->job->options.schedule == SCHEDULE_CONSTANT;
+    bool constant = c->settings->options.schedule == SCHEDULE_CONSTANT;
     if (now < then || (now > then && !constant))
         DIFFERS(c, "the length was %s, and is now %s; it can only grow, and only with --schedule constant",
                 length_text(c->then).text, length_text(c->now).text);
@@ -294,7 +294,7 @@ static void compare_length(Comparison *c)
 static void compare_model(Comparison *c, const char *input, const char *option, const Place *place,
                           const char *what)
 {
-    if (input_changed(c, input) && !same_file(place->folder.text, c->job->options.out))
+    if (input_changed(c, input) && !same_file(place->folder.text, c->settings->options.out))
         DIFFERS(c, "--%s gives %s: it was %s, and is now %s", option, what, THEN(c, option), NOW(c, option));
 }
 
@@ -304,32 +304,30 @@ static bool differs(const Comparison *c)
 }
 
 /* By stages, since a change in one would show again in the next, and hide its cause. */
-Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
+Status fingerprint_compare(const CompiledRun *compiled, json_t *fingerprint, const json_t *earlier)
 {
-    const Source *source = &job->source;
-    Comparison c = {job, earlier, identity};
+    const Source *source = &compiled->settings->source;
+    const Options *o = &compiled->settings->options;
+    Comparison c = {compiled->settings, earlier, fingerprint};
     compare_options(&c);
     compare_split(&c);
     bool same_options = !differs(&c);
-    bool same_shape = source_is_preset(source) && text_equal(THEN(&c, "model"), NOW(&c, "model"));
-    if (!same_shape) /* a later release may spell a built-in one otherwise */
+    bool same_preset = source_is_preset(source) && text_equal(THEN(&c, "model"), NOW(&c, "model"));
+    if (!same_preset) /* a later release may spell it otherwise */
         compare_model(&c, "config", "model", &source->base, "another configuration");
     if (!differs(&c))
         compare_data(&c, "data", "data");
+    bool from_data =
+        o->eval_split > 0 || (json_is_object(input_of(fingerprint, "held_out")) && !o->eval_data.name);
     if (!differs(&c))
-        compare_data(&c,
-                     job->options.eval_split > 0 ||
-                             (job->data.held_out.dataset && !job->options.eval_data.name)
-                         ? "data"
-                         : "eval-data",
-                     "held_out");
+        compare_data(&c, from_data ? "data" : "eval-data", "held_out");
     if (same_options && differs(&c) && is_of_version_1(earlier))
         DIFFERS(&c, "if the files are the same, that is because this heft has corrected how 0.1.0 read them");
     if (!differs(&c))
         compare_length(&c);
     if (!differs(&c)) {
-        TRY(identity_add_weights(job, identity));
-        bool through_model = source_has_adapter(source) && job->options.origin.adapter == UNSET;
+        TRY(fingerprint_add_weights(compiled, fingerprint));
+        bool through_model = source_has_adapter(source) && o->origin.adapter == UNSET;
         compare_model(&c, "weights", "model", &source->base, "other weights");
         compare_model(&c, "adapter", through_model ? "model" : "adapter", &source->adapter,
                       "another adapter");
@@ -339,11 +337,11 @@ Status identity_compare(Job *job, json_t *identity, const json_t *earlier)
 
 /* Comparing ranks. */
 
-static Status check_input(const Job *job, const json_t *identity, const char *input, const char *what)
+static Status check_input(Peers *peers, const json_t *fingerprint, const char *input, const char *what)
 {
-    int count = job->options.ranks.count;
-    uint32_t own = json_checksum(input_of(identity, input)), *all = host_zeroed(count, sizeof own);
-    Status status = peers_gather(job->peers, &own, sizeof own, all);
+    int count = peers->ranks.count;
+    uint32_t own = json_checksum(input_of(fingerprint, input)), *all = host_zeroed(count, sizeof own);
+    Status status = peers_gather(peers, &own, sizeof own, all);
     for (int rank = 1; status == STATUS_OK && rank < count; rank++)
         if (all[rank] != all[0])
             status = FAIL("rank %d differs from rank 0 in %s; give every host the same files", rank, what);
@@ -351,22 +349,22 @@ static Status check_input(const Job *job, const json_t *identity, const char *in
     return status;
 }
 
-static Status check_inputs(Job *job, json_t *identity)
+static Status check_inputs(const CompiledRun *compiled, Peers *peers, json_t *fingerprint)
 {
-    TRY(check_input(job, identity, "config", "the configuration of --model"));
-    TRY(check_input(job, identity, "data", "the examples of --data"));
-    TRY(check_input(job, identity, "held_out", "the held-out examples"));
-    TRY(identity_add_weights(job, identity));
-    TRY(check_input(job, identity, "weights", "the weights of --model"));
-    return check_input(job, identity, "adapter", "the adapter's weights");
+    TRY(check_input(peers, fingerprint, "config", "the configuration of --model"));
+    TRY(check_input(peers, fingerprint, "data", "the examples of --data"));
+    TRY(check_input(peers, fingerprint, "held_out", "the held-out examples"));
+    TRY(fingerprint_add_weights(compiled, fingerprint));
+    TRY(check_input(peers, fingerprint, "weights", "the weights of --model"));
+    return check_input(peers, fingerprint, "adapter", "the adapter's weights");
 }
 
-Status identity_check_ranks(Job *job)
+Status fingerprint_check_ranks(const CompiledRun *compiled, const Machine *machine, const Data *data)
 {
-    if (!job->peers)
+    if (!machine->peers)
         return STATUS_OK;
-    json_t *identity = identity_create(job, 0);
-    Status status = check_inputs(job, identity);
-    json_decref(identity);
+    json_t *fingerprint = fingerprint_create(compiled->settings, data, 0);
+    Status status = check_inputs(compiled, machine->peers, fingerprint);
+    json_decref(fingerprint);
     return status;
 }

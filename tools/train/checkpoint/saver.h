@@ -2,31 +2,32 @@
  * calls, and rank 0 does the work. */
 #pragma once
 
-#include "tools/job/training_data.h"
 #include "tools/train/checkpoint/start.h"
-#include "tools/train/stages/ranks.h"
 
+/* The caller fills the members up to `fingerprint`, which the saver takes over. */
 typedef struct {
-    Job *job;
+    Peers *peers;
+    const Timetable *timetable;
     StopQuery stop; /* may be null */
     void (*on_checkpoint)(void *context, const char *folder);
     void *context;
-    const TrainingData *data;
-    json_t *identity;
-    int64_t step; /* of the run's newest checkpoint, or 0 */
+    json_t *fingerprint;
+
+    const LoadedRun *loaded; /* from saver_prepare() on */
+    int64_t step;            /* of the run's newest checkpoint, or 0 */
 
     /* These are rank 0's. */
     Output output;
-    Path folder;     /* that checkpoint */
+    Path newest;     /* that checkpoint */
     bool replaces;   /* --out has another run's checkpoints after it */
     double saved_at; /* for --save-minutes */
 } Saver;
 
-/* These three come before the data is read, before the weights are, and after. Each refuses what it can
- * already know to be in the run's way, and only the last writes. */
-Status saver_open(Saver *saver, const Start *start);
-Status saver_check(const Saver *saver, const Start *start);
-Status saver_prepare(Saver *saver, const Start *start);
+/* These three come before the start is chosen, before the weights are loaded, and after. Each refuses what it
+ * can already know to be in the run's way, and only the last writes. */
+Status saver_open(Saver *saver, const CompiledRun *compiled, TextTools *text);
+Status saver_check(const Saver *saver, const CompiledRun *compiled, const Start *start);
+Status saver_prepare(Saver *saver, const LoadedRun *loaded, const Start *start);
 void saver_close(Saver *saver);
 
 /* Before each step. It fails if --out has gone, and saves a checkpoint if --save-minutes have passed. */

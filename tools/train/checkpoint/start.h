@@ -11,18 +11,13 @@ typedef struct {
     bool from_newest;      /* --resume chose it, so any after it are damaged */
 } Start;
 
-static inline bool start_may_resume(const Options *options)
-{
-    return options->resume || options->origin.resume_from != UNSET;
-}
-
 /* Rank 0 chooses, and the others open the same checkpoint. It refuses one of another run, and changes nothing
  * on the disk. Close `start`, which begins zeroed, whatever this returns. */
-Status start_choose(Job *job, json_t *identity, Start *start);
+Status start_choose(const CompiledRun *compiled, Peers *peers, json_t *fingerprint, Start *start);
 void start_close(Start *start);
 
 /* Fails if the run would replace anything in --out that it has not been told to. */
-Status start_check_out(const Job *job, const Start *start);
+Status start_check_out(const Start *start, const OutFolder *out, bool overwrite);
 
 /* Fails if the disk cannot take the result and the checkpoints of --save-every and of a stop. */
-Status start_check_room(const Job *job, const Start *start, int64_t total_steps);
+Status start_check_disk(const Start *start, const CompiledRun *compiled, const Timetable *timetable);

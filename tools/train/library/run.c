@@ -2,7 +2,10 @@
 #include "tools/train/library/run.h"
 
 #include <assert.h>
+#include <omp.h>
 #include <stdlib.h>
+
+#include "kernels/cpu/device.h"
 
 static_assert((int)HEFT_OK == STATUS_OK && (int)HEFT_FAILED == STATUS_FAILED &&
                   (int)HEFT_USAGE == STATUS_USAGE && (int)HEFT_NO_FIT == STATUS_NO_FIT,
@@ -11,6 +14,27 @@ static_assert((int)HEFT_OK == STATUS_OK && (int)HEFT_FAILED == STATUS_FAILED &&
 const char *heft_version(void)
 {
     return HEFT_VERSION;
+}
+
+/* Gives this thread the settings of the `heft` program, and returns those that it had. */
+static ThreadState thread_state_take(void)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    assert(plain); /* this one is built in */
+    ThreadState state = {uselocale(plain)};
+    fegetenv(&state.arithmetic);
+    fesetenv(FE_DFL_ENV);
+    state.openmp_threads = omp_get_max_threads();
+    cpu_default_threads();  /* which remembers the host's count */
+    omp_set_num_threads(1); /* OpenBLAS goes by this, and heft's own loops name their threads */
+    return state;
+}
+
+static void thread_state_restore(const ThreadState *state)
+{
+    omp_set_num_threads(state->openmp_threads);
+    fesetenv(&state->arithmetic);
+    freelocale(uselocale(state->locale));
 }
 
 /* A callback is the host's code, so it gets the host's locale. */
@@ -50,7 +74,7 @@ HeftRun *heft_create(void)
 {
     ThreadState caller = thread_state_take();
     HeftRun *run = host_zeroed(1, sizeof *run);
-    run->options = options_create();
+    run->options = options_create(FOR_TRAIN | FOR_PLAN);
     run->reporter = (Reporter){pass_note, pass_progress, run, &run->warnings};
     thread_state_restore(&caller);
     return run;
@@ -61,7 +85,7 @@ void heft_destroy(HeftRun *run)
     if (!run)
         return;
     trainer_close(run->trainer);
-    job_close(run->job);
+    setup_close(run->setup);
     json_decref(run->last_values);
     options_free(&run->options);
     warnings_clear(&run->warnings);

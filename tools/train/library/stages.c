@@ -1,7 +1,6 @@
 /* The calls that take a run from its options to its result, and the order that they must come in. */
 #include "tools/train/library/run.h"
-#include "tools/train/stages/settings.h"
-#include "tools/launch/launch.h"
+#include "tools/train/outlook.h"
 
 static Status check_not_ended(const HeftRun *run)
 {
@@ -27,9 +26,9 @@ static Status check_started(const HeftRun *run)
 static void release(HeftRun *run)
 {
     trainer_close(run->trainer);
-    job_close(run->job);
+    setup_close(run->setup);
     run->trainer = NULL;
-    run->job = NULL;
+    run->setup = NULL;
 }
 
 static Status set(HeftRun *run, const char *name, const char *value)
@@ -38,16 +37,13 @@ static Status set(HeftRun *run, const char *name, const char *value)
     if (text_starts_with(name, "-"))
         return FAIL_USAGE("name the option %s without its dashes", name);
     const OptionInfo *info;
-    TRY(option_find(name, COMMAND_TRAIN | COMMAND_PLAN, &info));
-    Option *option = option_at(&run->options, info);
-    if (option == &run->options.json)
+    TRY(option_find(name, run->options.sets, &info));
+    if (text_equal(name, "json"))
         return FAIL_USAGE("--json is for the command line; heft_text() gives JSON");
-    if (value)
-        TRY(options_set(&run->options, info, value));
-    else if (info->fallback)
-        option_replace_text(&run->options, option, info->fallback);
-    else
-        option_unset(option);
+    if (!value)
+        option_unset(&run->options, info);
+    if (value || info->fallback)
+        TRY(option_set(&run->options, info, value ? value : info->fallback, value ? GIVEN : DEFAULTED));
     release(run);
     return STATUS_OK;
 }
@@ -60,8 +56,7 @@ HeftStatus heft_set(HeftRun *run, const char *name, const char *value)
 static Status set_number(HeftRun *run, const char *name, double value)
 {
     const OptionInfo *info;
-    bool is_switch =
-        option_find(name, COMMAND_TRAIN | COMMAND_PLAN, &info) == STATUS_OK && info->type == TYPE_SWITCH;
+    bool is_switch = option_find(name, run->options.sets, &info) == STATUS_OK && info->type == TYPE_SWITCH;
     return set(run, name, is_switch ? value != 0 ? "true" : "false" : path_format("%.17g", value).text);
 }
 
@@ -74,11 +69,11 @@ static Status add(HeftRun *run, const char *name, const char *value)
 {
     TRY(check_not_started(run));
     const OptionInfo *info;
-    TRY(option_find(name, COMMAND_TRAIN | COMMAND_PLAN, &info));
-    if (!option_takes_paths(info))
+    TRY(option_find(name, run->options.sets, &info));
+    if (info->type != TYPE_PATHS)
         return FAIL_USAGE("--%s takes one value; give it with heft_set()", name);
-    bool is_first = option_at(&run->options, info)->origin == UNSET;
-    TRY((is_first ? options_set : options_add_path)(&run->options, info, value));
+    TRY(option_origin(&run->options, info) == UNSET ? option_set(&run->options, info, value, GIVEN)
+                                                    : option_add_path(&run->options, info, value));
     release(run);
     return STATUS_OK;
 }
@@ -92,37 +87,45 @@ HeftStatus heft_add(HeftRun *run, const char *name, const char *value)
 static Status check_trainable(const Options *o)
 {
     EACH_OPTION (info)
-        if (!(info->commands & COMMAND_TRAIN) && option_at(o, info)->origin == GIVEN)
+        if (!(info->sets & FOR_TRAIN) && option_origin(o, info) == GIVEN)
             return FAIL_USAGE("--%s is for a plan alone; set it to null to train", info->name);
     if (o->gpus > 1)
         return FAIL_USAGE("the library trains on one device; for --gpus %lld, run heft train",
                           (long long)o->gpus);
-    return options_check(o, COMMAND_TRAIN);
+    TRY(options_require(o, "model"));
+    TRY(options_require(o, "data"));
+    TRY(options_require(o, "out"));
+    return options_check(o);
 }
 
-/* It is the plan of `heft train` where the options allow training, and otherwise that of `heft plan`. */
-static Status open_job(HeftRun *run, Options *o, bool to_train)
+/* It is a real run's plan where the options allow training, and otherwise a dry run's. */
+static Status compile_anew(HeftRun *run, bool to_train)
 {
-    if (o->origin.config != UNSET)
-        TRY(options_read_config(o, o->config, COMMAND_TRAIN));
+    Options *o = &run->planned;
+    *o = run->options;
+    o->sets = FOR_TRAIN;
+    if (o->config)
+        TRY(options_read_config(o, o->config));
     Status trainable = check_trainable(o);
-    if (trainable == STATUS_OK)
-        TRY(launch_gpus(o));
-    else if (to_train)
-        return trainable;
-    TRY(job_open(o, trainable == STATUS_OK ? COMMAND_TRAIN : COMMAND_PLAN, &run->reporter, &run->job));
-    if (job_compares(run->job))
-        return FAIL_USAGE("a plan is of one method on one card; plan each in turn, or run heft plan");
-    return job_plan(run->job, (GenerationSize){0});
+    if (to_train)
+        TRY(trainable);
+    Goal goal = {MODE_TRAIN};
+    if (trainable != STATUS_OK) {
+        o->sets = FOR_PLAN;
+        TRY(plan_goal(o, &goal));
+    }
+    if (goal.compares)
+        return FAIL_USAGE("a plan is of one method on one GPU; plan each in turn, or run heft plan");
+    TRY(setup_open(o, goal, ONE_PROCESS, &run->reporter, &run->setup));
+    TRY(setup_read_data(run->setup));
+    return setup_compile(run->setup);
 }
 
 static Status plan_anew(HeftRun *run, bool to_train)
 {
     release(run);
     warnings_clear(&run->warnings);
-    Options options = options_copy(&run->options);
-    Status status = open_job(run, &options, to_train);
-    options_free(&options);
+    Status status = compile_anew(run, to_train);
     if (status != STATUS_OK)
         release(run);
     return status;
@@ -138,9 +141,9 @@ static Status start(HeftRun *run)
 {
     static const TrainObserver nobody;
     TRY(check_not_started(run));
-    if (!run->job || run->job->command != COMMAND_TRAIN)
+    if (!run->setup || run->setup->settings.goal.dry_run)
         TRY(plan_anew(run, true));
-    Status status = trainer_open(run->job, &nobody, &run->trainer);
+    Status status = trainer_open(run->setup, &nobody, &run->trainer);
     if (status != STATUS_OK)
         release(run);
     return status;

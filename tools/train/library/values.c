@@ -3,19 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/train/fit/outlook.h"
-#include "tools/train/library/run.h"
-#include "tools/train/result/summary.h"
 #include "data/suggest.h"
-#include "tools/train/result/warnings.h"
+#include "tools/train/library/run.h"
+#include "tools/train/outlook.h"
+#include "tools/train/result/summary.h"
 
 json_t *run_values(const HeftRun *run)
 {
-    const Job *job = run->job;
-    Measured measured = job->executor ? job_measure(job) : (Measured){0};
-    json_t *values =
-        job->command == COMMAND_PLAN ? job_outlook(job) : job_summary(job, job->executor ? &measured : NULL);
-    json_object_set_new(values, "warnings", warnings_json(job->reporter));
+    const Setup *setup = run->setup;
+    json_t *values = setup->settings.goal.dry_run ? plan_outlook(setup->compiled, &setup->machine)
+                     : setup->loaded              ? run_summary(setup->loaded, loaded_measure(setup->loaded))
+                                                  : plan_summary(setup->compiled, &setup->machine);
+    json_object_set_new(values, "warnings", warnings_json(&run->reporter));
     if (run->trainer)
         json_object_update_new(values, trainer_progress(run->trainer));
     return values;
@@ -55,7 +54,7 @@ static Status find(const HeftRun *run, const char *name, json_t **found)
     *found = NULL;
     if (run->last_values)
         return pick(json_incref(run->last_values), name, found);
-    if (!run->job)
+    if (!run->setup)
         return FAIL_USAGE("this run has no plan, and so no values; call heft_plan() first");
     /* What a loop reads after every step comes without measuring the memory. */
     if (run->trainer && *name && pick(trainer_progress(run->trainer), name, found) == STATUS_OK)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "data/dataset/data_files.h"
-#include "tools/train/result/out_folder.h"
+#include "tools/train/result/owned.h"
 
 static bool lies_in_taken(Clearing c, Path path)
 {
@@ -74,7 +74,7 @@ Status inputs_check_spared(const Options *o, const Source *source, Clearing c)
 {
     if (!is_folder(c.folder))
         return STATUS_OK;
-    bool has_text = source && config_task(&source->config) != TASK_IMAGE_CLASSES;
+    bool has_text = source && !source->config.takes_images;
     TRY(spare_data(c, "data", &o->data.list, has_text));
     TRY(spare_data(c, "eval-data", &o->eval_data.list, has_text));
     TRY(spare(c, "config", o->config));

@@ -4,8 +4,30 @@
 #include <stdlib.h>
 
 #include "models/source/publishable.h"
-#include "tools/train/result/seals.h"
-#include "tools/train/result/shell_words.h"
+#include "tools/train/tasks/tasks.h"
+
+bool has_control(const char *text)
+{
+    for (const uint8_t *at = (const uint8_t *)text; *at; at++)
+        if (*at < ' ' || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0))
+            return true;
+    return false;
+}
+
+void append_shell_word(SpanBuffer *out, const char *word)
+{
+    bool bare = word[0] && word[0] != '=', escapes = has_control(word) || !text_is_utf8(word);
+    for (const char *at = word; *at; at++)
+        bare &= isascii(*at) && (isalnum(*at) || strchr("_-+=.,/:@%", *at));
+    span_append_format(out, "%s", bare ? "" : escapes ? "$'" : "'");
+    for (const uint8_t *at = (const uint8_t *)word; *at; at++) {
+        if (escapes && (*at < ' ' || *at >= 0x7f || *at == '\'' || *at == '\\'))
+            span_append_format(out, *at == '\n' ? "\\n" : "\\x%02x", *at);
+        else
+            span_append_format(out, *at == '\'' ? "'\\''" : "%c", *at);
+    }
+    span_append_format(out, "%s", bare ? "" : "'");
+}
 
 static void append_value(SpanBuffer *out, const json_t *value)
 {
@@ -22,13 +44,13 @@ static void append_value(SpanBuffer *out, const json_t *value)
 }
 
 /* A program that uses the library has no command line, so it gets the one that would do the same. */
-static void append_options(SpanBuffer *out, const Options *options, Command command)
+static void append_options(SpanBuffer *out, const Options *options)
 {
-    json_t *given = options_json(options, command), *values = publishable_json(given);
+    json_t *given = options_json(options), *values = publishable_json(given);
     json_decref(given);
     EACH_OPTION (info) {
         const json_t *value = json_member(values, info->name);
-        if (!value || option_at(options, info)->origin <= DEFAULTED)
+        if (!value || option_origin(options, info) <= DEFAULTED)
             continue;
         span_append_format(out, " --%s%s", json_is_false(value) ? "no-" : "", info->name);
         if (!json_is_boolean(value))
@@ -54,13 +76,13 @@ static void append_words(SpanBuffer *out, char *const *words)
 }
 
 /* Only a line of backticks ends a fence, and a command is one line that starts otherwise. */
-static void append_command(SpanBuffer *out, const Card *card)
+static void append_command(SpanBuffer *out, const ModelCard *card)
 {
-    span_append_format(out, "```sh\nheft %s", card->command == COMMAND_TRAIN ? "train" : "export");
+    span_append_format(out, "```sh\nheft %s", card->command);
     if (card->options->words)
         append_words(out, card->options->words);
     else
-        append_options(out, card->options, card->command);
+        append_options(out, card->options);
     span_append_format(out, "\n```\n");
 }
 
@@ -75,15 +97,12 @@ static void append_markdown_text(SpanBuffer *out, const char *text)
 }
 
 /* The Hub refuses a `base_model` that is not one of its own ids. */
-static void append_front_matter(SpanBuffer *out, const Card *card)
+static void append_front_matter(SpanBuffer *out, const ModelCard *card)
 {
-    static const char *const tasks[] = {[TASK_LANGUAGE] = "text-generation",
-                                        [TASK_TEXT_CLASSES] = "text-classification",
-                                        [TASK_IMAGE_CLASSES] = "image-classification"};
     HubName base;
     bool from_hub = !card->options->from_scratch && place_hub_name(&card->source->base, &base);
     span_append_format(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
-                       tasks[config_task(&card->source->config)]);
+                       task_for(&card->source->config)->hub_tag);
     if (from_hub)
         span_append_format(out, "base_model: \"%s\"\n", base.id.text);
     if (from_hub && card->relation)
@@ -91,7 +110,7 @@ static void append_front_matter(SpanBuffer *out, const Card *card)
     span_append_format(out, "tags:\n- heft\n---\n\n");
 }
 
-Status card_write(const Card *card, const char *path)
+Status model_card_write(const ModelCard *card, const OutFolder *out)
 {
     SpanBuffer text = {0};
     append_front_matter(&text, card);
@@ -101,7 +120,8 @@ Status card_write(const Card *card, const char *path)
     append_command(&text, card);
     if (card->use)
         span_append_format(&text, "\nTo give it to Ollama, in this folder:\n\n```sh\n%s\n```\n", card->use);
-    Status status = sealed_write(path, &text, card->subject, "<!-- ", " -->");
+    Path path = out_draft(out, checksummed_name(out->path.text, CARD_FILE, out->file.text).text);
+    Status status = checksummed_write(path.text, &text, out->file.text, "<!-- ", " -->");
     free(text.items);
     return status;
 }

@@ -2,24 +2,8 @@
 
 #include "models/classes.h"
 #include "models/source/adapter_base.h"
-#include "tools/job/chat_date.h"
 
 #define TIMM_PREPROCESS "pretrained_cfg"
-
-Status result_chat_open(Source *source, const Options *options, ChatTemplate **chat)
-{
-    TRY(chat_date_check(options));
-    ChatDate today = chat_date_today();
-    ChatSettings settings = {.date = options->chat_date ? options->chat_date : today.text};
-    TRY(source_chat_template(source, options->chat_template, &settings.file));
-    TRY(source_tokenizer_folder(source, &settings.folder));
-    return chat_template_open(&settings, chat);
-}
-
-static Status copy_in(const ModelFiles *files, const char *from, const char *name)
-{
-    return file_copy(from, path_join(files->folder, name).text);
-}
 
 static Status write_and_release(const ModelFiles *files, const char *name, json_t *json)
 {
@@ -34,7 +18,7 @@ static Status write_preprocessor(const ModelFiles *files)
     const Source *source = files->source;
     const Path *original = &source->preprocess_file;
     if (original->text[0] && source->preprocess_as_read)
-        return copy_in(files, original->text, PREPROCESS_FILE);
+        return file_copy(original->text, path_join(files->folder, PREPROCESS_FILE).text);
     if (!original->text[0] && json_is_object(json_object_get(source->json, TIMM_PREPROCESS)))
         return STATUS_OK;
     return write_and_release(files, PREPROCESS_FILE, preprocess_to_json(&source->preprocess));
@@ -70,7 +54,7 @@ static Status write_model_config(const ModelFiles *files)
     static const char *const stale[] = {"_name_or_path", WEIGHTS_KEY, "auto_map"};
     for (int i = 0; i < COUNT_OF(stale); i++)
         json_object_del(config, stale[i]);
-    if (files->uses_bytes) {
+    if (files->text->uses_bytes) {
         json_object_set_new(config, "bos_token_id", json_integer(BYTE_TOKENIZER_SIZE - 1));
         json_object_set_new(config, "eos_token_id", json_integer(BYTE_TOKENIZER_SIZE - 1));
     }
@@ -84,12 +68,12 @@ static Status write_model_config(const ModelFiles *files)
 static Status list_stop_tokens(const ModelFiles *files, json_t *generation)
 {
     StopTokens stops = {0};
-    if (files->uses_bytes)
+    if (files->text->uses_bytes)
         add_stop_token(&stops, BYTE_TOKENIZER_SIZE - 1);
     else
         TRY(source_stop_tokens(files->source, &stops));
-    add_stop_token(&stops, files->chat.eos);
-    add_stop_token(&stops, files->chat.end_token);
+    add_stop_token(&stops, files->text->eos);
+    add_stop_token(&stops, files->text->end_token);
     json_t *ids = json_array();
     for (int i = 0; i < stops.count; i++)
         json_array_append_new(ids, json_integer(stops.ids[i]));
@@ -105,9 +89,9 @@ static Status list_stop_tokens(const ModelFiles *files, json_t *generation)
 static Status write_generation_config(const ModelFiles *files)
 {
     Path path = {""};
-    if (!files->uses_bytes)
+    if (!files->text->uses_bytes)
         TRY(source_generation_config(files->source, &path));
-    bool reads_text = files->uses_bytes || files->chat.has_tokenizer;
+    bool reads_text = files->text->uses_bytes || files->text->has_tokenizer;
     if (!reads_text && (files->adapted || !path.text[0]))
         return STATUS_OK;
     json_t *generation = path.text[0] ? NULL : json_object();
@@ -132,13 +116,12 @@ static Status write_adapter_config(const ModelFiles *files)
 
 Status model_files_write(const ModelFiles *files)
 {
-    const Config *config = &files->source->config;
-    TRY(config_task(config) == TASK_IMAGE_CLASSES
-            ? write_preprocessor(files)
-            : tokenizer_files_write(files->source, &files->chat, files->uses_bytes, files->folder));
+    const Source *source = files->source;
+    TRY(source->config.takes_images ? write_preprocessor(files)
+                                    : tokenizer_files_write(source, files->text, files->folder));
     if (files->adapted)
         TRY(write_adapter_config(files));
-    if (!files->adapted || config_classifies(config))
+    if (!files->adapted || source->classes)
         TRY(write_model_config(files));
-    return config_classifies(config) ? STATUS_OK : write_generation_config(files);
+    return source->classes ? STATUS_OK : write_generation_config(files);
 }

@@ -2,18 +2,14 @@
 #pragma once
 
 #include "models/model.h"
-#include "tools/train/options/options.h"
 #include "tools/train/result/tokenizer_files.h"
-
-/* Opens --chat-template, or else the model's own; null where there is none. */
-Status result_chat_open(Source *source, const Options *options, ChatTemplate **chat);
 
 typedef struct {
     const Source *source;
     const char *folder; /* to write in: a draft, which lies directly in the result's folder */
     Dtype dtype;
-    SavedChat chat;
-    bool uses_bytes, unties_head;
+    const SavedText *text;
+    bool unties_head;
     const Model *adapted; /* of a result that is an adapter; else null */
     bool random_base;     /* that adapter has no base to name */
 } ModelFiles;

@@ -1,55 +1,45 @@
-/* What `train` writes to --out. A result is a draft beside what is there, and takes its place only when it is
- * whole. The calls are in the order in which a run makes them. Only rank 0 touches the folder. */
+/* What `train` writes to --out. Only rank 0 makes these calls, in this order. */
 #pragma once
 
 #include "models/weights.h"
-#include "tools/train/result/model_files.h"
 #include "tools/train/result/out_folder.h"
 #include "tools/train/result/run_log.h"
-#include "tools/train/setup.h"
+#include "tools/train/result/tokenizer_files.h"
+#include "tools/train/stages/load.h"
 
-/* The parameters that a job trains, and the name of the file that holds them. */
-WeightSet trained_set(const Job *job);
-const char *trained_file(const Job *job);
-
-/* A path in the draft's folder. What a killed run leaves there is cleared by the next. */
-Path output_draft(const Job *job, const char *name);
+/* The parameters that a run trains, and the name and size of the file that holds them. */
+WeightSet trained_set(const CompiledRun *compiled);
+const char *trained_file(const CompiledRun *compiled);
+int64_t trained_bytes(const CompiledRun *compiled);
 
 typedef struct {
-    int lock;
+    OutFolder folder;
+    SavedText text;
+
+    /* From output_prepare() on. */
+    const LoadedRun *loaded;
     RunLog log;
-    SavedChat chat;
     PathList small_files; /* the names of those in the draft */
 } Output;
 
-/* Refuses a folder that cannot be written, or where the run would lose an input. If it exists, takes it for
- * this run alone, and puts in place any whole result that a killed run left on its way there. Close `output`,
- * which starts zeroed, when the run is over, whatever this returns. */
-Status output_open(Job *job, Output *output);
+/* Refuses a folder that cannot be written, or where the run would lose an input, and locks it if it exists.
+ * Close `output`, which starts zeroed, when the run is over, whatever this returns. */
+Status output_open(const CompiledRun *compiled, TextTools *text, Output *output);
 void output_close(Output *output);
 
-Status output_clear_draft(const Job *job);
-
-/* Makes and takes the folder, if it did not exist. */
-Status output_make(const Job *job, Output *output);
+/* Makes and locks the folder, if it did not exist. */
+Status output_make(Output *output);
 
 /* Writes the configuration and the tokenizer to the draft, and opens the log: empty, or as a copy of the one
  * in the folder `resumed`. */
-Status output_prepare(const Job *job, const char *resumed, Output *output);
-
-/* Fails if --out is no longer the folder that the run prepared. */
-Status output_check_place(const Job *job, const Output *output);
-
-/* The name that this folder has now. If it was deleted, that is --out while nothing else is; or else empty.
- */
-Path output_place_now(const Job *job, const Output *output);
+Status output_prepare(Output *output, const LoadedRun *loaded, const char *resumed);
 
 /* Writes the model or the adapter as it is now into another folder, with the small files and the log. */
-Status output_save_copy(const Job *job, Output *output, const char *folder);
+Status output_save_copy(Output *output, const char *folder);
 
 /* Writes the model or the adapter to the draft. */
-Status output_save(const Job *job);
+Status output_save_weights(const Output *output);
 
-/* Makes the draft whole, for replace_settle(): with the report, the trace and the model card if they can be
+/* Makes the draft whole, for out_publish(): with the report, the trace and the model card if they can be
  * written, and the summary, to which it adds "warnings" and "files". */
-Status output_finish(const Job *job, Output *output, json_t *summary);
+Status output_finish(Output *output, json_t *summary);

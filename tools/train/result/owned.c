@@ -4,15 +4,99 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "data/json_size.h"
-#include "tools/train/result/profile_trace.h"
-#include "tools/train/result/model_card.h"
-#include "tools/train/result/out_folder.h"
-#include "tools/train/result/seals.h"
+#include "data/checksum.h"
+#include "data/image/preprocess.h"
+#include "data/tokenizer/tokenizer.h"
+#include "models/lora.h"
 #include "tools/report/report.h"
 
+#define CHECKSUM_LINE "heft replaces this file only while it is unchanged: %08x"
 #define CARD_LIST "<!-- heft's files: "
-#define CARD_LIMIT (16 * MIB)
+#define TEXT_LIMIT (16 * MIB)
+
+bool is_result_file(const char *name)
+{
+    static const char *const names[] = {
+        MODEL_CONFIG,   GENERATION_CONFIG, MODEL_WEIGHTS, MODEL_WEIGHTS ".index.json",
+        ADAPTER_CONFIG, ADAPTER_WEIGHTS,   METRICS_FILE,  SUMMARY_FILE,
+        REPORT_FILE,    PREPROCESS_FILE,   TRACE_FILE,    MORE_TEMPLATES};
+    bool found =
+        text_starts_with(name, "model-") && strstr(name, "-of-") && text_ends_with(name, ".safetensors");
+    for (int i = 0; i < COUNT_OF(names); i++)
+        found |= text_equal(name, names[i]);
+    for (const char *const *file = TOKENIZER_FILES; *file; file++)
+        found |= text_equal(name, *file);
+    return found;
+}
+
+bool is_weights_file(const char *name)
+{
+    return is_result_file(name) && (strstr(name, ".safetensors") || text_equal(name, ADAPTER_CONFIG));
+}
+
+bool is_report_file(const char *name)
+{
+    return text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
+}
+
+bool path_exists(const char *path)
+{
+    return lstat(path, &(struct stat){0}) == 0;
+}
+
+static Path checksum_line(Span text, const char *subject)
+{
+    return path_format(CHECKSUM_LINE,
+                       checksum_add(checksum_add(0, text.bytes, text.size), subject, strlen(subject)));
+}
+
+Status checksummed_write(const char *path, SpanBuffer *text, const char *subject, const char *opening,
+                         const char *closing)
+{
+    span_append_format(text, "\n");
+    Path line = checksum_line(SPAN_OF_BUFFER(*text), subject);
+    span_append_format(text, "%s%s%s\n", opening, line.text, closing);
+    return file_write(path, text->items, text->count);
+}
+
+/* Whether the file is as checksummed_write() left it for this subject. */
+static bool is_unchanged(const char *path, const char *subject)
+{
+    char *text;
+    size_t size;
+    if (!is_file(path) || file_read(path, TEXT_LIMIT, &text, &size) != STATUS_OK)
+        return false;
+    size_t last_line = size - (size > 0);
+    while (last_line > 0 && text[last_line - 1] != '\n')
+        last_line--;
+    bool unchanged = strstr(text + last_line, checksum_line((Span){text, (int64_t)last_line}, subject).text);
+    free(text);
+    return unchanged;
+}
+
+/* The first name that is free or ours among usual, PREFIX.usual, PREFIX.2.usual and so on. */
+static Path spare_name(const char *folder, const char *usual, const char *prefix,
+                       bool (*is_ours)(const char *path, const char *subject), const char *subject)
+{
+    Path name = path_format("%s", usual);
+    for (int attempt = 1;; attempt++) {
+        Path path = path_join(folder, name.text);
+        if (!path_exists(path.text) || (is_ours && is_ours(path.text, subject)))
+            return name;
+        name = attempt == 1 ? path_format("%s.%s", prefix, usual)
+                            : path_format("%s.%d.%s", prefix, attempt, usual);
+    }
+}
+
+Path checksummed_name(const char *folder, const char *usual, const char *subject)
+{
+    return spare_name(folder, usual, subject[0] ? subject : "heft", is_unchanged, subject);
+}
+
+Path unused_name(const char *folder, const char *usual, const char *prefix)
+{
+    return spare_name(folder, usual, prefix, NULL, NULL);
+}
 
 /* Files that heft writes apart from a result too, and what the start of each holds. */
 typedef struct {
@@ -83,13 +167,13 @@ Status owned_list_in_card(const char *draft, const char *card)
     Path path = path_join(draft, card);
     char *old;
     size_t size;
-    TRY(file_read(path.text, CARD_LIMIT, &old, &size));
-    const char *seal = memrchr(old, '\n', size - 1); /* which is its last line */
+    TRY(file_read(path.text, TEXT_LIMIT, &old, &size));
+    const char *last_line = memrchr(old, '\n', size - 1); /* which holds its checksum */
     json_t *files = owned_list(draft);
     char *list = json_dumps(files, JSON_COMPACT);
     SpanBuffer text = {0};
-    span_append_format(&text, "%.*s\n" CARD_LIST "%s -->", (int)(seal - old), old, list);
-    Status status = sealed_write(path.text, &text, "", "<!-- ", " -->");
+    span_append_format(&text, "%.*s\n" CARD_LIST "%s -->", (int)(last_line - old), old, list);
+    Status status = checksummed_write(path.text, &text, "", "<!-- ", " -->");
     free(text.items);
     free(list);
     json_decref(files);
@@ -163,15 +247,15 @@ static bool is_listed(const json_t *files, const char *path)
 /* The list outlasts a user's edits to the card. */
 static bool is_of_export(const char *folder, const char *path)
 {
-    Path sealed = path_join(folder, sealed_name(folder, CARD_FILE, "").text);
-    Path card = is_file(sealed.text) ? sealed : path_join(folder, CARD_FILE);
+    Path own = path_join(folder, checksummed_name(folder, CARD_FILE, "").text);
+    Path card = is_file(own.text) ? own : path_join(folder, CARD_FILE);
     char *text;
-    if (file_bytes(card.text) == 0 || file_read(card.text, CARD_LIMIT, &text, NULL) != STATUS_OK)
+    if (file_bytes(card.text) == 0 || file_read(card.text, TEXT_LIMIT, &text, NULL) != STATUS_OK)
         return false;
     const char *list = strstr(text, CARD_LIST);
     json_t *files = list ? json_loads(list + strlen(CARD_LIST), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
     bool owned = list ? is_listed(files, path)
-                      : is_file(sealed.text) && strstr(text, "\nheft export ") && came_with(path, card.text);
+                      : is_file(own.text) && strstr(text, "\nheft export ") && came_with(path, card.text);
     json_decref(files);
     free(text);
     return owned;
@@ -190,12 +274,4 @@ bool owned_file(const char *folder, const char *summary_path, const char *name)
     bool owned = files ? is_listed(files, path.text) : came_with(path.text, summary_path);
     json_decref(files);
     return owned;
-}
-
-Status owned_refuse(const char *path)
-{
-    return FAIL(
-        "%s is in the way of the result, and --overwrite replaces only what heft wrote and nobody has "
-        "changed; move it, or choose another --out",
-        path);
 }

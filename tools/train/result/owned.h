@@ -1,8 +1,20 @@
-/* How heft tells the files that it wrote in --out from a user's own of the same names. */
+/* The names of a result's files, and how heft tells those that it wrote from a user's own. */
 #pragma once
 
-#include "data/files.h"
 #include "data/json.h"
+#include "data/span.h"
+#include "models/source/place.h"
+
+#define SUMMARY_FILE "summary.json"
+#define TRACE_FILE "profile-trace.json"
+#define CARD_FILE "README.md"
+
+/* What a result is made of, and what would be taken for part of one if it stayed beside it. */
+bool is_result_file(const char *name);
+bool is_weights_file(const char *name); /* those of them that decide which weights are loaded */
+bool is_report_file(const char *name);  /* the report or the trace, which other commands write too */
+
+bool path_exists(const char *path); /* even as a link that leads nowhere */
 
 /* A new object for a summary's "files": the "bytes" of each file in a draft, and the "crc32" of all but the
  * weights. It leaves out those that heft knows by their contents. */
@@ -15,8 +27,12 @@ Status owned_list_in_card(const char *draft, const char *card);
  * result there, if there is one. */
 bool owned_file(const char *folder, const char *summary, const char *name);
 
-/* The failure for a user's file that is in the way. */
-Status owned_refuse(const char *path);
+/* Writes `text` with a last line, between `opening` and `closing`, that holds a checksum of it and of its
+ * `subject`: the name of the file that it describes, or "" for its whole folder. */
+Status checksummed_write(const char *path, SpanBuffer *text, const char *subject, const char *opening,
+                         const char *closing);
 
-/* For the report and the trace: `usual`, unless a user's file has that name; then it gets a prefix. */
-Path owned_name(const char *folder, const char *usual);
+/* These give `usual`, unless a file that must stay has that name in `folder`; then the name gets a prefix. */
+Path owned_name(const char *folder, const char *usual); /* for the report and the trace */
+Path checksummed_name(const char *folder, const char *usual, const char *subject);
+Path unused_name(const char *folder, const char *usual, const char *prefix); /* every file must stay */

@@ -3,12 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/train/stages/settings.h"
-#include "tools/train/result/profile_trace.h"
-#include "tools/train/result/inputs.h"
-#include "tools/train/result/out_folder.h"
-#include "tools/train/result/owned.h"
 #include "models/source/publishable.h"
+#include "tools/train/result/inputs.h"
+#include "tools/train/result/owned.h"
+#include "tools/train/result/profile.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)
@@ -22,35 +20,37 @@ static void append_switch(Path *label, const char *name, const json_t *value)
         *comma = ':';
 }
 
-/* The method, and whatever makes this job's memory differ from the plain method's. */
-static Path method_label(const Job *job)
+/* The method, and whatever makes this run's memory differ from that of training with the plain method. */
+static Path method_label(const Settings *settings)
 {
-    static const char *const switches[] = {
-        "precision",       "grad-precision",   "master-weights", "rounding",        "base-bits", "optimizer",
-        "grad-checkpoint", "step-in-backward", "offload",        "freeze-backbone", "zero"};
-    const Options *o = &job->options;
-    bool no_method = o->inference && o->origin.method == DEFAULTED;
-    Path label = path_format("%s", no_method ? "inference" : o->method.text);
-    Options plain = options_create();
-    if (options_set_method(&plain, o->method.text) == STATUS_OK &&
-        options_resolve(&plain, job->command, &job->source, &job->device->target, NULL) == STATUS_OK) {
-        json_t *ours = options_json(o, job->command), *usual = options_json(&plain, job->command);
-        for (int i = 0; i < COUNT_OF(switches); i++)
-            if (!json_equal(json_object_get(ours, switches[i]), json_object_get(usual, switches[i])))
-                append_switch(&label, switches[i], json_object_get(ours, switches[i]));
+    const Options *o = &settings->options;
+    Path method = option_text(o, option_named("method"));
+    Path label = o->inference && o->origin.method == DEFAULTED ? path_format("inference") : method;
+    Options plain = options_create(o->sets);
+    plain.model = o->model;
+    Settings usual = *settings;
+    if (o->inference)
+        usual.goal.mode = MODE_TRAIN;
+    if (options_set_method(&plain, method.text) == STATUS_OK &&
+        settings_resolve(&usual, &plain, false, &usual) == STATUS_OK) {
+        json_t *ours = options_json(o), *theirs = options_json(&usual.options);
+        EACH_OPTION (info) {
+            const json_t *value = json_object_get(ours, info->name);
+            if (info->flags & IN_LABEL && !json_equal(value, json_object_get(theirs, info->name)))
+                append_switch(&label, info->name, value);
+        }
         json_decref(ours);
-        json_decref(usual);
+        json_decref(theirs);
     }
     options_free(&plain);
     return label;
 }
 
-json_t *job_report_run(const Job *job, const json_t *summary, json_t *metrics)
+json_t *report_entry(const CompiledRun *compiled, const json_t *summary, json_t *metrics)
 {
-    const CompiledRun *compiled = job->compiled;
     json_t *run = json_copy((json_t *)summary);
     if (!json_member(run, "method"))
-        json_object_set_new(run, "method", json_string(method_label(job).text));
+        json_object_set_new(run, "method", json_string(method_label(compiled->settings).text));
     const Program *program = compiled->step ? compiled->step : compiled->forward;
     json_object_set_new(run, "memory_profile", report_profile(&compiled->plan, program));
     if (metrics)
@@ -63,14 +63,15 @@ static bool leaves_result_alone(const Options *o)
     return !o->overwrite && owned_file(o->out, "", SUMMARY_FILE);
 }
 
-void job_trace_save(const Job *job)
+void report_save_trace(const LoadedRun *loaded)
 {
-    const Options *o = &job->options;
+    const Options *o = &loaded->settings->options;
+    const Reporter *reporter = loaded->settings->reporter;
     if (o->origin.out == UNSET || leaves_result_alone(o))
         return;
     Path path = path_join(o->out, owned_name(o->out, TRACE_FILE).text);
-    if (trace_write(job->profile, path.text, job->reporter))
-        report_note(job->reporter, "the trace, which Perfetto opens, is in %s", path.text);
+    if (profile_write_trace(loaded->profile, path.text, reporter))
+        report_note(reporter, "the trace, which Perfetto opens, is in %s", path.text);
 }
 
 static Status write_page(const char *path, const Options *o, const json_t *runs)
@@ -83,13 +84,13 @@ static Status write_page(const char *path, const Options *o, const json_t *runs)
     return status;
 }
 
-static bool is_report_file(const void *context, const char *name)
+static bool is_replaced(const void *context, const char *name)
 {
     (void)context;
-    return text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
+    return is_report_file(name);
 }
 
-Status job_report_save(const Options *o, const json_t *runs, const Reporter *reporter)
+Status report_save(const Options *o, const json_t *runs, const Reporter *reporter)
 {
     if (o->origin.out == UNSET)
         return STATUS_OK;
@@ -101,20 +102,21 @@ Status job_report_save(const Options *o, const json_t *runs, const Reporter *rep
         return STATUS_OK;
     }
     Path path = path_join(o->out, owned_name(o->out, REPORT_FILE).text);
-    TRY(inputs_check_spared(o, NULL, (Clearing){o->out, is_report_file}));
+    TRY(inputs_check_spared(o, NULL, (Clearing){o->out, is_replaced}));
     TRY(folder_make(o->out));
     TRY(write_page(path.text, o, runs));
     report_note(reporter, "the report is in %s", path.text);
     return STATUS_OK;
 }
 
-Status job_report_training(const Job *job, const json_t *summary, const char *log_path, const char *path)
+Status report_training(const CompiledRun *compiled, const json_t *summary, const char *log_path,
+                       const char *path)
 {
     json_t *metrics;
     TRY(report_read_metrics(log_path, &metrics));
-    json_t *runs = json_pack("[o]", job_report_run(job, summary, metrics));
+    json_t *runs = json_pack("[o]", report_entry(compiled, summary, metrics));
     json_decref(metrics);
-    Status status = write_page(path, &job->options, runs);
+    Status status = write_page(path, &compiled->settings->options, runs);
     json_decref(runs);
     return status;
 }

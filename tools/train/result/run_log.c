@@ -7,7 +7,7 @@
 
 #include "tools/train/result/out_folder.h"
 
-#define MOST_WAITING (4 * MIB) /* some 30,000 steps; later ones are left out */
+#define MAX_WAITING (4 * MIB) /* some 30,000 steps; later ones are left out */
 
 Status run_log_open(const char *path, const char *earlier, const Reporter *reporter, RunLog *log)
 {
@@ -51,7 +51,7 @@ static void flush(RunLog *log)
 void run_log_add(RunLog *log, json_t *line)
 {
     char *text = log->descriptor > 0 ? json_dumps(line, JSON_REAL_PRECISION(9)) : NULL;
-    if (text && log->waiting.count < MOST_WAITING)
+    if (text && log->waiting.count < MAX_WAITING)
         span_append_format(&log->waiting, "%s\n", text);
     if (text)
         flush(log);

@@ -33,24 +33,25 @@ static bool has_added(const Tokenizer *tokenizer, const char *token)
     return tokenizer_find_added(tokenizer, token, size, &start, &end) != NO_TOKEN && end - start == size;
 }
 
-SavedChat saved_chat_of(const ChatTemplate *chat, Tokenizer *tokenizer)
+SavedText saved_text_of(const ChatTemplate *chat, const Path *given, Tokenizer *tokenizer)
 {
     if (!tokenizer)
-        return (SavedChat){NULL, NO_TOKEN, NO_TOKEN};
-    SavedChat saved = {chat ? text_copy(chat_template_source(chat)) : NULL,
+        return (SavedText){NULL, NO_TOKEN, NO_TOKEN};
+    SavedText saved = {chat ? text_copy(chat_template_source(chat)) : NULL,
                        chat ? chat_end_token(chat, tokenizer) : NO_TOKEN,
                        tokenizer_eos(tokenizer),
                        true,
                        text_of(tokenizer, tokenizer_added_bos(tokenizer)),
-                       text_of(tokenizer, tokenizer_eos(tokenizer))};
+                       text_of(tokenizer, tokenizer_eos(tokenizer)),
+                       .given = *given};
     for (int i = 0; i < COUNT_OF(CUSTOMARY); i++)
         saved.customary |= (unsigned)has_added(tokenizer, CUSTOMARY[i].token) << i;
     return saved;
 }
 
-static bool has_given_template(const Source *source, const SavedChat *saved)
+static bool has_given_template(const SavedText *saved)
 {
-    return saved->source && source->chat_template.text[0];
+    return saved->template && saved->given.text[0];
 }
 
 /* tokenizer_config.json. */
@@ -71,7 +72,7 @@ static void name_if_unnamed(json_t *settings, const char *role, const char *toke
 }
 
 /* As heft's templates get them: files that name no tokens at all have their EOS for a BOS, like GPT-2's. */
-static void name_ends(json_t *settings, const SavedChat *saved)
+static void name_ends(json_t *settings, const SavedText *saved)
 {
     name_if_unnamed(settings, "bos_token", saved->bos_text.text);
     if (!json_object_get(settings, "eos_token"))
@@ -95,7 +96,7 @@ static Status add_mapped_roles(const char *folder, json_t *settings)
 
 /* A family's own class builds its own pipeline, whatever tokenizer.json says. The generic one follows the
  * file, as heft does, but has to be told what the `former` one assumed. */
-static void make_generic(json_t *settings, const char *former, const SavedChat *saved, bool classifies)
+static void make_generic(json_t *settings, const char *former, const SavedText *saved, bool classifies)
 {
     for (int i = 0; i < COUNT_OF(CUSTOMARY); i++)
         if (saved->customary >> i & 1 && text_starts_with(former, CUSTOMARY[i].class))
@@ -121,18 +122,18 @@ static bool needs_own_class(const char *folder, const json_t *settings, const ch
     return !is_file(path_join(folder, "tokenizer.json").text) || (overrides && strstr(class, "ertTokenizer"));
 }
 
-static void choose_class(const Source *source, const SavedChat *saved, const char *folder, json_t *settings)
+static void choose_class(const Source *source, const SavedText *saved, const char *folder, json_t *settings)
 {
     const json_t *named = json_member(json_member(settings, CLASS_KEY) ? settings : source->json, CLASS_KEY);
     Name class = name_format("%s", json_is_string(named) ? json_string_value(named)
                                                          : source->config.family->tokenizer_class);
     if (saved->has_tokenizer && !needs_own_class(folder, settings, class.text))
-        make_generic(settings, class.text, saved, config_classifies(&source->config));
+        make_generic(settings, class.text, saved, source->classes != NULL);
     else /* an adapter's folder has no config.json to tell it */
         name_if_unnamed(settings, CLASS_KEY, class.text);
 }
 
-static Status write_settings(const Source *source, const SavedChat *saved, const char *folder)
+static Status write_settings(const Source *source, const SavedText *saved, const char *folder)
 {
     static const char *const paths[] = {"name_or_path", "special_tokens_map_file", "tokenizer_file",
                                         "vocab_file", "merges_file"};
@@ -144,8 +145,8 @@ static Status write_settings(const Source *source, const SavedChat *saved, const
         json_object_del(settings, paths[i]);
     if (json_is_real(json_member(settings, "model_max_length"))) /* the huge integer that means no limit */
         json_object_del(settings, "model_max_length");
-    if (has_given_template(source, saved)) /* older versions of transformers look only here */
-        json_object_set_new(settings, "chat_template", json_text(saved->source));
+    if (has_given_template(saved)) /* older versions of transformers look only here */
+        json_object_set_new(settings, "chat_template", json_text(saved->template));
     if (status == STATUS_OK)
         status = json_write_file(path_join(folder, TOKENIZER_CONFIG).text, settings);
     json_decref(settings);
@@ -183,16 +184,16 @@ static Status write_given_templates(const char *given, const char *usual, const 
                                                               : STATUS_OK;
 }
 
-Status tokenizer_files_write(const Source *source, const SavedChat *chat, bool uses_bytes, const char *folder)
+Status tokenizer_files_write(const Source *source, const SavedText *saved, const char *folder)
 {
     const char *from = NULL;
-    TRY(uses_bytes ? tokenizer_write_for_bytes(folder) : source_tokenizer_folder(source, &from));
+    TRY(saved->uses_bytes ? tokenizer_write_for_bytes(folder) : source_tokenizer_folder(source, &from));
     for (const char *const *name = TOKENIZER_FILES; from && *name; name++)
         if (is_file(path_join(from, *name).text))
             TRY(file_copy(path_join(from, *name).text, path_join(folder, *name).text));
-    if (has_given_template(source, chat))
-        TRY(write_given_templates(source->chat_template.text, chat->source, folder));
+    if (has_given_template(saved))
+        TRY(write_given_templates(saved->given.text, saved->template, folder));
     else if (from)
         TRY(copy_more_templates(from, folder));
-    return from || uses_bytes ? write_settings(source, chat, folder) : STATUS_OK;
+    return from || saved->uses_bytes ? write_settings(source, saved, folder) : STATUS_OK;
 }

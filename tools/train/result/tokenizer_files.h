@@ -4,18 +4,19 @@
 #include "data/chat/chat.h"
 #include "models/source/source.h"
 
-/* What a result must know of its chat template and its tokenizer, which are closed by the time it is written.
- */
+/* What a result must know of its tokenizer and its chat template, which are closed before it is written. */
 typedef struct {
-    char *source;            /* of the template, or null */
+    char *template;          /* its source, or null */
     int32_t end_token, eos;  /* or NO_TOKEN */
-    bool has_tokenizer;      /* that heft can read; the rest is of that */
+    bool has_tokenizer;      /* that heft can read */
     Name bos_text, eos_text; /* of the token that it puts first, and of its EOS; or empty */
     unsigned customary;      /* a bit for each of its classes' default tokens that it has */
-} SavedChat;
 
-/* `chat` and `tokenizer` may be null. Free the result's `source`. */
-SavedChat saved_chat_of(const ChatTemplate *chat, Tokenizer *tokenizer);
+    Path given;      /* where the template is from, unless it is the tokenizer's own */
+    bool uses_bytes; /* the model had no tokenizer, so the result gets one for plain bytes */
+} SavedText;
 
-Status tokenizer_files_write(const Source *source, const SavedChat *chat, bool uses_bytes,
-                             const char *folder);
+/* `chat` and `tokenizer` may be null. Free the result's `template`. */
+SavedText saved_text_of(const ChatTemplate *chat, const Path *given, Tokenizer *tokenizer);
+
+Status tokenizer_files_write(const Source *source, const SavedText *saved, const char *folder);
