@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "tools/train/result/seals.h"
-#include "tools/train/result/shell_words.h"
+#include "tools/train/result/model_card.h"
 
 #define TRIPLE "\"\"\""
 #define LONGEST_NAME 80
@@ -141,7 +140,7 @@ Status modelfile_write(const Modelfile *m, const char *path)
     append_stops(&text, m);
     /* Ollama's own default changes even a greedy answer. */
     span_append_format(&text, "PARAMETER repeat_penalty 1\n");
-    Status status = sealed_write(path, &text, m->gguf, "# ", "");
+    Status status = checksummed_write(path, &text, m->gguf, "# ", "");
     free(text.items);
     return status;
 }

@@ -145,6 +145,6 @@ Status checkpoints_prune(const OutFolder *out, int64_t count)
 Status checkpoints_finish(const OutFolder *out, int64_t last_own, bool complete)
 {
     Status status = keep_only(out, (Keeping){last_own, INT64_MAX, .temporary = !complete});
-    rmdir(out_draft(out, "").text);
+    rmdir(out_draft_folder(out).text);
     return status;
 }

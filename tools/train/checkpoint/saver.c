@@ -38,7 +38,7 @@ Status saver_open(Saver *s, const CompiledRun *compiled, TextTools *text)
 static Status check_out(const Saver *s, const CompiledRun *compiled, const Start *start)
 {
     TRY(start_check_out(start, &s->output.folder, compiled->settings->options.overwrite));
-    TRY(out_clear_draft(&s->output.folder));
+    TRY(output_clear_draft(&s->output));
     return start_check_disk(start, compiled, s->timetable);
 }
 

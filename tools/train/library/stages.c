@@ -1,6 +1,6 @@
 /* The calls that take a run from its options to its result, and the order that they must come in. */
+#include "tools/train/dry_run.h"
 #include "tools/train/library/run.h"
-#include "tools/train/outlook.h"
 
 static Status check_not_ended(const HeftRun *run)
 {
@@ -112,7 +112,7 @@ static Status compile_anew(HeftRun *run, bool to_train)
     Goal goal = {MODE_TRAIN};
     if (trainable != STATUS_OK) {
         o->sets = FOR_PLAN;
-        TRY(plan_goal(o, &goal));
+        TRY(dry_run_goal(o, &goal));
     }
     if (goal.compares)
         return FAIL_USAGE("a plan is of one method on one GPU; plan each in turn, or run heft plan");

@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "data/suggest.h"
+#include "tools/train/dry_run.h"
 #include "tools/train/library/run.h"
-#include "tools/train/outlook.h"
 #include "tools/train/result/summary.h"
 
 json_t *run_values(const HeftRun *run)
 {
     const Setup *setup = run->setup;
-    json_t *values = setup->settings.goal.dry_run ? plan_outlook(setup->compiled, &setup->machine)
+    json_t *values = setup->settings.goal.dry_run ? dry_run_summary(setup->compiled, &setup->machine)
                      : setup->loaded              ? run_summary(setup->loaded, loaded_measure(setup->loaded))
                                                   : plan_summary(setup->compiled, &setup->machine);
     json_object_set_new(values, "warnings", warnings_json(&run->reporter));

@@ -8,6 +8,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "tools/report/report.h"
+
 #define EXPORT_DRAFT ".exporting"
 #define OLD_SUMMARY ".replaced.json" /* in the draft, while the files that it lists are removed */
 
@@ -16,9 +18,14 @@ Path out_path(const OutFolder *out, const char *name)
     return path_join(out->path.text, name);
 }
 
+Path out_draft_folder(const OutFolder *out)
+{
+    return out_path(out, out->of_run ? RUN_DRAFT : EXPORT_DRAFT);
+}
+
 Path out_draft(const OutFolder *out, const char *name)
 {
-    return path_format("%s/%s/%s", out->path.text, out->of_run ? RUN_DRAFT : EXPORT_DRAFT, name);
+    return path_join(out_draft_folder(out).text, name);
 }
 
 bool out_has_result_name(const OutFolder *out, const char *name)
@@ -27,6 +34,12 @@ bool out_has_result_name(const OutFolder *out, const char *name)
 }
 
 /* Checking. */
+
+/* Other commands write these too. */
+static bool is_report_file(const char *name)
+{
+    return text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
+}
 
 static bool is_log_or_summary(const char *name)
 {
@@ -69,7 +82,7 @@ static Status refuse_if_earlier(const void *context, const char *name)
 {
     const OutFolder *out = context;
     bool is_leftover =
-        is_report_file(name) || (text_equal(name, METRICS_FILE) && is_folder(out_draft(out, "").text));
+        is_report_file(name) || (text_equal(name, METRICS_FILE) && is_folder(out_draft_folder(out).text));
     if (!out_has_result_name(out, name) || (out->of_run && is_leftover) || !is_earlier(out, name))
         return STATUS_OK;
     return FAIL("%s already holds a result (%s); choose another --out, or add --overwrite to replace it",
@@ -118,7 +131,7 @@ static const char *key_file(const OutFolder *out)
 /* Only a run's publishing is ever taken up again, which its draft's new name allows. */
 static Path moving_folder(const OutFolder *out)
 {
-    return out_path(out, out->of_run ? RUN_MOVING : EXPORT_DRAFT);
+    return out->of_run ? out_path(out, RUN_MOVING) : out_draft_folder(out);
 }
 
 /* A user's file that is in the way now came after the checks, when it is too late to refuse. */
@@ -173,7 +186,7 @@ Status out_publish(const OutFolder *out)
         TRY(folder_each(out->path.text, make_way, out));
     }
     if (out->of_run)
-        TRY(path_move(out_draft(out, "").text, moving_folder(out).text));
+        TRY(path_move(out_draft_folder(out).text, out_path(out, RUN_MOVING).text));
     return move_all_up(out);
 }
 
@@ -195,7 +208,7 @@ Status out_lock(OutFolder *out)
         return STATUS_OK;
     if (is_file(out_draft(out, SUMMARY_FILE).text))
         return out_publish(out);
-    return is_folder(moving_folder(out).text) ? move_all_up(out) : STATUS_OK;
+    return is_folder(out_path(out, RUN_MOVING).text) ? move_all_up(out) : STATUS_OK;
 }
 
 void out_unlock(OutFolder *out)
@@ -203,16 +216,6 @@ void out_unlock(OutFolder *out)
     if (out->lock > 0)
         close(out->lock);
     out->lock = -1;
-}
-
-static Status remove_from_draft(const void *out, const char *name)
-{
-    return path_remove(out_draft(out, name).text);
-}
-
-Status out_clear_draft(const OutFolder *out)
-{
-    return folder_each(out_draft(out, "").text, remove_from_draft, out);
 }
 
 Path descriptor_path(int descriptor)
@@ -231,7 +234,7 @@ Status out_check_place(const OutFolder *out)
 {
     if (!descriptor_is_of(out->lock, out->path.text))
         return FAIL("%s was moved or deleted during the run", out->path.text);
-    Path draft = out_draft(out, "");
+    Path draft = out_draft_folder(out);
     return is_folder(draft.text) ? STATUS_OK : FAIL("%s was deleted during the run", draft.text);
 }
 

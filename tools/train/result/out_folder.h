@@ -13,7 +13,7 @@
 
 typedef struct {
     Path path;
-    Path file;        /* the name of a result that is one GGUF file; else empty */
+    Path file;        /* the name of a result that is one file, as in GGUF; else empty */
     bool of_run;      /* the result has a summary and a log; else it is an export */
     bool holds_input; /* a run trains the model or the adapter that lies here, and so replaces it */
     const Reporter *reporter;
@@ -21,7 +21,8 @@ typedef struct {
 } OutFolder;
 
 Path out_path(const OutFolder *out, const char *name);
-Path out_draft(const OutFolder *out, const char *name);
+Path out_draft_folder(const OutFolder *out);
+Path out_draft(const OutFolder *out, const char *name); /* a path in it */
 
 /* Whether a file of this name would be part of the result. */
 bool out_has_result_name(const OutFolder *out, const char *name);
@@ -33,8 +34,6 @@ Status out_check(const OutFolder *out, bool may_replace);
  * is then published. */
 Status out_lock(OutFolder *out);
 void out_unlock(OutFolder *out);
-
-Status out_clear_draft(const OutFolder *out);
 
 /* Fails if a file of the draft would replace a user's. It warns of those that will lie beside the result. */
 Status out_check_draft(const OutFolder *out);

@@ -7,7 +7,6 @@
 #include "models/source/publishable.h"
 #include "tools/train/result/inputs.h"
 #include "tools/train/result/model_card.h"
-#include "tools/train/result/model_files.h"
 #include "tools/train/result/profile.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
@@ -50,15 +49,6 @@ static Status read_text_tools(const Settings *settings, TextTools *text, SavedTe
     return settings->options.chat_template ? status : STATUS_OK;
 }
 
-static bool may_replace(const void *folder, const char *name)
-{
-    if (text_ends_with(name, CARD_FILE))
-        return text_equal(name, checksummed_name(folder, CARD_FILE, "").text);
-    return is_result_file(name) || text_equal(name, RUN_DRAFT) || text_equal(name, RUN_MOVING) ||
-           checkpoint_step_in_name(name, "") || checkpoint_step_in_name(name, DAMAGED_ENDING) ||
-           checkpoint_step_in_name(name, REPLACED_ENDING);
-}
-
 Status output_open(const CompiledRun *compiled, TextTools *text, Output *output)
 {
     const Settings *settings = compiled->settings;
@@ -71,7 +61,7 @@ Status output_open(const CompiledRun *compiled, TextTools *text, Output *output)
                                  .holds_input = holds_base || same_file(out, source->adapter.folder.text),
                                  .reporter = settings->reporter};
     TRY(folder_check_writable(out));
-    TRY(inputs_check_spared(&settings->options, source, (Clearing){out, may_replace, out}));
+    TRY(inputs_check_spared(&output->folder, &settings->options, source));
     TRY(out_lock(&output->folder));
     return read_text_tools(settings, text, &output->text);
 }
@@ -82,6 +72,16 @@ void output_close(Output *output)
     out_unlock(&output->folder);
     free(output->text.template);
     path_list_free(&output->small_files);
+}
+
+static Status remove_from_draft(const void *out, const char *name)
+{
+    return path_remove(out_draft(out, name).text);
+}
+
+Status output_clear_draft(const Output *output)
+{
+    return folder_each(out_draft_folder(&output->folder).text, remove_from_draft, &output->folder);
 }
 
 Status output_make(Output *output)
@@ -121,7 +121,7 @@ static Status add_name(const void *list, const char *name)
 Status output_prepare(Output *output, const LoadedRun *loaded, const char *resumed)
 {
     output->loaded = loaded;
-    Path draft = out_draft(&output->folder, "");
+    Path draft = out_draft_folder(&output->folder);
     TRY(folder_make(draft.text));
     TRY(write_small_files(output, draft.text));
     TRY(folder_each(draft.text, add_name, &(PathList *){&output->small_files}));
@@ -150,7 +150,7 @@ static Status save_weights(const Output *output, const char *folder)
 
 Status output_save_weights(const Output *output)
 {
-    return save_weights(output, out_draft(&output->folder, "").text);
+    return save_weights(output, out_draft_folder(&output->folder).text);
 }
 
 static Status copy_small_files(const Output *output, const char *folder)
@@ -202,7 +202,7 @@ Status output_finish(Output *output, json_t *summary)
 {
     const LoadedRun *loaded = output->loaded;
     const OutFolder *out = &output->folder;
-    Path unsynced = out_draft(out, "." SUMMARY_FILE), draft = out_draft(out, "");
+    Path unsynced = out_draft(out, "." SUMMARY_FILE), draft = out_draft_folder(out);
     Path report = out_draft(out, owned_name(out->path.text, REPORT_FILE).text);
     Path trace = out_draft(out, owned_name(out->path.text, TRACE_FILE).text);
     const char *log = output->log.path.text;

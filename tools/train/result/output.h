@@ -2,9 +2,9 @@
 #pragma once
 
 #include "models/weights.h"
+#include "tools/train/result/model_files.h"
 #include "tools/train/result/out_folder.h"
 #include "tools/train/result/run_log.h"
-#include "tools/train/result/tokenizer_files.h"
 #include "tools/train/stages/load.h"
 
 /* The parameters that a run trains, and the name and size of the file that holds them. */
@@ -26,6 +26,9 @@ typedef struct {
  * Close `output`, which starts zeroed, when the run is over, whatever this returns. */
 Status output_open(const CompiledRun *compiled, TextTools *text, Output *output);
 void output_close(Output *output);
+
+/* Removes what a killed run left in the draft. */
+Status output_clear_draft(const Output *output);
 
 /* Makes and locks the folder, if it did not exist. */
 Status output_make(Output *output);

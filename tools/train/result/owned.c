@@ -34,11 +34,6 @@ bool is_weights_file(const char *name)
     return is_result_file(name) && (strstr(name, ".safetensors") || text_equal(name, ADAPTER_CONFIG));
 }
 
-bool is_report_file(const char *name)
-{
-    return text_equal(name, REPORT_FILE) || text_equal(name, TRACE_FILE);
-}
-
 bool path_exists(const char *path)
 {
     return lstat(path, &(struct stat){0}) == 0;

@@ -12,7 +12,6 @@
 /* What a result is made of, and what would be taken for part of one if it stayed beside it. */
 bool is_result_file(const char *name);
 bool is_weights_file(const char *name); /* those of them that decide which weights are loaded */
-bool is_report_file(const char *name);  /* the report or the trace, which other commands write too */
 
 bool path_exists(const char *path); /* even as a link that leads nowhere */
 

@@ -5,7 +5,6 @@
 
 #include "models/source/publishable.h"
 #include "tools/train/result/inputs.h"
-#include "tools/train/result/owned.h"
 #include "tools/train/result/profile.h"
 
 /* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
@@ -84,12 +83,6 @@ static Status write_page(const char *path, const Options *o, const json_t *runs)
     return status;
 }
 
-static bool is_replaced(const void *context, const char *name)
-{
-    (void)context;
-    return is_report_file(name);
-}
-
 Status report_save(const Options *o, const json_t *runs, const Reporter *reporter)
 {
     if (o->origin.out == UNSET)
@@ -102,7 +95,8 @@ Status report_save(const Options *o, const json_t *runs, const Reporter *reporte
         return STATUS_OK;
     }
     Path path = path_join(o->out, owned_name(o->out, REPORT_FILE).text);
-    TRY(inputs_check_spared(o, NULL, (Clearing){o->out, is_replaced}));
+    TRY(inputs_check_spared(&(OutFolder){path_format("%s", o->out), {REPORT_FILE}}, o, NULL));
+    TRY(inputs_check_spared(&(OutFolder){path_format("%s", o->out), {TRACE_FILE}}, o, NULL));
     TRY(folder_make(o->out));
     TRY(write_page(path.text, o, runs));
     report_note(reporter, "the report is in %s", path.text);
