@@ -1,20 +1,20 @@
 /* The kernel check on a GPU, where either cuBLASLt or heft's own kernel may be at fault. Each takes an open
- * card. */
+ * GPU. */
 #pragma once
 
 #include "data/files.h"
 #include "kernels/check/check.h"
 #include "kernels/cuda/plugin.h"
 
-const CudaCard *gpu_facts(Device *card);
+const CudaCard *gpu_facts(Device *gpu);
 
-/* As check_case(), but a failure's message says which is at fault. The card can then take another case,
+/* As check_case(), but a failure's message says which is at fault. The GPU can then take another case,
  * unless synchronize() fails. */
 CaseCheck gpu_check_case;
 CaseCheck gpu_check_own_kernels; /* the same, with heft's kernels for every matmul */
 
 /* Whether a case that has just failed passes with heft's own kernels. Later ones use cuBLASLt again. */
-bool gpu_passes_without_cublas(Device *card, const Case *c, Storage storage);
+bool gpu_passes_without_cublas(Device *gpu, const Case *c, Storage storage);
 
 /* Says what cuBLASLt has refused so far, to the cost of speed. Empty if nothing. */
-Path gpu_refusals(Device *card);
+Path gpu_refusals(Device *gpu);

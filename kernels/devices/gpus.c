@@ -13,7 +13,7 @@
 
 #define TYPICAL_CARD "rtx4090"
 
-/* Tensor rates are without sparsity; a GeForce has half the rate that it has with fp16 sums. A card with
+/* Tensor rates are without sparsity; a GeForce has half the rate that it has with fp16 sums. A GPU with
  * error correction turned on shows less memory than its box says. NVLink's rate is half the maker's,
  * which counts both ways. */
 /* clang-format off */
@@ -50,9 +50,9 @@ static const GpuSpec CARDS[] = {
 };
 /* clang-format on */
 
-#define EACH_CARD(card) for (const GpuSpec *(card) = CARDS; (card) < CARDS + COUNT_OF(CARDS); (card)++)
+#define EACH_CARD(gpu) for (const GpuSpec *(gpu) = CARDS; (gpu) < CARDS + COUNT_OF(CARDS); (gpu)++)
 
-/* Lower-case letters and digits, without the words that tell no cards apart. */
+/* Lower-case letters and digits, without the words that tell no GPUs apart. */
 static Path plain(const char *text)
 {
     static const char *const idle[] = {"nvidia", "geforce", "tesla", "rtx", "sxm"};
@@ -68,50 +68,50 @@ static Path plain(const char *text)
     return out;
 }
 
-static Path plain_without_size(const GpuSpec *card)
+static Path plain_without_size(const GpuSpec *gpu)
 {
-    return plain(path_format("%.*s", (int)(strrchr(card->title, ' ') - card->title), card->title).text);
+    return plain(path_format("%.*s", (int)(strrchr(gpu->title, ' ') - gpu->title), gpu->title).text);
 }
 
 static Status refuse_name(const char *typed)
 {
     Path wanted = plain(typed), as_geforce = path_format("rtx%s", wanted.text), names = {""};
     Suggestion suggestion = {isdigit((unsigned char)wanted.text[0]) ? as_geforce.text : wanted.text};
-    EACH_CARD (card) {
-        suggest(&suggestion, card->name);
-        text_append(names.text, sizeof names.text, "%s%s", card == CARDS ? "" : ", ", card->name);
+    EACH_CARD (gpu) {
+        suggest(&suggestion, gpu->name);
+        text_append(names.text, sizeof names.text, "%s%s", gpu == CARDS ? "" : ", ", gpu->name);
     }
     bool near = suggestion.best && suggestion.distance < (int)strlen(wanted.text);
     Path guess = near ? path_format("; did you mean %s?", suggestion.best) : path_format(".");
-    return FAIL_USAGE("unknown card \"%s\"%s For one that is not listed, name a like one and give --memory. "
-                      "The cards are %s",
+    return FAIL_USAGE("unknown GPU \"%s\"%s For one that is not listed, name a like one and give --memory. "
+                      "The GPUs are %s",
                       typed, guess.text, names.text);
 }
 
 Status gpu_named(const char *typed, const GpuSpec **found)
 {
     Path wanted = plain(typed);
-    EACH_CARD (card) {
-        Path title = plain(card->title);
-        if (text_equal(wanted.text, plain_without_size(card).text) || text_equal(wanted.text, title.text) ||
+    EACH_CARD (gpu) {
+        Path title = plain(gpu->title);
+        if (text_equal(wanted.text, plain_without_size(gpu).text) || text_equal(wanted.text, title.text) ||
             text_equal(path_format("%sgb", wanted.text).text, title.text) ||
             text_equal(path_format("%sb", wanted.text).text, title.text)) {
-            *found = card;
+            *found = gpu;
             return STATUS_OK;
         }
     }
     return refuse_name(typed);
 }
 
-static void add_once(GpuList *cards, const GpuSpec *card)
+static void add_once(GpuList *gpus, const GpuSpec *gpu)
 {
-    for (int64_t i = 0; i < cards->count; i++)
-        if (cards->items[i] == card)
+    for (int64_t i = 0; i < gpus->count; i++)
+        if (gpus->items[i] == gpu)
             return;
-    ARRAY_PUSH(cards, card); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
+    ARRAY_PUSH(gpus, gpu); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
 }
 
-Status gpus_named(const char *typed, GpuList *cards)
+Status gpus_named(const char *typed, GpuList *gpus)
 {
     Path copy = path_format("%s", typed);
     for (char *rest = copy.text; rest;) {
@@ -119,9 +119,9 @@ Status gpus_named(const char *typed, GpuList *cards)
         const GpuSpec *named = NULL;
         if (!text_equal(plain(name).text, "all"))
             TRY(gpu_named(name, &named));
-        EACH_CARD (card)
-            if (!named || card == named)
-                add_once(cards, card);
+        EACH_CARD (gpu)
+            if (!named || gpu == named)
+                add_once(gpus, gpu);
     }
     return STATUS_OK;
 }
@@ -131,12 +131,12 @@ const GpuSpec *gpu_like(const char *description)
     Path whole = plain(description);
     const GpuSpec *best = NULL;
     size_t longest = 0;
-    EACH_CARD (card) {
-        Path name = plain_without_size(card);
+    EACH_CARD (gpu) {
+        Path name = plain_without_size(gpu);
         if (strstr(whole.text, name.text) && strlen(name.text) > longest)
-            best = card, longest = strlen(name.text);
-        else if (!best && text_equal(card->name, TYPICAL_CARD))
-            best = card;
+            best = gpu, longest = strlen(name.text);
+        else if (!best && text_equal(gpu->name, TYPICAL_CARD))
+            best = gpu;
     }
     return best;
 }

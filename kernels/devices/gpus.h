@@ -5,7 +5,7 @@
 
 /* The most that a device does in a second. */
 typedef struct {
-    double tensor_teraflops; /* dense 16-bit products, added up in fp32 */
+    double tensor_teraflops; /* dense 16-bit matmuls, added up in fp32 */
     double fp32_teraflops;
     double memory_gigabytes;
     double link_gigabytes; /* to or from the host */
@@ -16,8 +16,8 @@ typedef struct {
 #define BOARD_GPUS 8   /* in one machine, where a switch joins them */
 
 typedef struct {
-    double gigabytes; /* a second, one way; 0 where the card has none */
-    int cards;
+    double gigabytes; /* a second, one way; 0 where the GPU has none */
+    int gpus;
 } NvLink;
 
 typedef struct {
@@ -31,38 +31,38 @@ typedef struct {
 
 typedef ARRAY(const GpuSpec *) GpuList;
 
-static inline int64_t gpu_bytes(const GpuSpec *card)
+static inline int64_t gpu_bytes(const GpuSpec *gpu)
 {
-    return card->mebibytes * MIB;
+    return gpu->mebibytes * MIB;
 }
 
 /* What a process can have of that. The driver keeps the rest, which on Linux is reported as 350 to 870 MiB,
  * by the GPU and the driver's version. This rule covers each report in tests/cli/test_cards.py. */
-static inline int64_t gpu_usable_bytes(const GpuSpec *card)
+static inline int64_t gpu_usable_bytes(const GpuSpec *gpu)
 {
-    return (card->mebibytes - 512 - card->mebibytes / 200) * MIB;
+    return (gpu->mebibytes - 512 - gpu->mebibytes / 200) * MIB;
 }
 
 /* A ring is as slow as its slowest link, so a bridge serves only a pair. Several boards need a network too,
  * which is not counted. */
-static inline bool gpu_has_nvlink(const GpuSpec *card, int ranks)
+static inline bool gpu_has_nvlink(const GpuSpec *gpu, int ranks)
 {
-    return card->nvlink.cards == BOARD_GPUS || ranks <= card->nvlink.cards;
+    return gpu->nvlink.gpus == BOARD_GPUS || ranks <= gpu->nvlink.gpus;
 }
 
 /* Of one of so many, with the fastest link that can join them. */
-static inline Rates gpu_rates(const GpuSpec *card, int ranks)
+static inline Rates gpu_rates(const GpuSpec *gpu, int ranks)
 {
-    Rates rates = card->rates;
-    rates.peer_gigabytes = gpu_has_nvlink(card, ranks) ? card->nvlink.gigabytes : rates.link_gigabytes;
+    Rates rates = gpu->rates;
+    rates.peer_gigabytes = gpu_has_nvlink(gpu, ranks) ? gpu->nvlink.gigabytes : rates.link_gigabytes;
     return rates;
 }
 
 /* It takes "rtx4090", "RTX 4090" and "4090" alike, and fails with a suggestion. */
 Status gpu_named(const char *typed, const GpuSpec **found);
 
-/* Appends the cards of --card, each once: "all", or names between commas. */
-Status gpus_named(const char *typed, GpuList *cards);
+/* Appends the GPUs of --card, each once: "all", or names between commas. */
+Status gpus_named(const char *typed, GpuList *gpus);
 
-/* The card that a driver's name for one mentions, or else a typical one. */
+/* The GPU that a driver's name for one mentions, or else a typical one. */
 const GpuSpec *gpu_like(const char *description);

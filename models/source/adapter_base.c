@@ -3,15 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/train/checkpoint/checkpoint.h"
 #include "models/source/publishable.h"
 
 /* In the weights' metadata, since PEFT warns of unknown settings. */
 #define BASE_FINGERPRINT "heft_base_fingerprint"
 #define BASE_SETTINGS "heft_base_settings"
-#define BASE_FOLDER                                                                                          \
-    "heft_base_folder" /* from the adapter, where its configuration's path starts elsewhere                  \
-                        */
+#define BASE_FOLDER "heft_base_folder" /* from the adapter, if its configuration's path starts elsewhere */
+
+#define MERGED_ADAPTERS "heft_merged_adapters" /* in config.json: the CRC-32 of each one's weights */
 
 /* These two take resolved paths. */
 static bool lies_in(const char *path, const char *folder)
@@ -64,9 +63,9 @@ HubName adapter_base_name(const Source *source, const char *out)
     return (HubName){path_from(from_here ? here.text : there.text, source->name.text)};
 }
 
-static Path fingerprint_text(const Source *source)
+static Path fingerprint_text(uint32_t fingerprint)
 {
-    return path_format("%08x", source->fingerprint);
+    return path_format("%08x", fingerprint);
 }
 
 /* The base's config.json, less its classes' names, which can be many. */
@@ -85,12 +84,10 @@ static json_t *settings_text(const Source *source)
     return string;
 }
 
-json_t *adapter_base_metadata(const Source *source, const char *out)
+json_t *adapter_base_metadata(const Source *source, uint32_t fingerprint, const char *out)
 {
-    if (!source->has_fingerprint)
-        return json_object();
-    json_t *metadata = json_pack("{s:s, s:o}", BASE_FINGERPRINT, fingerprint_text(source).text, BASE_SETTINGS,
-                                 settings_text(source));
+    json_t *metadata = json_pack("{s:s, s:o}", BASE_FINGERPRINT, fingerprint_text(fingerprint).text,
+                                 BASE_SETTINGS, settings_text(source));
     HubName name = adapter_base_name(source, out);
     Path found;
     if (!name.commit.text[0] &&
@@ -130,12 +127,12 @@ static bool settings_differ(const Source *source)
     return differ;
 }
 
-Status adapter_base_check(const Source *source)
+Status adapter_base_check(const Source *source, uint32_t fingerprint)
 {
     if (!adapter_has_fingerprint(source))
         return STATUS_OK;
     bool same_weights = text_equal(weight_files_metadata(source->lora.files, BASE_FINGERPRINT),
-                                   fingerprint_text(source).text);
+                                   fingerprint_text(fingerprint).text);
     const char *what = !same_weights ? "weights" : settings_differ(source) ? MODEL_CONFIG " settings" : NULL;
     if (!what)
         return STATUS_OK;
@@ -148,5 +145,51 @@ Status adapter_base_check(const Source *source)
     report_warning(source->reporter,
                    "%s was trained against other %s than those of %s, and may do badly on them", adapter,
                    what, base);
+    return STATUS_OK;
+}
+
+static Status adapter_checksum(const Source *source, uint32_t *checksum)
+{
+    int64_t size;
+    return file_checksum(weight_files_path(source->lora.files), &size, checksum);
+}
+
+Status record_merge(Source *source)
+{
+    uint32_t checksum;
+    TRY(adapter_checksum(source, &checksum));
+    if (!json_is_array(json_object_get(source->json, MERGED_ADAPTERS)))
+        json_object_set_new(source->json, MERGED_ADAPTERS, json_array());
+    json_array_append_new(json_object_get(source->json, MERGED_ADAPTERS), json_integer(checksum));
+    if (source->lora.tables[TABLE_EMBEDDINGS].whole)
+        json_object_set_new(source->json, "vocab_size", json_integer(source->config.vocabulary));
+    return STATUS_OK;
+}
+
+Status check_not_merged(const Source *source)
+{
+    const json_t *merged = json_object_get(source->json, MERGED_ADAPTERS);
+    uint32_t checksum = 0;
+    if (merged)
+        TRY(adapter_checksum(source, &checksum));
+    for (size_t i = 0; i < json_array_size(merged); i++)
+        if (json_integer_value(json_array_get(merged, i)) == checksum)
+            return FAIL(
+                "%s has the adapter %s merged in already, so it would be applied twice; use the model "
+                "alone, or the adapter with its own base",
+                source->name.text, weight_files_path(source->lora.files));
+    return STATUS_OK;
+}
+
+Status check_shared_folder(const Source *source)
+{
+    const char *folder = source->base.folder.text;
+    Path base = adapter_base_find(source);
+    if (base.text[0] && !same_file(base.text, folder))
+        return FAIL(
+            "%s holds both a model and an adapter for %s, and the model may have it merged in already. If "
+            "it has, move " ADAPTER_CONFIG " away; if it is the plain base, add --adapter %s",
+            folder, base.text, folder);
+    report_note(source->reporter, "%s holds a model and an adapter, which is applied to it", folder);
     return STATUS_OK;
 }

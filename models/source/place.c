@@ -1,8 +1,11 @@
 #include "models/source/place.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/suggest.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/shapes.h"
-#include "data/suggest.h"
 
 Status place_fetch(const Place *place, const char *name, bool *has)
 {
@@ -96,4 +99,43 @@ Status place_fetch_templates(const Place *place)
         return FAIL("%s: it has no chat template%s; name a model that chats", place_name(place),
                     hub_offline_reason(place->repo) ? " in the cache" : "");
     return fetch_more_templates(place);
+}
+
+#define CHECKPOINT_PREFIX "checkpoint-"
+
+Path checkpoint_path(const char *folder, int64_t step)
+{
+    return path_join(folder, path_format(CHECKPOINT_PREFIX "%lld", (long long)step).text);
+}
+
+int64_t checkpoint_step_in_name(const char *name, const char *ending)
+{
+    long long step =
+        text_starts_with(name, CHECKPOINT_PREFIX) ? strtoll(name + strlen(CHECKPOINT_PREFIX), NULL, 10) : 0;
+    return step > 0 && text_equal(name, path_format(CHECKPOINT_PREFIX "%lld%s", step, ending).text) ? step
+                                                                                                    : 0;
+}
+
+static Status add_step(const void *context, const char *name)
+{
+    Steps *steps = *(Steps *const *)context;
+    int64_t step = checkpoint_step_in_name(name, "");
+    if (step > 0)
+        ARRAY_PUSH(steps, step);
+    return STATUS_OK;
+}
+
+static int by_step(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+Steps checkpoint_steps(const char *folder)
+{
+    Steps steps = {0}, *found = &steps;
+    folder_each(folder, add_step, &found);
+    if (steps.count > 0)
+        qsort(steps.items, steps.count, sizeof *steps.items, by_step);
+    return steps;
 }

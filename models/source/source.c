@@ -6,11 +6,8 @@
 #include "data/weights/fingerprint.h"
 #include "models/classes.h"
 #include "models/shapes.h"
+#include "models/source/adapter_base.h"
 #include "models/tables.h"
-#include "models/source/adapter_base.h"
-#include "models/source/adapter_base.h"
-#include "tools/train/checkpoint/shelf.h"
-#include "tools/job/classify/preprocessor.h"
 
 static Status read_config(Source *source, const char *path)
 {
@@ -27,13 +24,13 @@ static Status read_config(Source *source, const char *path)
 /* For a place that has no configuration. */
 static Status check_not_stopped_run(const Place *place)
 {
-    Steps steps = shelf_list(place->folder.text);
+    Steps steps = checkpoint_steps(place->folder.text);
     int64_t newest = steps.count > 0 ? steps.items[steps.count - 1] : 0;
     free(steps.items);
     if (newest == 0)
         return STATUS_OK;
     return FAIL("%s: its run has not finished; name its newest checkpoint, %s, or finish it with --resume",
-                place_name(place), shelf_path(place->folder.text, newest).text);
+                place_name(place), checkpoint_path(place->folder.text, newest).text);
 }
 
 static Status read_base(Source *source)
@@ -140,7 +137,7 @@ static Status open_model(Source *source, const char *name, const char *revision)
 {
     if (is_file(name))
         return open_file(source, name);
-    /* A folder that merely shares a shape's name, such as a run's --out, does not hide the shape. */
+    /* A folder that merely shares a preset's name, such as a run's --out, does not hide the preset. */
     bool is_model =
         is_file(path_join(name, MODEL_CONFIG).text) || is_file(path_join(name, ADAPTER_CONFIG).text);
     if (!is_model && (source->json = shape_config(name))) {
@@ -168,12 +165,37 @@ static Status read_class_names(Source *source)
     json_t *names, *name;
     TRY(classes_read(source->json, source_has_adapter(source) ? &source->lora : NULL, &source->config,
                      &names));
-    source->classes = classes_create();
+    Classes *classes = classes_create();
     size_t i;
     json_array_foreach (names, i, name)
-        classes_add(source->classes, json_string_value(name));
+        classes_add(classes, json_string_value(name));
+    source->classes = classes;
     json_decref(names);
     return STATUS_OK;
+}
+
+/* The adapter's settings, or else the base model's. */
+static Status read_preprocess(Source *source)
+{
+    Config *config = &source->config;
+    ImageShape shape = {config->image.height, config->image.width, config->image.channels};
+    const Place *places[] = {&source->adapter, &source->base};
+    for (int i = 0; i < COUNT_OF(places) && !source->has_preprocess; i++) {
+        const char *folder = places[i]->folder.text;
+        bool has;
+        SettingsPlace found;
+        TRY(place_fetch(places[i], PROCESSOR_FILE, &has));
+        TRY(place_fetch(places[i], PREPROCESS_FILE, &has));
+        TRY(preprocess_read(folder[0] ? folder : NULL, shape, &source->preprocess, &found));
+        source->has_preprocess = found != SETTINGS_NONE;
+        if (found == SETTINGS_OF_PREPROCESSOR)
+            source->preprocess_file = path_join(folder, PREPROCESS_FILE);
+    }
+    shape = source->preprocess.shape;
+    return config_set_image(config, shape.height, shape.width, shape.channels) == STATUS_OK
+               ? STATUS_OK
+               : FAIL("%s: its " PREPROCESS_FILE " does not suit it: %s", source->name.text,
+                      status_message());
 }
 
 static Status check_revision(const char *model)
@@ -200,9 +222,9 @@ Status source_open(const char *model, const char *revision, const char *adapter,
         TRY(check_not_merged(source));
         TRY(tables_read(&source->lora, &source->config));
     }
-    if (config_classifies(&source->config))
+    if (!source->config.causal)
         TRY(read_class_names(source));
-    return config_task(&source->config) == TASK_IMAGE_CLASSES ? source_read_preprocess(source) : STATUS_OK;
+    return source->config.takes_images ? read_preprocess(source) : STATUS_OK;
 }
 
 void source_close(Source *source)
@@ -211,7 +233,7 @@ void source_close(Source *source)
     hub_close(source->adapter.repo);
     json_decref(source->json);
     lora_close(&source->lora);
-    classes_close(source->classes);
+    classes_close((Classes *)source->classes);
 }
 
 Status source_check_has_files(const Source *source)
@@ -219,7 +241,7 @@ Status source_check_has_files(const Source *source)
     if (source->base.folder.text[0])
         return STATUS_OK;
     const char *trained = shape_hub_id(source->name.text);
-    return FAIL("%s is a shape with no weights; train it with --from-scratch%s%s", source->name.text,
+    return FAIL("%s is a preset with no weights; train it with --from-scratch%s%s", source->name.text,
                 trained ? ", or use --model " : "", trained ? trained : "");
 }
 
@@ -238,16 +260,13 @@ static Status open_weight_files(const Source *source, WeightFiles **files)
     return weight_files_open_named(base->folder.text, base->repo, name, files);
 }
 
-Status source_open_weights(Source *source, WeightFiles **files)
+Status source_open_weights(const Source *source, BaseWeights *base)
 {
+    *base = (BaseWeights){0};
     TRY(source_check_has_files(source));
-    TRY(open_weight_files(source, files));
-    if (source->has_fingerprint)
-        return STATUS_OK;
-    TRY(weights_fingerprint(*files, &source->fingerprint));
-    TRY(adapter_base_check(source));
-    source->has_fingerprint = true;
-    return STATUS_OK;
+    TRY(open_weight_files(source, &base->files));
+    TRY(weights_fingerprint(base->files, &base->fingerprint));
+    return adapter_base_check(source, base->fingerprint);
 }
 
 Status source_tokenizer_folder(const Source *source, const char **folder)
@@ -269,40 +288,32 @@ static bool names_hub_template(const char *option)
            !text_ends_with(option, ".jinja") && !text_ends_with(option, ".json");
 }
 
-static Status find_chat_template(Source *source, const char *option)
+static Status fetch_hub_template(const Source *source, const char *id, Path *folder)
 {
-    Place place = {path_format("%s", option)};
-    Status status = STATUS_OK;
-    if (names_hub_template(option)) {
-        if (hub_open(option, NULL, source->reporter, &place.repo) != STATUS_OK)
-            return FAIL("--chat-template %s (there is no file or folder of that name either)",
-                        status_message());
-        place.folder = path_format("%s", hub_folder(place.repo));
-        status = place_fetch_templates(&place);
-        hub_close(place.repo);
-    }
-    if (status == STATUS_OK)
-        source->chat_template = place.folder;
+    Place place = {0};
+    if (hub_open(id, NULL, source->reporter, &place.repo) != STATUS_OK)
+        return FAIL("--chat-template %s (there is no file or folder of that name either)", status_message());
+    *folder = place.folder = path_format("%s", hub_folder(place.repo));
+    Status status = place_fetch_templates(&place);
+    hub_close(place.repo);
     return status;
 }
 
-/* An adapter may bring a template, and leave the tokenizer to its base. */
-static Status find_adapters_template(Source *source)
+Status source_open_chat_template(const Source *source, const char *option, const char *date,
+                                 ChatTemplate **chat)
 {
-    const char *folder;
-    TRY(source_tokenizer_folder(source, &folder));
-    if (source_has_adapter(source) && folder != source->adapter.folder.text &&
-        is_file(path_join(source->adapter.folder.text, CHAT_TEMPLATE_FILE).text))
-        source->chat_template = source->adapter.folder;
-    return STATUS_OK;
-}
-
-Status source_chat_template(Source *source, const char *option, const char **file)
-{
-    if (!source->chat_template.text[0])
-        TRY(option ? find_chat_template(source, option) : find_adapters_template(source));
-    *file = source->chat_template.text[0] ? source->chat_template.text : option;
-    return STATUS_OK;
+    ChatSettings settings = {.file = option, .date = date};
+    Path downloaded;
+    if (option && names_hub_template(option)) {
+        TRY(fetch_hub_template(source, option, &downloaded));
+        settings.file = downloaded.text;
+    }
+    TRY(source_tokenizer_folder(source, &settings.folder));
+    const char *adapter = source->adapter.folder.text; /* it may bring a template, and no tokenizer */
+    if (!option && source_has_adapter(source) && settings.folder != adapter &&
+        is_file(path_join(adapter, CHAT_TEMPLATE_FILE).text))
+        settings.file = adapter;
+    return chat_template_open(&settings, chat);
 }
 
 Status source_generation_config(const Source *source, Path *path)

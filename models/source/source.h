@@ -23,12 +23,11 @@ typedef struct {
     const Reporter *reporter;
 
     /* Of a classifier. A run's own copy has these, and the configuration, changed to suit its data. */
-    Classes *classes;      /* null for any other model */
-    Preprocess preprocess; /* of a model of images */
-    bool has_preprocess;   /* its own, from this file or else from timm's config.json */
+    const Classes *classes; /* null for any other model */
+    Preprocess preprocess;  /* of a model of images */
+    bool has_preprocess;    /* its own, from this file or else from timm's config.json */
     Path preprocess_file;
     bool preprocess_as_read;
-    int64_t decode_bytes; /* that its images need; 0 without data */
 } Source;
 
 /* `revision` and `adapter` may be null. Call source_close() whatever this returns. */

@@ -6,9 +6,8 @@
 
 #include "data/dataset/labelled.h"
 #include "data/dataset/table_rows.h"
+#include "tools/train/tasks/class_metrics.h"
 #include "tools/train/tasks/classifier.h"
-#include "tools/job/classify/image_examples.h"
-#include "tools/train/stages/evaluate.h"
 
 static void keep_text(void *context, const char *text, const char *pair)
 {
@@ -18,10 +17,11 @@ static void keep_text(void *context, const char *text, const char *pair)
 
 static void keep_line(Predictor *p, const char *name, long long number, const char *line)
 {
-    char *text = text_copy(line), *pair = p->job->options.pair ? text : NULL;
+    const Settings *s = p->reader.settings;
+    char *text = text_copy(line), *pair = s->options.pair ? text : NULL;
     if (pair && strsep(&pair, "\t") && !pair) {
-        report_warning(p->job->reporter,
-                       "%s:%lld: --pair needs a tab between its two texts, so it is skipped", name, number);
+        report_warning(s->reporter, "%s:%lld: --pair needs a tab between its two texts, so it is skipped",
+                       name, number);
         p->failures++;
     } else {
         keep_text(p, text, pair);
@@ -32,8 +32,9 @@ static void keep_line(Predictor *p, const char *name, long long number, const ch
 /* Of a file, or with a null `path`, of standard input. Blank lines are passed over. */
 static Status keep_lines(Predictor *p, const char *path)
 {
+    const Settings *s = p->reader.settings;
     TableRows rows = {.never_quoted = true, .forgets = true};
-    TRY(text_stream_open(path, p->job->options.encoding, NULL, &rows.stream));
+    TRY(text_stream_open(path, s->options.encoding, NULL, &rows.stream));
     json_t *row;
     Status status;
     while ((status = table_rows_next(&rows, &row)) == STATUS_OK && row) {
@@ -47,7 +48,8 @@ static Status keep_lines(Predictor *p, const char *path)
 
 static Status keep_arguments(Predictor *p)
 {
-    const Options *o = &p->job->options;
+    const Settings *s = p->reader.settings;
+    const Options *o = &s->options;
     int each = o->pair ? 2 : 1;
     if (o->input_count % each != 0)
         return FAIL_USAGE("--pair takes texts two at a time, and there are %d; put each in quotes",
@@ -55,15 +57,15 @@ static Status keep_arguments(Predictor *p)
     for (int i = 0; i < o->input_count; i += each)
         keep_text(p, o->inputs[i], each == 2 ? o->inputs[i + 1] : NULL);
     if (is_file(o->inputs[0]))
-        report_warning(p->job->reporter,
+        report_warning(s->reporter,
                        "%s is taken as a text; to classify what is in that file, give it as --data",
                        o->inputs[0]);
     return STATUS_OK;
 }
 
-static Status encode_texts(const Predictor *p)
+static Status encode_texts(Predictor *p)
 {
-    Job *job = p->job;
+    const Settings *s = p->reader.settings;
     int64_t count = p->texts.count;
     if (count == 0)
         return FAIL("there is no text to classify; give texts as arguments, on standard input or in --data");
@@ -72,35 +74,28 @@ static Status encode_texts(const Predictor *p)
         texts[i] = p->texts.items[i].text;
         pairs[i] = p->texts.items[i].pair;
     }
-    DatasetOptions options = job_dataset_options(job, (Labelling){LABELS_IGNORED});
-    Status status = dataset_of_texts(texts, pairs[0] ? pairs : NULL, count, &options, job->reporter,
-                                     &job->data.main.dataset);
+    DatasetOptions options = reader_dataset_options(&p->reader, (Labelling){LABELS_IGNORED});
+    Status status = dataset_of_texts(texts, pairs[0] ? pairs : NULL, count, &options, s->reporter,
+                                     &p->setup->data.main.dataset);
     free(texts);
     return status;
 }
 
-static Status lend_tokenizer(void *predictor, Tokenizer **tokenizer)
-{
-    return job_tokenizer(((Predictor *)predictor)->job, tokenizer);
-}
-
 static Status read_records(Predictor *p, const PathList *paths)
 {
-    Job *job = p->job;
-    if (job->options.pair && job->options.origin.text_column == UNSET)
+    const Settings *s = p->reader.settings;
+    if (s->options.pair && s->options.origin.text_column == UNSET)
         return FAIL_USAGE(
             "--pair is for arguments and lines; name the two columns of %s with --text-column A,B",
-            p->job->options.data.name);
-    DatasetOptions options = job_dataset_options(job, (Labelling){LABELS_IGNORED});
-    options.get_tokenizer = lend_tokenizer;
+            s->options.data.name);
+    DatasetOptions options = reader_dataset_options(&p->reader, (Labelling){LABELS_IGNORED});
     options.on_text = keep_text;
-    options.context = p;
-    return dataset_open_all(paths, &options, job->reporter, &job->data.main.dataset);
+    return dataset_open_all(paths, &options, s->reporter, &p->setup->data.main.dataset);
 }
 
 static Status read_texts(Predictor *p, bool reads_input)
 {
-    const Options *o = &p->job->options;
+    const Options *o = &p->reader.settings->options;
     const char *path = o->data.name;
     if (o->input_count > 0)
         TRY(keep_arguments(p));
@@ -111,34 +106,19 @@ static Status read_texts(Predictor *p, bool reads_input)
     return encode_texts(p);
 }
 
-static Status read_images(Predictor *p)
+Status predictor_open(Setup *setup, bool reads_input, Predictor *p)
 {
-    Job *job = p->job;
-    const Options *o = &job->options;
-    Examples *examples = &job->data.main;
-    if (o->input_count > 0)
-        TRY(image_examples_list((const char *const *)o->inputs, o->input_count, job->reporter, examples));
-    else if (o->data.list.count > 1 || (o->data.name && is_folder(o->data.name) &&
-                                         !image_set_find_part(o->data.name, IMAGES_MAIN, &(Path){""})))
-        TRY(image_examples_list((const char *const *)o->data.list.items, (int)o->data.list.count,
-                                job->reporter, examples));
-    else if (o->data.name)
-        TRY(image_examples_open(job, o->data.name, image_part_to_judge(o->data.name),
-                                (Labelling){LABELS_IGNORED}, examples));
-    else
-        return FAIL_USAGE("this command needs images: files or folders, after the options");
-    p->failures = image_set_skipped(examples->images);
-    return STATUS_OK;
-}
-
-Status predictor_open(Job *job, bool reads_input, Predictor *p)
-{
-    p->job = job;
-    if (job->options.input_count > 0 && job->options.origin.data == GIVEN)
+    const Settings *s = &setup->settings;
+    *p = (Predictor){{s, &setup->text}, setup};
+    if (s->options.input_count > 0 && s->options.origin.data == GIVEN)
         return FAIL_USAGE("--data and the arguments both say what to classify; give one");
-    TRY(config_task(&job->source.config) == TASK_IMAGE_CLASSES ? read_images(p) : read_texts(p, reads_input));
-    TRY(classifier_follow_data(job));
-    return job_plan(job, (GenerationSize){0});
+    Examples *examples = &setup->data.main;
+    TRY(s->source.config.takes_images ? images_read_unlabelled(&p->reader, examples)
+                                      : read_texts(p, reads_input));
+    if (examples->images)
+        p->failures = image_set_skipped(examples->images);
+    TRY(setup_follow_data(setup));
+    return setup_compile(setup);
 }
 
 void predictor_close(Predictor *p)
@@ -152,6 +132,7 @@ void predictor_close(Predictor *p)
 
 typedef struct {
     Predictor *predictor;
+    float *logits; /* [batch size, classes] */
     void (*on_prediction)(void *context, const Prediction *prediction);
     void *context;
 } Delivery;
@@ -159,16 +140,14 @@ typedef struct {
 static Status deliver_one(const Delivery *to, int64_t example, const float *logits)
 {
     const Predictor *p = to->predictor;
-    const Job *job = p->job;
-    const ImageSet *images = job->data.main.images;
-    Path name =
-        path_format("%s#%lld", job->options.data.name ? job->options.data.name : "", (long long)example);
+    const Settings *s = p->reader.settings;
+    const ImageSet *images = p->setup->data.main.images;
+    Path name = path_format("%s#%lld", s->options.data.name ? s->options.data.name : "", (long long)example);
     if (images)
         TRY(image_set_name(images, (int32_t)example, &name));
     InputText text = images ? (InputText){0} : p->texts.items[example];
-    if (likeliest_class(logits, job->source.config.classes) == NO_CLASS)
-        return FAIL("%s: the model's output is not finite; its weights may be damaged",
-                    job->source.name.text);
+    if (likeliest_class(logits, s->source.config.classes) == NO_CLASS)
+        return FAIL("%s: the model's output is not finite; its weights may be damaged", s->source.name.text);
     to->on_prediction(to->context, &(Prediction){text.text ? text.text : name.text, text.pair, logits});
     return STATUS_OK;
 }
@@ -176,13 +155,14 @@ static Status deliver_one(const Delivery *to, int64_t example, const float *logi
 static Status deliver(void *context, const Outcome *outcome)
 {
     const Delivery *to = context;
-    const Job *job = to->predictor->job;
+    const LoadedRun *loaded = to->predictor->setup->loaded;
+    TRY(classifier_read_logits(loaded, outcome, to->logits));
     for (int32_t i = 0; i < outcome->targets; i++) {
-        if (job->image_feed && image_feed_undecoded(job->image_feed, i))
+        if (loaded->data->main.images && image_was_undecoded(loaded, i))
             to->predictor->failures++;
         else
             TRY(deliver_one(to, outcome->first + i,
-                            outcome->logits + (int64_t)i * job->source.config.classes));
+                            to->logits + (int64_t)i * loaded->compiled->config.classes));
     }
     return STATUS_OK;
 }
@@ -190,8 +170,13 @@ static Status deliver(void *context, const Outcome *outcome)
 Status predictor_run(Predictor *p, void (*on_prediction)(void *context, const Prediction *prediction),
                      void *context)
 {
-    return job_each_outcome(p->job, p->job->data.main.dataset, deliver,
-                            &(Delivery){p, on_prediction, context});
+    const LoadedRun *loaded = p->setup->loaded;
+    float *logits = host_zeroed((size_t)loaded->compiled->capacity.targets * loaded->compiled->config.classes,
+                                sizeof *logits);
+    Status status =
+        each_outcome(loaded, &loaded->data->main, deliver, &(Delivery){p, logits, on_prediction, context});
+    free(logits);
+    return status;
 }
 
 static int by_probability(const void *left, const void *right)

@@ -8,6 +8,7 @@ typedef struct {
 } InputText;
 
 typedef struct {
+    Reader reader; /* first, since its callbacks and keep_text() share one context */
     Setup *setup;
     ARRAY(InputText) texts;
     int64_t failures; /* inputs that were warned of, and got no prediction */

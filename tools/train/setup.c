@@ -1,265 +1,207 @@
 #include "tools/train/setup.h"
 
-#include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "kernels/cpu/device.h"
-#include "models/classes.h"
-#include "models/copies.h"
-#include "models/token_rows.h"
 #include "models/weights.h"
 #include "tools/train/checkpoint/recorded.h"
-#include "tools/train/tasks/classifier.h"
-#include "kernels/devices/find.h"
 #include "tools/train/fit/advice.h"
-#include "tools/train/fit/outlook.h"
-#include "tools/train/stages/ranks.h"
-#include "tools/train/stages/precision.h"
-#include "tools/train/stages/settings.h"
-#include "tools/job/options/tasks.h"
-#include "tools/launch/launch.h"
-#include "tools/train/stages/machine.h"
-#include "tools/train/tasks/train_tokens.h"
+#include "tools/train/fit/fit.h"
+#include "tools/train/tasks/tasks.h"
 
-/* Those of a laptop. Only their proportions matter, since they only rank --fit's choices. */
-static const Rates CPU_RATES = {0.4, 0.4, 40, 40, 4};
-
-static int64_t host_free_bytes(const Options *o)
+/* Inspecting data and benchmarks take a model with no weights as one that starts from scratch. */
+static Status look_for_weights(Settings *s)
 {
-    Device *cpu = device_open_cpu(o);
-    int64_t bytes = cpu->table->free_bytes(cpu);
-    cpu->table->close(cpu);
-    return bytes;
-}
-
-/* The ranks of a host share its memory. */
-static void set_budgets(Job *job)
-{
-    const Options *o = &job->options;
-    Device *device = job->device;
-    int sharers = launch_seat().host.count;
-    int64_t available =
-        job->cards.count ? gpu_usable_bytes(job->cards.items[0]) : device->table->free_bytes(device);
-    if (job->on_gpu) /* the overhead is taken already, and is counted in the prediction */
-        available += device->target.overhead + (job->peers ? device->target.peers_overhead : 0);
-    else
-        available /= sharers;
-    job->budget = o->origin.memory != UNSET ? o->memory : available;
-    job->host_budget = job->on_gpu ? host_free_bytes(o) / sharers : INT64_MAX;
-}
-
-static Status prepare_device(Job *job)
-{
-    const Options *o = &job->options;
-    Device *device = job->device;
-    int32_t head_size = job->source.config.heads.size, most = device->target.most_head_size;
-    if (most > 0 && head_size > most)
-        return FAIL("%s: its head size is %d, and attention on %s takes at most %d; use --device cpu",
-                    job->source.name.text, head_size, device->description, most);
-    if (job->on_gpu)
-        TRY(card_prepare(device, o, job->command, job_compares(job), job->reporter));
-    TRY(team_connect(job));
-    TRY(team_agree_on_options(job));
-    set_budgets(job);
-    return team_agree_on_budget(job);
-}
-
-/* `data` and `measure` take a shape as a model that starts from scratch. */
-static Status look_for_weights(Job *job)
-{
-    const Place *base = &job->source.base;
+    const Place *base = &s->source.base;
     bool present = base->folder.text[0];
-    if (present && job->command == COMMAND_MEASURE && !job->random_weights)
+    if (present && s->goal.trial && !s->asked.from_scratch)
         TRY(weight_files_present(base->folder.text, base->repo, &present));
-    job->random_weights |= !present && job->command & (COMMAND_DATA | COMMAND_MEASURE);
+    s->random_weights =
+        s->asked.from_scratch || (!present && (s->goal.trial || s->goal.mode == MODE_INSPECT));
     return STATUS_OK;
 }
 
-static Status language_open(Job *job)
+static Status open_source(Setup *setup, const Process *process)
 {
-    TRY(job_open_data(job));
-    return train_tokens_reserve(job);
+    Settings *s = &setup->settings;
+    Options *asked = &s->asked;
+    TRY(options_check(asked));
+    if (process->threads)
+        DEFAULT(asked, threads, process->threads);
+    if (saves_result(s) || s->goal.mode == MODE_EVALUATE) /* a rank that was given `eval` by mistake too */
+        TRY(adopt_recorded_options(asked, process, s->reporter));
+    TRY(source_open(asked->model, asked->revision, asked->adapter, s->reporter, &setup->source));
+    s->source = setup->source;
+    s->task = task_for(&s->source.config);
+    return look_for_weights(s);
 }
 
-Status job_open(const Options *options, Command command, const Reporter *reporter, Job **opened)
+/* Mistakes in the options show now, before any data is read. The source stays as it was read until then. */
+static Status resolve_early(Setup *setup)
 {
-    Job *job = *opened = host_zeroed(1, sizeof *job);
-    job->command = command;
-    job->asked = options_copy(options);
-    job->options = options_copy(options);
-    job->reporter = reporter;
-    Options *o = &job->options;
-    TRY(options_check(o, command));
-    if (command == COMMAND_PLAN)
-        TRY(outlook_check(o));
-    TRY(team_take_seat(job));
-    TRY(recorded_adopt(job));
-    job->random_weights = o->from_scratch;
-    if (o->origin.card != UNSET)
-        TRY(gpus_named(o->card, &job->cards));
-    TRY(source_open(o->model, o->revision, o->adapter, reporter, &job->source));
-    TRY(task_check(o, command, o->model, &job->source.config));
-    TRY(look_for_weights(job));
-    if (command == COMMAND_DATA) {
-        TRY(chat_date_choose(job));
-        TRY(options_resolve_reading(o, &job->source.config, reporter));
-        return job_open_data(job);
+    Settings *s = &setup->settings;
+    Status status = settings_resolve(s, &s->asked, true, s);
+    s->source = setup->source;
+    return status;
+}
+
+Status setup_open(const Options *options, Goal goal, Process process, const Reporter *reporter,
+                  Setup **opened)
+{
+    Setup *setup = *opened = host_zeroed(1, sizeof *setup);
+    Settings *s = &setup->settings;
+    Machine *machine = &setup->machine;
+    *s = (Settings){goal, .ranks = process.world, .reporter = reporter, .asked = *options};
+    s->asked.pool = setup->pool = pool_create();
+    s->workload.cache = pool_keep(setup->pool, batch_cache_create(), batch_cache_free);
+    TRY(open_source(setup, &process));
+    if (goal.mode == MODE_INSPECT) {
+        TRY(resolve_early(setup));
+    } else {
+        TRY(machine_open(s, &process, machine));
+        s->target = machine->device->target;
+        TRY(resolve_early(setup));
+        TRY(machine_prepare(s, &process, machine));
+        s->target = machine->device->target; /* now with its measured overhead */
     }
-    if (job->cards.count)
-        job->device = device_imagine(job->cards.items[0]);
-    else
-        TRY(device_open(o, command, reporter, &job->device, &job->on_gpu));
-    option_default_integer(&o->threads, cpu_default_threads());
-    if (job_compares(job)) /* each row resolves its own; a card's kernels are tested in this precision */
-        option_default_text(o, &o->precision, half_precision(&job->device->target));
-    else
-        TRY(options_resolve(o, command, &job->source, &job->device->target, reporter));
-    TRY(prepare_device(job));
-    TRY(chat_date_choose(job));
-    TRY(config_classifies(&job->source.config) ? classifier_open(job) : language_open(job));
-    if (!job->tokenizer && command & (COMMAND_TRAIN | COMMAND_PLAN)) /* a result's files need it too */
-        job->workload.tokenizer = tokenizer_needs(job->source.base.folder.text);
-    return STATUS_OK;
+    return text_tools_open(s, machine, &setup->text);
 }
 
-void job_close(Job *job)
+void setup_close(Setup *setup)
 {
-    if (!job)
+    if (!setup)
         return;
-    peers_close(job->peers); /* first: after a failure, an exchange may still hold the executor's memory */
-    image_feed_close(job->image_feed);
-    job_data_close(&job->data);
-    free(job->walks.items);
-    class_metrics_free(job->tally);
-    executor_close(job->executor);
-    profile_free(job->profile);
-    compiled_free(job->compiled);
-    job_release_text_tools(job);
-    if (job->device)
-        job->device->table->close(job->device);
-    source_close(&job->source);
-    free(job->cards.items);
-    options_free(&job->asked);
-    options_free(&job->options);
-    free(job);
+    peers_close(
+        setup->machine.peers); /* first: after a failure, a collective may still hold planned memory */
+    setup->machine.peers = NULL;
+    loaded_close(setup->loaded);
+    compiled_free(setup->compiled);
+    data_close(&setup->data);
+    text_tools_release(&setup->text);
+    machine_close(&setup->machine);
+    source_close(&setup->source);
+    pool_free(setup->pool);
+    free(setup);
 }
 
-Fitter job_fitter(const Job *job, Options options)
+Status setup_read_data(Setup *setup)
 {
-    return (Fitter){options, job->command, job->workload, &job->source, job->device->target};
+    Settings *s = &setup->settings;
+    if (s->options.origin.data == UNSET || s->goal.mode == MODE_GENERATE)
+        return setup_follow_data(setup);
+    Status status = data_read(s, &setup->text, &setup->data);
+    if (status != STATUS_OK && !s->goal.dry_run)
+        return status;
+    if (status != STATUS_OK) {
+        report_warning(s->reporter, "%s\nSo this plan takes nothing from --data", status_message());
+        data_close(&setup->data);
+    }
+    data_record_choices(&setup->data, &setup->text, s);
+    s->workload.examples = setup->data.main.dataset;
+    s->workload.held_out = setup->data.held_out.dataset;
+    return setup_follow_data(setup);
 }
 
-const GpuSpec *job_card(const Job *job)
+Status setup_follow_data(Setup *setup)
 {
-    return job->cards.count ? job->cards.items[0] : job->on_gpu ? gpu_like(job->device->description) : NULL;
-}
-
-Budget job_room(const Job *job)
-{
-    const GpuSpec *card = job_card(job);
-    Rates rates = card ? gpu_rates(card, job->options.ranks.count) : CPU_RATES;
-    return (Budget){job->budget, job->host_budget, rates};
+    Settings *s = &setup->settings;
+    TRY(s->task->follow_data(s, &setup->data, &setup->text));
+    s->workload.tokenizer = setup->text.bytes;
+    if (!setup->text.tokenizer && (saves_result(s) || s->goal.dry_run)) /* a result's files need it too */
+        s->workload.tokenizer = tokenizer_bytes(s->source.base.folder.text);
+    TRY(settings_resolve(s, &s->asked, false, s));
+    if (!s->task->choose_defaults || s->goal.compares)
+        return STATUS_OK;
+    TRY(s->task->choose_defaults(s, &setup->machine));
+    return settings_resolve(s, &s->asked, false, s);
 }
 
 /* Ranks on unlike devices might choose differently, so rank 0 chooses for all. */
-static Status fit(Job *job)
+static Status fit(Settings *s, const Machine *machine)
 {
-    Fitter fitter = job_fitter(job, job->options);
-    Budget room = job_room(job);
-    const Candidate *chosen = fitter_choose(&fitter, &room);
-    Choice choice = chosen->choice;
-    Status status = peers_broadcast(job->peers, 0, &choice, sizeof choice);
-    job->options = fitter_options(&fitter, status == STATUS_OK ? choice : chosen->choice);
+    Fitter fitter = {*s};
+    const Candidate *chosen = fitter_choose(&fitter, machine->budget, machine->gpu);
     Path flags = fitter_flags(&fitter, chosen->choice);
-    if (candidate_fits(chosen, &room))
-        report_note(job->reporter, "--fit chose %s", flags.text[0] ? flags.text : "to change nothing");
+    if (candidate_fits(chosen, machine->budget))
+        report_note(s->reporter, "--fit chose %s", flags.text[0] ? flags.text : "to change nothing");
+    Choice choice = chosen->choice;
+    Status status = peers_broadcast(machine->peers, 0, &choice, sizeof choice);
+    if (status == STATUS_OK)
+        status = fitter_settings(&fitter, choice, s);
     fitter_free(&fitter);
     return status;
 }
 
-Status job_plan(Job *job, GenerationSize generation)
+/* A trained BatchNorm with one value for each channel passes no gradient. */
+static Status check_batch_norm(const CompiledRun *c)
 {
-    const Source *source = &job->source;
-    job->workload.generation = generation;
-    if (job->options.fit)
-        TRY(fit(job));
-    TRY(blueprint_create(&job->options, job->command, &job->workload, source, &job->device->target,
-                         &job->compiled));
-    TRY(classifier_check_batch_norm(job));
-    if (source_has_adapter(source))
-        TRY(weights_check(&job->compiled->model, WEIGHTS_OF_ADAPTER, source->lora.files, job->reporter));
+    for (int64_t i = 0; c->step && i < c->step->nodes.count; i++) {
+        const Node *node = c->step->nodes.items[i];
+        if (node->op == OP_BATCH_NORM && !node->backward && !node->attrs.batch_norm.frozen &&
+            graph_tensor(c->graph, node->operands[X].tensor)->shape.rows == 1)
+            return FAIL_USAGE(
+                "at --batch-size 1, images of %d x %d leave the BatchNorm %s one value per channel, "
+                "so nothing before it would learn; raise --batch-size (--grad-accum does not help) or "
+                "--image-size",
+                c->config.image.width, c->config.image.height, node->name);
+    }
     return STATUS_OK;
 }
 
-Status job_plan_again(Job *job)
+Status setup_compile(Setup *setup)
 {
-    compiled_free(job->compiled);
-    TRY(blueprint_create(&job->options, job->command, &job->workload, &job->source, &job->device->target,
-                         &job->compiled));
-    return job_check_fit(job);
-}
-
-Status job_open_weights(Job *job, WeightFiles **files)
-{
-    Source *source = &job->source;
-    *files = NULL;
-    if (job->random_weights)
+    Settings *s = &setup->settings;
+    if (setup->text.tokenizer)
+        s->workload.tokenizer = setup->text.bytes;
+    if (s->options.fit)
+        TRY(fit(s, &setup->machine));
+    TRY(compile(s, &setup->compiled));
+    TRY(check_batch_norm(setup->compiled));
+    if (!source_has_adapter(&s->source))
         return STATUS_OK;
-    TRY(source_open_weights(source, files));
-    if (!classes_supply_pooler(&source->config, *files, source_has_adapter(source) ? &source->lora : NULL))
-        return STATUS_OK;
-    TRY(classifier_check_trained(job));
-    report_note(job->reporter, "the model has no pooler before its head, so it gets a new one");
-    return job_plan_again(job);
+    return weights_check(&setup->compiled->model, WEIGHTS_OF_ADAPTER, s->source.lora.files, s->reporter);
 }
 
-static Status open_image_feed(Job *job)
+/* The run keeps the memory that the first plan promised, if that is enough for the second. */
+static Status compile_revised(Setup *setup)
 {
-    const CompiledRun *compiled = job->compiled;
-    ImageLoaderOptions loader = compiled->loader;
-    loader.roomy = job->on_gpu;
-    return image_feed_open(&loader, &compiled->model, job->executor, job->reporter, &job->image_feed);
-}
-
-/* With no `base` files, the weights are random. */
-static Status allocate_and_fill(Job *job, const WeightFiles *base)
-{
-    const Model *model = &job->compiled->model;
-    uint64_t seed = job->options.seed;
-    int threads = (int)job->options.threads;
-    if (base) {
-        TRY(weights_check(model, WEIGHTS_OF_BASE, base, job->reporter));
-        TRY(check_copies(model, base, job->source.lora.files));
-    }
-    malloc_trim(0); /* what reading files freed goes back to the system before the peak */
-    TRY(executor_open(&job->compiled->plan, job->device, &job->executor));
-    executor_join(job->executor, job->peers);
-    if (job->options.profile && job_leads(job))
-        job->profile = profile_create(job->compiled->graph, job->device);
-    executor_profile(job->executor, job->profile);
-    TRY(weights_load(model, WEIGHTS_OF_BASE, job->executor, base, seed, threads));
-    TRY(weights_load(model, WEIGHTS_OF_ADAPTER, job->executor, job->source.lora.files, seed, threads));
-    return token_rows_load(model, job->executor, base);
-}
-
-Status job_load(Job *job)
-{
-    TRY(job_check_fit(job));
-    if (job->command != COMMAND_GENERATE)
-        job_release_text_tools(job);
-    WeightFiles *base;
-    Status status = job_open_weights(job, &base);
-    if (status == STATUS_OK)
-        status = allocate_and_fill(job, base);
-    weight_files_close(base);
-    TRY(status);
-    return config_task(&job->source.config) == TASK_IMAGE_CLASSES ? open_image_feed(job) : STATUS_OK;
-}
-
-Measured job_measure(const Job *job)
-{
-    Measured measured = {job->device->table->peak_bytes(job->device)};
+    const CompiledRun promised = *setup->compiled; /* for its figures alone */
+    compiled_free(setup->compiled);
+    TRY(compile(&setup->revised, &setup->compiled));
+    CompiledRun *c = setup->compiled;
     for (Region region = 0; region < REGION_COUNT; region++)
-        measured.regions[region] = executor_measure(job->executor, region);
-    return measured;
+        if (c->plan.region_bytes[region] > promised.plan.region_bytes[region])
+            return check_fit(c, &setup->machine);
+    memcpy(c->plan.region_bytes, promised.plan.region_bytes, sizeof c->plan.region_bytes);
+    c->ledger = promised.ledger;
+    c->overhead = promised.overhead;
+    c->surge = promised.surge;
+    c->predicted = promised.predicted;
+    return STATUS_OK;
+}
+
+static Status follow_weights(Setup *setup, BaseWeights *base)
+{
+    const Settings *s = &setup->settings;
+    TRY(source_open_weights(&s->source, base));
+    bool changed = false;
+    setup->revised = *s;
+    TRY(s->task->follow_weights(setup->compiled, &setup->data, base->files, &setup->text, &setup->revised,
+                                &changed));
+    return changed ? compile_revised(setup) : STATUS_OK;
+}
+
+Status setup_load(Setup *setup)
+{
+    const Settings *s = &setup->settings;
+    TRY(check_fit(setup->compiled, &setup->machine));
+    BaseWeights base = {0};
+    Status status = s->random_weights ? STATUS_OK : follow_weights(setup, &base);
+    if (s->goal.mode != MODE_GENERATE)
+        text_tools_release(&setup->text);
+    if (status == STATUS_OK)
+        status =
+            load(setup->compiled, &setup->machine, &setup->data, base.files ? &base : NULL, &setup->loaded);
+    weight_files_close(base.files);
+    return status;
 }

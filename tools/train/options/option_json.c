@@ -23,14 +23,10 @@ static bool append_as_typed(const json_t *value, SpanBuffer *text)
 }
 
 /* Whether the command line has set the option, or the other way of saying the same thing. */
-static bool is_overridden(const Options *options, const Option *option)
+static bool is_overridden(const Options *options, const OptionInfo *info)
 {
-    const Option *rivals[][2] = {{&options->epochs, &options->steps},
-                                 {&options->eval_data, &options->eval_split}};
-    for (int i = 0; i < COUNT_OF(rivals); i++)
-        if (option == rivals[i][0] || option == rivals[i][1])
-            return rivals[i][0]->origin == GIVEN || rivals[i][1]->origin == GIVEN;
-    return option->origin == GIVEN;
+    return option_origin(options, info) == GIVEN ||
+           (info->rival && option_origin(options, option_named(info->rival)) == GIVEN);
 }
 
 static Status take_paths(Options *options, const OptionInfo *info, const json_t *list)
@@ -39,93 +35,63 @@ static Status take_paths(Options *options, const OptionInfo *info, const json_t 
         const char *path = json_string_value(json_array_get(list, i));
         if (!path)
             return FAIL_USAGE("--%s takes a path, or a list of paths", info->name);
-        TRY(i == 0 ? options_assign(options, info, path, CONFIGURED) : options_add_path(options, info, path));
+        TRY(i == 0 ? option_set(options, info, path, CONFIGURED) : option_add_path(options, info, path));
     }
     return STATUS_OK;
 }
 
-static Status take_member(Options *options, const char *key, const json_t *value, Command command)
+static Status take_member(Options *options, const char *key, const json_t *value)
 {
     bool negated = text_starts_with(key, "no-") && json_is_boolean(value);
     const OptionInfo *info = option_named(key + (negated ? 3 : 0));
     if (!info)
-        return option_find(key, command, &info);
-    if (info->offset == offsetof(Options, config))
+        return option_find(key, options->sets, &info);
+    if (text_equal(info->name, "config"))
         return FAIL_USAGE("one --config cannot name another");
-    if (json_is_null(value) || !(info->commands & command) ||
-        is_overridden(options, option_at(options, info)))
+    if (json_is_null(value) || !(info->sets & options->sets) || is_overridden(options, info))
         return STATUS_OK;
-    if (option_takes_paths(info) && json_is_array(value))
+    if (info->type == TYPE_PATHS && json_is_array(value))
         return take_paths(options, info, value);
     SpanBuffer text = {0};
     bool typable = append_as_typed(negated ? json_boolean(json_is_false(value)) : value, &text) && text.items;
     span_append(&text, ZERO_BYTE);
-    Status status = typable ? options_assign(options, info, text.items, CONFIGURED)
+    Status status = typable ? option_set(options, info, text.items, CONFIGURED)
                             : FAIL_USAGE("--%s takes a number, a string, true or false", key);
     free(text.items);
     return status;
 }
 
-Status options_take_config(Options *options, json_t *object, Command command)
+Status options_take_config(Options *options, json_t *object)
 {
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value)
-        TRY(take_member(options, key, value, command));
+        TRY(take_member(options, key, value));
     return STATUS_OK;
 }
 
-Status options_read_config(Options *options, const char *path, Command command)
+Status options_read_config(Options *options, const char *path)
 {
     json_t *file;
     TRY(json_read_object(path, &file));
     /* Another method on the command line replaces the file's, with all its parts. */
     const char *method = json_string_value(json_object_get(file, "method"));
-    if (method && options->origin.method == GIVEN && !text_equal(method, options->method.text))
+    if (method && options->origin.method == GIVEN && !text_equal(method, OPTION_TEXT(options, "method")))
         EACH_OPTION (info)
-            if (is_part_of_method(options, option_at(options, info)))
+            if (info->flags & OF_METHOD)
                 json_object_del(file, info->name);
-    Status status = options_take_config(options, file, command);
+    Status status = options_take_config(options, file);
     if (status != STATUS_OK)
         status_describe("%s: %s", path, status_message());
     json_decref(file);
     return status;
 }
 
-static json_t *paths_json(const PathList *paths)
-{
-    json_t *list = json_array();
-    for (int64_t i = 0; i < paths->count; i++)
-        json_array_append_new(list, json_text(paths->items[i]));
-    return list;
-}
-
-static json_t *option_json(const OptionInfo *info, const Option *option)
-{
-    if (option->origin == UNSET)
-        return json_null();
-    switch (info->type) {
-    case TYPE_SWITCH:
-        return json_boolean(option->integer);
-    case TYPE_INTEGER:
-    case TYPE_BYTES:
-        return json_integer(option->integer);
-    case TYPE_NUMBER:
-        return json_real(option->number);
-    default:
-        return option->paths.count > 1 ? paths_json(&option->paths) : json_string(option->text);
-    }
-}
-
-json_t *options_json(const Options *options, Command command)
+json_t *options_json(const Options *options)
 {
     json_t *object = json_object();
-    EACH_OPTION (info) {
-        /* These two say how to read and print a run, and nothing of the run itself. */
-        bool of_the_run =
-            info->offset != offsetof(Options, config) && info->offset != offsetof(Options, json);
-        if (of_the_run && (info->commands & command))
-            json_object_set_new(object, info->name, option_json(info, option_at(options, info)));
-    }
+    EACH_OPTION (info)
+        if (info->sets & options->sets && !(info->flags & UNRECORDED))
+            json_object_set_new(object, info->name, option_json(options, info));
     return object;
 }

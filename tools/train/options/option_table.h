@@ -17,6 +17,7 @@
 
 GROUP("Model and data")
 TEXT(model, "model", ALL, "MODEL", .flags = MAY_CHANGE | PER_RANK,
+    .hint = ", such as --model HuggingFaceTB/SmolLM2-135M",
     .help = "a Hub id or a model's or adapter's folder; or, with no weights, a config.json or a preset")
 TEXT(revision, "revision", ALL, "REV", .flags = MAY_CHANGE,
     .help = "the branch, tag or commit of a Hub model (default: main)")
@@ -28,7 +29,7 @@ PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere 
 TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
     .help = "of the data's text files, as iconv names it (default: the byte order mark's, else UTF-8)")
 TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
-    .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"output", "output-dir"},
+    .flags = MAY_CHANGE | PER_RANK, .hint = ", the folder for the result", .elsewhere = {"output", "output-dir"},
     .help = "the folder for the result or the report; export also takes a .gguf file")
 TEXT(chat_template, "chat-template", CHATTING | FOR_EXPORT, "TEMPLATE", .flags = MAY_CHANGE | PER_RANK,
     .needs = {HAS_GENERATION, "is for conversations"},

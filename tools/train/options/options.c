@@ -1,121 +1,53 @@
+/* The table of options, and finding one by its name. */
 #include "tools/train/options/options.h"
 
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "data/dataset/classes.h"
 #include "data/dataset/keys.h"
-#include "data/files.h"
-#include "engine/base/util.h"
-#include "tools/train/options/values.h"
 #include "data/suggest.h"
+#include "kernels/cpu/device.h"
+#include "models/config.h"
+#include "models/lora.h"
 
-Option *option_at(const Options *options, const OptionInfo *info)
-{
-    return (Option *)((char *)options + info->offset);
-}
+enum {
+    TRAINING = FOR_TRAIN | FOR_PLAN | FOR_MEASURE, /* the other two describe a run of the first */
+    KEEPING = FOR_TRAIN | FOR_PLAN,
+    BATCHED = TRAINING | FOR_EVAL,
+    READING = BATCHED | FOR_PREDICT, /* that run a model on data */
+    GENERATING = FOR_GENERATE,
+    RUNNING = READING | GENERATING, /* that run a model, or plan to */
+    SHOWING = READING | FOR_DATA,
+    ALL = RUNNING | FOR_DATA | FOR_EXPORT, /* that take a model */
+    CHATTING = BATCHED | GENERATING | FOR_DATA,
+};
 
-bool option_takes_paths(const OptionInfo *info)
-{
-    return info->offset == offsetof(Options, data) || info->offset == offsetof(Options, eval_data);
-}
+#define BILLION 1e9
 
-Status options_assign(Options *options, const OptionInfo *info, const char *text, Origin origin)
-{
-    Option parsed = {origin};
-    TRY(option_parse(info, text, &parsed));
-    parsed.text = text_copy(text);
-    if (option_takes_paths(info))
-        path_list_add(&parsed.paths, text);
-    option_unset(option_at(options, info));
-    *option_at(options, info) = parsed;
-    return STATUS_OK;
-}
+const OptionInfo OPTION_TABLE[] = {
+#define GROUP(title) {.help = (title)},
+#define OPTION(type, kind, field, name, ...)                                                                 \
+    {name, kind, offsetof(Options, field), sizeof(type), offsetof(Options, origin.field), __VA_ARGS__},
+#include "tools/train/options/option_table.h"
+};
 
-Status options_set(Options *options, const OptionInfo *info, const char *value)
-{
-    return options_assign(options, info, value, GIVEN);
-}
+const int OPTION_TABLE_ROWS = COUNT_OF(OPTION_TABLE);
 
-Status options_add_path(Options *options, const OptionInfo *info, const char *path)
+Options options_create(unsigned sets)
 {
-    Option *option = option_at(options, info);
-    assert(option->paths.count > 0);
-    TRY(option_parse(info, path, &(Option){UNSET}));
-    path_list_add(&option->paths, path);
-    free(option->text);
-    option->text = text_copy(path_list_name(&option->paths).text);
-    return STATUS_OK;
-}
-
-Options options_create(void)
-{
-    Options options = {.ranks = ONE_RANK};
-    EACH_OPTION (info)
-        if (info->fallback)
-            option_default_text(&options, option_at(&options, info), info->fallback);
-    return options;
-}
-
-Options options_copy(const Options *options)
-{
-    Options copy = *options;
+    Options options = {.sets = sets, .pool = pool_create()};
     EACH_OPTION (info) {
-        const Option *from = option_at(options, info);
-        Option *to = option_at(&copy, info);
-        to->text = from->text ? text_copy(from->text) : NULL;
-        to->paths = (PathList){0};
-        for (int64_t i = 0; i < from->paths.count; i++)
-            path_list_add(&to->paths, from->paths.items[i]);
+        Status status = info->fallback ? option_set(&options, info, info->fallback, DEFAULTED) : STATUS_OK;
+        assert(status == STATUS_OK);
     }
-    return copy;
+    return options;
 }
 
 void options_free(Options *options)
 {
-    EACH_OPTION (info)
-        option_unset(option_at(options, info));
-}
-
-void option_unset(Option *option)
-{
-    free(option->text);
-    path_list_free(&option->paths);
-    *option = (Option){UNSET};
-}
-
-void option_default_integer(Option *option, int64_t value)
-{
-    if (option->origin == UNSET)
-        *option = (Option){DEFAULTED, .integer = value};
-}
-
-void option_replace_integer(Option *option, int64_t value)
-{
-    option_unset(option);
-    option_default_integer(option, value);
-}
-
-void option_replace_text(Options *options, Option *option, const char *value)
-{
-    option_unset(option);
-    option_default_text(options, option, value);
-}
-
-void option_default_number(Option *option, double value)
-{
-    if (option->origin == UNSET)
-        *option = (Option){DEFAULTED, .number = value};
-}
-
-void option_default_text(Options *options, Option *option, const char *value)
-{
-    EACH_OPTION (info) {
-        if (option_at(options, info) == option && option->origin == UNSET) {
-            Status status = options_assign(options, info, value, DEFAULTED);
-            assert(status == STATUS_OK);
-        }
-    }
+    pool_free(options->pool);
+    options->pool = NULL;
 }
 
 const OptionInfo *option_named(const char *name)
@@ -126,50 +58,35 @@ const OptionInfo *option_named(const char *name)
     return NULL;
 }
 
-/* What other trainers call an option that is spelt too differently to be guessed; or null. */
+/* Other trainers' names are spelt too differently to be guessed. */
 static const char *own_name_for(const char *name)
 {
-    static const char *const names[][2] = {
-        {"learning-rate", "lr"},
-        {"gradient-checkpointing", "grad-checkpoint"},
-        {"gradient-accumulation-steps", "grad-accum"},
-        {"per-device-train-batch-size", "batch-size"},
-        {"num-train-epochs", "epochs"},
-        {"max-steps", "steps"},
-        {"max-seq-length", "seq-len"},
-        {"max-grad-norm", "clip"},
-        {"max-new-tokens", "max-tokens"},
-        {"save-steps", "save-every"},
-        {"eval-steps", "eval-every"},
-        {"output", "out"},
-        {"output-dir", "out"},
-        {"dataset", "data"},
-    };
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (keys_match(name, names[i][0]))
-            return names[i][1];
-    return NULL;
+    EACH_OPTION (info)
+        for (int i = 0; i < COUNT_OF(info->elsewhere); i++)
+            if (info->elsewhere[i] && keys_match(name, info->elsewhere[i]))
+                return info->name;
+    return name;
 }
 
-Status option_find(const char *name, Command command, const OptionInfo **found)
+Status option_find(const char *name, unsigned sets, const OptionInfo **found)
 {
     *found = option_named(name);
-    if (*found && ((*found)->commands & command))
-        return STATUS_OK;
     if (*found)
-        return FAIL_USAGE("--%s is an option of another command", name);
-    Suggestion suggestion = {own_name_for(name) ? own_name_for(name) : name};
+        return (*found)->sets & sets ? STATUS_OK : FAIL_USAGE("--%s is an option of another command", name);
+    Suggestion suggestion = {own_name_for(name)};
     EACH_OPTION (info)
-        if (info->commands & command)
+        if (info->sets & sets)
             suggest(&suggestion, info->name);
     return suggestion.best ? FAIL_USAGE("unknown option --%s; did you mean --%s?", name, suggestion.best)
                            : FAIL_USAGE("unknown option --%s", name);
 }
 
-bool is_part_of_method(const Options *o, const Option *option)
+Status options_require(const Options *options, const char *name)
 {
-    return option == &o->precision || option == &o->optimizer || option == &o->master_weights ||
-           option == &o->base_bits;
+    const OptionInfo *info = option_named(name);
+    return option_origin(options, info) != UNSET
+               ? STATUS_OK
+               : FAIL_USAGE("this command needs --%s %s%s", name, info->value, info->hint ? info->hint : "");
 }
 
 /* One of "name", "no-name" and "name=value". */
@@ -178,14 +95,12 @@ static Status set_from_word(Options *options, char *word)
     const char *name = strsep(&word, "=");
     bool negated = text_starts_with(name, "no-") && !word;
     const OptionInfo *info;
-    TRY(option_find(name + (negated ? 3 : 0), COMMAND_TRAIN, &info));
+    TRY(option_find(name + (negated ? 3 : 0), FOR_TRAIN, &info));
     if (!word && info->type != TYPE_SWITCH)
         return FAIL_USAGE("%s needs a value, as in %s=%s", info->name, info->name, info->value);
-    bool listed =
-        info->type == TYPE_SET || info->type == TYPE_PAIR || info->offset == offsetof(Options, lora_targets);
-    for (char *colon = word; listed && colon && (colon = strchr(colon, ':'));)
-        *colon = ','; /* since commas part the entries */
-    return options_set(options, info, word ? word : negated ? "false" : "true");
+    for (char *colon = word; info->flags & IS_LIST && colon && (colon = strchr(colon, ':'));)
+        *colon = ','; /* since commas separate the entries */
+    return option_set(options, info, word ? word : negated ? "false" : "true", GIVEN);
 }
 
 Status options_set_method(Options *options, const char *entry)
@@ -193,12 +108,11 @@ Status options_set_method(Options *options, const char *entry)
     Path copy = path_format("%s", entry);
     char *rest = copy.text;
     const char *method = strsep(&rest, "+");
-    if (options->origin.method == CONFIGURED && !text_equal(options->method.text, method))
+    if (options->origin.method == CONFIGURED && !text_equal(OPTION_TEXT(options, "method"), method))
         EACH_OPTION (info)
-            if (is_part_of_method(options, option_at(options, info)) &&
-                option_at(options, info)->origin == CONFIGURED)
-                option_unset(option_at(options, info));
-    Status status = options_set(options, option_named("method"), method);
+            if (info->flags & OF_METHOD && option_origin(options, info) == CONFIGURED)
+                option_unset(options, info);
+    Status status = option_set(options, option_named("method"), method, GIVEN);
     while (status == STATUS_OK && rest)
         status = set_from_word(options, strsep(&rest, "+"));
     return status == STATUS_OK ? status : FAIL_USAGE("--methods %s: %s", entry, status_message());

@@ -108,6 +108,7 @@ typedef struct {
     double min, max;
     const char *help;
     unsigned flags;           /* of OptionFlag */
+    const char *hint;         /* follows "this command needs --NAME VALUE" */
     const char *rival;        /* another way to say the same thing */
     const char *elsewhere[2]; /* what other trainers call it */
     struct {
@@ -130,6 +131,8 @@ void options_free(Options *options);
 
 const OptionInfo *option_named(const char *name); /* without dashes, of any set; or null */
 Status option_find(const char *name, unsigned sets, const OptionInfo **found); /* fails with a suggestion */
+
+Status options_require(const Options *options, const char *name); /* fails if it is unset */
 
 /* Parses a value, as the command line gives it. A switch takes "true" or "false". */
 Status option_set(Options *options, const OptionInfo *info, const char *text, Origin origin);
@@ -158,6 +161,19 @@ Status options_take_config(Options *options, json_t *object); /* from its conten
 
 /* A new object of the set's options by name, with null for the unset: a valid --config. */
 json_t *options_json(const Options *options);
+
+/* Refuses options that contradict each other, and a missing --model. It needs no model, and so no network. */
+Status options_check(const Options *options);
+
+/* Refuses a --device that --gpus cannot start ranks on. A launcher calls it before it starts any. */
+Status options_check_gpus(const Options *options);
+
+/* The day that a template is told. It is part of the tokens, so a run keeps the one that it began on. */
+typedef struct {
+    char text[sizeof "YYYY-MM-DD"];
+} ChatDate;
+
+Status chat_date_parse(const char *text, ChatDate *date); /* null is today, in the local time zone */
 
 static inline bool uses_lora(const Options *options)
 {

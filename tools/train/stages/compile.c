@@ -11,59 +11,52 @@
 #include "engine/passes/residuals.h"
 #include "engine/passes/shard_weights.h"
 #include "optim/update.h"
-#include "tools/train/tasks/classifier.h"
-#include "tools/job/options/tasks.h"
-
-Dtype precision_dtype(const Options *o)
-{
-    static const Dtype dtypes[] = {[PRECISION_BF16] = DTYPE_BF16,
-                                   [PRECISION_FP16] = DTYPE_F16,
-                                   [PRECISION_FP32] = DTYPE_F32,
-                                   [PRECISION_FP8] = DTYPE_BF16};
-    return dtypes[o->precision];
-}
+#include "tools/train/stages/precision.h"
+#include "tools/train/stages/task.h"
 
 /* The adapter that the model gets, or null. */
-static const Lora *choose_lora(CompiledRun *b, const Options *o, bool training, const Source *source)
+static const Lora *choose_lora(const Settings *s, Lora *lora)
 {
-    b->lora = source->lora;
-    if (!training)
-        return source_has_adapter(source) ? &b->lora : NULL;
-    if (!options_adapt(o))
-        return NULL;
-    b->lora.rank = (int32_t)o->lora_rank;
-    b->lora.alpha = o->lora_alpha;
-    b->lora.dropout = o->lora_dropout;
-    b->lora.targets = o->lora_targets;
-    b->lora.base_bits = base_bits(o);
-    return &b->lora;
+    const Options *o = &s->options;
+    *lora = s->source.lora;
+    if (!trains(s))
+        return source_has_adapter(&s->source) ? lora : NULL;
+    lora->rank = (int32_t)o->lora_rank;
+    lora->alpha = o->lora_alpha;
+    lora->dropout = o->lora_dropout;
+    lora->targets = o->lora_targets;
+    lora->base_bits = base_bits(o);
+    return uses_lora(o) ? lora : NULL;
 }
 
-static Recipe recipe_of(const Options *o, bool training, const Lora *lora, int32_t seq_len)
+static Recipe recipe_of(const Settings *s, const Lora *lora, int32_t seq_len)
 {
     static const Dtype quantised[] = {[BASE_8_BITS] = DTYPE_INT8, [BASE_4_BITS] = DTYPE_NF4};
+    const Options *o = &s->options;
     return (Recipe){
         .dtype = precision_dtype(o),
         .gradients = o->grad_precision == GRADIENTS_FP32 ? DTYPE_F32 : precision_dtype(o),
         .quantised = quantised[o->base_bits],
         .fp8 = o->precision == PRECISION_FP8,
         .host_embeddings = o->offload & OFFLOAD_EMBEDDINGS,
-        .train = training,
+        .train = trains(s),
         .lora = lora,
         .seq_len = seq_len,
         .freeze_backbone = o->freeze_backbone,
         .label_smoothing = (float)o->label_smoothing,
+        .head = s->task->add_loss,
     };
 }
 
 /* A rank alone has no one to share with. */
-static Zero zero_stage(const Options *o)
+static Zero zero_stage(const Settings *s)
 {
-    return o->ranks.count > 1 ? (Zero)o->zero : ZERO_OFF;
+    return s->ranks.count > 1 ? s->options.zero : ZERO_OFF;
 }
 
-static Optimizer optimizer_of(const Options *o)
+static Optimizer optimizer_of(const Settings *s)
 {
+    const Options *o = &s->options;
     bool sgd = o->optimizer == OPTIMIZER_SGD;
     UpdateAttrs attrs = {
         .beta1 = sgd ? o->momentum : o->betas.first,
@@ -81,7 +74,7 @@ static Optimizer optimizer_of(const Options *o)
         .seed = o->seed,
         .in_backward = o->step_in_backward,
         .offloaded = o->offload & OFFLOAD_OPTIMIZER,
-        .zero = zero_stage(o),
+        .zero = zero_stage(s),
     };
 }
 
@@ -95,116 +88,126 @@ static void set_head_rate(const Model *model, double factor)
     }
 }
 
-static Status add_training(CompiledRun *b, const Options *o, const Target *target)
+static Status add_training(CompiledRun *c, const Settings *s)
 {
-    Model *model = &b->model;
-    b->step = model_add_program(model, "step", PASS_TRAIN);
+    const Options *o = &s->options;
+    Model *model = &c->model;
+    c->step = model_add_program(model, "step", PASS_TRAIN);
     TRY(model_check_adapter(model));
-    append_backward(b->graph, b->step);
+    append_backward(c->graph, c->step);
     if (o->grad_checkpoint)
-        recompute_layers(b->graph, b->step);
-    fold_residuals(b->graph, b->step);
+        recompute_layers(c->graph, c->step);
+    fold_residuals(c->graph, c->step);
     if (o->offload & OFFLOAD_ACTIVATIONS)
-        offload_activations(b->graph, b->step);
-    split_into_chunks(b->graph, b->step, target->chunk);
-    if (zero_stage(o) == ZERO_WEIGHTS) {
-        shard_weights(b->graph, b->step);
-        gather_weights(b->graph, b->step);
+        offload_activations(c->graph, c->step);
+    split_into_chunks(c->graph, c->step, s->target.chunk);
+    if (zero_stage(s) == ZERO_WEIGHTS) {
+        shard_weights(c->graph, c->step);
+        gather_weights(c->graph, c->step);
     }
     if (o->grad_accum > 1)
-        b->accumulate = graph_add_program(b->graph, "accumulate", b->step);
+        c->accumulate = graph_add_program(c->graph, "accumulate", c->step);
     if (o->origin.head_lr != UNSET && o->head_lr != o->lr)
         set_head_rate(model, o->head_lr / o->lr);
-    Optimizer optimizer = optimizer_of(o);
-    Training training = {b->step, b->accumulate, model->inputs[INPUT_STEP], model->loss};
-    b->squared_norm = add_updates(b->graph, training, &optimizer);
+    Optimizer optimizer = optimizer_of(s);
+    Training training = {c->step, c->accumulate, model->inputs[INPUT_STEP], model->loss};
+    c->squared_norm = add_updates(c->graph, training, &optimizer);
     return STATUS_OK;
 }
 
-static void add_forward(CompiledRun *b, const Options *o, bool generating, const Target *target)
+static void add_forward(CompiledRun *c, const Settings *s)
 {
-    b->forward = generating ? model_add_program(&b->model, "generate", PASS_GENERATE)
-                            : model_add_program(&b->model, "evaluate", PASS_EVALUATE);
-    fold_residuals(b->graph, b->forward);
-    split_into_chunks(b->graph, b->forward, target->chunk);
-    if (zero_stage(o) != ZERO_WEIGHTS)
+    c->forward = s->goal.mode == MODE_GENERATE ? model_add_program(&c->model, "generate", PASS_GENERATE)
+                                               : model_add_program(&c->model, "evaluate", PASS_EVALUATE);
+    fold_residuals(c->graph, c->forward);
+    split_into_chunks(c->graph, c->forward, s->target.chunk);
+    if (zero_stage(s) != ZERO_WEIGHTS)
         return;
-    if (!b->step)
-        shard_weights(b->graph, b->forward);
-    gather_weights(b->graph, b->forward);
+    if (!c->step)
+        shard_weights(c->graph, c->forward);
+    gather_weights(c->graph, c->forward);
 }
 
 /* On the CPU, all else that the process holds counts too. */
-static void add_host_needs(CompiledRun *b, const Workload *workload, Command command, const Target *target)
+static void add_host_memory(CompiledRun *c, const Settings *s)
 {
-    if (config_task(&b->config) == TASK_IMAGE_CLASSES)
-        b->overhead += image_loader_host_bytes(&b->loader);
-    if (config_classifies(&b->config))
-        b->overhead += classes_kept_bytes(b->config.classes, workload->held_out || command == COMMAND_EVAL);
-    if (!b->step && command & (COMMAND_GENERATE | COMMAND_PLAN))
-        b->overhead += workload->tokenizer.kept;
-    int64_t running = b->ledger.planned + b->overhead + b->plan.region_bytes[REGION_HOST];
-    b->surge = MAX(target->overhead + workload->tokenizer.reading - running, 0);
-    b->overhead += b->surge;
+    c->overhead += s->task->host_bytes(s);
+    int64_t running = c->ledger.planned + c->overhead + c->plan.region_bytes[REGION_HOST];
+    c->surge = MAX(s->target.overhead + s->workload.tokenizer.reading - running, 0);
+    c->overhead += c->surge;
 }
 
-static void predict_peak(CompiledRun *b, const Workload *workload, Command command, const Target *target)
+static void predict_peak(CompiledRun *c, const Settings *s)
 {
-    const int64_t *bytes = b->plan.region_bytes;
-    b->ledger = ledger_of(&b->plan);
-    b->uncertainty = target->uncertainty;
-    b->overhead =
-        target->overhead + b->uncertainty + (b->graph->ranks.count > 1 ? target->peers_overhead : 0);
+    const Target *target = &s->target;
+    const int64_t *bytes = c->plan.region_bytes;
+    c->ledger = ledger_of(&c->plan);
+    c->uncertainty = target->uncertainty;
+    c->overhead = target->overhead + c->uncertainty + (s->ranks.count > 1 ? target->peers_overhead : 0);
     for (Region region = 0; target->page_bytes && region < REGION_HOST; region++)
-        b->overhead += round_up(bytes[region], target->page_bytes) - bytes[region];
+        c->overhead += round_up(bytes[region], target->page_bytes) - bytes[region];
     if (target->shares_host_memory)
-        add_host_needs(b, workload, command, target);
-    b->predicted = b->ledger.planned + b->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
+        add_host_memory(c, s);
+    c->predicted = c->ledger.planned + c->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
 }
 
-static Status configure(CompiledRun *b, const Options *o, const Source *source)
+Status compile(const Settings *s, CompiledRun **compiled)
 {
-    b->config = source->config;
-    if (o->origin.dropout != UNSET)
-        config_set_dropout(&b->config, (float)o->dropout);
-    b->loader = (ImageLoaderOptions){source->preprocess, (int32_t)o->batch_size,
-                                     (int)o->threads, source->decode_bytes};
-    TRY(classifier_follow_options(o, &b->config, &b->loader.preprocess));
-    if (o->batch_size > most_batch_size(o, &b->config))
+    CompiledRun *c = *compiled = host_zeroed(1, sizeof *c);
+    c->settings = s;
+    c->config = s->source.config;
+    if (s->options.origin.dropout != UNSET)
+        config_set_dropout(&c->config, (float)s->options.dropout);
+    if (s->options.batch_size > max_batch_size(s))
         return FAIL_USAGE(
             "--batch-size is over the limit of %lld for examples of this size; use --grad-accum for "
             "larger steps",
-            (long long)most_batch_size(o, &b->config));
+            (long long)max_batch_size(s));
+    TRY(workload_capacity(s, &c->capacity));
+    c->graph = graph_create(c->capacity.tokens, c->capacity.sequences, c->capacity.targets);
+    c->graph->ranks = s->ranks;
+    c->model =
+        model_create(c->graph, &c->config, recipe_of(s, choose_lora(s, &c->lora), c->capacity.longest));
+    if (trains(s))
+        TRY(add_training(c, s));
+    c->model.recipe.fp8 &= !trains(s); /* held-out data judges the result as it will be run */
+    add_forward(c, s);
+    TRY(plan_create(c->graph, &s->target, PLAN_REUSE, &c->plan));
+    predict_peak(c, s);
     return STATUS_OK;
 }
 
-Status blueprint_create(const Options *o, Command command, const Workload *workload, const Source *source,
-                        const Target *target, CompiledRun **compiled)
+void compiled_free(CompiledRun *c)
 {
-    CompiledRun *b = *compiled = host_zeroed(1, sizeof *b);
-    bool training = options_train(o, command),
-         generating = command == COMMAND_GENERATE || o->inference;
-    TRY(configure(b, o, source));
-    TRY(workload_capacity(workload, o, command, &b->config, &b->capacity));
-    b->graph = graph_create(b->capacity.tokens, b->capacity.sequences, b->capacity.targets);
-    b->graph->ranks = o->ranks;
-    Recipe recipe = recipe_of(o, training, choose_lora(b, o, training, source), b->capacity.longest);
-    b->model = model_create(b->graph, &b->config, recipe);
-    if (training)
-        TRY(add_training(b, o, target));
-    b->model.recipe.fp8 &= !training; /* held-out data judges the result as it will be run */
-    add_forward(b, o, generating, target);
-    TRY(plan_create(b->graph, target, PLAN_REUSE, &b->plan));
-    predict_peak(b, workload, command, target);
-    return STATUS_OK;
-}
-
-void compiled_free(CompiledRun *b)
-{
-    if (!b)
+    if (!c)
         return;
-    plan_free(&b->plan);
-    model_free(&b->model);
-    graph_free(b->graph);
-    free(b);
+    plan_free(&c->plan);
+    model_free(&c->model);
+    graph_free(c->graph);
+    free(c);
+}
+
+static void set_integer(json_t *object, const char *key, int64_t value)
+{
+    json_object_set_new(object, key, json_integer(value));
+}
+
+json_t *compiled_sizes(const CompiledRun *c)
+{
+    const Task *task = c->settings->task;
+    json_t *sizes = json_pack("{s:s}", "task", task->name), *memory = json_object();
+    if (task->describe)
+        task->describe(c->settings, sizes);
+    set_integer(sizes, "ranks", c->graph->ranks.count);
+    set_integer(sizes, "parameters", model_parameter_count(&c->model));
+    set_integer(sizes, "trainable_parameters", model_trainable_count(&c->model));
+    for (Kind kind = 0; kind < KIND_COUNT; kind++)
+        set_integer(memory, kind_name(kind), c->ledger.bytes[kind]);
+    set_integer(memory, "padding", c->ledger.padding);
+    set_integer(memory, "planned", c->ledger.planned);
+    set_integer(memory, "overhead", c->overhead);
+    set_integer(memory, "uncertainty", c->uncertainty);
+    set_integer(memory, "predicted", c->predicted);
+    json_object_set_new(sizes, "memory", memory);
+    return sizes;
 }

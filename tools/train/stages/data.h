@@ -39,5 +39,9 @@ void data_close(Data *data);
 /* Gives the asked options what reading decided, so that they give the same examples again. */
 void data_record_choices(const Data *data, const TextTools *text, Settings *settings);
 
-/* For tasks: how the options say to read text. */
+/* For tasks whose examples are text. */
+bool text_has_held_out(const Paths *data);
+Status text_read(Reader *reader, const Paths *paths, FilePurpose purpose, Labelling labelling,
+                 Examples *examples);
+Status text_make_up(const Settings *settings, int64_t count, Examples *examples);
 DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling);

@@ -10,7 +10,7 @@
 #define SLICE_ELEMENTS (64 * KIB)
 
 typedef struct {
-    Job *job;
+    const LoadedRun *loaded;
     bool first_step;
     Run run;
     float *coded, *values; /* a slice as it is stored, and as floats */
@@ -22,7 +22,7 @@ typedef enum { AMONG_RESULTS, AMONG_PARAMETERS, AMONG_INPUTS } Among;
 
 static Status read_whether_finite(const Search *s, View view, bool on_host, bool *finite)
 {
-    Device *device = s->job->device;
+    Device *device = s->loaded->machine->device;
     bool floating = view.dtype == DTYPE_F32 || view.dtype == DTYPE_BF16 || view.dtype == DTYPE_F16;
     int64_t elements = floating ? view.rows * view.cols : 0;
     *finite = true;
@@ -49,7 +49,7 @@ static bool is_among(Among among, const Operand *operand, const TensorInfo *info
 static Status find_operand(const Search *s, const Program *program, const Node *node, Among among,
                            const TensorInfo **found)
 {
-    const Graph *graph = s->job->compiled->graph;
+    const Graph *graph = s->loaded->compiled->graph;
     View *views = host_zeroed(node_operand_count(node), sizeof *views);
     describe_call(graph, node, s->run.counts, views);
     Status status = STATUS_OK;
@@ -59,7 +59,7 @@ static Status find_operand(const Search *s, const Program *program, const Node *
         const TensorInfo *info = graph_tensor(graph, operand->tensor);
         if (operand->tensor == NO_TENSOR || !is_among(among, operand, info))
             continue;
-        views[i].data = (char *)executor_address(s->job->executor, program, operand->tensor) +
+        views[i].data = (char *)executor_address(s->loaded->executor, program, operand->tensor) +
                         operand_offset(graph, node, operand);
         bool finite;
         status = read_whether_finite(s, views[i], info->kind == KIND_HOST, &finite);
@@ -73,7 +73,7 @@ static const char *remedy(const Search *s, bool in_weights)
 {
     if (in_weights && s->first_step)
         return "the model's weights are damaged";
-    if (s->job->options.precision == PRECISION_FP16)
+    if (s->loaded->settings->options.precision == PRECISION_FP16)
         return s->first_step ? "fp16 ends at 65504, so use --precision bf16 or fp32"
                              : "fp16 ends at 65504, so use --precision bf16 or fp32, or a lower --lr";
     return s->first_step ? "the model's weights may be damaged" : "try a lower --lr, or --warmup-steps";
@@ -88,14 +88,14 @@ static Status examine(const Search *s, const Program *program, const Node *node)
     if (!result)
         return STATUS_OK;
     bool reads_sums = node->op == OP_ACCUMULATE || node->op == OP_SQUARED_NORM;
-    if (s->job->peers && reads_sums)
+    if (s->loaded->machine->peers && reads_sums)
         TRY(find_operand(s, program, node, AMONG_INPUTS, &sum));
     if (sum)
         return FAIL("It first appears in the sum over the ranks of the tensor %s; %s", sum->name,
                     remedy(s, false));
     TRY(find_operand(s, program, node, AMONG_PARAMETERS, &weight));
-    bool one_rank = s->job->peers && !reads_sums;
-    Path rank = one_rank ? path_format("on rank %d, ", s->job->options.ranks.own) : (Path){""};
+    bool one_rank = s->loaded->machine->peers && !reads_sums;
+    Path rank = one_rank ? path_format("on rank %d, ", s->loaded->settings->ranks.own) : (Path){""};
     Path layer =
         node->layer == NO_LAYER ? path_format("outside the layers") : path_format("in layer %d", node->layer);
     Path cause = weight ? path_format(", which reads it from %s", weight->name) : (Path){""};
@@ -116,15 +116,16 @@ static void after_node(void *context, const Program *program, int node)
 /* A sum takes one rank's fault to the others, who find it at a later node. So the earliest finding counts. */
 static Status earliest_finding(const Search *s)
 {
-    int count = s->job->options.ranks.count;
+    int count = s->loaded->settings->ranks.count;
     int *sound_nodes = host_zeroed(count, sizeof *sound_nodes);
-    Status status = peers_gather(s->job->peers, &s->sound_nodes, sizeof s->sound_nodes, sound_nodes);
+    Status status =
+        peers_gather(s->loaded->machine->peers, &s->sound_nodes, sizeof s->sound_nodes, sound_nodes);
     bool earliest = true;
     for (int rank = 0; rank < count; rank++)
         earliest &= s->sound_nodes <= sound_nodes[rank];
     free(sound_nodes);
     TRY(status);
-    return lockstep_agree(s->job, earliest ? s->status : STATUS_OK);
+    return ranks_agree(s->loaded->machine->peers, earliest ? s->status : STATUS_OK);
 }
 
 static Status replay(Search *s, Batches *batches, int64_t step)
@@ -132,24 +133,24 @@ static Status replay(Search *s, Batches *batches, int64_t step)
     StepCounts counts;
     TRY(batches_step_counts(batches, step, &counts));
     for (int32_t micro = 0; micro < counts.micro_batches; micro++) {
-        TRY(feed_micro_batch(s->job, batches, step, micro, &s->run));
+        TRY(feed_micro_batch(s->loaded, batches, step, micro, &s->run));
         s->run.after_node = after_node;
         s->run.context = s;
         s->sound_nodes = 0;
-        executor_run(s->job->executor, compiled_program(s->job->compiled, micro, counts), &s->run);
+        executor_run(s->loaded->executor, compiled_program(s->loaded->compiled, micro, counts), &s->run);
         TRY(earliest_finding(s));
     }
-    if (s->job->options.step_in_backward)
+    if (s->loaded->settings->options.step_in_backward)
         return FAIL(
             "Some layers had been updated by then, so the step cannot be repeated to find the place; %s",
             remedy(s, false));
     return FAIL("The same step run again was finite, so the device may be faulty; try heft devices --check");
 }
 
-Status diagnose_step(Job *job, Batches *batches, int64_t step)
+Status diagnose_step(const LoadedRun *loaded, Batches *batches, int64_t step)
 {
     float *buffer = host_zeroed(2 * SLICE_ELEMENTS, sizeof *buffer);
-    Search search = {job, step == 0, .coded = buffer, .values = buffer + SLICE_ELEMENTS};
+    Search search = {loaded, step == 0, .coded = buffer, .values = buffer + SLICE_ELEMENTS};
     Status status = replay(&search, batches, step);
     free(buffer);
     return status;

@@ -1,86 +1,80 @@
 #include "tools/train/stages/feed.h"
 
 #include "engine/base/random.h"
+#include "tools/train/stages/task.h"
 
-static void upload(Job *job, Input input, int64_t count, const void *elements)
+static void upload(const LoadedRun *loaded, Input input, int64_t count, const void *elements)
 {
-    Tensor tensor = job->compiled->model.inputs[input];
+    Tensor tensor = loaded->compiled->model.inputs[input];
     if (tensor != NO_TENSOR)
-        executor_upload(job->executor, tensor, 0, count, elements);
+        executor_upload(loaded->executor, tensor, 0, count, elements);
 }
 
-/* The keys of `total` tokens: those at `rows`, or else the batch's first. */
-static void upload_keys(Job *job, Input input, const Batch *batch, const int32_t *rows, int32_t total,
-                        int64_t step)
+/* The random keys of `total` tokens: those at `rows`, or else the batch's first. */
+static void upload_keys(const LoadedRun *loaded, Input input, const Batch *batch, const int32_t *rows,
+                        int32_t total, int64_t step)
 {
-    Tensor tensor = job->compiled->model.inputs[input];
-    uint64_t keys[2048];
+    Tensor tensor = loaded->compiled->model.inputs[input];
+    uint64_t keys[2048], seed = loaded->settings->options.seed;
     for (int32_t first = 0; tensor != NO_TENSOR && first < total; first += COUNT_OF(keys)) {
         int32_t count = MIN(COUNT_OF(keys), total - first);
         for (int32_t i = 0; i < count; i++) {
             int32_t token = rows ? rows[first + i] : first + i;
-            keys[i] = random_token_key(job->options.seed, step, batch->examples[token],
-                                       batch->positions[token]);
+            keys[i] = random_token_key(seed, step, batch->examples[token], batch->positions[token]);
         }
-        executor_upload(job->executor, tensor, first, count, keys);
+        executor_upload(loaded->executor, tensor, first, count, keys);
     }
 }
 
-static Run upload_tokens(Job *job, const Batch *batch, int64_t step)
+Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step)
 {
-    upload(job, INPUT_IDS, batch->tokens, batch->ids);
-    upload(job, INPUT_POSITIONS, batch->tokens, batch->positions);
-    upload(job, INPUT_TYPES, batch->tokens, batch->types);
-    upload(job, INPUT_SPANS, 2 * batch->sequences, batch->spans);
-    upload(job, INPUT_TARGET_ROWS, batch->targets, batch->target_rows);
-    upload(job, INPUT_TARGET_IDS, batch->targets, batch->target_ids);
-    upload_keys(job, INPUT_KEYS, batch, NULL, batch->tokens, step);
-    upload_keys(job, INPUT_TARGET_KEYS, batch, batch->target_rows, batch->targets, step);
+    upload(loaded, INPUT_IDS, batch->tokens, batch->ids);
+    upload(loaded, INPUT_POSITIONS, batch->tokens, batch->positions);
+    upload(loaded, INPUT_TYPES, batch->tokens, batch->types);
+    upload(loaded, INPUT_SPANS, 2 * batch->sequences, batch->spans);
+    upload(loaded, INPUT_TARGET_ROWS, batch->targets, batch->target_rows);
+    upload(loaded, INPUT_TARGET_IDS, batch->targets, batch->target_ids);
+    upload_keys(loaded, INPUT_KEYS, batch, NULL, batch->tokens, step);
+    upload_keys(loaded, INPUT_TARGET_KEYS, batch, batch->target_rows, batch->targets, step);
     return (Run){.counts = {[EXTENT_TOKENS] = batch->tokens,
                             [EXTENT_SEQUENCES] = batch->sequences,
                             [EXTENT_TARGETS] = batch->targets}};
 }
 
-Run feed_batch(Job *job, const Batch *batch, int64_t step)
+Status feed_batch(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run)
 {
-    Batch tokens = job->image_feed ? image_feed_tokens(job->image_feed, batch) : *batch;
-    return upload_tokens(job, &tokens, step);
+    const Task *task = loaded->settings->task;
+    if (task->feed)
+        return task->feed(loaded, place, batch, run);
+    *run = feed_tokens(loaded, batch, place.step);
+    return STATUS_OK;
 }
 
-/* Uploads a micro-batch's pictures, and has the next one's decoded meanwhile. */
-static Status feed_pictures(Job *job, Batches *batches, int64_t step, int32_t micro_batch, Batch *batch)
-{
-    const Options *o = &job->options;
-    Pictures pictures = {
-        job->data.main.images, batch, {o->augment, o->flip}, o->seed, step};
-    image_feed_begin(job->image_feed, pictures);
-    StepCounts counts;
-    TRY(batches_step_counts(batches, step, &counts));
-    bool last = micro_batch + 1 == counts.micro_batches;
-    pictures.step += last;
-    TRY(batches_get(batches, pictures.step, last ? 0 : micro_batch + 1, o->ranks.own, batch));
-    image_feed_expect(job->image_feed, pictures);
-    return image_feed_upload(job->image_feed);
-}
-
-Status feed_micro_batch(Job *job, Batches *batches, int64_t step, int32_t micro_batch, Run *run)
+Status feed_micro_batch(const LoadedRun *loaded, Batches *batches, int64_t step, int32_t micro_batch,
+                        Run *run)
 {
     Batch batch;
-    TRY(batches_get(batches, step, micro_batch, job->options.ranks.own, &batch));
-    *run = feed_batch(job, &batch, step);
+    TRY(batches_get(batches, step, micro_batch, loaded->settings->ranks.own, &batch));
+    TRY(feed_batch(loaded, (BatchPlace){&loaded->data->main, batches, step, micro_batch, .training = true},
+                   &batch, run));
     run->accumulate = micro_batch > 0;
-    return job->image_feed ? feed_pictures(job, batches, step, micro_batch, &batch) : STATUS_OK;
+    return STATUS_OK;
 }
 
-void feed_step_scalars(Job *job, StepScalars scalars)
+Status feed_agree(const LoadedRun *loaded, Status fed)
 {
-    upload(job, INPUT_STEP, sizeof scalars, &scalars);
+    return loaded->settings->task->feed ? ranks_agree(loaded->machine->peers, fed) : fed;
 }
 
-Status read_scalar(Job *job, Tensor tensor, double *value)
+void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars)
+{
+    upload(loaded, INPUT_STEP, sizeof scalars, &scalars);
+}
+
+Status read_scalar(const LoadedRun *loaded, Tensor tensor, double *value)
 {
     float single;
-    TRY(executor_download(job->executor, tensor, 0, 1, &single));
+    TRY(executor_download(loaded->executor, tensor, 0, 1, &single));
     *value = single;
     return STATUS_OK;
 }

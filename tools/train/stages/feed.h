@@ -16,9 +16,15 @@ typedef struct {
 /* Uploads those of a batch's arrays that the model reads, and returns the run that goes with them. */
 Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step);
 
+/* The same in the task's own way, which may reuse `batch`. */
+Status feed_batch(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run);
+
 /* Uploads this rank's part of a training step's micro-batch, whose gradients add to the earlier ones'. */
 Status feed_micro_batch(const LoadedRun *loaded, Batches *batches, int64_t step, int32_t micro_batch,
                         Run *run);
+
+/* Shares the status of feeding, where one rank may fail alone, as when its images have gone. */
+Status feed_agree(const LoadedRun *loaded, Status fed);
 
 void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars);
 

@@ -3,18 +3,66 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "kernels/cpu/device.h"
+#include "kernels/cuda/target.h"
+#include "kernels/devices/gpu_check.h"
+#include "tools/train/stages/precision.h"
 #include "tools/train/stages/ranks.h"
-#include "tools/launch/launch.h"
 
-#define MEETING_SECONDS 300.0 /* for every rank to have its card ready, and for NCCL to connect them */
+#define MEETING_SECONDS 300.0 /* for every rank to have its GPU ready, and for NCCL to connect them */
 #define PROOF_SECONDS 60.0
 #define PROOF_VARIABLE "HEFT_PROOF_SECONDS"
 
-/* Each rank reads the data for itself. */
-static Status refuse_stream(const Option *data, const char *name)
+static Device *open_cpu(const Options *o)
 {
-    for (int64_t i = 0; i < data->paths.count; i++) {
-        const char *path = data->paths.items[i];
+    return cpu_device_open(o->origin.threads == UNSET ? cpu_default_threads() : (int)o->threads,
+                           cpu_best_simd());
+}
+
+Status device_open(const Options *o, Ranks host, bool needs_gpu, const Reporter *reporter, Device **device,
+                   bool *is_gpu)
+{
+    *is_gpu = o->device.kind != DEVICE_CPU;
+    Status status = *is_gpu ? gpu_open(o->device, host, reporter, device) : STATUS_OK;
+    bool is_auto = o->device.kind == DEVICE_AUTO;
+    if (status != STATUS_OK && status != STATUS_USAGE && is_auto && !needs_gpu) {
+        report_note(reporter, "using the CPU, because %s", status_message());
+        *is_gpu = false;
+    } else if (status != STATUS_OK) {
+        const char *cause = needs_gpu && is_auto ? "gpus" : "device";
+        status_describe("--%s %s: %s", cause, OPTION_TEXT(o, cause), status_message());
+        return status;
+    }
+    if (!*is_gpu)
+        *device = open_cpu(o);
+    return STATUS_OK;
+}
+
+static void close_imagined(Device *device)
+{
+    free(device);
+}
+
+static Status imagine_gpu(const char *names, Machine *m)
+{
+    static const DeviceTable table = {DEVICE_TABLE_VERSION, close_imagined};
+    GpuList gpus = {0};
+    Status status = gpus_named(names, &gpus);
+    m->gpu = status == STATUS_OK ? gpus.items[0] : NULL;
+    free(gpus.items);
+    TRY(status);
+    m->device = host_zeroed(1, sizeof *m->device);
+    *m->device = (Device){&table, cuda_target(m->gpu->architecture)};
+    text_append(m->device->description, sizeof m->device->description, "%s, sm_%d", m->gpu->title,
+                m->gpu->architecture);
+    return STATUS_OK;
+}
+
+/* Each rank reads the data for itself. */
+static Status refuse_stream(PathList paths, const char *name)
+{
+    for (int64_t i = 0; i < paths.count; i++) {
+        const char *path = paths.items[i];
         struct stat file;
         if (stat(path, &file) == 0 &&
             (!(S_ISREG(file.st_mode) || S_ISDIR(file.st_mode)) || text_equal(path, "/dev/stdin")))
@@ -25,68 +73,83 @@ static Status refuse_stream(const Option *data, const char *name)
     return STATUS_OK;
 }
 
-Status team_take_seat(Job *job)
+Status machine_open(const Settings *s, const Process *process, Machine *m)
 {
-    Options *o = &job->options;
-    Seat seat = launch_seat();
-    o->ranks = seat.world;
-    if (job->command == COMMAND_PLAN)
-        options_imagine_ranks(o);
-    job->asked.ranks = o->ranks;
-    if (o->zero > 0 && o->ranks.count == 1)
-        report_note(job->reporter,
-                    "--zero %s has nothing to shard with one rank; add --gpus N, or use mpirun",
-                    o->zero.text);
-    if (seat.threads)
-        option_default_integer(&o->threads, seat.threads);
-    if (seat.world.count == 1)
-        return STATUS_OK;
-    TRY(refuse_stream(&o->data, "data"));
-    return refuse_stream(&o->eval_data, "eval-data");
-}
-
-static Status read_proof_seconds(double *seconds)
-{
-    const char *text = getenv(PROOF_VARIABLE);
-    char *end = "";
-    *seconds = text && *text ? strtod(text, &end) : PROOF_SECONDS;
-    if (*end || !(*seconds > 0))
-        return FAIL_USAGE(PROOF_VARIABLE " takes a number of seconds above 0, not \"%s\"", text);
+    const Options *o = &s->asked;
+    if (o->card)
+        return imagine_gpu(o->card, m);
+    if (process->world.count > 1) {
+        TRY(refuse_stream(o->data.list, "data"));
+        TRY(refuse_stream(o->eval_data.list, "eval-data"));
+    } else if (!s->goal.dry_run) {
+        TRY(options_check_gpus(o));
+    }
+    bool needs_gpu = o->origin.gpus != UNSET && !s->goal.dry_run;
+    TRY(device_open(o, process->host, needs_gpu, s->reporter, &m->device, &m->on_gpu));
+    m->gpu = m->on_gpu ? gpu_like(m->device->description) : NULL;
     return STATUS_OK;
 }
 
-Status team_connect(Job *job)
+void machine_close(Machine *m)
 {
-    Device *device = job->device;
-    if (launch_seat().world.count == 1)
-        return STATUS_OK;
-    double seconds;
-    TRY(read_proof_seconds(&seconds));
-    TRY(launch_open_peers(device, job->on_gpu, MEETING_SECONDS, &job->peers));
-    Status status = peers_prepare(job->peers, seconds);
-    if (!job->on_gpu)
+    peers_close(m->peers);
+    if (m->device)
+        m->device->table->close(m->device);
+}
+
+/* --fit may still choose the bits of the base and of the moments, but never the precision. */
+static UsedFormats used_formats(const Settings *s)
+{
+    const Options *o = &s->options;
+    Dtype dtype = precision_dtype(o);
+    return (UsedFormats){
+        .storage = dtype == DTYPE_F32   ? STORAGE_FP32
+                   : dtype == DTYPE_F16 ? STORAGE_FP16
+                                        : STORAGE_BF16,
+        .fp32_gradients = trains(s) && dtype != DTYPE_F32 && o->grad_precision == GRADIENTS_FP32,
+        .fp8 = o->precision == PRECISION_FP8,
+        .nf4 = o->fit || o->base_bits == BASE_4_BITS,
+        .int8 = o->fit || o->base_bits == BASE_8_BITS,
+        .eight_bit_moments = trains(s) && (o->fit || o->optimizer == OPTIMIZER_ADAMW8),
+    };
+}
+
+/* The test loads the GPU's libraries, so what it then holds is its overhead. A comparison has no one
+ * precision, so there a fault is only noted. */
+static Status test_gpu(const Settings *s, Device *gpu)
+{
+    Status status = gpu_test_kernels(gpu, used_formats(s), precision_dtype(&s->options));
+    if (status == STATUS_FAILED && s->goal.compares)
+        report_note(s->reporter, "a run in %s would stop: %s", OPTION_TEXT(&s->options, "precision"),
+                    status_message());
+    else
+        TRY(status);
+    Path refusals = gpu_refusals(gpu);
+    if (refusals.text[0])
+        report_own_warning(s->reporter, "%s", refusals.text);
+    gpu->target.overhead = gpu->table->peak_bytes(gpu);
+    return STATUS_OK;
+}
+
+/* Each collective is tried on a known answer, and a GPU's target then has the measured overhead. */
+static Status connect_ranks(const Process *process, Machine *m)
+{
+    const char *text = getenv(PROOF_VARIABLE);
+    char *end = "";
+    double seconds = text && *text ? strtod(text, &end) : PROOF_SECONDS;
+    if (*end || !(seconds > 0))
+        return FAIL_USAGE(PROOF_VARIABLE " takes a number of seconds above 0, not \"%s\"", text);
+    Device *device = m->device;
+    TRY(process->connect(device, m->on_gpu, MEETING_SECONDS, &m->peers));
+    Status status = peers_prepare(m->peers, seconds);
+    if (!m->on_gpu)
         return status;
     if (status == STATUS_FAILED)
-        return FAIL("the GPUs cannot exchange data, so nothing was run\n%s\nDirect copies between cards fail "
+        return FAIL("the GPUs cannot exchange data, so nothing was run\n%s\nDirect copies between GPUs fail "
                     "on some machines: try again with NCCL_P2P_DISABLE=1. NCCL_DEBUG=INFO shows more",
                     status_message());
     device->target.peers_overhead = MAX(device->table->peak_bytes(device) - device->target.overhead, 0);
     return status;
-}
-
-/* A new object of what must be the same on every rank. Any option that is not listed here must be. */
-static json_t *common_options(const Job *job)
-{
-    static const char *const own[] = {/* Of a rank's own host. */
-                                      "device", "threads", "gpus", "memory",
-                                      /* Paths, whose contents identity_check_ranks() compares. */
-                                      "model", "adapter", "data", "eval-data", "chat-template",
-                                      /* Only rank 0 reads these. */
-                                      "out", "keep-checkpoints", "resume", "resume-from", "overwrite"};
-    json_t *options = options_json(&job->options, job->command);
-    for (int i = 0; i < COUNT_OF(own); i++)
-        json_object_del(options, own[i]);
-    return options;
 }
 
 static Path value_text(const json_t *value)
@@ -112,48 +175,61 @@ static Status compare_options(int rank, json_t *own, const json_t *of_rank_0)
     return STATUS_OK;
 }
 
-/* Every rank gets a new copy of rank 0's. */
-static Status share_json(Peers *peers, const json_t *own, json_t **shared)
+static Status agree_on_options(const Options *o, Peers *peers)
 {
-    size_t size = json_dumpb(own, NULL, 0, JSON_COMPACT);
-    TRY(peers_broadcast(peers, 0, &size, sizeof size));
-    char *text = host_zeroed(size, 1);
-    json_dumpb(own, text, size, JSON_COMPACT);
-    Status status = peers_broadcast(peers, 0, text, (int64_t)size);
-    *shared = json_loadb(text, size, 0, NULL);
-    free(text);
-    return status;
-}
-
-Status team_agree_on_options(const Job *job)
-{
-    if (!job->peers)
-        return STATUS_OK;
-    json_t *own = common_options(job), *of_rank_0 = NULL;
-    Status status = share_json(job->peers, own, &of_rank_0);
+    json_t *own = options_json(o), *of_rank_0;
+    EACH_OPTION (info)
+        if (info->flags & PER_RANK)
+            json_object_del(own, info->name);
+    Status status = ranks_share_json(peers, 0, own, &of_rank_0);
     if (status == STATUS_OK)
-        status = lockstep_agree(job, compare_options(job->peers->ranks.own, own, of_rank_0));
+        status = ranks_agree(peers, compare_options(peers->ranks.own, own, of_rank_0));
     json_decref(of_rank_0);
     json_decref(own);
     return status;
 }
 
-typedef struct {
-    int64_t budget, host_budget, overhead;
-} Means;
-
-Status team_agree_on_budget(Job *job)
+/* The ranks of a host share its memory. */
+static Budget own_budget(const Options *o, const Machine *m, int sharers)
 {
-    if (!job->peers)
-        return STATUS_OK;
-    const Target *target = &job->device->target;
-    Means own = {job->budget, job->host_budget, target->overhead + target->peers_overhead};
-    Means *all = host_zeroed(job->peers->ranks.count, sizeof own);
-    Status status = peers_gather(job->peers, &own, sizeof own, all);
-    for (int rank = 0; status == STATUS_OK && rank < job->peers->ranks.count; rank++) {
-        job->budget = MIN(job->budget, all[rank].budget - all[rank].overhead + own.overhead);
-        job->host_budget = MIN(job->host_budget, all[rank].host_budget);
+    Device *device = m->device;
+    Budget budget = {o->card ? gpu_usable_bytes(m->gpu) : device->table->free_bytes(device), INT64_MAX};
+    if (m->on_gpu) { /* the overhead is taken already, and is counted in the prediction */
+        budget.bytes += device->target.overhead + (m->peers ? device->target.peers_overhead : 0);
+        Device *cpu = open_cpu(o);
+        budget.host_bytes = cpu->table->free_bytes(cpu) / sharers;
+        cpu->table->close(cpu);
+    } else {
+        budget.bytes /= sharers;
+    }
+    if (o->origin.memory != UNSET)
+        budget.bytes = o->memory;
+    return budget;
+}
+
+/* Lowers the budget until this rank has as little to spare, beyond its overhead, as the poorest. */
+static Status agree_on_budget(Machine *m)
+{
+    int64_t overhead = m->device->target.overhead + m->device->target.peers_overhead;
+    Budget spare = {m->budget.bytes - overhead, m->budget.host_bytes};
+    Budget *all = host_zeroed(m->peers->ranks.count, sizeof *all);
+    Status status = peers_gather(m->peers, &spare, sizeof spare, all);
+    for (int rank = 0; status == STATUS_OK && rank < m->peers->ranks.count; rank++) {
+        m->budget.bytes = MIN(m->budget.bytes, all[rank].bytes + overhead);
+        m->budget.host_bytes = MIN(m->budget.host_bytes, all[rank].host_bytes);
     }
     free(all);
     return status;
+}
+
+Status machine_prepare(const Settings *s, const Process *process, Machine *m)
+{
+    if (m->on_gpu)
+        TRY(test_gpu(s, m->device));
+    if (process->world.count > 1) {
+        TRY(connect_ranks(process, m));
+        TRY(agree_on_options(&s->options, m->peers));
+    }
+    m->budget = own_budget(&s->options, m, process->host.count);
+    return m->peers ? agree_on_budget(m) : STATUS_OK;
 }

@@ -1,28 +1,51 @@
 #include "tools/train/stages/precision.h"
 
-#include "tools/train/result/out_folder.h"
-
 /* Summed in bf16, gradients are 1% off after about so many micro-batches. fp16 has three more bits. */
-enum { MOST_BF16_SUMS = 96, MOST_FP16_SUMS = MOST_BF16_SUMS << 3 };
+enum { MAX_BF16_SUMS = 96, MAX_FP16_SUMS = MAX_BF16_SUMS << 3 };
 
-const char *half_precision(const Target *target)
+Precision half_precision(const Target *target)
 {
-    return target->slow_bf16 ? "fp16" : "bf16";
+    return target->slow_bf16 ? PRECISION_FP16 : PRECISION_BF16;
+}
+
+Dtype precision_dtype(const Options *o)
+{
+    return o->precision == PRECISION_FP32   ? DTYPE_F32
+           : o->precision == PRECISION_FP16 ? DTYPE_F16
+                                            : DTYPE_BF16;
+}
+
+static Status resolve_base_bits(Settings *s)
+{
+    Options *o = &s->options;
+    int trained_at = source_has_adapter(&s->source) ? s->source.lora.base_bits : 16;
+    DEFAULT(o, base_bits,
+            o->method == METHOD_QLORA || trained_at == 4 ? BASE_4_BITS
+            : trained_at == 8                            ? BASE_8_BITS
+                                                         : BASE_16_BITS);
+    if (trains(s) && !uses_lora(o) && o->base_bits != BASE_16_BITS)
+        return FAIL_USAGE("--base-bits %d is for a frozen base, and --method %s trains every parameter; use "
+                          "--method lora or qlora",
+                          base_bits(o), OPTION_TEXT(o, "method"));
+    if (source_has_adapter(&s->source) && base_bits(o) != trained_at)
+        report_warning(s->reporter, "the adapter was trained against a base of %d bits, and this one has %d",
+                       trained_at, base_bits(o));
+    return STATUS_OK;
 }
 
 /* That of the largest tensor, since a 16-bit model may keep small ones in fp32. */
 static Dtype dtype_of_files(const WeightFiles *files)
 {
     Dtype dtype = DTYPE_NONE;
-    int64_t most = 0;
+    int64_t largest = 0;
     for (int i = 0; i < weight_files_count(files); i++) {
         const StoredTensor *tensor = weight_files_at(files, i);
         int64_t elements =
             tensor->dtype == DTYPE_F32 || tensor->dtype == DTYPE_BF16 || tensor->dtype == DTYPE_F16;
         for (int axis = 0; axis < tensor->rank; axis++)
             elements *= tensor->shape[axis];
-        dtype = elements > most ? tensor->dtype : dtype;
-        most = MAX(most, elements);
+        dtype = elements > largest ? tensor->dtype : dtype;
+        largest = MAX(largest, elements);
     }
     return dtype;
 }
@@ -53,47 +76,48 @@ static Dtype dtype_to_keep(const Options *o, bool training, const Source *source
         return DTYPE_NONE;
     bool tuned =
         source->base.folder.text[0] && is_file(path_join(source->base.folder.text, METRICS_FILE).text);
-    return !training || (options_adapt(o) && tuned) ? stored_dtype(source) : DTYPE_NONE;
+    return !training || (uses_lora(o) && tuned) ? stored_dtype(source) : DTYPE_NONE;
 }
 
-static void default_precision(Options *o, bool training, const Source *source, const Target *target,
-                              const Reporter *reporter)
+static Precision default_precision(const Settings *s)
 {
-    Dtype kept = o->method == METHOD_FP32 ? DTYPE_F32 : dtype_to_keep(o, training, source);
-    const char *name = half_precision(target);
-    if (kept == DTYPE_F32) {
-        name = "fp32";
-    } else if (o->step_in_backward) { /* it cannot take back a step that overflows fp16 */
-        name = "bf16";
-        if (target->slow_bf16)
-            report_note(reporter, "--step-in-backward needs bf16, which this card multiplies several times "
-                                  "more slowly than fp16");
-    } else if (kept == DTYPE_F16) {
-        name = "fp16";
-    } else if (target->slow_bf16) {
-        report_note(reporter, "this card has no bf16 products, so the precision is fp16; --precision bf16 "
-                              "works too, more slowly");
+    const Options *o = &s->options;
+    Dtype kept = o->method == METHOD_FP32 ? DTYPE_F32 : dtype_to_keep(o, trains(s), &s->source);
+    if (kept == DTYPE_F32)
+        return PRECISION_FP32;
+    if (o->step_in_backward) { /* it cannot take back a step that overflows fp16 */
+        if (s->target.slow_bf16)
+            report_note(s->reporter, "--step-in-backward needs bf16, which this GPU multiplies several times "
+                                     "more slowly than fp16");
+        return PRECISION_BF16;
     }
-    option_default_text(o, &o->precision, name);
+    if (kept == DTYPE_F16)
+        return PRECISION_FP16;
+    if (s->target.slow_bf16)
+        report_note(s->reporter, "this GPU has no bf16 matmuls, so the precision is fp16; --precision bf16 "
+                                 "works too, more slowly");
+    return half_precision(&s->target);
 }
 
-static Status resolve_fp8(Options *o, Command command, const Config *config, const Target *target,
-                          const Reporter *reporter)
+static Status resolve_fp8(Settings *s)
 {
-    if (command == COMMAND_GENERATE || o->inference) {
-        report_note(reporter, "generation runs in bf16: fp8 would round every weight again for each token");
-        option_replace_text(o, &o->precision, "bf16");
+    Options *o = &s->options;
+    const char *half = half_precision(&s->target) == PRECISION_FP16 ? "fp16" : "bf16";
+    if (s->goal.mode == MODE_GENERATE) {
+        report_note(s->reporter,
+                    "generation runs in bf16: fp8 would round every weight again for each token");
+        CHOOSE(o, precision, PRECISION_BF16);
         return STATUS_OK;
     }
-    if (config->batch_norm)
+    if (s->source.config.batch_norm)
         return FAIL_USAGE("--precision fp8 is for a transformer's linear layers, and this model has "
                           "convolutions instead; use --precision %s",
-                          half_precision(target));
-    if (target->lacks_fp8)
+                          half);
+    if (s->target.lacks_fp8)
         return FAIL_USAGE(
-            "--precision fp8 needs a card of sm_89 or later, as in the RTX 40 series, the L4 and "
+            "--precision fp8 needs a GPU of sm_89 or later, as in the RTX 40 series, the L4 and "
             "the H100, and this one is older; use --precision %s",
-            half_precision(target));
+            half);
     if (o->base_bits != BASE_16_BITS)
         return FAIL_USAGE(
             "--precision fp8 would round a base of %d bits a second time; use --precision bf16, "
@@ -102,26 +126,22 @@ static Status resolve_fp8(Options *o, Command command, const Config *config, con
     return STATUS_OK;
 }
 
-Status resolve_precision(Options *o, Command command, const Source *source, const Target *target,
-                         const Reporter *reporter)
-{
-    if (o->origin.precision == UNSET)
-        default_precision(o, options_train(o, command), source, target, reporter);
-    return o->precision == PRECISION_FP8 ? resolve_fp8(o, command, &source->config, target, reporter)
-                                                 : STATUS_OK;
-}
-
 bool widens_gradients(const Options *o, int64_t micro_batches)
 {
     if (o->origin.grad_precision > DEFAULTED)
         return o->grad_precision == GRADIENTS_FP32;
     return o->precision != PRECISION_FP32 &&
-           micro_batches > (o->precision == PRECISION_FP16 ? MOST_FP16_SUMS : MOST_BF16_SUMS);
+           micro_batches > (o->precision == PRECISION_FP16 ? MAX_FP16_SUMS : MAX_BF16_SUMS);
 }
 
-void resolve_gradient_precision(Options *o)
+Status resolve_precision(Settings *s)
 {
-    if (o->origin.grad_precision == DEFAULTED)
-        option_unset(&o->grad_precision);
-    option_default_text(o, &o->grad_precision, widens_gradients(o, o->grad_accum) ? "fp32" : "same");
+    Options *o = &s->options;
+    TRY(resolve_base_bits(s));
+    DEFAULT(o, precision, default_precision(s));
+    if (o->precision == PRECISION_FP8)
+        TRY(resolve_fp8(s));
+    if (trains(s) && o->origin.grad_precision <= DEFAULTED) /* again, since --fit changes --grad-accum */
+        CHOOSE(o, grad_precision, widens_gradients(o, o->grad_accum) ? GRADIENTS_FP32 : GRADIENTS_SAME);
+    return STATUS_OK;
 }

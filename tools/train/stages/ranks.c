@@ -5,21 +5,34 @@
 
 static bool agreed_to_fail; /* at the last meeting. A process is a rank of one run at most */
 
-Status lockstep_share_text(const Job *job, int rank, const char *own, char **shared)
+/* Gives every rank a new copy of the text of `rank`. Free it whatever this returns. */
+static Status share_text(Peers *peers, int rank, const char *own, char **shared)
 {
-    bool sends = rank == job->options.ranks.own;
+    bool sends = !peers || rank == peers->ranks.own;
     int64_t size = sends ? (int64_t)strlen(own) + 1 : 0;
     *shared = NULL;
-    TRY(peers_broadcast(job->peers, rank, &size, sizeof size));
+    TRY(peers_broadcast(peers, rank, &size, sizeof size));
     *shared = sends ? text_copy(own) : host_zeroed(size, 1);
-    return peers_broadcast(job->peers, rank, *shared, size);
+    return peers_broadcast(peers, rank, *shared, size);
+}
+
+Status ranks_share_json(Peers *peers, int rank, const json_t *own, json_t **shared)
+{
+    char *own_text =
+             !peers || rank == peers->ranks.own ? json_dumps(own, JSON_COMPACT | JSON_ENCODE_ANY) : NULL,
+         *text;
+    Status status = share_text(peers, rank, own_text ? own_text : "null", &text);
+    *shared = status == STATUS_OK ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    free(text);
+    free(own_text);
+    return status;
 }
 
 /* Gives every rank the message of `rank`. */
-static Status fail_as(const Job *job, int rank, Status failure)
+static Status fail_as(Peers *peers, int rank, Status failure)
 {
     char *message;
-    Status status = lockstep_share_text(job, rank, status_message(), &message);
+    Status status = share_text(peers, rank, status_message(), &message);
     agreed_to_fail = status == STATUS_OK;
     if (agreed_to_fail)
         status_describe("%s", message);
@@ -27,34 +40,43 @@ static Status fail_as(const Job *job, int rank, Status failure)
     return agreed_to_fail ? failure : status;
 }
 
-bool lockstep_failed_together(const Job *job)
+bool ranks_failed_together(const Peers *peers)
 {
-    return !job->peers || agreed_to_fail;
+    return !peers || agreed_to_fail;
 }
 
-Status lockstep_agree(const Job *job, Status own)
+Status ranks_agree(Peers *peers, Status own)
 {
-    if (!job->peers)
+    if (!peers)
         return own;
     agreed_to_fail = false;
-    int count = job->options.ranks.count;
-    Status *all = host_zeroed(count, sizeof *all);
-    Status status = peers_gather(job->peers, &own, sizeof own, all);
-    for (int rank = 0; status == STATUS_OK && rank < count; rank++)
+    Status *all = host_zeroed(peers->ranks.count, sizeof *all);
+    Status status = peers_gather(peers, &own, sizeof own, all);
+    for (int rank = 0; status == STATUS_OK && rank < peers->ranks.count; rank++)
         if (all[rank] != STATUS_OK)
-            status = fail_as(job, rank, all[rank]);
+            status = fail_as(peers, rank, all[rank]);
     free(all);
     return status;
 }
 
-Status lockstep_follow(const Job *job, Status of_rank_0)
+Status ranks_add_up(Peers *peers, double own, double *sum)
 {
-    if (job->peers && job->executor)
-        TRY((job_leads(job) ? executor_end_downloads : executor_serve_downloads)(job->executor));
-    return lockstep_agree(job, of_rank_0);
+    double *all = host_zeroed(rank_count(peers), sizeof *all);
+    Status status = peers_gather(peers, &own, sizeof own, all);
+    for (int rank = 0; rank < rank_count(peers); rank++)
+        *sum += all[rank];
+    free(all);
+    return status;
 }
 
-Status lockstep_stop(const Job *job, StopQuery stop)
+Status ranks_follow(Peers *peers, Executor *executor, Status of_rank_0)
 {
-    return stop ? lockstep_agree(job, stop()) : STATUS_OK;
+    if (peers && executor)
+        TRY((is_rank_0(peers) ? executor_end_downloads : executor_serve_downloads)(executor));
+    return ranks_agree(peers, of_rank_0);
+}
+
+Status ranks_stop(Peers *peers, StopQuery stop)
+{
+    return stop ? ranks_agree(peers, stop()) : STATUS_OK;
 }

@@ -27,6 +27,9 @@ bool ranks_failed_together(const Peers *peers);
  * returns. */
 Status ranks_share_json(Peers *peers, int rank, const json_t *own, json_t **shared);
 
+/* Adds each rank's number to `sum`, in the ranks' order. */
+Status ranks_add_up(Peers *peers, double own, double *sum);
+
 /* Rank 0 makes the call, and all get its status and message. Meanwhile the others serve its downloads from
  * their `executor`, which is null before the run is loaded. */
 #define ON_RANK_0(peers, executor, call) ranks_follow(peers, executor, is_rank_0(peers) ? (call) : STATUS_OK)

@@ -1,212 +1,266 @@
 #include "tools/train/stages/settings.h"
 
-#include "data/dataset/data_files.h"
-#include "data/image/image_set.h"
 #include "kernels/cpu/device.h"
-#include "tools/job/chat_date.h"
 #include "tools/train/stages/precision.h"
-#include "tools/job/options/savings.h"
-#include "tools/job/options/tasks.h"
+#include "tools/train/stages/task.h"
 
-static Status require(const Option *option, const char *what)
+#define USUAL_SEQ_LEN 1024
+
+bool option_applies(const Settings *s, const char *name)
 {
-    return option->origin == UNSET ? FAIL_USAGE("this command needs %s", what) : STATUS_OK;
+    return !(option_named(name)->needs.features & ~s->task->features);
 }
 
-static bool holds_out(const Options *o)
+/* Refuses an option that asks for what the task lacks, and unsets one that asks for nothing. */
+static Status check_task(Settings *s)
 {
-    if (o->origin.eval_data != UNSET || o->origin.eval_split != UNSET)
-        return o->origin.eval_data != UNSET || o->eval_split > 0;
-    return o->origin.data != UNSET &&
-           (image_set_has_held_out(o->data.name) || data_files_have_held_out(&o->data.list));
-}
-
-static Status check_generation(const Options *o)
-{
-    if (o->raw && o->origin.prompt == UNSET)
-        return FAIL_USAGE("--raw continues a text; give it with --prompt TEXT, or leave out --raw to chat");
-    if (o->raw && (o->origin.system != UNSET || o->origin.chat_template == GIVEN))
-        return FAIL_USAGE("--raw uses no chat template, and so no %s; leave one of the two out",
-                          o->origin.system != UNSET ? "--system" : "--chat-template");
-    if (o->prompt && !text_is_utf8(o->prompt))
-        return FAIL("--prompt is not valid UTF-8; convert it, with iconv for example");
-    if (o->system && !text_is_utf8(o->system))
-        return FAIL("--system is not valid UTF-8; convert it, with iconv for example");
+    Options *o = &s->options;
+    const char *model = o->model ? o->model : s->source.name.text, *description = s->task->description;
+    if (s->goal.mode == MODE_GENERATE && !s->goal.dry_run && !(s->task->features & HAS_GENERATION))
+        return FAIL_USAGE("%s %s, and cannot generate text; use heft predict", model, description);
+    if (s->goal.mode == MODE_PREDICT && !(s->task->features & HAS_CLASSES))
+        return FAIL_USAGE("%s %s, which has no classes to predict; use heft generate", model, description);
+    EACH_OPTION (info) {
+        if (!(info->needs.features & ~s->task->features))
+            continue;
+        if (!option_is_zero(o, info) && info->needs.purpose)
+            return FAIL_USAGE("--%s %s, and %s %s; %s", info->name, info->needs.purpose, model, description,
+                              info->needs.remedy ? info->needs.remedy : "leave it out");
+        option_unset(o, info);
+    }
     return STATUS_OK;
 }
 
-Status options_check(const Options *o, Command command)
+static Status check_positions(const Settings *s, const char *name, long long length)
 {
-    TRY(require(&o->model, "--model, such as --model HuggingFaceTB/SmolLM2-135M"));
-    if (command & (COMMAND_TRAIN | COMMAND_EVAL | COMMAND_DATA))
-        TRY(require(&o->data, "--data FILE"));
-    if (command == COMMAND_TRAIN)
-        TRY(require(&o->out, "--out DIR, the folder for the result"));
-    if (command == COMMAND_GENERATE)
-        TRY(check_generation(o));
-    TRY(chat_date_check(o));
-    if (o->origin.epochs != UNSET && o->origin.steps != UNSET)
-        return FAIL_USAGE("--epochs and --steps both set the run's length; give one");
-    if (o->origin.eval_data != UNSET && o->eval_split > 0)
-        return FAIL_USAGE("--eval-data and --eval-split both give the held-out data; give one");
-    if (o->eval_every > 0 && !holds_out(o))
-        return FAIL_USAGE("--eval-every needs held-out data; add --eval-data FILE or --eval-split 0.05");
-    return STATUS_OK;
-}
-
-static Status check_positions(const char *name, long long length, const Config *config,
-                              const Reporter *reporter)
-{
-    int32_t limit = config->max_positions;
-    if (length > limit && config->learned_positions)
+    int32_t limit = s->source.config.max_positions;
+    if (length > limit && s->source.config.learned_positions)
         return FAIL_USAGE("--%s %lld is more than this model's %d positions; give --%s %d or less", name,
                           length, limit, name, limit);
     if (length > limit)
-        report_warning(reporter, "--%s %lld is more than the %d positions that this model was made for", name,
-                       length, limit);
+        report_warning(s->reporter, "--%s %lld is more than the %d positions that this model was made for",
+                       name, length, limit);
     return STATUS_OK;
 }
 
-static Status resolve_seq_len(Options *o, const Config *config, const Reporter *reporter)
+static Status resolve_text(Settings *s)
 {
-    option_default_integer(&o->seq_len, example_tokens(o, config));
-    int64_t most = o->origin.seq_len > DEFAULTED ? o->seq_len : config->max_positions;
-    if (o->origin.text_window == GIVEN && o->text_window > most)
+    Options *o = &s->options;
+    if (!option_applies(s, "seq-len"))
+        return STATUS_OK;
+    if (o->origin.eval_data != UNSET || !s->task->has_held_out(&o->data))
+        DEFAULT(o, eval_split, 0); /* otherwise a 0 in a --config would turn off the data's own part */
+    DEFAULT(o, seq_len, example_tokens(s));
+    int64_t longest = o->origin.seq_len > DEFAULTED ? o->seq_len : s->source.config.max_positions;
+    if (o->origin.text_window == GIVEN && o->text_window > longest)
         return FAIL_USAGE(
             "--text-window is more than the %lld tokens of an example; lower it, or raise --seq-len",
-            (long long)most);
-    return check_positions("seq-len", o->seq_len, config, reporter);
-}
-
-static Status resolve_text(Options *o, const Config *config, const Reporter *reporter)
-{
-    /* In a --config, a 0 would turn off the data's own held-out part. */
-    if (o->origin.eval_data != UNSET || !data_files_have_held_out(&o->data.list))
-        option_default_number(&o->eval_split, 0);
-    TRY(resolve_seq_len(o, config, reporter));
-    if (o->seq_len * o->batch_size > MAX_BATCH_TOKENS)
+            (long long)longest);
+    TRY(check_positions(s, "seq-len", o->seq_len));
+    if (s->goal.mode != MODE_INSPECT && o->seq_len * o->batch_size > MAX_BATCH_TOKENS)
         return FAIL_USAGE(
             "--batch-size times --seq-len is over the limit of %d tokens; use --grad-accum for larger steps",
             MAX_BATCH_TOKENS);
     return STATUS_OK;
 }
 
-static Status resolve_classifier(Options *o, const Config *config)
+Method settings_default_method(const Settings *s)
 {
-    option_default_integer(&o->num_labels, config->classes);
-    if (config_task(config) == TASK_IMAGE_CLASSES && config->image.height == config->image.width)
-        option_default_integer(&o->image_size, config->image.height);
-    if (o->head_lr > 0 && o->origin.lr != UNSET && o->lr == 0)
-        return FAIL_USAGE("--head-lr needs an --lr above 0; to train only the head, use --freeze-backbone");
-    if (o->freeze_backbone && options_adapt(o))
-        return FAIL_USAGE(
-            "--freeze-backbone trains only the head, and --method %s trains adapters with it; leave "
-            "one of the two out",
-            o->method.text);
-    return STATUS_OK;
+    return s->asked.from_scratch            ? METHOD_MIXED
+           : source_has_adapter(&s->source) ? METHOD_LORA
+                                            : s->task->usual_method;
 }
 
-static Status resolve_inference(Options *o)
+static Status resolve_method(Settings *s)
 {
-    if (o->origin.batch_size == GIVEN && o->batch_size > 1)
-        return FAIL_USAGE("--inference plans what heft generate does, which is one sequence at a time; leave "
-                          "out --batch-size");
-    if (o->ranks.count > 1)
-        return FAIL_USAGE(
-            "--inference plans what heft generate does, which uses one GPU; leave out --gpus, and "
-            "try --base-bits 4 if the model is too large");
-    option_replace_integer(&o->batch_size, 1);
-    option_replace_integer(&o->grad_accum, 1);
-    return STATUS_OK;
-}
-
-/* Training goes on from an adapter, whose shape is fixed. */
-static Status resolve_old_adapter(Options *o, const Lora *lora)
-{
-    option_default_integer(&o->lora_rank, lora->rank);
-    option_default_number(&o->lora_alpha, lora->alpha);
-    option_default_number(&o->lora_dropout, lora->dropout);
-    if (o->lora_rank != lora->rank)
-        return FAIL_USAGE("--lora-rank %lld differs from the adapter's rank of %d; leave it out",
-                          (long long)o->lora_rank, lora->rank);
-    return STATUS_OK;
-}
-
-static Status resolve_lora(Options *o, const Source *source, const Reporter *reporter)
-{
-    if (options_adapt(o) && !config_classifies(&source->config) && !o->from_scratch)
-        option_default_text(o, &o->train_tokens, "auto");
-    if (source_has_adapter(source))
-        return resolve_old_adapter(o, &source->lora);
-    if (options_adapt(o)) {
-        option_default_integer(&o->lora_rank, 16);
-        option_default_number(&o->lora_alpha, 2.0 * (double)o->lora_rank);
-        option_default_number(&o->lora_dropout, 0);
-        option_default_text(o, &o->lora_targets, ALL_LINEAR);
-        return STATUS_OK;
-    }
-    /* They stay set, since advice to switch to LoRA must count them. */
-    const Option *unused[] = {&o->lora_rank, &o->lora_alpha, &o->lora_dropout, &o->lora_targets};
-    bool given = false;
-    for (int i = 0; i < COUNT_OF(unused); i++)
-        given |= unused[i]->origin == GIVEN;
-    if (given)
-        report_note(reporter, "the --lora options do nothing with --method %s, which trains every parameter",
-                    o->method.text);
-    return STATUS_OK;
-}
-
-const char *method_name(const Options *o, const Source *source)
-{
-    if (o->method.text)
-        return o->method.text;
-    bool whole =
-        o->from_scratch || (config_classifies(&source->config) && !source_has_adapter(source));
-    return whole ? "mixed" : "lora";
-}
-
-Status options_resolve_reading(Options *o, const Config *config, const Reporter *reporter)
-{
-    option_default_integer(&o->threads, cpu_default_threads());
-    return config_task(config) == TASK_IMAGE_CLASSES ? STATUS_OK : resolve_seq_len(o, config, reporter);
-}
-
-Status options_resolve(Options *o, Command command, const Source *source, const Target *target,
-                       const Reporter *reporter)
-{
-    const Config *config = &source->config;
-    TRY(task_check(o, command, o->model ? o->model : source->name.text, config));
-    option_default_text(o, &o->method, method_name(o, source));
-    if (source_has_adapter(source) && options_train(o, command) &&
-        (!options_adapt(o) || o->from_scratch))
+    Options *o = &s->options;
+    DEFAULT(o, method, settings_default_method(s));
+    if (source_has_adapter(&s->source) && trains(s) && (!uses_lora(o) || o->from_scratch))
         return FAIL_USAGE(
             "an adapter trains further only with --method lora or qlora, on its own base model; leave out %s",
             o->from_scratch ? "--from-scratch" : "--method");
-    TRY(resolve_base_bits(o, options_train(o, command), source, reporter));
-    TRY(resolve_precision(o, command, source, target, reporter));
-    TRY(resolve_savings(o, options_train(o, command), source, target, reporter));
-    option_default_integer(&o->threads, cpu_default_threads());
-    option_default_integer(&o->top_k, command == COMMAND_PREDICT);
-    if (command == COMMAND_GENERATE)
-        return check_positions("context", o->context, config, reporter);
-    if (o->inference)
-        TRY(resolve_inference(o));
-    if (config_task(config) != TASK_IMAGE_CLASSES)
-        TRY(resolve_text(o, config, reporter));
-    if (config_classifies(config))
-        TRY(resolve_classifier(o, config));
-    if (!options_train(o, command))
-        return STATUS_OK;
+    return resolve_precision(s);
+}
 
-    bool adapting = options_adapt(o);
-    option_default_number(&o->lr, adapting ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5);
+const char *why_embeddings_stay(const Settings *s)
+{
+    if (s->source.config.takes_images)
+        return "a model of images has none";
+    if (trains(s) && !uses_lora(&s->options) && !s->options.freeze_backbone)
+        return "this method trains the table";
+    return s->source.config.tied ? "this model's head is the same table, and reads all of it" : NULL;
+}
+
+static Status check_offload(const Settings *s)
+{
+    const char *why = why_embeddings_stay(s);
+    if (s->options.offload & OFFLOAD_EMBEDDINGS && why)
+        return FAIL_USAGE(
+            "--offload embeddings needs a frozen table that only gives rows, but %s; leave it out", why);
+    if (s->options.offload && s->target.shares_host_memory)
+        report_note(s->reporter, "--offload saves nothing on the CPU, whose memory is the host's");
+    return STATUS_OK;
+}
+
+static Status check_step_in_backward(Options *o)
+{
+    static const char why[] =
+        "--step-in-backward updates each layer before the others have their gradients, so it";
+    if (o->origin.clip < o->origin.step_in_backward) /* the command line wins over a --config */
+        CHOOSE(o, clip, 0);
+    if (o->clip > 0)
+        return FAIL_USAGE("%s cannot clip by their norm; give --clip 0, or leave one of the two out", why);
+    if (o->precision == PRECISION_FP16)
+        return FAIL_USAGE("%s cannot skip a step that overflows fp16; use --precision bf16", why);
+    if (o->grad_accum > 1)
+        return FAIL_USAGE("%s keeps none for --grad-accum to add to; use a larger --batch-size instead", why);
+    return STATUS_OK;
+}
+
+static Status resolve_optimizer(Settings *s)
+{
+    Options *o = &s->options;
+    bool lean = o->method == METHOD_ADAM8;
+    DEFAULT(o, optimizer, lean ? OPTIMIZER_ADAMW8 : OPTIMIZER_ADAMW);
+    DEFAULT(o, master_weights, lean ? MASTER_OFF : MASTER_ON);
+    DEFAULT(o, lr, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5);
     if (o->origin.steps == UNSET)
-        option_default_integer(&o->epochs, 1);
-    if (adapting && o->from_scratch && command == COMMAND_TRAIN)
-        report_note(reporter, "--method lora with --from-scratch adapts a random base that is not saved: "
-                              "good only for measuring");
-    if (o->freeze_backbone && o->from_scratch && command == COMMAND_TRAIN)
-        report_note(reporter,
-                    "--freeze-backbone with --from-scratch trains a head on features that stay random");
-    return resolve_lora(o, source, reporter);
+        DEFAULT(o, epochs, 1);
+    if (o->origin.momentum == GIVEN && o->optimizer != OPTIMIZER_SGD)
+        report_note(s->reporter,
+                    "--momentum does nothing with --optimizer %s; its own is the first of --betas",
+                    OPTION_TEXT(o, "optimizer"));
+    if (o->origin.rounding == GIVEN && o->precision == PRECISION_FP32)
+        report_note(s->reporter,
+                    "--rounding does nothing here: updates go to fp32 weights, and none is lost");
+    if (o->step_in_backward)
+        TRY(check_step_in_backward(o));
+    DEFAULT(o, clip, o->step_in_backward ? 0 : 1);
+    return STATUS_OK;
+}
+
+static Status resolve_lora(Settings *s)
+{
+    Options *o = &s->options;
+    const Lora *old = &s->source.lora;
+    if (source_has_adapter(&s->source)) { /* training goes on from it, so its shape is fixed */
+        DEFAULT(o, lora_rank, old->rank);
+        DEFAULT(o, lora_alpha, old->alpha);
+        DEFAULT(o, lora_dropout, old->dropout);
+        if (o->lora_rank != old->rank)
+            return FAIL_USAGE("--lora-rank %lld differs from the adapter's rank of %d; leave it out",
+                              (long long)o->lora_rank, old->rank);
+    } else if (uses_lora(o)) {
+        DEFAULT(o, lora_rank, 16);
+        DEFAULT(o, lora_alpha, 2.0 * (double)o->lora_rank);
+        DEFAULT(o, lora_dropout, 0);
+        DEFAULT(o, lora_targets, ALL_LINEAR);
+        if (o->from_scratch && saves_result(s))
+            report_note(s->reporter,
+                        "--method lora with --from-scratch adapts a random base that is not saved: "
+                        "good only for measuring");
+    } else if (o->origin.lora_rank == GIVEN || o->origin.lora_alpha == GIVEN ||
+               o->origin.lora_dropout == GIVEN ||
+               o->origin.lora_targets == GIVEN) { /* they stay set, for advice to switch to LoRA */
+        report_note(s->reporter,
+                    "the --lora options do nothing with --method %s, which trains every parameter",
+                    OPTION_TEXT(o, "method"));
+    }
+    return STATUS_OK;
+}
+
+static Status resolve_inference(Settings *s)
+{
+    Options *o = &s->options;
+    if (o->origin.batch_size == GIVEN && o->batch_size > 1)
+        return FAIL_USAGE("--inference plans what heft generate does, which is one sequence at a time; leave "
+                          "out --batch-size");
+    if (s->ranks.count > 1)
+        return FAIL_USAGE(
+            "--inference plans what heft generate does, which uses one GPU; leave out --gpus, and "
+            "try --base-bits 4 if the model is too large");
+    CHOOSE(o, batch_size, 1);
+    CHOOSE(o, grad_accum, 1);
+    return STATUS_OK;
+}
+
+static Status resolve_run(Settings *s)
+{
+    Options *o = &s->options;
+    TRY(resolve_method(s));
+    TRY(check_offload(s));
+    DEFAULT(o, top_k, s->goal.mode == MODE_PREDICT);
+    if (s->goal.mode == MODE_GENERATE && !s->goal.dry_run)
+        return check_positions(s, "context", o->context);
+    if (s->goal.mode == MODE_GENERATE)
+        TRY(resolve_inference(s));
+    if (trains(s)) {
+        TRY(resolve_optimizer(s));
+        TRY(resolve_lora(s));
+    }
+    return resolve_text(s);
+}
+
+static Status resolve(Settings *s)
+{
+    Options *o = &s->options;
+    if (s->goal.dry_run && o->origin.gpus != UNSET)
+        s->ranks = (Ranks){0, (int)o->gpus};
+    if (o->zero != ZERO_OFF && s->ranks.count == 1)
+        report_note(s->reporter, "--zero %d has nothing to shard with one rank; add --gpus N, or use mpirun",
+                    o->zero);
+    TRY(check_task(s));
+    DEFAULT(o, threads, cpu_default_threads());
+    if (s->goal.compares) {
+        DEFAULT(o, precision, half_precision(&s->target)); /* a GPU's kernels are tested in it */
+        return STATUS_OK;
+    }
+    TRY(s->goal.mode == MODE_INSPECT ? resolve_text(s) : resolve_run(s));
+    return s->task->resolve(s);
+}
+
+Status settings_resolve(const Settings *from, const Options *asked, bool aloud, Settings *to)
+{
+    const Reporter *reporter = from->reporter;
+    Options options = *asked;
+    *to = *from;
+    to->asked = to->options = options;
+    to->reporter = aloud ? reporter : NULL;
+    Status status = resolve(to);
+    to->reporter = reporter;
+    return status;
+}
+
+bool trains_batch_norm(const Settings *s)
+{
+    return trains(s) && s->source.config.batch_norm && !uses_lora(&s->options) && !s->options.freeze_backbone;
+}
+
+int32_t example_tokens(const Settings *s)
+{
+    const Config *config = &s->source.config;
+    if (config->takes_images)
+        return config->image.tokens;
+    return s->options.origin.seq_len != UNSET ? (int32_t)s->options.seq_len
+                                              : MIN(USUAL_SEQ_LEN, config->max_positions);
+}
+
+int64_t max_batch_size(const Settings *s)
+{
+    int64_t pixels = MAX((int64_t)s->source.config.image.height * s->source.config.image.width, 1);
+    return MIN(MAX_BATCH, MIN(MAX_BATCH_TOKENS / example_tokens(s), INT32_MAX / pixels));
+}
+
+BatchOptions batch_options(const Settings *s)
+{
+    const Options *o = &s->options;
+    return (BatchOptions){
+        .batch_size = (int32_t)o->batch_size,
+        .grad_accum = (int32_t)o->grad_accum,
+        .ranks = s->ranks.count,
+        .seq_len = (int32_t)MAX(o->seq_len, 1), /* to the data, an image is one token */
+        .pack = o->pack,
+        .shuffle = o->shuffle,
+        .seed = o->seed,
+    };
 }

@@ -18,7 +18,7 @@ typedef struct {
     bool dry_run; /* only a plan: --gpus need not exist, and bad data is only a warning */
     bool
         trial; /* a benchmark that saves nothing: missing weights are random, and no default follows memory */
-    bool compares; /* the caller resolves settings of its own from `asked`, so `options` stay unresolved */
+    bool compares; /* `options` stay unresolved: the caller resolves `asked` in copies that clear this */
 } Goal;
 
 /* A plain value, which borrows from the Setup that made it. */
@@ -37,9 +37,6 @@ typedef struct Settings {
     Options options;  /* every one that applies has its value */
 } Settings;
 
-/* Refuses options that contradict each other. It needs no model, and so no network. */
-Status options_check(const Options *options);
-
 /* Makes `to` the same as `from` but for the options, which are `asked` with every default filled in. It
  * refuses what the model or the target cannot do, and says nothing to the reporter unless it is `aloud`. The
  * two may be the same. Resolved options may be asked for again, with changes. */
@@ -51,6 +48,14 @@ static inline bool trains(const Settings *settings)
 {
     return settings->goal.mode == MODE_TRAIN;
 }
+
+/* Whether it is a real run of training, and neither a plan nor a benchmark. */
+static inline bool saves_result(const Settings *settings)
+{
+    return trains(settings) && !settings->goal.dry_run && !settings->goal.trial;
+}
+
+bool option_applies(const Settings *settings, const char *name); /* to the task */
 
 /* Whether a micro-batch's images are normalised together, so that another split of a step is another run. */
 bool trains_batch_norm(const Settings *settings);

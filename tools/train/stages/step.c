@@ -2,55 +2,77 @@
 
 #include <math.h>
 
-#include "optim/schedule.h"
 #include "tools/train/stages/diagnose.h"
-#include "tools/train/stages/feed.h"
-#include "tools/train/stages/ranks.h"
+#include "tools/train/stages/task.h"
 
-Stepper stepper_create(Job *job, Batches *batches, int64_t total_steps)
+Status timetable_open(const Settings *s, const Data *data, Timetable *t)
 {
-    return (Stepper){job, batches, total_steps, loss_scale_create(job->compiled->model.recipe.dtype)};
+    BatchOptions options = batch_options(s);
+    *t = (Timetable){s, data, batches_open(data->main.dataset, &options), s->options.steps};
+    return t->total_steps ? STATUS_OK : batches_count_steps(t->batches, s->options.epochs, &t->total_steps);
+}
+
+void timetable_close(Timetable *t)
+{
+    batches_close(t->batches);
+}
+
+bool evaluates_after(const Timetable *t, int64_t step)
+{
+    int64_t every = t->settings->options.eval_every;
+    return t->data->held_out.dataset && (step == t->total_steps || (every > 0 && step % every == 0));
+}
+
+Stepper stepper_create(const LoadedRun *loaded, const Timetable *timetable)
+{
+    return (Stepper){loaded, timetable, loss_scale_create(loaded->compiled->model.recipe.dtype)};
 }
 
 /* Queues a step's micro-batches, and behind them the next step's first, so that the host reads and uploads it
  * while the device works. */
-static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts, bool feed_ahead)
+static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts)
 {
-    Job *job = stepper->job;
+    const LoadedRun *loaded = stepper->loaded;
+    const Timetable *t = stepper->timetable;
     for (int32_t micro = 0; micro < counts.micro_batches; micro++) {
-        Status fed = micro > 0 || !stepper->fed_ahead
-                         ? feed_micro_batch(job, stepper->batches, index, micro, &stepper->run)
-                         : STATUS_OK;
-        TRY(job->image_feed ? lockstep_agree(job, fed) : fed); /* one rank's images may have gone */
-        executor_run(job->executor, compiled_program(job->compiled, micro, counts), &stepper->run);
+        bool is_fed = micro == 0 && stepper->fed_ahead;
+        TRY(feed_agree(loaded, is_fed ? STATUS_OK
+                                      : feed_micro_batch(loaded, t->batches, index, micro, &stepper->run)));
+        executor_run(loaded->executor, compiled_program(loaded->compiled, micro, counts), &stepper->run);
     }
     /* This step has updated the weights, so a failure is left for the next to meet. */
-    stepper->fed_ahead = index + 1 < stepper->total_steps && feed_ahead &&
-                         feed_micro_batch(job, stepper->batches, index + 1, 0, &stepper->run) == STATUS_OK;
+    stepper->fed_ahead = index + 1 < t->total_steps && !evaluates_after(t, index + 1) &&
+                         feed_micro_batch(loaded, t->batches, index + 1, 0, &stepper->run) == STATUS_OK;
     return STATUS_OK;
 }
 
-Status stepper_step(Stepper *stepper, int64_t index, bool feed_ahead, StepResult *result)
+Status stepper_step(Stepper *stepper, int64_t index, StepResult *result)
 {
-    Job *job = stepper->job;
-    const Options *o = &job->options;
+    const LoadedRun *loaded = stepper->loaded;
+    const Options *o = &loaded->settings->options;
+    int64_t total_steps = stepper->timetable->total_steps;
     double start = seconds_now();
-    profile_begin_step(job->profile, index + 1);
-    double rate = o->lr * schedule_factor((Schedule)o->schedule, stepper->updates,
-                                                 o->warmup_steps, stepper->total_steps);
+    profile_begin_step(loaded->profile, index + 1);
+    double rate = o->lr * schedule_factor(o->schedule, stepper->updates, o->warmup_steps, total_steps);
     float scale = stepper->scaling.scale;
     StepCounts counts;
-    TRY(batches_step_counts(stepper->batches, index, &counts));
-    feed_step_scalars(job, (StepScalars){1.0f / (float)counts.targets, (float)rate,
-                                         (int32_t)(stepper->updates + 1), scale});
-    TRY(queue_step(stepper, index, counts, feed_ahead));
+    TRY(batches_step_counts(stepper->timetable->batches, index, &counts));
+    feed_step_scalars(loaded, (StepScalars){1.0f / (float)counts.targets, (float)rate,
+                                            (int32_t)(stepper->updates + 1), scale});
+    TRY(queue_step(stepper, index, counts));
     double loss, squared_norm;
-    TRY(read_scalar(job, job->compiled->model.loss, &loss));
-    TRY(read_scalar(job, job->compiled->squared_norm, &squared_norm));
-    profile_end_step(job->profile);
-    *result = (StepResult){index + 1, stepper->total_steps, loss,           sqrt(squared_norm) / scale,
-                           rate,      counts.tokens,        counts.targets, seconds_now() - start,
-                           scale};
+    TRY(read_scalar(loaded, loaded->compiled->model.loss, &loss));
+    TRY(read_scalar(loaded, loaded->compiled->squared_norm, &squared_norm));
+    profile_end_step(loaded->profile);
+    *result = (StepResult){.step = index + 1,
+                           .total_steps = total_steps,
+                           .loss = loss,
+                           .gradient_norm = sqrt(squared_norm) / scale,
+                           .learning_rate = rate,
+                           .input_tokens = counts.tokens,
+                           .targets = counts.targets,
+                           .seconds = seconds_now() - start,
+                           .loss_scale = scale};
     if (isfinite(squared_norm)) {
         stepper->updates++;
         loss_scale_note_success(&stepper->scaling);
@@ -65,7 +87,7 @@ const char *stepper_fault(const Stepper *stepper, const StepResult *s)
     if (!isfinite(s->loss))
         return "the loss is not finite";
     if (s->skipped)
-        return s->step == stepper->total_steps && stepper->updates == 0
+        return s->step == s->total_steps && stepper->updates == 0
                    ? "every step was skipped for a gradient that is not finite"
                    : NULL;
     if (isfinite(s->gradient_norm))
@@ -74,13 +96,42 @@ const char *stepper_fault(const Stepper *stepper, const StepResult *s)
                                     : "the gradient is not finite";
 }
 
-Status stepper_check(const Stepper *stepper, const StepResult *last)
+Status stepper_check(const Stepper *stepper, const StepResult *s)
 {
-    const char *fault = stepper_fault(stepper, last);
+    const char *fault = stepper_fault(stepper, s);
     if (!fault)
         return STATUS_OK;
-    Status status = diagnose_step(stepper->job, stepper->batches, last->step - 1);
-    status_describe("step %lld: %s, so no result was saved. %s", (long long)last->step, fault,
-                    status_message());
+    Status status = diagnose_step(stepper->loaded, stepper->timetable->batches, s->step - 1);
+    status_describe("step %lld: %s, so no result was saved. %s", (long long)s->step, fault, status_message());
     return status;
+}
+
+json_t *stepper_log_line(const Stepper *stepper, const StepResult *s)
+{
+    json_t *line = json_pack("{s:I, s:o, s:o, s:f, s:I, s:f}", "step", (json_int_t)s->step, "loss",
+                             json_finite(s->loss), "grad_norm", json_finite(s->gradient_norm), "lr",
+                             s->learning_rate, "tokens", (json_int_t)s->targets, "seconds", s->seconds);
+    if (stepper->scaling.dynamic)
+        json_object_set_new(line, "loss_scale", json_real(s->loss_scale));
+    if (s->skipped)
+        json_object_set_new(line, "skipped", json_true());
+    return line;
+}
+
+static void add_speed(json_t *summary, const char *unit, double count, double seconds)
+{
+    if (unit)
+        json_object_set_new(summary, path_format("%s_per_second", unit).text,
+                            seconds > 0 ? json_real(count / seconds) : json_null());
+}
+
+void stepper_summarise(const Stepper *stepper, int64_t steps, double last_loss, Timing timed, json_t *summary)
+{
+    const Task *task = stepper->loaded->settings->task;
+    json_object_set_new(summary, "steps", json_integer(steps));
+    json_object_set_new(summary, "loss", json_finite(last_loss));
+    add_speed(summary, task->token_unit, timed.tokens, timed.seconds);
+    add_speed(summary, task->target_unit, timed.targets, timed.seconds);
+    if (stepper->scaling.dynamic)
+        json_object_set_new(summary, "skipped_steps", json_integer(steps - stepper->updates));
 }

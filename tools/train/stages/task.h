@@ -22,7 +22,7 @@ struct Task {
                    Examples *examples);
     Status (*make_up)(const Settings *settings, int64_t count, Examples *examples);
 
-    /* Settings, in the order of the calls. The first, which is optional, ends every settings_resolve(). The
+    /* Settings, in the order of the calls. The first ends every settings_resolve(). The
      * others change the source and the asked options, which are then resolved again; the third is optional.
      */
     Status (*resolve)(Settings *settings);
@@ -33,10 +33,10 @@ struct Task {
     Status (*follow_weights)(const CompiledRun *compiled, const Data *data, const WeightFiles *base,
                              TextTools *text, Settings *revised, bool *changed);
 
-    /* Compiling. All but the first are optional. */
+    /* Compiling. The last two are optional. */
     void (*add_loss)(Builder *b, Tensor features);
-    void (*size_batch)(const Settings *settings, BatchSize *capacity); /* from the dataset's own terms */
     int64_t (*host_bytes)(const Settings *settings);                   /* that it takes outside the plan */
+    void (*size_batch)(const Settings *settings, BatchSize *capacity); /* from the dataset's own terms */
     void (*describe)(const Settings *settings, json_t *summary);
 
     /* Running. The first three are optional. `feed` takes the place of feed_tokens(), and may reuse `batch`.

@@ -5,13 +5,6 @@
 #include "data/chat/chat.h"
 #include "tools/train/stages/machine.h"
 
-/* The day that a template is told. It is part of the tokens, so a run keeps the one that it began on. */
-typedef struct {
-    char text[sizeof "YYYY-MM-DD"];
-} ChatDate;
-
-Status chat_date_parse(const char *text, ChatDate *date); /* null is today, in the local time zone */
-
 typedef struct {
     const Settings *settings;
     const Machine *machine; /* its device may be null */

@@ -1,23 +1,34 @@
 #include "tools/train/stages/workload.h"
 
-#include "tools/job/options/tasks.h"
+#include <stdlib.h>
 
-BatchOptions batch_options(const Options *o)
+#include "tools/train/stages/task.h"
+
+/* A walk through a run's batches. */
+typedef struct {
+    BatchOptions options;
+    int64_t steps, epochs;
+    BatchSize largest;
+} BatchWalk;
+
+struct BatchCache {
+    ARRAY(BatchWalk) walks;
+};
+
+BatchCache *batch_cache_create(void)
 {
-    return (BatchOptions){
-        .batch_size = (int32_t)o->batch_size,
-        .grad_accum = (int32_t)o->grad_accum,
-        .ranks = o->ranks.count,
-        .seq_len = (int32_t)MAX(o->seq_len, 1), /* to the data, an image is one token */
-        .pack = o->pack,
-        .shuffle = o->shuffle,
-        .seed = o->seed,
-    };
+    return host_zeroed(1, sizeof(BatchCache));
 }
 
-static BatchOptions in_file_order(const Options *o, int64_t batch_size)
+void batch_cache_free(void *cache)
 {
-    BatchOptions options = batch_options(o);
+    free(((BatchCache *)cache)->walks.items);
+    free(cache);
+}
+
+static BatchOptions in_file_order(const Settings *s, int64_t batch_size)
+{
+    BatchOptions options = batch_options(s);
     options.batch_size = (int32_t)batch_size;
     options.grad_accum = 1;
     options.shuffle = false;
@@ -35,7 +46,7 @@ static Status walk_batches(const Dataset *dataset, BatchWalk *walk)
     return status;
 }
 
-/* In all that one job may vary. */
+/* In all that the settings of one setup may vary. */
 static bool walks_alike(const BatchWalk *a, const BatchWalk *b)
 {
     return a->options.batch_size == b->options.batch_size && a->options.grad_accum == b->options.grad_accum &&
@@ -47,56 +58,55 @@ static bool walks_alike(const BatchWalk *a, const BatchWalk *b)
 static Status largest_of_run(const Workload *w, BatchWalk walk, BatchSize *largest)
 {
     int64_t known = 0;
-    while (known < w->walks->count && !walks_alike(&w->walks->items[known], &walk))
+    while (known < w->cache->walks.count && !walks_alike(&w->cache->walks.items[known], &walk))
         known++;
-    if (known == w->walks->count) {
+    if (known == w->cache->walks.count) {
         TRY(walk_batches(w->examples, &walk));
-        ARRAY_PUSH(w->walks, walk);
+        ARRAY_PUSH(&w->cache->walks, walk);
     }
-    *largest = w->walks->items[known].largest;
+    *largest = w->cache->walks.items[known].largest;
     return STATUS_OK;
 }
 
-static Status largest_batch(const Workload *w, const Options *o, bool training, BatchSize *largest)
+static Status largest_batch(const Settings *s, BatchSize *largest)
 {
-    BatchOptions options = batch_options(o);
+    const Workload *w = &s->workload;
+    const Options *o = &s->options;
+    BatchOptions options = batch_options(s);
     *largest = batch_bound(&options);
     if (!w->examples || o->origin.seq_len == GIVEN)
         return STATUS_OK;
-    if (!training)
-        return largest_of_run(w, (BatchWalk){in_file_order(o, options.batch_size), .epochs = 1}, largest);
+    if (!trains(s))
+        return largest_of_run(w, (BatchWalk){in_file_order(s, options.batch_size), .epochs = 1}, largest);
     TRY(largest_of_run(w, (BatchWalk){options, o->steps, o->epochs}, largest));
-    BatchWalk rows = {in_file_order(o, 1), .epochs = 1}; /* the least that an evaluation needs */
+    BatchWalk rows = {in_file_order(s, 1), .epochs = 1}; /* the least that an evaluation needs */
     if (w->held_out)
         TRY(walk_batches(w->held_out, &rows));
     *largest = batch_size_max(*largest, rows.largest);
     return STATUS_OK;
 }
 
-Status workload_capacity(const Workload *w, const Options *o, Command command, const Config *config,
-                         BatchSize *capacity)
+Status workload_capacity(const Settings *s, BatchSize *capacity)
 {
-    int32_t length = example_tokens(o, config);
-    if (command == COMMAND_GENERATE || o->inference) {
+    if (s->goal.mode == MODE_GENERATE) {
+        int32_t length = example_tokens(s);
         GenerationSize size =
-            o->inference ? (GenerationSize){MIN(length, PROMPT_CHUNK), length} : w->generation;
+            s->goal.dry_run ? (GenerationSize){MIN(length, PROMPT_CHUNK), length} : s->workload.generation;
         *capacity = (BatchSize){size.chunk, 1, 1, size.context};
         return STATUS_OK;
     }
-    TRY(largest_batch(w, o, options_train(o, command), capacity));
-    if (config_classifies(config))
-        capacity->targets = capacity->sequences;
-    if (config_task(config) == TASK_IMAGE_CLASSES) {
-        capacity->tokens = capacity->sequences * length;
-        capacity->longest = length;
-    }
+    TRY(largest_batch(s, capacity));
+    if (s->task->size_batch)
+        s->task->size_batch(s, capacity);
     return STATUS_OK;
 }
 
-Status evaluation_batches(const Dataset *dataset, const Options *o, BatchSize capacity, BatchOptions *batches)
+Status evaluation_batches(const Settings *s, const Dataset *dataset, BatchSize capacity,
+                          BatchOptions *batches)
 {
-    for (int64_t size = o->batch_size;; size = divide_up(size, 2)) {
-        BatchWalk walk = { *batches = in_file_order(o, size), .epochs = 1};
+    for (int64_t size = s->options.batch_size;; size = divide_up(size, 2)) {
+        *batches = in_file_order(s, size);
+        BatchWalk walk = {*batches, .epochs = 1};
         TRY(walk_batches(dataset, &walk));
         if (size == 1 || batch_size_within(walk.largest, capacity))
             return STATUS_OK;

@@ -25,6 +25,7 @@ typedef struct {
     const Dataset *examples, *held_out; /* either may be null */
     BatchCache *cache;                  /* needed with `examples` */
     TokenizerBytes tokenizer;           /* 0 unless one has been read, or will be */
+    int64_t decode_bytes;               /* that the images need; 0 without any */
 } Workload;
 
 BatchCache *batch_cache_create(void);

@@ -11,6 +11,10 @@ typedef struct {
     int64_t count;
 } Cell;
 
+typedef struct {
+    int64_t examples, correct;
+} ClassScore;
+
 struct ClassMetrics {
     int32_t classes;
     ClassScore *scores;   /* [classes] */
@@ -20,21 +24,19 @@ struct ClassMetrics {
 
 ClassMetrics *class_metrics_create(int32_t classes)
 {
-    ClassMetrics *tally = host_zeroed(1, sizeof *tally);
-    tally->classes = classes;
-    tally->scores = host_zeroed(classes, sizeof *tally->scores);
-    for (int32_t i = 0; i < classes; i++)
-        tally->scores[i].number = i;
-    return tally;
+    ClassMetrics *metrics = host_zeroed(1, sizeof *metrics);
+    metrics->classes = classes;
+    metrics->scores = host_zeroed(classes, sizeof *metrics->scores);
+    return metrics;
 }
 
-void class_metrics_free(ClassMetrics *tally)
+void class_metrics_free(ClassMetrics *metrics)
 {
-    if (!tally)
+    if (!metrics)
         return;
-    free(tally->scores);
-    free(tally->mistakes.items);
-    free(tally);
+    free(metrics->scores);
+    free(metrics->mistakes.items);
+    free(metrics);
 }
 
 int32_t likeliest_class(const float *logits, int32_t count)
@@ -54,12 +56,12 @@ static bool precedes(Cell a, Cell b)
 }
 
 /* The index of the first mistake that does not precede `cell`. */
-static int64_t place_of(const ClassMetrics *tally, Cell cell)
+static int64_t place_of(const ClassMetrics *metrics, Cell cell)
 {
-    int64_t low = 0, high = tally->mistakes.count;
+    int64_t low = 0, high = metrics->mistakes.count;
     while (low < high) {
         int64_t middle = (low + high) / 2;
-        if (precedes(tally->mistakes.items[middle], cell))
+        if (precedes(metrics->mistakes.items[middle], cell))
             low = middle + 1;
         else
             high = middle;
@@ -67,46 +69,27 @@ static int64_t place_of(const ClassMetrics *tally, Cell cell)
     return low;
 }
 
-static void add_mistake(ClassMetrics *tally, Cell cell)
+static void add_mistake(ClassMetrics *metrics, Cell cell)
 {
-    int64_t at = place_of(tally, cell), count = tally->mistakes.count;
-    if (at < count && !precedes(cell, tally->mistakes.items[at])) {
-        tally->mistakes.items[at].count++;
+    int64_t at = place_of(metrics, cell), count = metrics->mistakes.count;
+    if (at < count && !precedes(cell, metrics->mistakes.items[at])) {
+        metrics->mistakes.items[at].count++;
     } else if (count < MAX_CONFUSION_CELLS) {
-        ARRAY_PUSH(&tally->mistakes, cell);
-        memmove(tally->mistakes.items + at + 1, tally->mistakes.items + at, (count - at) * sizeof cell);
-        tally->mistakes.items[at] = cell;
+        ARRAY_PUSH(&metrics->mistakes, cell);
+        memmove(metrics->mistakes.items + at + 1, metrics->mistakes.items + at, (count - at) * sizeof cell);
+        metrics->mistakes.items[at] = cell;
     } else {
-        tally->omitted++;
+        metrics->omitted++;
     }
 }
 
-void class_metrics_add(ClassMetrics *tally, int32_t truth, int32_t predicted)
+void class_metrics_add(ClassMetrics *metrics, int32_t truth, int32_t predicted)
 {
-    tally->scores[truth].examples++;
+    metrics->scores[truth].examples++;
     if (predicted == truth)
-        tally->scores[truth].correct++;
+        metrics->scores[truth].correct++;
     else if (predicted != NO_CLASS)
-        add_mistake(tally, (Cell){truth, predicted, 1});
-}
-
-static bool is_worse(ClassScore a, ClassScore b)
-{
-    return a.correct * b.examples < b.correct * a.examples;
-}
-
-int class_metrics_worst(const ClassMetrics *tally, ClassScore *worst, int most)
-{
-    int count = 0;
-    for (const ClassScore *s = tally->scores; s < tally->scores + tally->classes; s++) {
-        if (s->correct == s->examples || (count == most && !is_worse(*s, worst[most - 1])))
-            continue;
-        int at = count < most ? count++ : most - 1;
-        for (; at > 0 && is_worse(*s, worst[at - 1]); at--)
-            worst[at] = worst[at - 1];
-        worst[at] = *s;
-    }
-    return count;
+        add_mistake(metrics, (Cell){truth, predicted, 1});
 }
 
 static void append_cell(json_t *confusion, Cell cell)
@@ -116,29 +99,29 @@ static void append_cell(json_t *confusion, Cell cell)
                               json_pack("[i, i, I]", cell.truth, cell.predicted, (json_int_t)cell.count));
 }
 
-static json_t *confusion_json(const ClassMetrics *tally)
+static json_t *confusion_json(const ClassMetrics *metrics)
 {
     json_t *confusion = json_array();
     int64_t next = 0;
-    for (int32_t truth = 0; truth < tally->classes; truth++) {
-        Cell right = {truth, truth, tally->scores[truth].correct};
-        for (int64_t end = place_of(tally, right); next < end; next++)
-            append_cell(confusion, tally->mistakes.items[next]);
+    for (int32_t truth = 0; truth < metrics->classes; truth++) {
+        Cell right = {truth, truth, metrics->scores[truth].correct};
+        for (int64_t end = place_of(metrics, right); next < end; next++)
+            append_cell(confusion, metrics->mistakes.items[next]);
         append_cell(confusion, right);
     }
     return confusion;
 }
 
-void class_metrics_summarise(const ClassMetrics *tally, const Classes *classes, json_t *summary)
+void class_metrics_summarise(const ClassMetrics *metrics, const Classes *classes, json_t *summary)
 {
     json_t *scores = json_array();
-    for (int32_t i = 0; i < tally->classes; i++)
+    for (int32_t i = 0; i < metrics->classes; i++)
         json_array_append_new(scores,
                               json_pack("{s:o, s:I, s:I}", "label", json_text(classes_name(classes, i)),
-                                        "examples", (json_int_t)tally->scores[i].examples, "correct",
-                                        (json_int_t)tally->scores[i].correct));
+                                        "examples", (json_int_t)metrics->scores[i].examples, "correct",
+                                        (json_int_t)metrics->scores[i].correct));
     json_object_set_new(summary, "classes", scores);
-    json_object_set_new(summary, "confusion", confusion_json(tally));
-    if (tally->omitted > 0)
-        json_object_set_new(summary, "confusion_omitted", json_integer(tally->omitted));
+    json_object_set_new(summary, "confusion", confusion_json(metrics));
+    if (metrics->omitted > 0)
+        json_object_set_new(summary, "confusion_omitted", json_integer(metrics->omitted));
 }

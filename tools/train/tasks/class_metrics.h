@@ -11,23 +11,15 @@
 typedef struct ClassMetrics ClassMetrics;
 
 ClassMetrics *class_metrics_create(int32_t classes);
-void class_metrics_free(ClassMetrics *tally); /* null is fine */
+void class_metrics_free(ClassMetrics *metrics); /* null is fine */
 
 /* The first of the largest logits; NO_CLASS if any is not finite, which counts as a mistake. */
 int32_t likeliest_class(const float *logits, int32_t count);
 
-void class_metrics_add(ClassMetrics *tally, int32_t truth, int32_t predicted);
-
-typedef struct {
-    int32_t number;
-    int64_t examples, correct;
-} ClassScore;
-
-/* Fills `worst` with up to `most` classes that have mistakes, the least accurate first. Returns how many. */
-int class_metrics_worst(const ClassMetrics *tally, ClassScore *worst, int most);
+void class_metrics_add(ClassMetrics *metrics, int32_t truth, int32_t predicted);
 
 /* Adds to the summary of `train`, or to the result of `eval`:
  *   "classes":   [{"label": "cat", "examples": 50, "correct": 47}, ...], one for each class, by its number
  *   "confusion": [[true, predicted, count], ...], the cells that are not zero, the diagonal's too, in order
  *   "confusion_omitted": the mistakes in cells that had no room, only if there are any */
-void class_metrics_summarise(const ClassMetrics *tally, const Classes *classes, json_t *summary);
+void class_metrics_summarise(const ClassMetrics *metrics, const Classes *classes, json_t *summary);

@@ -1,162 +1,195 @@
+/* A classifier's settings: its classes, its head, and its default rates and lengths. */
 #include "tools/train/tasks/classifier.h"
 
 #include "models/classes.h"
-#include "tools/job/classify/defaults.h"
-#include "tools/job/classify/preprocessor.h"
+#include "tools/train/fit/fit.h"
 
-#define LARGEST_NATIVE_SIDE 224 /* images above it are photos, which happen to come from one camera */
+/* For a class's name, and its scores, in the forms that config.json, the summary and the report take. They
+ * are the most that was measured, with 100,000 classes. */
+enum { BYTES_PER_CLASS_NAME = 900, BYTES_PER_CLASS_SCORE = 800 };
 
-static Status set_image(Config *config, ImageShape shape)
+static Status check_trained(const Settings *s)
 {
-    return config_set_image(config, shape.height, shape.width, shape.channels);
-}
-
-Status classifier_follow_options(const Options *o, Config *config, Preprocess *preprocess)
-{
-    if (o->origin.num_labels > DEFAULTED && o->num_labels != config->classes)
-        classes_replace(config, (int32_t)o->num_labels);
-    int32_t side = (int32_t)o->image_size;
-    if (o->origin.image_size <= DEFAULTED ||
-        (side == preprocess->shape.height && side == preprocess->shape.width))
+    const Config *config = &s->source.config;
+    if (trains(s) || s->goal.mode == MODE_INSPECT)
         return STATUS_OK;
-    preprocess_set_size(preprocess, side, side);
-    return set_image(config, preprocess->shape) == STATUS_OK
-               ? STATUS_OK
-               : FAIL_USAGE("--image-size: %s", status_message());
-}
-
-Status classifier_check_trained(const Job *job)
-{
-    const Config *config = &job->source.config;
-    if (options_train(&job->options, job->command))
-        return STATUS_OK;
-    TRY(source_check_has_files(&job->source));
+    TRY(source_check_has_files(&s->source));
     if (!config->new_head && !config->new_pooler)
         return STATUS_OK;
     return FAIL(
         "%s has no trained classifier head, so its answers would be random; train one with heft train, "
         "and give that run's --out as --model",
-        job->options.model);
+        s->options.model);
 }
 
-Status classifier_check_batch_norm(const Job *job)
+static void apply_num_labels(const Options *o, Config *config)
 {
-    const CompiledRun *compiled = job->compiled;
-    for (int64_t i = 0; compiled->step && i < compiled->step->nodes.count; i++) {
-        const Node *node = compiled->step->nodes.items[i];
-        if (node->op == OP_BATCH_NORM && !node->backward && !node->attrs.batch_norm.frozen &&
-            graph_tensor(compiled->graph, node->operands[X].tensor)->shape.rows == 1)
-            return FAIL_USAGE(
-                "at --batch-size 1, images of %d x %d leave the BatchNorm %s one value a channel, "
-                "so nothing before it would learn; raise --batch-size (--grad-accum does not help) or "
-                "--image-size",
-                compiled->config.image.width, compiled->config.image.height, node->name);
-    }
-    return STATUS_OK;
+    if (o->origin.num_labels > DEFAULTED && o->num_labels != config->classes)
+        classes_replace(config, (int32_t)o->num_labels);
 }
 
-static void replace_classes(Source *source, Classes *classes)
+Status classifier_resolve(Settings *s)
 {
-    classes_close(source->classes);
-    source->classes = classes;
-    classes_replace(&source->config, classes_count(classes));
+    Options *o = &s->options;
+    apply_num_labels(o, &s->source.config);
+    DEFAULT(o, num_labels, s->source.config.classes);
+    if (o->head_lr > 0 && o->origin.lr != UNSET && o->lr == 0)
+        return FAIL_USAGE("--head-lr needs an --lr above 0; to train only the head, use --freeze-backbone");
+    if (trains(s))
+        DEFAULT(o, head_lr, o->lr);
+    if (o->freeze_backbone && uses_lora(o))
+        return FAIL_USAGE(
+            "--freeze-backbone trains only the head, and --method %s trains adapters with it; leave "
+            "one of the two out",
+            OPTION_TEXT(o, "method"));
+    if (o->freeze_backbone && o->from_scratch && saves_result(s))
+        report_note(s->reporter,
+                    "--freeze-backbone with --from-scratch trains a head on features that stay random");
+    return check_trained(s);
 }
 
-static Status follow_classes(Job *job, const Dataset *dataset)
+static Status follow_classes(Settings *s, const Dataset *dataset)
 {
     const Classes *classes = dataset_classes(dataset);
-    const Options *o = &job->options;
-    Source *source = &job->source;
+    Source *source = &s->source;
     int32_t count = classes_count(classes);
-    if (o->origin.num_labels == GIVEN && o->num_labels != count)
+    if (s->asked.origin.num_labels == GIVEN && s->asked.num_labels != count)
         return FAIL_USAGE("--num-labels is %lld, and %s has %d classes; leave it out",
-                          (long long)o->num_labels, o->data.name, count);
-    option_unset(&job->options.num_labels);
-    option_unset(&job->asked.num_labels);
+                          (long long)s->asked.num_labels, s->asked.data.name, count);
+    CLEAR(&s->asked, num_labels);
     if (dataset_keeps_known_classes(dataset))
         return STATUS_OK;
-    bool had_weights = !job->random_weights && !source_is_preset(source);
+    bool had_weights = !s->random_weights && !source_is_preset(source);
     if (had_weights && source->config.new_head)
-        report_note(job->reporter, "the model has no head, so it gets a new one for the data's %d classes",
+        report_note(s->reporter, "the model has no head, so it gets a new one for the data's %d classes",
                     count);
     else if (had_weights)
-        report_note(job->reporter, "the data's %d classes are not the model's %d, so it gets a new head",
-                    count, source->config.classes);
-    replace_classes(source, classes_copy(classes));
+        report_note(s->reporter, "the data's %d classes are not the model's %d, so it gets a new head", count,
+                    source->config.classes);
+    source->classes = classes;
+    classes_replace(&source->config, count);
     return STATUS_OK;
 }
 
-/* A model with no settings of its own takes small images as they are. */
-static Status follow_images(Job *job, const ImageSet *images)
+static void close_classes(void *classes)
 {
-    Source *source = &job->source;
-    ImageShape shape;
-    if (source->has_preprocess || source->config.image.patch > 0 || !image_set_native_shape(images, &shape) ||
-        MAX(shape.height, shape.width) > LARGEST_NATIVE_SIDE)
-        return STATUS_OK;
-    if (!source_is_preset(source))
-        shape.channels = source->config.image.channels;
-    source->preprocess = preprocess_default(shape);
-    return set_image(&source->config, shape);
+    classes_close(classes);
 }
 
-static int64_t decode_bytes(const Job *job, const ImageSet *images)
+Status classifier_follow_data(Settings *s, const Data *data, TextTools *text)
 {
-    return images ? image_set_decode_bytes(images, (int)job->options.threads) : 0;
-}
-
-static void record(Option *option, bool applies, int64_t value)
-{
-    if (option->origin == DEFAULTED)
-        option_unset(option);
-    if (applies)
-        option_default_integer(option, value);
-}
-
-Status classifier_follow_data(Job *job)
-{
-    const JobData *data = &job->data;
-    Options *o = &job->options;
-    Source *source = &job->source;
-    if (data->main.dataset && options_train(o, job->command))
-        TRY(follow_classes(job, data->main.dataset));
-    if (data->main.images)
-        TRY(follow_images(job, data->main.images));
-    if (data->main.images && !job->random_weights)
-        source_assume_preprocess(source, job->reporter);
-    source->decode_bytes =
-        MAX(decode_bytes(job, data->main.images), decode_bytes(job, data->held_out.images));
-
-    ImageShape before = source->preprocess.shape;
-    TRY(classifier_follow_options(o, &source->config, &source->preprocess));
+    (void)text;
+    Source *source = &s->source;
+    if (data->main.dataset && trains(s))
+        TRY(follow_classes(s, data->main.dataset));
+    apply_num_labels(&s->asked, &source->config);
     if (source->config.classes != classes_count(source->classes))
-        replace_classes(source, classes_numbered(source->config.classes));
-    ImageShape shape = source->preprocess.shape;
-    source->preprocess_as_read = shape.height == before.height && shape.width == before.width;
-    record(&o->num_labels, true, source->config.classes);
-    record(&o->image_size, shape.height > 0 && shape.height == shape.width, shape.height);
+        source->classes = pool_keep(s->asked.pool, classes_numbered(source->config.classes), close_classes);
     return STATUS_OK;
 }
 
-static void note_augmentation(const Job *job)
+Status classifier_follow_weights(const CompiledRun *compiled, const Data *data, const WeightFiles *base,
+                                 TextTools *text, Settings *revised, bool *changed)
 {
-    const Options *o = &job->options;
-    const char *crop = !o->augment ? "no random crops"
-                       : image_set_is_shifted(job->data.main.images)
-                           ? "random shifts of up to a twelfth of a side"
-                           : "random crops of 25 to 100% of an image";
-    report_note(job->reporter, "augmentation: %s, and %s", crop,
-                o->flip ? "random flips" : "no flips (--flip mirrors half the images)");
+    (void)compiled, (void)data, (void)text;
+    Source *source = &revised->source;
+    *changed =
+        classes_supply_pooler(&source->config, base, source_has_adapter(source) ? &source->lora : NULL);
+    if (!*changed)
+        return STATUS_OK;
+    TRY(check_trained(revised));
+    report_note(revised->reporter, "the model has no pooler before its head, so it gets a new one");
+    return STATUS_OK;
 }
 
-Status classifier_open(Job *job)
+int64_t classifier_host_bytes(const Settings *s)
 {
-    TRY(classifier_check_trained(job));
-    if (job->command == COMMAND_PREDICT)
+    bool scored = s->workload.held_out || s->goal.mode == MODE_EVALUATE;
+    return (int64_t)s->source.config.classes * (BYTES_PER_CLASS_NAME + (scored ? BYTES_PER_CLASS_SCORE : 0));
+}
+
+void classifier_size_batch(const Settings *s, BatchSize *capacity)
+{
+    (void)s;
+    capacity->targets = capacity->sequences;
+}
+
+/* Defaults. */
+
+#define USUAL_BATCH 16
+#define MIN_STEPS 100 /* also for BatchNorm: its running statistics must forget the old ones */
+#define USUAL_EPOCHS 3
+#define USUAL_STEPS 1000 /* a larger set gets fewer epochs */
+#define MAX_EPOCHS 20
+#define WARMUP_SHARE 10 /* of the steps */
+#define NEW_HEAD_RATE 1e-2
+
+static double backbone_rate(const Options *o, const Config *config)
+{
+    if (o->from_scratch || o->freeze_backbone || config->batch_norm)
+        return 1e-3;
+    if (uses_lora(o))
+        return 5e-4;
+    return config->hidden < 768 ? 1e-4 : 5e-5; /* a wider transformer may diverge at more */
+}
+
+/* The asked options with this batch size, and the length and the warm-up that go with it. */
+static Options with_batch(const Settings *s, int64_t batch_size)
+{
+    Options o = s->asked;
+    if (o.origin.batch_size == DEFAULTED)
+        o.batch_size = batch_size;
+    int64_t epoch = divide_up(dataset_counts(s->workload.examples).examples,
+                              o.batch_size * o.grad_accum * s->ranks.count);
+    int64_t epochs = MAX(divide_up(MIN_STEPS, epoch), MIN(USUAL_EPOCHS, USUAL_STEPS / epoch));
+    if (o.origin.steps == UNSET)
+        DEFAULT(&o, epochs, MIN(epochs, MAX_EPOCHS));
+    if (o.origin.warmup_steps == DEFAULTED)
+        o.warmup_steps = MIN(MAX(o.steps, o.epochs * epoch) / WARMUP_SHARE, USUAL_STEPS);
+    return o;
+}
+
+static bool batch_fits(const Settings *s, Budget budget, int64_t batch_size)
+{
+    Options o = with_batch(s, batch_size);
+    Fitter fitter = {0};
+    bool fits = settings_resolve(s, &o, false, &fitter.settings) == STATUS_OK &&
+                candidate_fits(o.fit ? fitter_leanest(&fitter) : fitter_as_given(&fitter), budget);
+    fitter_free(&fitter);
+    return fits;
+}
+
+/* It is never below the table's default. Rank 0 chooses for all. */
+static Status choose_batch(const Settings *s, const Machine *machine, int64_t *size)
+{
+    *size = USUAL_BATCH;
+    while (*size > s->asked.batch_size && !batch_fits(s, machine->budget, *size))
+        *size /= 2;
+    TRY(peers_broadcast(machine->peers, 0, size, sizeof *size));
+    if (*size < USUAL_BATCH)
+        report_note(s->reporter, "the usual batch of %d does not fit, so --batch-size is %lld", USUAL_BATCH,
+                    (long long)*size);
+    return STATUS_OK;
+}
+
+Status classifier_choose_defaults(Settings *s, const Machine *machine)
+{
+    Options *o = &s->asked;
+    if (!trains(s) || o->origin.lr != UNSET || !s->workload.examples)
         return STATUS_OK;
-    TRY(job_open_data(job));
-    TRY(classifier_follow_data(job));
-    if (job->command == COMMAND_TRAIN && job->data.main.images)
-        note_augmentation(job);
-    return classifier_choose_defaults(job);
+    CHOOSE(o, lr, backbone_rate(&s->options, &s->source.config));
+    DEFAULT(o, head_lr, s->source.config.new_head && !o->from_scratch ? NEW_HEAD_RATE : o->lr);
+    if (s->goal.trial) /* whose runs must all have the same batches */
+        return STATUS_OK;
+    int64_t batch_size = o->batch_size;
+    s->chose_batch = o->origin.batch_size == DEFAULTED;
+    if (s->chose_batch)
+        TRY(choose_batch(s, machine, &batch_size));
+    *o = with_batch(s, batch_size);
+    if (saves_result(s))
+        report_note(s->reporter,
+                    "training with --lr %g --head-lr %g --batch-size %lld --%s %lld --warmup-steps %lld",
+                    o->lr, o->head_lr, (long long)o->batch_size, o->steps ? "steps" : "epochs",
+                    (long long)MAX(o->steps, o->epochs), (long long)o->warmup_steps);
+    return STATUS_OK;
 }

@@ -1,19 +1,37 @@
-/* Fits a classifier to its job before it is planned: its classes, and the images that it takes. */
+/* What the two classification tasks share. Most are entries of their Task tables. */
 #pragma once
 
-#include "tools/train/setup.h"
+#include "tools/train/stages/task.h"
 
-/* The last part of job_open(). It reads the data of any command but `predict`, and follows it. */
-Status classifier_open(Job *job);
+static inline Labelling classifier_labelling(FilePurpose purpose, const Classes *known)
+{
+    return (Labelling){purpose == FILES_TO_TRAIN ? LABELS_FOR_TRAINING : LABELS_AMONG_KNOWN, known};
+}
 
-/* Makes the source and the options agree with the job's data, if it has any, and with each other. */
-Status classifier_follow_data(Job *job);
+/* classifier.c */
+Status classifier_resolve(Settings *settings);
+Status classifier_follow_data(Settings *settings, const Data *data, TextTools *text);
+Status classifier_follow_weights(const CompiledRun *compiled, const Data *data, const WeightFiles *base,
+                                 TextTools *text, Settings *revised, bool *changed);
+int64_t classifier_host_bytes(const Settings *settings);
+void classifier_size_batch(const Settings *settings, BatchSize *capacity);
 
-/* Applies --num-labels and --image-size. */
-Status classifier_follow_options(const Options *options, Config *config, Preprocess *preprocess);
+/* The learning rates, batch size, epochs and warm-up, where the user has left them out. With --lr it chooses
+ * none, since they were chosen to go with the default rates. */
+Status classifier_choose_defaults(Settings *settings, const Machine *machine);
 
-/* Fails where the command needs a model that has been trained to classify, and this one has not. */
-Status classifier_check_trained(const Job *job);
+/* classifier_scores.c */
+Status classifier_evaluate(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
+                           Evaluation *evaluation);
+Status classifier_judge(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out);
 
-/* For a planned job. Fails where a trained BatchNorm has one value a channel, and so passes no gradient. */
-Status classifier_check_batch_norm(const Job *job);
+/* Reads the logits of the batch that has just run into `logits`, [outcome->targets, classes]. */
+Status classifier_read_logits(const LoadedRun *loaded, const Outcome *outcome, float *logits);
+
+/* image_classifier.c, for `predict`. */
+
+/* The images that the command line or --data names, with no labels. */
+Status images_read_unlabelled(Reader *reader, Examples *examples);
+
+/* Whether that image of the last batch could not be decoded, and went as plain grey. */
+bool image_was_undecoded(const LoadedRun *loaded, int32_t index);

@@ -1,12 +1,17 @@
-#include "tools/job/classify/image_examples.h"
-
+/* Image classification. To a dataset, each image is one token, whose id is its number in a set. */
 #include <errno.h>
 #include <string.h>
 
 #include "data/dataset/labelled.h"
 #include "engine/base/random.h"
-#include "engine/base/util.h"
-#include "tools/train/setup.h"
+#include "models/layers.h"
+#include "tools/train/tasks/classifier.h"
+#include "tools/train/tasks/image_feed.h"
+#include "tools/train/tasks/tasks.h"
+
+#define LARGEST_NATIVE_SIDE 224 /* images above it are photos, which happen to come from one camera */
+
+/* Data. */
 
 typedef struct {
     const ImageSet *set;
@@ -37,18 +42,24 @@ static Status number_images(const char *path, Labelling labelling, const Reporte
     return status == STATUS_OK ? read : status;
 }
 
-Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling labelling,
-                           Examples *examples)
+/* The part to judge a model on: a folder's held-out one if it has one, but a file itself. */
+static ImagePart part_to_judge(const char *path)
 {
-    const Reporter *reporter = job->reporter;
-    const char *eval_data = job->options.eval_data.name;
+    return is_folder(path) && image_set_has_held_out(path) ? IMAGES_HELD_OUT : IMAGES_MAIN;
+}
+
+/* Those to train on leave out --eval-data, if it lies among them. */
+static Status read_part(Reader *reader, const char *path, ImagePart part, Labelling labelling,
+                        Examples *examples)
+{
+    const Reporter *reporter = reader->settings->reporter;
+    const char *eval_data = reader->settings->options.eval_data.name;
     ImageChoice choice = {part, labelling.mode == LABELS_FOR_TRAINING,
-                          .table = job_dataset_options(job, labelling)};
+                          .table = reader_dataset_options(reader, labelling)};
     Path held_out;
     if (choice.for_training && eval_data)
-        choice.held_out = image_set_find_part(eval_data, image_part_to_judge(eval_data), &held_out)
-                              ? held_out.text
-                              : eval_data;
+        choice.held_out =
+            image_set_find_part(eval_data, part_to_judge(eval_data), &held_out) ? held_out.text : eval_data;
     TRY(image_set_open(path, &choice, reporter, &examples->images));
     Path place;
     if (!image_set_find_part(path, part, &place))
@@ -62,15 +73,41 @@ Status image_examples_open(Job *job, const char *path, ImagePart part, Labelling
     return number_images(place.text, labelling, reporter, examples);
 }
 
-ImagePart image_part_to_judge(const char *path)
+static bool has_held_out(const Paths *data)
 {
-    return is_folder(path) && image_set_has_held_out(path) ? IMAGES_HELD_OUT : IMAGES_MAIN;
+    return data->name && image_set_has_held_out(data->name);
 }
 
-Status image_examples_list(const char *const *paths, int count, const Reporter *reporter, Examples *examples)
+static Status read_examples(Reader *reader, const Paths *paths, FilePurpose purpose, const Classes *known,
+                            Examples *examples)
 {
-    TRY(image_set_open_list(paths, count, reporter, &examples->images));
+    if (paths->list.count > 1)
+        return FAIL_USAGE("%s: images come from one folder or file; give the folder that holds the classes",
+                          paths->name);
+    ImagePart part = purpose == FILES_TO_TRAIN   ? IMAGES_MAIN
+                     : purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
+                                                 : part_to_judge(paths->name);
+    return read_part(reader, paths->name, part, classifier_labelling(purpose, known), examples);
+}
+
+/* Files, and all the images under folders. */
+static Status read_list(char *const *paths, int64_t count, const Reporter *reporter, Examples *examples)
+{
+    TRY(image_set_open_list((const char *const *)paths, (int)count, reporter, &examples->images));
     return number_images(paths[0], (Labelling){LABELS_IGNORED}, reporter, examples);
+}
+
+Status images_read_unlabelled(Reader *reader, Examples *examples)
+{
+    const Options *o = &reader->settings->options;
+    const char *path = o->data.name;
+    if (o->input_count > 0)
+        return read_list(o->inputs, o->input_count, reader->settings->reporter, examples);
+    if (!path)
+        return FAIL_USAGE("this command needs images: files or folders, after the options");
+    if (o->data.list.count > 1 || (is_folder(path) && !image_set_find_part(path, IMAGES_MAIN, &(Path){""})))
+        return read_list(o->data.list.items, o->data.list.count, reader->settings->reporter, examples);
+    return read_part(reader, path, part_to_judge(path), (Labelling){LABELS_IGNORED}, examples);
 }
 
 /* A PPM or a PGM, in a file that has no name. */
@@ -87,11 +124,190 @@ static Status write_noise(ImageShape shape, uint64_t key, FILE **opened)
                : FAIL("cannot write a made-up picture to a temporary file: %s; give --data", strerror(errno));
 }
 
-Status image_examples_make_up(int64_t count, ImageShape shape, const Classes *classes, uint64_t seed,
-                              Examples *examples)
+/* One picture of noise, which is decoded and augmented as real ones are. */
+static Status make_up(const Settings *s, int64_t count, Examples *examples)
 {
-    TRY(write_noise(shape, random_fold_text(seed, "made-up picture"), &examples->made_up));
+    uint64_t seed = s->options.seed;
+    TRY(write_noise(s->source.preprocess.shape, random_fold_text(seed, "made-up picture"),
+                    &examples->made_up));
     Path path = path_format("/proc/self/fd/%d", fileno(examples->made_up));
     TRY(image_set_open_list((const char *[]){path.text}, 1, NULL, &examples->images));
-    return dataset_made_up(count, 1, 1, classes, seed, &examples->dataset);
+    return dataset_made_up(count, 1, 1, s->source.classes, seed, &examples->dataset);
 }
+
+/* Settings. */
+
+static Status set_image(Source *source)
+{
+    ImageShape shape = source->preprocess.shape;
+    return config_set_image(&source->config, shape.height, shape.width, shape.channels);
+}
+
+static Status resolve(Settings *s)
+{
+    Options *o = &s->options;
+    Source *source = &s->source;
+    const ImageShape *shape = &source->preprocess.shape;
+    int32_t side = (int32_t)o->image_size;
+    if (o->origin.image_size > DEFAULTED && (side != shape->height || side != shape->width)) {
+        preprocess_set_size(&source->preprocess, side, side);
+        source->preprocess_as_read = false;
+        if (set_image(source) != STATUS_OK)
+            return FAIL_USAGE("--image-size: %s", status_message());
+    }
+    if (shape->height == shape->width)
+        DEFAULT(o, image_size, shape->height);
+    return classifier_resolve(s);
+}
+
+/* A model with no settings of its own takes small images as they are. */
+static Status follow_images(Source *source, const ImageSet *images)
+{
+    ImageShape shape;
+    if (source->has_preprocess || source->config.image.patch > 0 || !image_set_native_shape(images, &shape) ||
+        MAX(shape.height, shape.width) > LARGEST_NATIVE_SIDE)
+        return STATUS_OK;
+    if (!source_is_preset(source))
+        shape.channels = source->config.image.channels;
+    source->preprocess = preprocess_default(shape);
+    return set_image(source);
+}
+
+/* For trained weights that came with no settings. */
+static void assume_preprocess(Source *source, const Reporter *reporter)
+{
+    if (source->has_preprocess || !source->base.folder.text[0])
+        return;
+    bool resnet = source->config.batch_norm;
+    if (resnet)
+        preprocess_use_imagenet(&source->preprocess);
+    source->has_preprocess = resnet; /* so that a checkpoint of a run on other values is told apart */
+    report_warning(reporter,
+                   "%s has no " PREPROCESS_FILE ", so heft assumes %s, as most such models take; if this "
+                   "one was trained otherwise, add that file",
+                   source->name.text,
+                   resnet ? "ImageNet's mean and deviation" : "a mean and a deviation of 0.5");
+}
+
+static void note_augmentation(const Settings *s, const ImageSet *images)
+{
+    const char *crop = !s->options.augment            ? "no random crops"
+                       : image_set_is_shifted(images) ? "random shifts of up to a twelfth of a side"
+                                                      : "random crops of 25 to 100% of an image";
+    report_note(s->reporter, "augmentation: %s, and %s", crop,
+                s->options.flip ? "random flips" : "no flips (--flip mirrors half the images)");
+}
+
+static Status follow_data(Settings *s, const Data *data, TextTools *text)
+{
+    const ImageSet *images = data->main.images, *held_out = data->held_out.images;
+    s->source.preprocess_as_read = true;
+    TRY(classifier_follow_data(s, data, text));
+    if (!images)
+        return STATUS_OK;
+    TRY(follow_images(&s->source, images));
+    if (!s->random_weights)
+        assume_preprocess(&s->source, s->reporter);
+    int threads = (int)s->options.threads;
+    s->workload.decode_bytes = MAX(image_set_decode_bytes(images, threads),
+                                   held_out ? image_set_decode_bytes(held_out, threads) : 0);
+    if (saves_result(s))
+        note_augmentation(s, images);
+    return STATUS_OK;
+}
+
+/* Compiling and running. */
+
+static ImageLoaderOptions loader_options(const Settings *s)
+{
+    return (ImageLoaderOptions){s->source.preprocess, (int32_t)s->options.batch_size, (int)s->options.threads,
+                                s->workload.decode_bytes};
+}
+
+static int64_t host_bytes(const Settings *s)
+{
+    ImageLoaderOptions loader = loader_options(s);
+    return image_loader_host_bytes(&loader) + classifier_host_bytes(s);
+}
+
+static void size_batch(const Settings *s, BatchSize *capacity)
+{
+    classifier_size_batch(s, capacity);
+    capacity->longest = example_tokens(s);
+    capacity->tokens = capacity->sequences * capacity->longest;
+}
+
+static void describe(const Settings *s, json_t *summary)
+{
+    ImageShape shape = s->source.preprocess.shape;
+    json_object_set_new(summary, "image_shape",
+                        json_pack("[i, i, i]", shape.height, shape.width, shape.channels));
+}
+
+static Status open_feed(const LoadedRun *loaded, void **state)
+{
+    ImageLoaderOptions loader = loader_options(loaded->settings);
+    loader.roomy = loaded->machine->on_gpu;
+    ImageFeed *feed;
+    Status status = image_feed_open(&loader, &loaded->compiled->model, loaded->executor,
+                                    loaded->settings->reporter, &feed);
+    *state = feed;
+    return status;
+}
+
+static void close_feed(void *feed)
+{
+    image_feed_close(feed);
+}
+
+/* Uploads a batch's pictures, and has the next one's decoded meanwhile. */
+static Status feed_images(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run)
+{
+    const Settings *s = loaded->settings;
+    ImageFeed *feed = loaded->task_state;
+    Batch tokens = image_feed_tokens(feed, batch);
+    *run = feed_tokens(loaded, &tokens, place.step);
+    Augmentation augmentation = {place.training && s->options.augment, place.training && s->options.flip};
+    Pictures pictures = {place.examples->images, batch, augmentation, s->options.seed, place.step};
+    image_feed_begin(feed, pictures);
+    if (!place.is_last) {
+        StepCounts counts;
+        TRY(batches_step_counts(place.batches, place.step, &counts));
+        bool ends_step = place.micro_batch + 1 == counts.micro_batches;
+        pictures.step += ends_step;
+        TRY(batches_get(place.batches, pictures.step, ends_step ? 0 : place.micro_batch + 1, s->ranks.own,
+                        batch));
+        image_feed_expect(feed, pictures);
+    }
+    return image_feed_upload(feed);
+}
+
+bool image_was_undecoded(const LoadedRun *loaded, int32_t index)
+{
+    return image_feed_undecoded(loaded->task_state, index);
+}
+
+const Task IMAGE_CLASSIFIER_TASK = {
+    .name = "images",
+    .description = "classifies images",
+    .hub_tag = "image-classification",
+    .features = HAS_IMAGES | HAS_CLASSES,
+    .usual_method = METHOD_MIXED,
+    .target_unit = "examples",
+    .has_held_out = has_held_out,
+    .read = read_examples,
+    .make_up = make_up,
+    .resolve = resolve,
+    .follow_data = follow_data,
+    .choose_defaults = classifier_choose_defaults,
+    .follow_weights = classifier_follow_weights,
+    .add_loss = class_head,
+    .host_bytes = host_bytes,
+    .size_batch = size_batch,
+    .describe = describe,
+    .open = open_feed,
+    .close = close_feed,
+    .feed = feed_images,
+    .evaluate = classifier_evaluate,
+    .judge = classifier_judge,
+};
