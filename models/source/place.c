@@ -5,7 +5,7 @@
 
 #include "data/suggest.h"
 #include "data/tokenizer/tokenizer.h"
-#include "models/shapes.h"
+#include "models/families/families.h"
 
 Status place_fetch(const Place *place, const char *name, bool *has)
 {
@@ -20,8 +20,8 @@ Status place_fetch(const Place *place, const char *name, bool *has)
 static Status refuse_unknown(const char *name, const char *hub_says)
 {
     Suggestion suggestion = {name};
-    for (int i = 0; shape_name(i); i++)
-        suggest(&suggestion, shape_name(i));
+    for (int i = 0; preset_name(i); i++)
+        suggest(&suggestion, preset_name(i));
     if (suggestion.best)
         return FAIL("%s: no such folder or built-in shape; did you mean %s?", name, suggestion.best);
     if (hub_says)

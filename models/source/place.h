@@ -4,7 +4,6 @@
 #include "data/hub/hub.h"
 
 #define MODEL_CONFIG "config.json"
-#define MODEL_WEIGHTS "model.safetensors"
 #define GENERATION_CONFIG "generation_config.json"
 #define CHAT_TEMPLATE_FILE "chat_template.jinja"
 #define MORE_TEMPLATES "additional_chat_templates" /* a folder of NAME.jinja */

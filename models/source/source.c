@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "data/weights/fingerprint.h"
-#include "models/classes.h"
-#include "models/shapes.h"
+#include "models/families/families.h"
+#include "models/io/classes.h"
+#include "models/layers/tables.h"
 #include "models/source/adapter_base.h"
-#include "models/tables.h"
 
 static Status read_config(Source *source, const char *path)
 {
@@ -140,7 +140,7 @@ static Status open_model(Source *source, const char *name, const char *revision)
     /* A folder that merely shares a preset's name, such as a run's --out, does not hide the preset. */
     bool is_model =
         is_file(path_join(name, MODEL_CONFIG).text) || is_file(path_join(name, ADAPTER_CONFIG).text);
-    if (!is_model && (source->json = shape_config(name))) {
+    if (!is_model && (source->json = preset_config(name))) {
         source->name = path_format("%s", name);
         return config_read(name, source->json, &source->config);
     }
@@ -200,7 +200,7 @@ static Status read_preprocess(Source *source)
 
 static Status check_revision(const char *model)
 {
-    json_t *shape = shape_config(model);
+    json_t *shape = preset_config(model);
     bool is_local = shape || is_folder(model) || is_file(model);
     json_decref(shape);
     return is_local ? FAIL_USAGE("--revision is for a model on the Hub, and --model %s is not; leave it out",
@@ -240,7 +240,7 @@ Status source_check_has_files(const Source *source)
 {
     if (source->base.folder.text[0])
         return STATUS_OK;
-    const char *trained = shape_hub_id(source->name.text);
+    const char *trained = preset_hub_id(source->name.text);
     return FAIL("%s is a preset with no weights; train it with --from-scratch%s%s", source->name.text,
                 trained ? ", or use --model " : "", trained ? trained : "");
 }
@@ -300,19 +300,18 @@ static Status fetch_hub_template(const Source *source, const char *id, Path *fol
 }
 
 Status source_open_chat_template(const Source *source, const char *option, const char *date,
-                                 ChatTemplate **chat)
+                                 ChatTemplate **chat, Path *given)
 {
-    ChatSettings settings = {.file = option, .date = date};
-    Path downloaded;
-    if (option && names_hub_template(option)) {
-        TRY(fetch_hub_template(source, option, &downloaded));
-        settings.file = downloaded.text;
-    }
+    ChatSettings settings = {.date = date};
+    *given = path_format("%s", option ? option : "");
+    if (option && names_hub_template(option))
+        TRY(fetch_hub_template(source, option, given));
     TRY(source_tokenizer_folder(source, &settings.folder));
     const char *adapter = source->adapter.folder.text; /* it may bring a template, and no tokenizer */
     if (!option && source_has_adapter(source) && settings.folder != adapter &&
         is_file(path_join(adapter, CHAT_TEMPLATE_FILE).text))
-        settings.file = adapter;
+        *given = source->adapter.folder;
+    settings.file = given->text[0] ? given->text : NULL;
     return chat_template_open(&settings, chat);
 }
 

@@ -8,7 +8,7 @@
 #include "data/image/preprocess.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/config.h"
-#include "models/lora.h"
+#include "models/layers/lora.h"
 #include "models/source/place.h"
 
 #define WEIGHTS_KEY "transformers_weights" /* in config.json, for another file than MODEL_WEIGHTS */
@@ -61,9 +61,10 @@ Status source_open_weights(const Source *source, BaseWeights *base);
 Status source_tokenizer_folder(const Source *source, const char **folder);
 
 /* Opens the template that `option`, --chat-template, names, downloading it if need be; or else the adapter's
- * or the model's own. It is null where there is none. `date` is as YYYY-MM-DD. */
+ * or the model's own. It is null where there is none. `date` is as YYYY-MM-DD. `given` is its name, file
+ * or folder; empty for the tokenizer's own. */
 Status source_open_chat_template(const Source *source, const char *option, const char *date,
-                                 ChatTemplate **chat);
+                                 ChatTemplate **chat, Path *given);
 
 /* The adapter's generation_config.json or else the base model's, downloaded if need be; or an empty path. */
 Status source_generation_config(const Source *source, Path *path);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/weights.h"
+#include "models/io/weights.h"
 #include "tools/train/checkpoint/recorded.h"
 #include "tools/train/fit/advice.h"
 #include "tools/train/fit/fit.h"

@@ -9,7 +9,7 @@
 #include "data/suggest.h"
 #include "kernels/cpu/device.h"
 #include "models/config.h"
-#include "models/lora.h"
+#include "models/layers/lora.h"
 
 enum {
     TRAINING = FOR_TRAIN | FOR_PLAN | FOR_MEASURE, /* the other two describe a run of the first */

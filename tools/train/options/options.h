@@ -7,6 +7,7 @@
 #include "data/dataset/dataset.h"
 #include "data/json.h"
 #include "kernels/devices/find.h"
+#include "models/io/export.h"
 #include "optim/schedule.h"
 #include "optim/state.h"
 #include "tools/train/options/pool.h"
@@ -34,7 +35,6 @@ typedef enum { BASE_16_BITS, BASE_8_BITS, BASE_4_BITS } BaseBits;
 typedef enum { OFFLOAD_OPTIMIZER = 1, OFFLOAD_ACTIVATIONS = 2, OFFLOAD_EMBEDDINGS = 4 } Offload;
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
-typedef enum { EXPORT_F16, EXPORT_BF16, EXPORT_Q8_0, EXPORT_F32 } ExportDtype;
 
 typedef struct {
     double first, second;

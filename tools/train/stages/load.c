@@ -3,9 +3,8 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-#include "models/copies.h"
-#include "models/token_rows.h"
-#include "models/weights.h"
+#include "models/io/stored.h"
+#include "models/io/weights.h"
 #include "tools/train/stages/task.h"
 
 Status load(const CompiledRun *compiled, const Machine *machine, const Data *data, const BaseWeights *base,

@@ -109,7 +109,7 @@ static Status resolve_fp8(Settings *s)
         CHOOSE(o, precision, PRECISION_BF16);
         return STATUS_OK;
     }
-    if (s->source.config.batch_norm)
+    if (s->source.config.convolutional)
         return FAIL_USAGE("--precision fp8 is for a transformer's linear layers, and this model has "
                           "convolutions instead; use --precision %s",
                           half);

@@ -99,7 +99,8 @@ Status text_chat_template(TextTools *text, const ChatTemplate **chat)
 {
     const Settings *s = text->settings;
     if (!text->sought_chat)
-        TRY(source_open_chat_template(&s->source, s->options.chat_template, text->date.text, &text->chat));
+        TRY(source_open_chat_template(&s->source, s->options.chat_template, text->date.text, &text->chat,
+                                      &text->chat_given));
     text->sought_chat = true;
     *chat = text->chat;
     return STATUS_OK;

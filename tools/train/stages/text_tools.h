@@ -14,6 +14,7 @@ typedef struct {
     bool uses_bytes;      /* the model has none, so text is read as plain bytes */
     TokenizerBytes bytes; /* of the one that was read */
     ChatTemplate *chat;
+    Path chat_given;  /* where it came from; empty for the tokenizer's own */
     bool sought_chat; /* so a null one means that there is none */
 } TextTools;
 

@@ -1,7 +1,7 @@
 /* A classifier's settings: its classes, its head, and its default rates and lengths. */
 #include "tools/train/tasks/classifier.h"
 
-#include "models/classes.h"
+#include "models/io/classes.h"
 #include "tools/train/fit/fit.h"
 
 /* For a class's name, and its scores, in the forms that config.json, the summary and the report take. They
@@ -126,7 +126,7 @@ void classifier_size_batch(const Settings *s, BatchSize *capacity)
 
 static double backbone_rate(const Options *o, const Config *config)
 {
-    if (o->from_scratch || o->freeze_backbone || config->batch_norm)
+    if (o->from_scratch || o->freeze_backbone || config->convolutional)
         return 1e-3;
     if (uses_lora(o))
         return 5e-4;

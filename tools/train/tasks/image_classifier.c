@@ -4,7 +4,7 @@
 
 #include "data/dataset/labelled.h"
 #include "engine/base/random.h"
-#include "models/layers.h"
+#include "models/layers/layers.h"
 #include "tools/train/tasks/classifier.h"
 #include "tools/train/tasks/image_feed.h"
 #include "tools/train/tasks/tasks.h"
@@ -164,8 +164,8 @@ static Status resolve(Settings *s)
 static Status follow_images(Source *source, const ImageSet *images)
 {
     ImageShape shape;
-    if (source->has_preprocess || source->config.image.patch > 0 || !image_set_native_shape(images, &shape) ||
-        MAX(shape.height, shape.width) > LARGEST_NATIVE_SIDE)
+    if (source->has_preprocess || source->config.image.fixed_size ||
+        !image_set_native_shape(images, &shape) || MAX(shape.height, shape.width) > LARGEST_NATIVE_SIDE)
         return STATUS_OK;
     if (!source_is_preset(source))
         shape.channels = source->config.image.channels;
@@ -178,15 +178,15 @@ static void assume_preprocess(Source *source, const Reporter *reporter)
 {
     if (source->has_preprocess || !source->base.folder.text[0])
         return;
-    bool resnet = source->config.batch_norm;
-    if (resnet)
+    bool imagenet = source->config.image.imagenet_normalised;
+    if (imagenet)
         preprocess_use_imagenet(&source->preprocess);
-    source->has_preprocess = resnet; /* so that a checkpoint of a run on other values is told apart */
+    source->has_preprocess = imagenet; /* so that a checkpoint of a run on other values is told apart */
     report_warning(reporter,
                    "%s has no " PREPROCESS_FILE ", so heft assumes %s, as most such models take; if this "
                    "one was trained otherwise, add that file",
                    source->name.text,
-                   resnet ? "ImageNet's mean and deviation" : "a mean and a deviation of 0.5");
+                   imagenet ? "ImageNet's mean and deviation" : "a mean and a deviation of 0.5");
 }
 
 static void note_augmentation(const Settings *s, const ImageSet *images)

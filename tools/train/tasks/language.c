@@ -1,7 +1,7 @@
 /* Language modelling: predict each next token of a text, a completion or a chat's answers. */
 #include <math.h>
 
-#include "models/layers.h"
+#include "models/layers/layers.h"
 #include "tools/train/tasks/tasks.h"
 #include "tools/train/tasks/train_tokens.h"
 

@@ -1,5 +1,5 @@
 /* Text classification: one class for each text, or pair of texts. */
-#include "models/layers.h"
+#include "models/layers/layers.h"
 #include "tools/train/tasks/classifier.h"
 #include "tools/train/tasks/tasks.h"
 

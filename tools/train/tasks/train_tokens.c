@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/weights.h"
+#include "models/io/weights.h"
 #include "tools/train/tasks/untrained.h"
 
 #define MAX_RESERVED 16

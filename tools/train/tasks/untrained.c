@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "models/slices.h"
+#include "models/io/slices.h"
 
 /* Two rows are twins within this share of the rows' RMS distance from their mean. SmolLM2's <|im_end|> lies
  * at 0.02 from its nearest in the base model and at 0.19 in the instruct model, and an ordinary token at

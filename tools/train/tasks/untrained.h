@@ -3,7 +3,7 @@
  * twins. */
 #pragma once
 
-#include "models/stored.h"
+#include "models/io/stored.h"
 
 /* Keeps just those of `tokens`, and gives the elements' RMS distance from their columns' means. It reads the
  * table's file, twice if there are tokens. */
