@@ -5,7 +5,7 @@
 #include "engine/exchanges.h"
 #include "engine/passes/workspaces.h"
 
-#define FP8_SPEED_UP 2 /* a card's peak over its 16-bit one */
+#define FP8_SPEED_UP 2 /* a GPU's peak over its 16-bit one */
 
 static NodeWork node_work(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT])
 {
@@ -28,18 +28,18 @@ static ProgramWork program_work(const Graph *graph, const Program *program,
     return work;
 }
 
-Work work_of(const CompiledRun *b, int64_t micro_batches, const Target *target)
+Work work_of(const CompiledRun *run, int64_t micro_batches, const Target *target)
 {
     static const int64_t one_token[EXTENT_COUNT] = {1, 1, 1, 1};
-    bool generates = b->model.logits != NO_TENSOR && !config_classifies(&b->config);
-    const int64_t *counts = generates ? one_token : b->graph->capacity;
-    const Program *earlier = b->step ? b->accumulate : b->forward;
-    Dtype dtype = b->model.recipe.dtype;
+    bool generates = run->settings->goal.mode == MODE_GENERATE;
+    const int64_t *counts = generates ? one_token : run->graph->capacity;
+    const Program *earlier = run->step ? run->accumulate : run->forward;
+    Dtype dtype = run->model.recipe.dtype;
     return (Work){
-        .earlier = program_work(b->graph, micro_batches > 1 ? earlier : NULL, counts),
-        .last = program_work(b->graph, b->step ? b->step : b->forward, counts),
+        .earlier = program_work(run->graph, micro_batches > 1 ? earlier : NULL, counts),
+        .last = program_work(run->graph, run->step ? run->step : run->forward, counts),
         .micro_batches = micro_batches,
-        .tokens = b->capacity.tokens,
+        .tokens = run->capacity.tokens,
         .on_tensor_cores = dtype == DTYPE_F16 || (dtype == DTYPE_BF16 && !target->slow_bf16),
     };
 }
@@ -50,7 +50,7 @@ void work_free(Work *work)
     free(work->last.items);
 }
 
-static double program_seconds(const ProgramWork *program, double flops_a_second, Rates rates)
+static double program_seconds(const ProgramWork *program, double flops_per_second, Rates rates)
 {
     double now = 0, link_free = 0, peers_free = 0;
     double *arrivals = host_zeroed(program->count + 1, sizeof *arrivals); /* by Ticket */
@@ -58,7 +58,7 @@ static double program_seconds(const ProgramWork *program, double flops_a_second,
         const NodeWork *node = &program->items[n];
         double crossing = node->cost.host_bytes / (rates.link_gigabytes * 1e9);
         double moving = node->cost.bytes / (rates.memory_gigabytes * 1e9);
-        double multiplying = node->cost.flops / (flops_a_second * (node->fp8 ? FP8_SPEED_UP : 1));
+        double multiplying = node->cost.flops / (flops_per_second * (node->fp8 ? FP8_SPEED_UP : 1));
         if (node->op == OP_COPY)
             arrivals[node->ticket] = link_free = MAX(link_free, now) + crossing;
         else if (op_is_collective(node->op))
@@ -75,9 +75,9 @@ static double program_seconds(const ProgramWork *program, double flops_a_second,
 
 double work_seconds(const Work *work, Rates rates)
 {
-    double flops_a_second = (work->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
-    return (double)(work->micro_batches - 1) * program_seconds(&work->earlier, flops_a_second, rates) +
-           program_seconds(&work->last, flops_a_second, rates);
+    double flops_per_second = (work->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
+    return (double)(work->micro_batches - 1) * program_seconds(&work->earlier, flops_per_second, rates) +
+           program_seconds(&work->last, flops_per_second, rates);
 }
 
 int64_t work_sent_bytes(const Work *work)
@@ -92,7 +92,7 @@ int64_t work_sent_bytes(const Work *work)
 
 double work_model_flops(const Work *work)
 {
-    double flops = 0; /* a step's micro-batches have the same products */
+    double flops = 0; /* a step's micro-batches have the same matmuls */
     for (int64_t n = 0; n < work->last.count; n++)
         flops += work->last.items[n].cost.model_flops;
     return flops * (double)work->micro_batches;

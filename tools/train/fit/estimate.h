@@ -1,4 +1,4 @@
-/* A floor on the time of a step, from its program's own nodes. Each takes as long as its products or its
+/* A lower bound on the time per step, from its program's own nodes. Each takes as long as its matmuls or its
  * bytes need at the device's peak rates, and copies and collectives run beside them until their wait. */
 #pragma once
 
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef ARRAY(NodeWork) ProgramWork;
 
-/* It outlives its compiled, and serves for any device with the same target. */
+/* It outlives its compiled run, and serves for any device with the same target. */
 typedef struct {
     ProgramWork earlier, last; /* a step's micro-batches */
     int64_t micro_batches;

@@ -3,10 +3,6 @@
 #include <stdlib.h>
 
 #include "tools/train/stages/precision.h"
-#include "tools/train/stages/settings.h"
-#include "tools/job/options/savings.h"
-#include "tools/job/options/tasks.h"
-#include "tools/train/result/summary.h"
 
 /* The estimate cannot tell nearer times apart, so a plainer choice stands unless another takes less than this
  * share of its time. */
@@ -14,106 +10,98 @@
 
 #define STATE_OFFLOADS (OFFLOAD_OPTIMIZER | OFFLOAD_EMBEDDINGS) /* those that leave the arena as it is */
 
-typedef ARRAY(int64_t) Sizes;
-
-static bool trains(const Fitter *f)
-{
-    return options_train(&f->options, f->command);
-}
+/* A laptop's. Only their proportions matter, since they only rank the choices. */
+static const Rates CPU_RATES = {0.4, 0.4, 40, 40, 4};
 
 static int64_t step_examples(const Fitter *f)
 {
-    return f->options.batch_size * (trains(f) ? f->options.grad_accum : 1);
+    return f->settings.options.batch_size * (trains(&f->settings) ? f->settings.options.grad_accum : 1);
 }
 
 static bool keeps_batch(const Fitter *f)
 {
-    return trains(f) && trains_batch_norm(&f->options, &f->source->config);
+    return trains(&f->settings) && trains_batch_norm(&f->settings);
 }
 
 static Choice given_choice(const Fitter *f)
 {
-    const Options *o = &f->options;
+    const Options *o = &f->settings.options;
     return (Choice){o->batch_size, o->grad_checkpoint, o->offload, o->zero};
 }
 
 /* A --config made from a run's options names them all, so it binds only a --fit that it also holds. */
-static bool may_change(const Fitter *f, const Option *option)
+static bool may_change(const Fitter *f, Origin origin)
 {
-    const Option *fit = &f->options.fit;
-    bool bound = option->origin == GIVEN ||
-                 (option->origin == CONFIGURED && fit->origin == CONFIGURED && fit->integer);
+    const Options *o = &f->settings.options;
+    bool bound = origin == GIVEN || (origin == CONFIGURED && o->origin.fit == CONFIGURED && o->fit);
     return f->overrules || !bound;
 }
 
-static bool may_take_stage(const Fitter *f, int64_t zero)
+static bool may_take_stage(const Fitter *f, Zero zero)
 {
-    const Options *o = &f->options;
+    const Options *o = &f->settings.options;
     if (zero <= o->zero)
         return zero == o->zero;
-    return o->ranks.count > 1 && may_change(f, &o->zero) && (trains(f) || zero == ZERO_WEIGHTS);
+    return f->settings.ranks.count > 1 && may_change(f, o->origin.zero) &&
+           (trains(&f->settings) || zero == ZERO_WEIGHTS);
 }
 
 /* At the given stage. */
 static Choice leanest_choice(const Fitter *f)
 {
-    const Options *o = &f->options;
+    const Options *o = &f->settings.options;
     Choice choice = given_choice(f);
-    if (f->command != COMMAND_GENERATE && !o->step_in_backward && !keeps_batch(f))
+    if (f->settings.goal.mode != MODE_GENERATE && !o->step_in_backward && !keeps_batch(f))
         choice.batch_size = 1;
-    choice.checkpoint |= trains(f) && may_change(f, &o->grad_checkpoint);
-    if (f->target.shares_host_memory || !may_change(f, &o->offload))
+    choice.checkpoint |= trains(&f->settings) && may_change(f, o->origin.grad_checkpoint);
+    if (f->settings.target.shares_host_memory || !may_change(f, o->origin.offload))
         return choice;
-    if (trains(f))
+    if (trains(&f->settings))
         choice.offload |= OFFLOAD_OPTIMIZER | (choice.checkpoint ? OFFLOAD_ACTIVATIONS : 0);
-    if (!why_embeddings_stay(o, trains(f), &f->source->config))
+    if (!why_embeddings_stay(&f->settings))
         choice.offload |= OFFLOAD_EMBEDDINGS;
     return choice;
 }
 
-static Path offload_text(int64_t offload)
+static Options options_with(const Fitter *f, Choice choice)
 {
-    static const char *const names[] = {"optimizer", "activations", "embeddings"};
-    Path text = {""};
-    for (int bit = 0; bit < COUNT_OF(names); bit++)
-        if (offload >> bit & 1)
-            text_append(text.text, sizeof text.text, "%s%s", text.text[0] ? "," : "", names[bit]);
-    return text;
+    Options o = f->settings.options;
+    if (choice.batch_size != o.batch_size) {
+        CHOOSE(&o, batch_size, choice.batch_size);
+        CHOOSE(&o, grad_accum, step_examples(f) / choice.batch_size);
+    }
+    if (choice.checkpoint != o.grad_checkpoint)
+        CHOOSE(&o, grad_checkpoint, choice.checkpoint);
+    if (choice.offload != o.offload)
+        CHOOSE(&o, offload, choice.offload);
+    if (choice.zero != o.zero)
+        CHOOSE(&o, zero, choice.zero);
+    return o;
 }
 
-Options fitter_options(const Fitter *f, Choice choice)
+Status fitter_settings(const Fitter *f, Choice choice, Settings *settings)
 {
-    Options o = options_copy(&f->options);
-    if (choice.batch_size != o.batch_size) {
-        option_replace_integer(&o.batch_size, choice.batch_size);
-        option_replace_integer(&o.grad_accum, step_examples(f) / choice.batch_size);
-    }
-    if (trains(f))
-        resolve_gradient_precision(&o);
-    if (choice.checkpoint != o.grad_checkpoint)
-        option_replace_text(&o, &o.grad_checkpoint, "true");
-    if (choice.offload != o.offload)
-        option_replace_text(&o, &o.offload, offload_text(choice.offload).text);
-    if (choice.zero != o.zero)
-        option_replace_text(&o, &o.zero, path_format("%lld", (long long)choice.zero).text);
-    return o;
+    Options asked = f->settings.asked, chosen = options_with(f, choice);
+    Status status = settings_resolve(&f->settings, &chosen, false, settings);
+    settings->asked = asked;
+    return status;
 }
 
 Path fitter_flags(const Fitter *f, Choice choice)
 {
     Choice given = given_choice(f);
+    Options o = options_with(f, choice);
     Path flags = {""};
     if (choice.batch_size != given.batch_size)
-        text_append(flags.text, sizeof flags.text, " --batch-size %lld", (long long)choice.batch_size);
-    if (choice.batch_size != given.batch_size && trains(f))
-        text_append(flags.text, sizeof flags.text, " --grad-accum %lld",
-                    (long long)(step_examples(f) / choice.batch_size));
+        text_append(flags.text, sizeof flags.text, " --batch-size %lld", (long long)o.batch_size);
+    if (choice.batch_size != given.batch_size && trains(&f->settings))
+        text_append(flags.text, sizeof flags.text, " --grad-accum %lld", (long long)o.grad_accum);
     if (choice.checkpoint != given.checkpoint)
         text_append(flags.text, sizeof flags.text, " --grad-checkpoint");
     if (choice.offload != given.offload)
-        text_append(flags.text, sizeof flags.text, " --offload %s", offload_text(choice.offload).text);
+        text_append(flags.text, sizeof flags.text, " --offload %s", OPTION_TEXT(&o, "offload"));
     if (choice.zero != given.zero)
-        text_append(flags.text, sizeof flags.text, " --zero %lld", (long long)choice.zero);
+        text_append(flags.text, sizeof flags.text, " --zero %d", (int)o.zero);
     return path_format("%s", flags.text + (flags.text[0] == ' '));
 }
 
@@ -128,19 +116,17 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
     Candidate *candidate = host_zeroed(1, sizeof *candidate);
     *candidate = (Candidate){choice, INT64_MAX};
     ARRAY_PUSH(&f->candidates, candidate); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
-    Options o = fitter_options(f, choice);
-    CompiledRun *b = NULL;
-    if (options_resolve(&o, f->command, f->source, &f->target, NULL) == STATUS_OK &&
-        blueprint_create(&o, f->command, &f->workload, f->source, &f->target, &b) == STATUS_OK) {
-        candidate->predicted = b->predicted;
-        candidate->arena = round_up(b->plan.region_bytes[REGION_ARENA], MAX(f->target.page_bytes, 1));
-        candidate->host = b->plan.region_bytes[REGION_HOST];
-        candidate->fixed = b->ledger.planned + b->overhead - b->surge - candidate->arena;
-        candidate->work = work_of(b, step_examples(f) / choice.batch_size, &f->target);
-        candidate->sizes = compiled_sizes(b);
+    Settings settings;
+    CompiledRun *run = NULL;
+    if (fitter_settings(f, choice, &settings) == STATUS_OK && compile(&settings, &run) == STATUS_OK) {
+        candidate->predicted = run->predicted;
+        candidate->arena = round_up(run->plan.region_bytes[REGION_ARENA], MAX(settings.target.page_bytes, 1));
+        candidate->host = run->plan.region_bytes[REGION_HOST];
+        candidate->fixed = run->ledger.planned + run->overhead - run->surge - candidate->arena;
+        candidate->work = work_of(run, step_examples(f) / choice.batch_size, &settings.target);
+        candidate->sizes = compiled_sizes(run);
     }
-    compiled_free(b);
-    options_free(&o);
+    compiled_free(run);
     return candidate;
 }
 
@@ -152,7 +138,6 @@ void fitter_free(Fitter *f)
         free(f->candidates.items[i]);
     }
     free(f->candidates.items);
-    options_free(&f->options);
 }
 
 const Candidate *fitter_as_given(Fitter *f)
@@ -162,10 +147,11 @@ const Candidate *fitter_as_given(Fitter *f)
 
 static bool widens(const Fitter *f, Choice choice)
 {
-    return trains(f) && widens_gradients(&f->options, step_examples(f) / choice.batch_size);
+    return trains(&f->settings) &&
+           widens_gradients(&f->settings.options, step_examples(f) / choice.batch_size);
 }
 
-/* The highest stage need not be: it holds whole layers beside its shares. */
+/* The highest ZeRO stage need not take least: it holds whole layers beside its shards. */
 const Candidate *fitter_leanest(Fitter *f)
 {
     Choice choice = leanest_choice(f);
@@ -184,7 +170,7 @@ static bool switches_within(Choice some, Choice all)
 /* Whether the plans so far at its stage show a choice to be too large. Its arena is no smaller than that of a
  * smaller batch, the rest no smaller than with more of it offloaded, and the host's no smaller than with
  * less. */
-static bool is_known_too_large(const Fitter *f, Choice choice, const Budget *room)
+static bool is_known_too_large(const Fitter *f, Choice choice, Budget budget)
 {
     int64_t arena = 0, fixed = 0, host = 0;
     for (int64_t i = 0; i < f->candidates.count; i++) {
@@ -200,91 +186,79 @@ static bool is_known_too_large(const Fitter *f, Choice choice, const Budget *roo
         if (!(c->choice.offload & ~(choice.offload & STATE_OFFLOADS)))
             host = MAX(host, c->host);
     }
-    return arena + fixed > room->budget || host > room->host_budget;
+    return arena + fixed > budget.bytes || host > budget.host_bytes;
 }
 
-bool fitter_fits_as_given(Fitter *f, const Budget *room)
+bool fitter_fits_as_given(Fitter *f, Budget budget)
 {
-    return !is_known_too_large(f, given_choice(f), room) && candidate_fits(fitter_as_given(f), room);
+    return !is_known_too_large(f, given_choice(f), budget) && candidate_fits(fitter_as_given(f), budget);
 }
 
-/* Whether they show it to be too slow: neither a switch nor a smaller batch saves time. */
-static bool is_known_too_slow(const Fitter *f, Choice choice, const Budget *room, double to_beat)
+typedef struct {
+    Budget budget;
+    Rates rates;
+    const Candidate *best; /* null until one fits */
+    double to_beat;        /* seconds */
+} Search;
+
+/* Whether the plans so far show it to be too slow: neither a switch nor a smaller batch saves time. */
+static bool is_known_too_slow(const Fitter *f, Choice choice, const Search *search)
 {
-    for (int64_t i = 0; i < f->candidates.count; i++) {
+    for (int64_t i = 0; search->best && i < f->candidates.count; i++) {
         const Candidate *c = f->candidates.items[i];
         if (c->sizes && c->choice.zero == choice.zero && c->choice.batch_size >= choice.batch_size &&
-            switches_within(c->choice, choice) && work_seconds(&c->work, room->rates) >= to_beat)
+            switches_within(c->choice, choice) && work_seconds(&c->work, search->rates) >= search->to_beat)
             return true;
     }
     return false;
 }
 
-typedef struct {
-    const Candidate *candidate;
-    double to_beat; /* seconds */
-} Best;
-
-static void consider(Fitter *f, Choice choice, const Budget *room, Best *best)
+static void consider(Fitter *f, Choice choice, Search *search)
 {
-    if (is_known_too_large(f, choice, room) ||
-        (best->candidate && is_known_too_slow(f, choice, room, best->to_beat)))
+    if (is_known_too_large(f, choice, search->budget) || is_known_too_slow(f, choice, search))
         return;
     const Candidate *candidate = plan_candidate(f, choice);
-    if (!candidate_fits(candidate, room))
+    if (!candidate_fits(candidate, search->budget))
         return;
-    double seconds = work_seconds(&candidate->work, room->rates);
-    if (!best->candidate || seconds < best->to_beat)
-        *best = (Best){candidate, CLEARLY_FASTER * seconds};
+    double seconds = work_seconds(&candidate->work, search->rates);
+    if (!search->best || seconds < search->to_beat) {
+        search->best = candidate;
+        search->to_beat = CLEARLY_FASTER * seconds;
+    }
 }
 
-/* Those that divide a step's examples, largest first. */
-static Sizes batch_sizes(const Fitter *f)
+/* Each batch size that divides a step's examples, largest first. */
+static void consider_splits(Fitter *f, Choice choice, Search *search)
 {
-    Sizes sizes = {0};
-    int64_t examples = step_examples(f),
-            least = MAX(leanest_choice(f).batch_size, divide_up(examples, MAX_BATCH));
-    int64_t most = keeps_batch(f) ? f->options.batch_size : MIN(examples, MAX_BATCH);
-    for (int64_t size = most; size >= least; size--)
-        if (examples % size == 0)
-            ARRAY_PUSH(&sizes, size);
-    return sizes;
+    int64_t examples = step_examples(f);
+    int64_t min = MAX(leanest_choice(f).batch_size, divide_up(examples, MAX_BATCH));
+    int64_t max = keeps_batch(f) ? f->settings.options.batch_size : MIN(examples, MAX_BATCH);
+    for (choice.batch_size = max; choice.batch_size >= min; choice.batch_size--)
+        if (examples % choice.batch_size == 0)
+            consider(f, choice, search);
 }
 
 /* Unasked, activations are offloaded only with checkpointing: all of them would pin ten times more. */
-static void consider_stage(Fitter *f, int64_t zero, const Budget *room, Best *best)
+static void consider_stage(Fitter *f, Zero zero, Search *search)
 {
     Choice given = given_choice(f), leanest = leanest_choice(f);
-    Sizes sizes = batch_sizes(f);
     given.zero = leanest.zero = zero;
     plan_candidate(f, leanest); /* it rules out the most */
-    consider(f, given, room, best);
+    consider(f, given, search);
     /* Checkpointing is the lowest bit, and the three offloads lie above it. */
-    for (int switches = 0; switches < 1 << 4; switches++) {
+    for (unsigned switches = 0; switches < 1 << 4; switches++) {
         Choice choice = {0, switches & 1, switches >> 1, zero};
-        if (!switches_within(given, choice) || !switches_within(choice, leanest) ||
-            (choice.offload & ~given.offload & OFFLOAD_ACTIVATIONS && !choice.checkpoint))
-            continue;
-        for (int64_t i = 0; i < sizes.count; i++) {
-            choice.batch_size = sizes.items[i];
-            consider(f, choice, room, best);
-        }
+        if (switches_within(given, choice) && switches_within(choice, leanest) &&
+            (choice.checkpoint || !(choice.offload & ~given.offload & OFFLOAD_ACTIVATIONS)))
+            consider_splits(f, choice, search);
     }
-    free(sizes.items);
 }
 
-/* Or null. */
-static const Candidate *fastest_within(Fitter *f, const Budget *room)
+const Candidate *fitter_choose(Fitter *f, Budget budget, const GpuSpec *gpu)
 {
-    Best best = {0};
-    for (int64_t zero = ZERO_OFF; zero <= ZERO_WEIGHTS; zero++)
+    Search search = {budget, gpu ? gpu_rates(gpu, f->settings.ranks.count) : CPU_RATES};
+    for (Zero zero = ZERO_OFF; zero <= ZERO_WEIGHTS; zero++)
         if (may_take_stage(f, zero))
-            consider_stage(f, zero, room, &best);
-    return best.candidate;
-}
-
-const Candidate *fitter_choose(Fitter *f, const Budget *room)
-{
-    const Candidate *best = fastest_within(f, room);
-    return best ? best : fitter_leanest(f);
+            consider_stage(f, zero, &search);
+    return search.best ? search.best : fitter_leanest(f);
 }
