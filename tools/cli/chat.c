@@ -1,13 +1,15 @@
-/* A chat: at a terminal, or with a message on each line of a pipe. */
+#include "tools/cli/chat.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/cli/generate.h"
-#include "tools/cli/dialogue.h"
+#include "tools/cli/console/describe.h"
 
+#define USUAL_CONTEXT 4096
+#define MIN_CONTEXT 512 /* that the default shrinks to, to fit in memory */
 #define MESSAGE_LIMIT (1 * MIB)
 #define TERMINAL_LINE 4095 /* Linux drops what is typed past it */
 #define QUOTES "\"\"\""
@@ -16,13 +18,32 @@
     "Ctrl-C stops an answer. Ctrl-D or /exit ends the chat."
 
 typedef struct {
-    Job *job;
-    Dialogue dialogue;
+    const Options *options;
+    Generation *generation; /* of the last answer */
+    json_t *messages;       /* the history, kept within the planned context */
+    int64_t dropped;        /* the exchanges that the last question pushed out */
     bool at_terminal;
     SpanBuffer typed;
     int64_t lines, refused;
     json_t *turns; /* with --json */
 } Chat;
+
+void print_piece(void *stream, const char *piece)
+{
+    print_prose(stream, piece);
+    fflush(stream);
+}
+
+json_t *generation_json(const Generation *g)
+{
+    static const char *const endings[] = {[ENDED_BY_STOP] = "stop",
+                                          [ENDED_BY_MAX_TOKENS] = "max-tokens",
+                                          [ENDED_BY_CONTEXT] = "context",
+                                          [ENDED_BY_USER] = "interrupt"};
+    return json_pack("{s:s, s:o, s:o, s:s}", "text", g->text, "token_ids",
+                     ids_json(g->ids.items + g->prompt_count, g->ids.count - g->prompt_count), "prompt_ids",
+                     ids_json(g->ids.items, g->prompt_count), "ended_by", endings[g->ending]);
+}
 
 static atomic_bool interrupted;
 
@@ -123,27 +144,72 @@ static bool is_made_of(Span text, const char *characters)
     return true;
 }
 
+/* Makes the prompt of `messages`, less the oldest exchanges if the answer needs their space. A drop means
+ * reading the whole history again, so it frees a quarter more than it must, for the turns to come. */
+static Status encode_within_context(Chat *chat, json_t *messages)
+{
+    Generation *g = chat->generation;
+    int64_t context = generation_context(g), limit = context - MIN(chat->options->max_tokens - 1, context / 2);
+    size_t oldest = chat->options->system != NULL;
+    TRY(generation_from_messages(g, messages));
+    for (chat->dropped = 0; json_array_size(messages) > oldest + 1; chat->dropped++) {
+        if (g->prompt_count <= (chat->dropped ? limit - limit / 4 : limit))
+            break;
+        json_array_remove(messages, oldest);
+        json_array_remove(messages, oldest);
+        TRY(generation_from_messages(g, messages));
+    }
+    if (g->prompt_count > context)
+        return FAIL("this message takes %lld tokens, and the chat holds %lld; shorten it, or raise --context",
+                    (long long)g->prompt_count, (long long)context);
+    if (chat->dropped > 0)
+        report_note(&CONSOLE,
+                    "the chat's %lld tokens are full, so the model forgets the oldest %lld exchange%s; "
+                    "--context sets how many it holds",
+                    (long long)context, (long long)chat->dropped, plural(chat->dropped));
+    return STATUS_OK;
+}
+
+/* A question that is refused leaves the history as it was. */
+static Status add_question(Chat *chat, Span question)
+{
+    if (span_valid_size(question) < question.size || memchr(question.bytes, 0, question.size))
+        return FAIL("this message is not UTF-8 text; convert it, with iconv for example");
+    char *text = text_format("%.*s", (int)question.size, question.bytes);
+    json_t *messages = json_copy(chat->messages);
+    messages_add(messages, "user", text);
+    free(text);
+    Status status = encode_within_context(chat, messages);
+    json_decref(status == STATUS_OK ? chat->messages : messages);
+    TRY(status);
+    chat->messages = messages;
+    return STATUS_OK;
+}
+
 static Status answer(Chat *chat, Span question)
 {
-    Dialogue *dialogue = &chat->dialogue;
-    const Generation *g = &dialogue->generation;
+    Generation *g = chat->generation;
     catch_interrupt(chat, SA_RESTART);
-    if (dialogue_ask(chat->job, dialogue, question) != STATUS_OK) {
+    if (add_question(chat, question) != STATUS_OK) {
         Path place = chat->at_terminal ? (Path){""} : path_format("line %lld: ", (long long)chat->lines);
         print_message(path_format("heft: %s", place.text).text, status_message());
         chat->refused++;
         return STATUS_OK;
     }
     FILE *to = !chat->turns ? stdout : chat->at_terminal ? stderr : NULL;
-    TRY(dialogue_answer(chat->job, dialogue, &(Listener){to ? print_piece : NULL, was_interrupted, to}));
+    TRY(generation_run(g, &(Listener){to ? print_piece : NULL, was_interrupted, to}));
+    if (g->ids.count > g->prompt_count)
+        messages_add(chat->messages, "assistant", g->text);
+    else /* with no answer at all, the question goes too */
+        json_array_remove(chat->messages, json_array_size(chat->messages) - 1);
     if (to)
         print_piece(to, "\n");
-    generation_note_ending(chat->job, g);
+    generation_note_ending(g);
     fputs(chat->at_terminal ? "\n" : "", stderr);
     if (chat->turns) {
         json_t *turn =
             json_pack("{s:s%, s:I, s:I}", "prompt", question.bytes, (size_t)question.size, "reused_tokens",
-                      (json_int_t)g->reused, "dropped_exchanges", (json_int_t)dialogue->dropped);
+                      (json_int_t)g->reused, "dropped_exchanges", (json_int_t)chat->dropped);
         json_object_update_new(turn, generation_json(g));
         json_array_append_new(chat->turns, turn);
     }
@@ -160,12 +226,13 @@ static bool find_command(const Chat *chat, Span message, Path *word)
            is_made_of(without_prefix(message, "/"), "abcdefghijklmnopqrstuvwxyz?");
 }
 
-static void obey(Chat *chat, const char *command, bool *more)
+static void run_command(Chat *chat, const char *command, bool *more)
 {
     if (text_equal(command, "/exit") || text_equal(command, "/quit") || text_equal(command, "/bye")) {
         *more = false;
     } else if (text_equal(command, "/clear")) {
-        dialogue_clear(chat->job, &chat->dialogue);
+        json_decref(chat->messages);
+        chat->messages = messages_create(chat->options);
         fputs(chat->at_terminal ? "The chat starts afresh.\n\n" : "", stderr);
     } else {
         print_message("", HELP);
@@ -181,36 +248,46 @@ static Status converse(Chat *chat)
         TRY(read_message(chat, &message, &more));
         Path command;
         if (find_command(chat, message, &command))
-            obey(chat, command.text, &more);
+            run_command(chat, command.text, &more);
         else if (!is_made_of(message, " \t\n"))
             TRY(answer(chat, message));
     }
     if (chat->refused > 0 && !chat->at_terminal)
-        return FAIL("%lld message%s had no answer", (long long)chat->refused, chat->refused == 1 ? "" : "s");
+        return FAIL("%lld message%s had no answer", (long long)chat->refused, plural(chat->refused));
     return STATUS_OK;
 }
 
-static Status load_and_converse(Chat *chat)
+/* Without --context, it halves the usual one until the run fits. */
+static Status compile_chat(Setup *setup)
 {
-    TRY(dialogue_plan(chat->job, &chat->dialogue));
-    TRY(load_or_explain(chat->job));
-    clear_status();
-    Status status = converse(chat);
-    if (chat->turns) { /* even after a failure, which should not cost the answers before it */
-        json_t *result = json_pack("{s:O, s:O}", "turns", chat->turns, "messages", chat->dialogue.messages);
-        print_json(result);
-        json_decref(result);
+    Settings *settings = &setup->settings;
+    int32_t given = (int32_t)settings->options.context;
+    int32_t wanted = given ? given : MIN(USUAL_CONTEXT, settings->source.config.max_positions);
+    for (int32_t context = wanted;; context /= 2) {
+        settings->workload.generation = (GenerationSize){MIN(context, PROMPT_CHUNK), context};
+        TRY(setup_compile(setup));
+        bool fits = compiled_fits(setup->compiled, setup->machine.budget);
+        if (fits && context < wanted)
+            report_note(&CONSOLE, "to fit in memory, the chat holds %d tokens and not %d", context, wanted);
+        if (fits || given || context / 2 < MIN_CONTEXT)
+            return STATUS_OK;
+        compiled_free(setup->compiled);
+        setup->compiled = NULL;
     }
-    return status;
 }
 
-Status hold_chat(Job *job)
+Status hold_chat(Generation *generation)
 {
-    Chat chat = {job, .at_terminal = isatty(STDIN_FILENO)};
-    chat.turns = job->options.json ? json_array() : NULL;
-    Status status = load_and_converse(&chat);
-    dialogue_free(&chat.dialogue);
+    const Options *o = &generation->setup->settings.options;
+    TRY(compile_chat(generation->setup));
+    TRY(load_or_explain(generation->setup));
+    clear_status();
+    Chat chat = {o, generation, messages_create(o), .at_terminal = isatty(STDIN_FILENO), .turns = o->json ? json_array() : NULL};
+    Status status = converse(&chat);
+    json_t *result = json_pack("{s:o?, s:o}", "turns", chat.turns, "messages", chat.messages);
+    if (o->json) /* even after a failure, which should not cost the answers before it */
+        print_json(result);
+    json_decref(result);
     free(chat.typed.items);
-    json_decref(chat.turns);
     return status;
 }

@@ -1,27 +1,35 @@
-/* The table of commands, and what is written from it and from the table of options. */
+/* The commands, and the help that is written from their table and the table of options. */
 #pragma once
 
-#include "tools/cli/cli.h"
+#include "tools/cli/console/describe.h"
+#include "tools/launch/launch.h"
 
-#define HEFT_PURPOSE                                                                                         \
-    "fine-tunes Hugging Face models, and knows every byte that a run will take before it starts"
+/* A command leaves its Setup, if it opens one, for main() to close once the ranks have concluded. */
+typedef Status CommandFunction(const Options *options, Setup **setup);
+
+CommandFunction command_train, command_plan, command_measure, command_eval, command_generate, command_predict,
+    command_data, command_export, command_devices;
 
 typedef struct {
     const char *name, *usage, *purpose;
-    Command command;
-    Status (*run)(Job *job);
-    Status (*run_without_model)(const Options *options);
-    Status (*run_trials)(const Options *options, Job **job);
-} CommandInfo;
+    OptionSet options;
+    CommandFunction *run;
+    const char *required[3]; /* options */
+    bool has_ranks;          /* every task of a launcher runs it, and not only the first */
+} Command;
 
-extern const CommandInfo COMMANDS[];
-extern const int COMMAND_COUNT;
+extern const Command COMMANDS[]; /* up to one with no name */
 
-/* A switch that is on by default is shown, and explained, in its --no- form. */
-static inline const char *shown_prefix(const OptionInfo *info)
+/* Opens a run on this process, which reports to the console. */
+static inline Status open_run(const Options *options, Goal goal, Setup **setup)
 {
-    return info->type == TYPE_SWITCH && text_equal(info->fallback, "true") ? "no-" : "";
+    return setup_open(options, goal, launch_process(), &CONSOLE, setup);
 }
 
+void print_usage(FILE *to);
+void print_command_help(const Command *command);
 void print_manual(void);     /* heft(1), in roff */
 void print_completion(void); /* for bash */
+
+/* `heft plan` for several GPUs or --methods: a row for each method on each GPU. */
+Status compare_plans(const Settings *settings, const Machine *machine);

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/cli.h"
+#include "data/dataset/store.h"
+#include "tools/cli/commands.h"
 #include "tools/train/result/summary.h"
-#include "tools/cli/data_statistics.h"
 #include "tools/train/token_text.h"
 
 #define CLASSES_SHOWN 20
@@ -18,22 +18,74 @@ static const Marks COLOURS = {"\033[32;4m", "\033[39;24m", "\033[1m", "\033[22m"
 static const Marks BRACKETS = {"⟦", "⟧", "", ""};
 
 typedef struct {
-    const Job *job;
-    const Survey *survey;
+    TokenIds ids;    /* none for an image */
+    TokenIds labels; /* beside the ids; for a classifier, the tokens' types */
+    int32_t targets, class_number;
+    Path image; /* its file */
+} Example;
+
+typedef struct {
+    const Settings *settings;
+    const Data *data;
+    const Classes *classes;     /* null for a language model */
+    const Tokenizer *tokenizer; /* null for images, and for ids of a model that has none */
     const Marks *marks;
-    Specimen example;
+    Example example; /* that was read last */
+
+    DatasetCounts counts;
+    int64_t *of_length; /* [longest + 1]: how many examples have each */
+    int64_t *of_class;  /* [classes] */
 } Viewer;
+
+static Status count_examples(Viewer *v)
+{
+    v->of_length = host_zeroed(v->counts.longest + 1, sizeof *v->of_length);
+    v->of_class = v->classes ? host_zeroed(classes_count(v->classes), sizeof *v->of_class) : NULL;
+    for (int32_t number = 0; number < v->counts.examples; number++) {
+        IndexEntry entry;
+        TRY(store_find(v->data->main.dataset, number, &entry));
+        v->of_length[entry.tokens]++;
+        if (v->of_class)
+            v->of_class[entry.label]++;
+    }
+    return STATUS_OK;
+}
+
+/* The shortest length that `percent` of the examples do not pass. */
+static int32_t percentile(const Viewer *v, int percent)
+{
+    int64_t wanted = MAX(divide_up(v->counts.examples * percent, 100), 1);
+    int32_t length = 0;
+    while ((wanted -= v->of_length[length]) > 0)
+        length++;
+    return length;
+}
+
+static Status read_example(const Examples *examples, int32_t number, Example *e)
+{
+    IndexEntry entry;
+    TRY(store_find(examples->dataset, number, &entry));
+    ARRAY_RESERVE(&e->ids, entry.tokens);
+    ARRAY_RESERVE(&e->labels, entry.tokens);
+    TRY(store_read(examples->dataset, &entry, e->ids.items, e->labels.items));
+    e->ids.count = e->labels.count = examples->images ? 0 : entry.tokens;
+    e->targets = entry.targets;
+    e->class_number = entry.label;
+    if (!store_is_labelled(examples->dataset))
+        e->labels.items[0] = IGNORED_LABEL; /* nothing comes before it to predict it */
+    return examples->images ? image_set_name(examples->images, e->ids.items[0], &e->image) : STATUS_OK;
+}
 
 static bool is_trained(const Viewer *v, int64_t i)
 {
-    return !v->survey->classes && v->example.labels.items[i] != IGNORED_LABEL;
+    return !v->classes && v->example.labels.items[i] != IGNORED_LABEL;
 }
 
 /* Whether it is a special token, or an id with no token at all. */
 static bool stands_alone(const Viewer *v, int64_t i)
 {
     int32_t id = v->example.ids.items[i];
-    return id >= tokenizer_size(v->survey->tokenizer) || tokenizer_is_special(v->survey->tokenizer, id);
+    return id >= tokenizer_size(v->tokenizer) || tokenizer_is_special(v->tokenizer, id);
 }
 
 static void print_lines(const char *text, bool ends_example)
@@ -54,7 +106,7 @@ static void print_as_text(const Viewer *v, int64_t start, int64_t end)
         bool alone = stands_alone(v, start);
         for (next = start + 1; !alone && next < end && !stands_alone(v, next);)
             next++;
-        char *text = token_text(v->survey->tokenizer, ids->items, start, next, false);
+        char *text = token_text(v->tokenizer, ids->items, start, next, false);
         fputs(alone ? v->marks->special : "", stdout);
         print_lines(*text ? text : path_format("<%d>", ids->items[start]).text, next == ids->count);
         fputs(alone ? v->marks->special_end : "", stdout);
@@ -79,7 +131,7 @@ static void print_as_ids(const Viewer *v, int64_t start, int64_t end)
 static void print_tokens(const Viewer *v)
 {
     int64_t count = v->example.ids.count;
-    bool as_text = v->survey->tokenizer != NULL;
+    bool as_text = v->tokenizer != NULL;
     for (int64_t i = 0; i < count; i++)
         as_text &= !has_other_label(v, i);
     for (int64_t start = 0, end; start < count; start = end) {
@@ -94,13 +146,13 @@ static void print_tokens(const Viewer *v)
 
 static void print_example(const Viewer *v, int64_t number)
 {
-    const Specimen *e = &v->example;
+    const Example *e = &v->example;
     printf("Example %lld: ", (long long)number + 1);
     if (e->ids.count > 0)
         printf("%lld tokens, ", (long long)e->ids.count);
-    if (v->survey->classes) {
+    if (v->classes) {
         fputs("label ", stdout);
-        print_plain(stdout, classes_name(v->survey->classes, e->class_number));
+        print_plain(stdout, classes_name(v->classes, e->class_number));
     } else {
         printf("%d trained", e->targets);
     }
@@ -110,149 +162,123 @@ static void print_example(const Viewer *v, int64_t number)
     fputs("\n\n", stdout);
 }
 
-static void print_classes(const Survey *s)
+static void print_totals(const Viewer *v)
 {
-    int32_t count = classes_count(s->classes);
-    for (int32_t i = 0; i < MIN(count, CLASSES_SHOWN); i++) {
-        printf("  %9s  ", grouped((double)s->class_sizes[i], 0).text);
-        print_plain(stdout, classes_name(s->classes, i));
-        putchar('\n');
-    }
-    if (count > CLASSES_SHOWN)
-        printf("  and %d more, which --json lists\n", count - CLASSES_SHOWN);
-}
-
-static void print_totals(const Job *job, const Survey *s)
-{
-    const DatasetCounts *c = &s->counts;
-    print_data_size(stdout, *c, s->classes);
-    putchar('\n');
-    if (s->classes)
-        print_classes(s);
-    if (job->data.main.images) {
-        ImageShape shape = job->source.preprocess.shape;
+    const DatasetCounts *c = &v->counts;
+    puts(data_size_text(*c, v->classes).text);
+    int32_t classes = v->classes ? classes_count(v->classes) : 0;
+    for (int32_t i = 0; i < MIN(classes, CLASSES_SHOWN); i++)
+        print_line(stdout, "  %9s  %s", figure((double)v->of_class[i], 0).text, classes_name(v->classes, i));
+    if (classes > CLASSES_SHOWN)
+        printf("  and %d more, which --json lists\n", classes - CLASSES_SHOWN);
+    if (v->data->main.images) {
+        ImageShape shape = v->settings->source.preprocess.shape;
         printf("The model sees each at %d x %d pixels\n", shape.width, shape.height);
         return;
     }
-    printf("Tokens an example: shortest %d, median %d, 95%% within %d, longest %d\n", s->shortest, s->median,
-           s->most, c->longest);
-    printf("At --seq-len %lld: %lld cut, %lld dropped\n", (long long)job->options.seq_len,
+    printf("Tokens per example: shortest %d, median %d, 95%% within %d, longest %d\n", percentile(v, 0),
+           percentile(v, 50), percentile(v, 95), c->longest);
+    printf("At --seq-len %lld: %lld cut, %lld dropped\n", (long long)v->settings->options.seq_len,
            (long long)c->cut, (long long)c->dropped);
-    print_lost_targets(stdout, job);
+    print_lost_targets(stdout, v->settings, v->data);
 }
 
 static json_t *example_json(const Viewer *v)
 {
-    const Specimen *e = &v->example;
-    const Survey *s = v->survey;
+    const Example *e = &v->example;
     json_t *item = json_object();
     if (e->ids.count > 0) {
         json_object_set_new(item, "input_ids", ids_json(e->ids.items, e->ids.count));
-        json_object_set_new(item, s->classes ? "token_type_ids" : "labels",
+        json_object_set_new(item, v->classes ? "token_type_ids" : "labels",
                             ids_json(e->labels.items, e->labels.count));
     } else {
         json_object_set_new(item, "image", json_text(e->image.text));
     }
-    if (s->classes)
-        json_object_set_new(item, "label", json_text(classes_name(s->classes, e->class_number)));
-    if (s->tokenizer) {
-        char *text = tokenizer_decode(s->tokenizer, e->ids.items, e->ids.count, false);
+    if (v->classes)
+        json_object_set_new(item, "label", json_text(classes_name(v->classes, e->class_number)));
+    if (v->tokenizer) {
+        char *text = tokenizer_decode(v->tokenizer, e->ids.items, e->ids.count, false);
         json_object_set_new(item, "text", json_text(text));
         free(text);
     }
     return item;
 }
 
-static json_t *totals_json(const Job *job, const Survey *s)
+static json_t *totals_json(const Viewer *v)
 {
-    json_t *totals = json_pack("{s:I}", "examples", (json_int_t)s->counts.examples);
-    summary_add_losses(totals, s->counts);
-    if (!job->data.main.images)
+    json_t *totals = json_pack("{s:I}", "examples", (json_int_t)v->counts.examples);
+    summary_add_cuts(totals, v->counts);
+    if (!v->data->main.images)
         json_object_update_new(totals,
                                json_pack("{s:I, s:I, s:I, s:{s:i, s:i, s:i, s:i}}", "seq_len",
-                                         (json_int_t)job->options.seq_len, "tokens",
-                                         (json_int_t)s->counts.tokens, "targets",
-                                         (json_int_t)s->counts.targets, "lengths", "shortest", s->shortest,
-                                         "median", s->median, "p95", s->most, "longest", s->counts.longest));
-    if (!s->classes)
+                                         (json_int_t)v->settings->options.seq_len, "tokens",
+                                         (json_int_t)v->counts.tokens, "targets",
+                                         (json_int_t)v->counts.targets, "lengths", "shortest", percentile(v, 0),
+                                         "median", percentile(v, 50), "p95", percentile(v, 95), "longest", v->counts.longest));
+    if (!v->classes)
         return totals;
     json_t *classes = json_array();
-    for (int32_t i = 0; i < classes_count(s->classes); i++)
+    for (int32_t i = 0; i < classes_count(v->classes); i++)
         json_array_append_new(classes,
-                              json_pack("{s:o, s:I}", "label", json_text(classes_name(s->classes, i)),
-                                        "examples", (json_int_t)s->class_sizes[i]));
+                              json_pack("{s:o, s:I}", "label", json_text(classes_name(v->classes, i)),
+                                        "examples", (json_int_t)v->of_class[i]));
     json_object_set_new(totals, "classes", classes);
     return totals;
 }
 
 /* Prints the first examples, or adds them to `items` if that is not null. */
-static Status show_examples(Viewer *v, json_t *items)
+static Status show(Viewer *v, json_t *items)
 {
-    int64_t count = MIN(v->job->options.show, v->survey->counts.examples);
-    if (count > 0 && !items && !v->survey->classes)
+    TRY(count_examples(v));
+    clear_status();
+    int64_t count = MIN(v->settings->options.show, v->counts.examples);
+    if (count > 0 && !items && !v->classes)
         printf("The model learns to write %swhat is marked like this%s, and only reads the rest.\n\n",
                v->marks->trained, v->marks->trained_end);
     for (int32_t number = 0; number < count; number++) {
-        TRY(specimen_read(v->job, number, &v->example));
+        TRY(read_example(&v->data->main, number, &v->example));
         if (items)
             json_array_append_new(items, example_json(v));
         else
             print_example(v, number);
     }
+    if (!items) {
+        print_totals(v);
+        return STATUS_OK;
+    }
+    json_t *result = totals_json(v);
+    json_object_set(result, "items", items);
+    print_json(result);
+    json_decref(result);
     return STATUS_OK;
 }
 
-static Status show(const Job *job, const Survey *survey)
+/* Data of `input_ids` has opened none, but is easier to read as text. */
+static Status find_tokenizer(Setup *setup)
 {
-    Viewer viewer = {job, survey, takes_colour(stdout) ? &COLOURS : &BRACKETS};
-    json_t *items = job->options.json ? json_array() : NULL;
-    clear_status();
-    Status status = show_examples(&viewer, items);
-    specimen_free(&viewer.example);
-    if (status == STATUS_OK && items) {
-        json_t *result = totals_json(job, survey);
-        json_object_set(result, "items", items);
-        print_json(result);
-        json_decref(result);
-    } else if (status == STATUS_OK) {
-        print_totals(job, survey);
-    }
+    const char *folder = NULL;
+    if (!setup->text.tokenizer && !setup->data.main.images)
+        TRY(source_tokenizer_folder(&setup->source, &folder));
+    if (folder && tokenizer_open(folder, &setup->text.tokenizer) != STATUS_OK)
+        report_note(&CONSOLE, "%s\nSo the examples are shown as ids", status_message());
+    return STATUS_OK;
+}
+
+Status command_data(const Options *options, Setup **opened)
+{
+    TRY(open_run(options, (Goal){MODE_INSPECT}, opened));
+    Setup *setup = *opened;
+    TRY(setup_read_data(setup));
+    TRY(find_tokenizer(setup));
+    const Dataset *dataset = setup->data.main.dataset;
+    Viewer viewer = {&setup->settings, &setup->data, dataset_classes(dataset), setup->text.tokenizer,
+                     takes_colour(stdout) ? &COLOURS : &BRACKETS, .counts = dataset_counts(dataset)};
+    json_t *items = options->json ? json_array() : NULL;
+    Status status = show(&viewer, items);
     json_decref(items);
+    free(viewer.example.ids.items);
+    free(viewer.example.labels.items);
+    free(viewer.of_length);
+    free(viewer.of_class);
     return status;
-}
-
-Status command_data(Job *job)
-{
-    Survey survey = {0};
-    Status status = survey_data(job, &survey);
-    if (status == STATUS_OK)
-        status = show(job, &survey);
-    survey_free(&survey);
-    return status;
-}
-
-void print_data_size(FILE *to, DatasetCounts counts, const Classes *classes)
-{
-    fprintf(to, "%lld example%s of ", (long long)counts.examples, counts.examples == 1 ? "" : "s");
-    if (classes)
-        fprintf(to, "%d classes", classes_count(classes));
-    else
-        fprintf(to, "%lld tokens, of which %lld are trained", (long long)counts.tokens,
-                (long long)counts.targets);
-}
-
-void print_lost_targets(FILE *to, const Job *job)
-{
-    const DatasetCounts *c = &job->data.as_read;
-    const Config *config = &job->source.config;
-    if (c->lost_targets == 0)
-        return;
-    bool classifies = config_classifies(config);
-    int64_t whole = c->lost_targets + (classifies ? c->tokens : c->targets);
-    fprintf(to, "--seq-len %lld cuts off %lld of %lld %stokens; --seq-len %d would keep them all",
-            (long long)job->options.seq_len, (long long)c->lost_targets, (long long)whole,
-            classifies ? "" : "trained ", c->needed_seq_len);
-    if (c->needed_seq_len > config->max_positions)
-        fprintf(to, ", but the model has %d positions", config->max_positions);
-    fputc('\n', to);
 }

@@ -1,10 +1,10 @@
-#include "kernels/devices/find.h"
-#include "kernels/cuda/versions.h"
-#include "tools/cli/cli.h"
-#include "kernels/devices/gpu_check.h"
 #include "data/size_text.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cuda/versions.h"
+#include "kernels/devices/gpu_check.h"
+#include "tools/cli/commands.h"
 
-#define MOST_FAULTS_SHOWN 30 /* of one op */
+#define MAX_FAULTS_SHOWN 30 /* of one op */
 
 static json_t *versions_json(CudaVersions versions)
 {
@@ -13,48 +13,48 @@ static json_t *versions_json(CudaVersions versions)
                      text.cublaslt);
 }
 
-/* `versions` are the same for every card. */
-static Status list_cards(json_t *devices, CudaVersions *versions)
+/* `versions` are the same for every GPU. */
+static Status list_gpus(json_t *devices, CudaVersions *versions)
 {
-    FoundGpus cards;
-    TRY(gpus_find(&cards));
-    for (int index = 0; index < cards.count; index++) {
-        CudaCard card;
-        TRY(cards.plugin->describe_card(index, &card));
-        *versions = card.versions;
-        bool usable = gpu_check_age(&card) == STATUS_OK;
+    FoundGpus gpus;
+    TRY(gpus_find(&gpus));
+    for (int index = 0; index < gpus.count; index++) {
+        CudaCard gpu;
+        TRY(gpus.plugin->describe_card(index, &gpu));
+        *versions = gpu.versions;
+        bool usable = gpu_check_age(&gpu) == STATUS_OK;
         Path description =
-            path_format("%s, sm_%d, %s%s%s", card.name, card.architecture, size_text(card.total_bytes).text,
-                        card.simulated ? "; simulated on the CPU" : "", usable ? "" : "; too old for heft");
+            path_format("%s, sm_%d, %s%s%s", gpu.name, gpu.architecture, size_text(gpu.total_bytes).text,
+                        gpu.simulated ? "; simulated on the CPU" : "", usable ? "" : "; too old for heft");
         json_array_append_new(devices,
                               json_pack("{s:s, s:s, s:b, s:i, s:I, s:b}", "device",
                                         path_format("cuda:%d", index).text, "description", description.text,
-                                        "usable", usable, "architecture", card.architecture, "memory",
-                                        (json_int_t)card.total_bytes, "simulated", card.simulated));
+                                        "usable", usable, "architecture", gpu.architecture, "memory",
+                                        (json_int_t)gpu.total_bytes, "simulated", gpu.simulated));
     }
     return STATUS_OK;
 }
 
 static void list_devices(const Options *o)
 {
-    Device *cpu = device_open_cpu(o);
+    Device *cpu = cpu_device_open(o->threads ? (int)o->threads : cpu_default_threads(), cpu_best_simd());
     json_t *devices =
         json_pack("[{s:s, s:s, s:b}]", "device", "cpu", "description", cpu->description, "usable", true);
     cpu->table->close(cpu);
     CudaVersions versions = {0};
-    const char *why_no_card = list_cards(devices, &versions) == STATUS_OK ? NULL : status_message();
-    json_t *list = json_pack("{s:o, s:s?, s:o?}", "devices", devices, "why_no_card", why_no_card, "versions",
-                             why_no_card ? NULL : versions_json(versions));
+    const char *why_no_gpu = list_gpus(devices, &versions) == STATUS_OK ? NULL : status_message();
+    json_t *list = json_pack("{s:o, s:s?, s:o?}", "devices", devices, "why_no_card", why_no_gpu, "versions",
+                             why_no_gpu ? NULL : versions_json(versions));
     if (o->json) {
         print_json(list);
     } else {
         size_t i;
         const json_t *device;
         json_array_foreach (devices, i, device)
-            printf("%-8s%s\n", json_string_value(json_object_get(device, "device")),
-                   json_string_value(json_object_get(device, "description")));
-        if (why_no_card)
-            printf("%-8snone, because %s\n", "cuda", why_no_card);
+            printf("%-8s%s\n", text_in(device, "device"),
+                   text_in(device, "description"));
+        if (why_no_gpu)
+            printf("%-8snone, because %s\n", "cuda", why_no_gpu);
         else
             printf("%-8s%s\n", "", cuda_versions_text(versions).all);
     }
@@ -73,12 +73,12 @@ typedef struct {
 typedef struct {
     int passed, failed;
     json_t *faults;
-} Outcome;
+} OpResult;
 
-static void run_case(Check *check, const Case *c, Storage storage, Outcome *outcome)
+static void run_case(Check *check, const Case *c, Storage storage, OpResult *result)
 {
     if (check->check_case(check->device, c, storage) == STATUS_OK) {
-        outcome->passed++;
+        result->passed++;
         return;
     }
     Path fault = path_format("%s", status_message());
@@ -88,26 +88,26 @@ static void run_case(Check *check, const Case *c, Storage storage, Outcome *outc
         fprintf(check->to,
                 "  %-18snote   cuBLASLt rounds twice in case '%s' in %s, which costs a little accuracy\n",
                 name, c->name, storage_name(storage));
-        outcome->passed++;
-    } else if (outcome->failed++ < MOST_FAULTS_SHOWN) {
+        result->passed++;
+    } else if (result->failed++ < MAX_FAULTS_SHOWN) {
         fprintf(check->to, "  %-18sFAULT  %s\n", name, fault.text);
-        json_array_append_new(outcome->faults, json_string(fault.text));
+        json_array_append_new(result->faults, json_string(fault.text));
     }
     check->lost = check->device->table->synchronize(check->device) != STATUS_OK;
 }
 
 /* Goes on past a fault, since a report should show them all. */
-static Outcome check_op(Check *check, Op op)
+static OpResult check_op(Check *check, Op op)
 {
-    Outcome outcome = {.faults = json_array()};
+    OpResult result = {.faults = json_array()};
     for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++) {
         if (c->op != op || (check->quick && c->size != CASE_SMALL))
             continue;
         for (Storage storage = 0; storage < STORAGE_COUNT && !check->lost; storage++)
             if (case_runs_in(c, storage) && device_takes(check->device, storage))
-                run_case(check, c, storage, &outcome);
+                run_case(check, c, storage, &result);
     }
-    return outcome;
+    return result;
 }
 
 /* Returns how many ops have a fault. */
@@ -116,7 +116,7 @@ static int check_ops(Check *check, json_t *ops)
     int faulty = 0;
     for (Op op = 0; op < KERNEL_OPS && !check->lost; op++) {
         double start = seconds_now();
-        Outcome o = check_op(check, op);
+        OpResult o = check_op(check, op);
         const char *name = op_info(op)->name;
         if (o.failed > 0)
             fprintf(check->to, "  %-18s%d of %d cases failed\n", name, o.failed, o.passed + o.failed);
@@ -135,19 +135,19 @@ static int check_ops(Check *check, json_t *ops)
     return faulty;
 }
 
-/* One card needs no NCCL, so a fault here is shown but fails nothing. */
-static json_t *check_nccl(Device *card, FILE *to)
+/* One GPU needs no NCCL, so a fault here is shown but fails nothing. */
+static json_t *check_nccl(Device *gpu, FILE *to)
 {
     enum { PATIENCE_SECONDS = 60 };
-    FoundGpus cards;
+    FoundGpus gpus;
     PeersId id;
     Peers *peers = NULL;
-    bool found = gpus_find(&cards) == STATUS_OK && cards.plugin->make_peers_id(&id) == STATUS_OK;
+    bool found = gpus_find(&gpus) == STATUS_OK && gpus.plugin->make_peers_id(&id) == STATUS_OK;
     bool works = found &&
-                 cards.plugin->open_peers(card, ONE_RANK, &id, PATIENCE_SECONDS, &peers) == STATUS_OK &&
+                 gpus.plugin->open_peers(gpu, ONE_RANK, &id, PATIENCE_SECONDS, &peers) == STATUS_OK &&
                  peers_prepare(peers, PATIENCE_SECONDS) == STATUS_OK;
     if (works)
-        fprintf(to, "%s, which several GPUs need, starts on this card.\n", peers->description);
+        fprintf(to, "%s, which several GPUs need, starts on this GPU.\n", peers->description);
     else
         fprintf(to, "--gpus cannot be used: %s\n", status_message());
     json_t *report = json_pack("{s:b, s:s?, s:s?}", "found", found, "version",
@@ -166,16 +166,16 @@ static json_t *remark(const char *text, FILE *to)
 }
 
 /* Where cuBLASLt rules out FP8 alone, the rest is still checked. */
-static Status check_versions(Device *card, FILE *to, json_t *report)
+static Status check_versions(Device *gpu, FILE *to, json_t *report)
 {
-    const CudaCard *facts = gpu_facts(card);
+    const CudaCard *facts = gpu_facts(gpu);
     fprintf(to, "  with %s\n", cuda_versions_text(facts->versions).all);
     json_object_set_new(report, "versions", versions_json(facts->versions));
     TRY(cuda_versions_check(facts, DTYPE_BF16));
     Path why = {""};
-    if (device_takes(card, STORAGE_FP8) && cuda_versions_check(facts, DTYPE_E4M3) != STATUS_OK) {
+    if (device_takes(gpu, STORAGE_FP8) && cuda_versions_check(facts, DTYPE_E4M3) != STATUS_OK) {
         why = path_format("FP8 is not checked: %s", status_message());
-        card->target.lacks_fp8 = true;
+        gpu->target.lacks_fp8 = true;
     }
     json_object_set_new(report, "why_no_fp8", remark(why.text, to));
     return STATUS_OK;
@@ -185,7 +185,7 @@ static Status check_and_report(const Options *o, Device *device, bool is_gpu, js
 {
     CaseCheck *on_gpu = o->cublas ? gpu_check_case : gpu_check_own_kernels;
     Check check = {device, is_gpu ? on_gpu : check_case, o->quick,
-                   o->json ? stderr : stdout};
+                   text_stream(o)};
     fprintf(check.to, "Checking the kernels of %s\n", device->description);
     json_t *ops = json_array();
     json_object_set_new(report, "ok", json_false());
@@ -202,7 +202,7 @@ static Status check_and_report(const Options *o, Device *device, bool is_gpu, js
         puts("Every kernel agrees with the reference.");
     return faults
                ? FAIL("%d op%s failed on this device; do not train on it, and please report the lines above",
-                      faults, faults == 1 ? "" : "s")
+                      faults, plural(faults))
                : STATUS_OK;
 }
 
@@ -210,7 +210,7 @@ static Status check_device(const Options *o)
 {
     Device *device;
     bool is_gpu;
-    TRY(device_open(o, COMMAND_DEVICES, &CONSOLE, &device, &is_gpu));
+    TRY(device_open(o, ONE_RANK, false, &CONSOLE, &device, &is_gpu));
     json_t *report = json_pack("{s:s}", "device", device->description);
     Status status = check_and_report(o, device, is_gpu, report);
     if (o->json)
@@ -220,8 +220,9 @@ static Status check_device(const Options *o)
     return status;
 }
 
-Status command_devices(const Options *o)
+Status command_devices(const Options *o, Setup **setup)
 {
+    (void)setup;
     if (o->check)
         return check_device(o);
     if (o->quick || !o->cublas || o->origin.device == GIVEN)

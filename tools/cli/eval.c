@@ -1,90 +1,103 @@
 #include <math.h>
 
-#include "tools/cli/cli.h"
-#include "tools/train/checkpoint/identity.h"
-#include "tools/train/stages/evaluate.h"
-#include "tools/train/result/profile_rows.h"
+#include "tools/cli/commands.h"
+#include "tools/train/checkpoint/fingerprint.h"
+#include "tools/train/result/profile.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
 
 #define WORST_SHOWN 5
 
-static json_t *result_json(const Job *job, const Evaluation *e)
+static double accuracy(const json_t *score)
 {
-    if (!e->classified)
-        return json_pack("{s:o, s:o, s:I}", "loss", json_finite(e->loss), "perplexity",
-                         json_finite(exp(e->loss)), "tokens", (json_int_t)e->targets);
-    json_t *result = json_pack("{s:o, s:f, s:I}", "loss", json_finite(e->loss), "accuracy", e->accuracy,
-                               "examples", (json_int_t)e->targets);
-    class_metrics_summarise(job->tally, job->source.classes, result);
-    return result;
+    return number_in(score, "correct") / number_in(score, "examples");
 }
 
-static void print_accuracy(const Job *job, const Evaluation *e)
+static void print_worst_classes(FILE *to, json_t *scores)
 {
-    FILE *to = table_stream(job);
-    fprintf(to, "loss %.4f, accuracy %.2f%%, over %lld examples\n", e->loss, 100 * e->accuracy,
-            (long long)e->targets);
-    ClassScore worst[WORST_SHOWN];
-    int count = class_metrics_worst(job->tally, worst, WORST_SHOWN);
-    fputs(count > 0 ? "The worst classes:\n" : "", to);
-    for (const ClassScore *s = worst; s < worst + count; s++) {
-        fprintf(to, "  %5.1f%% of %-6lld ", 100.0 * (double)s->correct / (double)s->examples,
-                (long long)s->examples);
-        print_plain(to, classes_name(job->source.classes, s->number));
-        fputc('\n', to);
+    json_t *left = json_copy(scores);
+    for (int shown = 0; shown < WORST_SHOWN; shown++) {
+        const json_t *worst = NULL, *score;
+        size_t i, place = 0;
+        json_array_foreach (left, i, score) {
+            if (accuracy(score) < (worst ? accuracy(worst) : 1)) {
+                worst = score;
+                place = i;
+            }
+        }
+        if (!worst)
+            break;
+        fputs(shown ? "" : "The worst classes:\n", to);
+        print_line(to, "  %5.1f%% of %-6.0f %s", 100 * accuracy(worst), number_in(worst, "examples"), text_in(worst, "label"));
+        json_array_remove(left, place);
     }
+    json_decref(left);
+}
+
+static void print_figures(FILE *to, const Evaluation *e, const json_t *result)
+{
+    fprintf(to, "loss %.4f", e->loss);
+    if (json_object_get(result, "perplexity"))
+        fprintf(to, ", perplexity %.2f", exp(e->loss));
+    if (json_member(result, "accuracy"))
+        fprintf(to, ", accuracy %.2f%%", 100 * number_in(result, "accuracy"));
+    fprintf(to, ", over %lld %s\n", (long long)e->targets, json_member(result, "tokens") ? "tokens" : "examples");
+    print_worst_classes(to, json_member(result, "classes"));
 }
 
 /* The --out of a --config is that of the run which wrote it. */
-static Status save_report(const Job *job, json_t *summary, json_t *result)
+static Status save_report(const LoadedRun *loaded, const Evaluation *e, json_t *result, json_t *summary)
 {
-    if (job->options.origin.out != GIVEN)
+    const Options *o = &loaded->settings->options;
+    if (o->origin.out != GIVEN)
         return STATUS_OK;
     json_object_update(summary, result);
-    json_object_set(summary, "eval_loss", json_object_get(result, "loss"));
-    if (job->tally)
-        json_object_set(summary, "eval_accuracy", json_object_get(result, "accuracy"));
     json_object_del(summary, "loss");
-    json_t *runs = json_pack("[o]", job_report_run(job, summary, NULL));
-    Status status = job_report_save(&job->options, runs, job->reporter);
+    evaluation_log(e, "", summary);
+    json_t *runs = json_pack("[o]", report_entry(loaded->compiled, summary, NULL));
+    Status status = report_save(o, runs, &CONSOLE);
     json_decref(runs);
     if (status == STATUS_OK)
-        job_trace_save(job);
+        report_save_trace(loaded);
     return status;
 }
 
-static Status present(const Job *job, const Evaluation *e, json_t *summary)
+static Status present(const LoadedRun *loaded, const Evaluation *e, json_t *summary)
 {
+    const Options *o = &loaded->settings->options;
     if (!isfinite(e->loss))
-        report_warning(job->reporter, "the loss is not finite; the model's weights may be damaged");
-    json_t *result = result_json(job, e);
-    profile_summarise(job->profile, result);
-    if (job->options.json)
+        report_warning(&CONSOLE, "the loss is not finite; the model's weights may be damaged");
+    json_t *result = evaluation_json(e);
+    profile_summarise(loaded->profile, result);
+    if (o->json)
         print_json(result);
-    else if (e->classified)
-        print_accuracy(job, e);
     else
-        fprintf(table_stream(job), "loss %.4f, perplexity %.2f, over %lld tokens\n", e->loss, exp(e->loss),
-                (long long)e->targets);
-    print_profile(table_stream(job), result, "batch");
-    Status status = save_report(job, summary, result);
+        print_figures(text_stream(o), e, result);
+    print_profile(text_stream(o), result, "batch");
+    Status status = save_report(loaded, e, result, summary);
     json_decref(result);
     return status;
 }
 
-Status command_eval(Job *job)
+Status command_eval(const Options *options, Setup **opened)
 {
-    TRY(job_plan(job, (GenerationSize){0}));
-    TRY(identity_check_ranks(job));
-    TRY(load_or_explain(job));
-    Evaluation e;
-    TRY(job_evaluate(job, job->data.main.dataset, &e));
+    TRY(open_run(options, (Goal){MODE_EVALUATE}, opened));
+    Setup *setup = *opened;
+    TRY(setup_read_data(setup));
+    TRY(setup_compile(setup));
+    TRY(fingerprint_check_ranks(setup->compiled, &setup->machine, &setup->data));
+    TRY(load_or_explain(setup));
+
+    const LoadedRun *loaded = setup->loaded;
+    Evaluation evaluation = {0};
     Measured measured;
-    json_t *summary;
-    Status status = job_summarise_run(job, &measured, &summary);
+    json_t *summary = NULL;
+    Status status = evaluate(loaded, &setup->data.main, NULL, &evaluation);
     if (status == STATUS_OK)
-        status = ON_RANK_0(job, present(job, &e, summary));
+        status = run_summary_of_ranks(loaded, &measured, &summary);
+    if (status == STATUS_OK)
+        status = ON_RANK_0(setup->machine.peers, loaded->executor, present(loaded, &evaluation, summary));
     json_decref(summary);
+    evaluation_free(&evaluation);
     return status;
 }

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/memory.h"
-#include "tools/cli/cli.h"
+#include "tools/cli/commands.h"
 #include "tools/launch/stops.h"
 
 static atomic_int request;
@@ -16,12 +16,6 @@ static void remember(int number)
 static Status stop_asked(void)
 {
     return (Status)request;
-}
-
-/* The first signal waits for the slice in hand, so that the draft is removed. */
-static void defer_stops(void)
-{
-    handle_stop_signals(remember);
 }
 
 static Path result_path(const Export *e)
@@ -50,18 +44,19 @@ static void print_result(const Export *e)
     printf("wrote ");
     print_plain(stdout, result_path(e).text);
     printf(": %s parameters in %s, %s MiB, with a peak memory of %s MiB\n",
-           grouped((double)e->value_count, 0).text, export_dtype_name(e->dtype),
-           grouped((double)e->bytes / MIB, 1).text, grouped((double)cpu_peak_bytes(NULL) / MIB, 1).text);
+           figure((double)e->value_count, 0).text, export_dtype_name(e->dtype),
+           figure((double)e->bytes / MIB, 1).text, figure((double)cpu_peak_bytes(NULL) / MIB, 1).text);
     if (e->ollama_command)
         printf("To give it to Ollama:\n  %s\n", e->ollama_command);
 }
 
-Status command_export(const Options *options)
+Status command_export(const Options *options, Setup **setup)
 {
+    (void)setup;
     Export e = {0};
     Status status = export_open(options, &CONSOLE, &e);
     if (status == STATUS_OK) {
-        defer_stops();
+        handle_stop_signals(remember); /* a signal waits for the slice in hand, so that the draft is removed */
         status = export_write(&e, stop_asked);
     }
     clear_status();

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
+#include "tools/cli/commands.h"
 #include "tools/train/predict.h"
 
 typedef struct {
@@ -66,10 +66,10 @@ static void print_prediction(void *context, const Prediction *prediction)
 
 static Status print_predictions(Predictor *predictor)
 {
-    const Job *job = predictor->job;
-    int32_t classes = classes_count(job->source.classes), top_k = (int32_t)job->options.top_k;
-    Printer printer = {job->source.classes, top_k > 0 ? MIN(top_k, classes) : classes,
-                       host_zeroed(classes, sizeof(RankedClass)), job->options.json};
+    const Settings *settings = &predictor->setup->settings;
+    int32_t classes = classes_count(settings->source.classes), top_k = (int32_t)settings->options.top_k;
+    Printer printer = {settings->source.classes, top_k > 0 ? MIN(top_k, classes) : classes,
+                       host_zeroed(classes, sizeof(RankedClass)), settings->options.json};
     clear_status();
     fputs(printer.as_json ? "{\"predictions\": [" : "", stdout);
     Status status = predictor_run(predictor, print_prediction, &printer);
@@ -78,19 +78,20 @@ static Status print_predictions(Predictor *predictor)
     return status;
 }
 
-static Status predict(Job *job, Predictor *predictor)
+static Status predict(Setup *setup, Predictor *predictor)
 {
-    TRY(predictor_open(job, !isatty(STDIN_FILENO), predictor));
-    TRY(load_or_explain(job));
+    TRY(predictor_open(setup, !isatty(STDIN_FILENO), predictor));
+    TRY(load_or_explain(setup));
     TRY(print_predictions(predictor));
     long long failures = predictor->failures;
-    return failures ? FAIL("%lld input%s could not be read", failures, failures > 1 ? "s" : "") : STATUS_OK;
+    return failures ? FAIL("%lld input%s could not be read", failures, plural(failures)) : STATUS_OK;
 }
 
-Status command_predict(Job *job)
+Status command_predict(const Options *options, Setup **setup)
 {
+    TRY(open_run(options, (Goal){MODE_PREDICT}, setup));
     Predictor predictor = {0};
-    Status status = predict(job, &predictor);
+    Status status = predict(*setup, &predictor);
     predictor_close(&predictor);
     return status;
 }

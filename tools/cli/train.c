@@ -1,18 +1,16 @@
 #include <math.h>
 #include <poll.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/relay.h"
-#include "tools/cli/signals.h"
-#include "tools/train/checkpoint/shelf.h"
-#include "tools/train/result/profile_trace.h"
-#include "tools/train/result/owned.h"
 #include "data/size_text.h"
-#include "tools/train/trainer.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console/signals.h"
 #include "tools/report/report.h"
+#include "tools/train/result/out_folder.h"
+#include "tools/train/result/owned.h"
+#include "tools/train/trainer.h"
 
 typedef struct {
-    const Job *job;
+    const Setup *setup;
     Timing timed;
     int64_t steps;
     bool warm; /* the first step, which also paged the memory in, has been left out */
@@ -20,13 +18,14 @@ typedef struct {
 
 static void print_start(void *context, DatasetCounts data, int64_t total_steps)
 {
-    const Progress *progress = context;
-    FILE *to = table_stream(progress->job);
+    const Setup *setup = ((const Progress *)context)->setup;
+    const Settings *settings = &setup->settings;
+    FILE *to = text_stream(&settings->options);
     poll(&(struct pollfd){fileno(to), POLLOUT}, 1, -1); /* while a signal can still end the wait */
     defer_signals();
-    print_data_size(to, data, progress->job->source.classes);
-    fprintf(to, "; %lld step%s\n", (long long)total_steps, total_steps == 1 ? "" : "s");
-    print_lost_targets(to, progress->job);
+    fprintf(to, "data     %s; %lld step%s\n", data_size_text(data, settings->source.classes).text,
+            (long long)total_steps, plural(total_steps));
+    print_lost_targets(to, settings, &setup->data);
     clear_status();
     relay_start();
 }
@@ -35,26 +34,28 @@ static void print_step(void *context, const StepResult *step)
 {
     Progress *p = context;
     if (p->steps == 1 && !p->warm)
-        *p = (Progress){p->job, .warm = true};
+        *p = (Progress){p->setup, .warm = true};
     timing_add(&p->timed, step);
     p->steps++;
     long long left = llround(p->timed.seconds / (double)p->steps * (double)(step->total_steps - step->step));
-    Device *device = p->job->device;
-    bool classifies = config_classifies(&p->job->source.config);
+    Device *device = p->setup->machine.device;
+    const Task *task = p->setup->settings.task;
+    Path speed = task->target_unit ? path_format("%.1f %s", p->timed.targets / p->timed.seconds, task->target_unit)
+                                   : path_format("%.0f %s", p->timed.tokens / p->timed.seconds, task->token_unit);
     show_status(step->step == step->total_steps,
-                "step %lld/%lld  loss %.4f  %.*f %s/s  %lld:%02lld:%02lld left  peak %s%s",
-                (long long)step->step, (long long)step->total_steps, step->loss, classifies,
-                (classifies ? p->timed.targets : p->timed.tokens) / p->timed.seconds,
-                classifies ? "examples" : "tokens", left / 3600, left / 60 % 60, left % 60,
+                "step %lld/%lld  loss %.4f  %s/s  %lld:%02lld:%02lld left  peak %s%s",
+                (long long)step->step, (long long)step->total_steps, step->loss, speed.text, left / 3600, left / 60 % 60, left % 60,
                 size_text(device->table->peak_bytes(device)).text,
                 step->skipped ? "  skipped: fp16 overflow" : "");
 }
 
-static void print_evaluation(void *context, int64_t step, const Evaluation *e)
+static void print_evaluation(void *context, int64_t step, const Evaluation *evaluation)
 {
     (void)context;
-    Path accuracy = e->classified ? path_format("  accuracy %.2f%%", 100 * e->accuracy) : (Path){""};
-    show_status(true, "step %lld  held-out loss %.4f%s", (long long)step, e->loss, accuracy.text);
+    json_t *figures = json_object();
+    evaluation_log(evaluation, "", figures);
+    show_status(true, "step %lld  held-out %s", (long long)step, held_out_text(figures).text);
+    json_decref(figures);
 }
 
 static void print_checkpoint(void *context, const char *folder)
@@ -63,62 +64,69 @@ static void print_checkpoint(void *context, const char *folder)
     show_status(true, "saved %s", folder);
 }
 
-static void print_place(const Job *job, const char *lead, const char *path)
+static void print_files(FILE *to, const CompiledRun *compiled, const TrainResult *result)
 {
-    FILE *to = table_stream(job);
-    fputs(lead, to);
-    print_plain(to, path);
+    const Options *o = &compiled->settings->options;
+    const char *what = compiled->model.recipe.lora ? "adapter" : "model";
     fputc('\n', to);
+    if (result->was_finished)
+        print_line(to, "This run has finished already: the %s is in %s", what, o->out);
+    else
+        print_line(to, "Saved the %s in %s", what, o->out);
+    json_int_t best = json_integer_value(json_member(result->summary, "best_step"));
+    if (best > 0)
+        print_line(to, "The checkpoint with the lowest held-out loss is %s", checkpoint_path(o->out, best).text);
+    Path trace = path_join(o->out, owned_name(o->out, TRACE_FILE).text);
+    if (o->profile && !result->was_finished && is_file(trace.text))
+        print_line(to, "The trace, which Perfetto opens, is in %s", trace.text);
+    Path report = owned_name(o->out, REPORT_FILE);
+    if (!text_equal(report.text, REPORT_FILE))
+        print_line(to, "Your " REPORT_FILE " stays, and the run's is %s", path_join(o->out, report.text).text);
 }
 
-static void repeat_warnings(const json_t *warnings)
+/* Progress has scrolled the warnings away, so they are repeated. */
+static void print_result(const CompiledRun *compiled, const TrainResult *result)
 {
+    const Options *o = &compiled->settings->options;
+    const json_t *summary = result->summary, *warnings = json_member(summary, "warnings");
+    FILE *to = text_stream(o);
+    print_files(to, compiled, result);
+    if (json_object_get(summary, "eval_loss"))
+        print_line(to, "Held-out %s", held_out_text(summary).text);
     if (json_array_size(warnings) > 0)
         print_message("", "\nThe warnings of this run:");
     for (size_t i = 0; i < json_array_size(warnings); i++)
         if (json_is_string(json_array_get(warnings, i)))
             print_message("warning: ", json_string_value(json_array_get(warnings, i)));
-}
-
-static void print_result(const Job *job, const TrainResult *result)
-{
-    const char *what = job->compiled->model.recipe.lora ? "adapter" : "model", *out = job->options.out;
-    const char *lead =
-        result->was_finished ? "This run has finished already: the %s is in " : "Saved the %s in ";
-    print_place(job, path_format(lead, what).text, out);
-    json_int_t best = json_integer_value(json_member(result->summary, "best_step"));
-    if (best > 0)
-        print_place(job, "The checkpoint with the lowest held-out loss is ", shelf_path(out, best).text);
     if (!result->was_finished) {
-        print_memory_table(job, &result->measured);
-        print_profile(table_stream(job), result->summary, "step");
+        print_memory_table(compiled, &result->measured);
+        print_profile(to, summary, "step");
     }
-    Path trace = path_join(out, owned_name(out, TRACE_FILE).text);
-    if (job->profile && is_file(trace.text))
-        print_place(job, "The trace, which Perfetto opens, is in ", trace.text);
-    Path report = owned_name(out, REPORT_FILE);
-    if (!text_equal(report.text, REPORT_FILE))
-        print_place(job, "Your " REPORT_FILE " stays, and the run's is ", path_join(out, report.text).text);
-    repeat_warnings(json_member(result->summary, "warnings"));
-    if (job->options.json)
-        print_json(result->summary);
+    if (o->json)
+        print_json(summary);
 }
 
-Status command_train(Job *job)
+Status command_train(const Options *options, Setup **opened)
 {
-    TRY(job_plan(job, (GenerationSize){0}));
-    print_plan(job);
-    Progress progress = {job};
+    TRY(open_run(options, (Goal){MODE_TRAIN}, opened));
+    Setup *setup = *opened;
+    TRY(setup_read_data(setup));
+    TRY(setup_compile(setup));
+    print_overview(setup->compiled, &setup->machine);
+    if (!compiled_fits(setup->compiled, setup->machine.budget))
+        print_memory_table(setup->compiled, NULL);
+
+    Progress progress = {setup};
     TrainObserver observer = {print_start, print_step,       print_evaluation,
                               &progress,   print_checkpoint, deferred_signal};
     TrainResult result;
-    Status status = job_train(job, &observer, &result);
-    if (!wait_for_reader() && status == STATUS_OK) {
-        status_describe("stopped; the result is in %s", job->options.out);
+    Status status = train(setup, &observer, &result);
+    if (!relay_finish() && status == STATUS_OK) {
+        status_describe("stopped; the result is in %s", options->out);
         status = deferred_signal();
     }
-    if (status == STATUS_OK && job_leads(job))
-        print_result(job, &result);
+    if (status == STATUS_OK && launch_is_rank_0())
+        print_result(setup->compiled, &result);
     json_decref(result.summary);
     return status;
 }

@@ -1,6 +1,8 @@
 #include "tools/launch/ending.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "engine/base/util.h"
 
@@ -9,6 +11,23 @@ Ending ending_of(Status status)
     Ending ending = {.known = true, .status = status};
     text_append(ending.message, sizeof ending.message, "%s", status == STATUS_OK ? "" : status_message());
     return ending;
+}
+
+int wait_for_process(pid_t child)
+{
+    int how = 0;
+    while (waitpid(child, &how, 0) < 0 && errno == EINTR)
+        continue;
+    return how;
+}
+
+Status process_failure(int how)
+{
+    if (WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL)
+        return FAIL("its process was killed, most likely because memory ran out");
+    if (WIFSIGNALED(how))
+        return FAIL("its process died of signal %d (%s)", WTERMSIG(how), strsignal(WTERMSIG(how)));
+    return FAIL("its process ended with status %d", WEXITSTATUS(how));
 }
 
 Status blame_rank(int rank, Status status, const char *message)

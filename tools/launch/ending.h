@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "engine/base/status.h"
 
@@ -10,7 +11,7 @@
 
 typedef struct {
     bool known; /* false for a rank that has not ended */
-    bool died;  /* with no word of its own */
+    bool died;  /* without reporting a status */
     Status status;
     double at; /* in seconds, where the ranks share a clock */
     char message[4096];
@@ -29,3 +30,7 @@ Status endings_judge(const Ending *endings, int count);
 
 /* Makes the status message that of one rank. */
 Status blame_rank(int rank, Status status, const char *message);
+
+/* The first returns how the child ended, as waitpid() gives it. The second fails, with that as the message. */
+int wait_for_process(pid_t child);
+Status process_failure(int how);

@@ -6,29 +6,78 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/base/util.h"
+#include "data/files.h"
 #include "kernels/cpu/device.h"
 #include "kernels/mpi/loader.h"
 #include "kernels/devices/find.h"
-#include "tools/launch/launcher.h"
 #include "tools/launch/supervisor.h"
 
+/* The innermost first: under mpirun in a Slurm job, Slurm's step is that of mpirun's daemons. */
+static const struct {
+    const char *own, *count;
+    const char *step; /* must be a number too */
+} VARIABLES[] = {
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"},
+    {"PMIX_RANK"},
+    {"PMI_RANK"},
+};
+
+/* -1 if it is unset or out of range, as are the ids that Slurm gives to a script and to salloc's shell. */
+static int number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    char *end = NULL;
+    long long number = text && *text ? strtoll(text, &end, 10) : -1;
+    return number >= 0 && number <= INT32_MAX && !*end ? (int)number : -1;
+}
+
+/* `srun -n 4 --pty bash` gives its first task a terminal, and a command that is typed there runs alone,
+ * unless it is a launcher. The tasks of an srun that is typed there inherit SLURM_PTY_PORT, but no terminal.
+ */
+static bool is_typed_in_slurm_shell(void)
+{
+    if (!getenv("SLURM_PTY_PORT") || number_in("SLURM_PROCID") != 0 || getenv("OMPI_COMM_WORLD_RANK") ||
+        getenv("MPI_LOCALRANKID"))
+        return false;
+    int task = number_in("SLURM_TASK_PID");
+    Path input = path_resolved(path_format("/proc/%d/fd/0", task).text);
+    return task < 0 || (task != getpid() && text_starts_with(input.text, "/dev/pts/"));
+}
+
+bool launcher_find(Launcher *launcher)
+{
+    if (is_typed_in_slurm_shell())
+        return false;
+    for (int i = 0; i < COUNT_OF(VARIABLES); i++) {
+        const char *own = VARIABLES[i].own, *count = VARIABLES[i].count, *step = VARIABLES[i].step;
+        Ranks tasks = {number_in(own), count ? number_in(count) : 0};
+        if (tasks.own < 0 || tasks.count < 0 || (step && number_in(step) < 0))
+            continue;
+        *launcher = (Launcher){tasks, count ? count : own};
+        return tasks.count != 1;
+    }
+    return false;
+}
+
 static struct {
-    Seat seat;
+    LaunchRole role;
+    Process process;
     Supervised supervised;
     const MpiPlugin *mpi; /* once it has joined the others */
     bool stranded;        /* it has failed, and they have not */
     Ending *endings;      /* theirs, which MPI may write until it ends */
-} launch = {{PART_ALONE, {0, 1}, {0, 1}}};
+} launch = {ALONE, {{0, 1}, {0, 1}}};
 
-Seat launch_seat(void)
+LaunchRole launch_role(void)
 {
-    return launch.seat;
+    return launch.role;
 }
 
-bool launch_leads(void)
+bool launch_is_rank_0(void)
 {
-    return launch.seat.world.own == 0;
+    return launch.process.world.own == 0;
 }
 
 static int share_of_threads(int sharers)
@@ -44,9 +93,9 @@ typedef struct {
 
 static Status compare_introductions(const Introduction *all)
 {
-    const Introduction *own = &all[launch.seat.world.own];
+    const Introduction *own = &all[launch.process.world.own];
     int sharers = 0;
-    for (int rank = 0; rank < launch.seat.world.count; rank++) {
+    for (int rank = 0; rank < launch.process.world.count; rank++) {
         if (!text_equal(all[rank].version, all[0].version))
             return FAIL("rank %d, on %s, is heft %s, and rank 0 is heft %s; install the same on every host",
                         rank, all[rank].host, all[rank].version, all[0].version);
@@ -54,13 +103,13 @@ static Status compare_introductions(const Introduction *all)
         CPU_AND(&common, &all[rank].processors, &own->processors);
         sharers += text_equal(all[rank].host, own->host) && CPU_COUNT(&common) > 0;
     }
-    launch.seat.threads = share_of_threads(MAX(sharers, 1));
+    launch.process.threads = share_of_threads(MAX(sharers, 1));
     return STATUS_OK;
 }
 
 static Status introduce(void)
 {
-    Introduction *all = host_zeroed(launch.seat.world.count, sizeof *all), *own = &all[launch.seat.world.own];
+    Introduction *all = host_zeroed(launch.process.world.count, sizeof *all), *own = &all[launch.process.world.own];
     *own = (Introduction){HEFT_VERSION};
     gethostname(own->host, sizeof own->host - 1);
     sched_getaffinity(0, sizeof own->processors, &own->processors);
@@ -76,8 +125,8 @@ Status launch_join(void)
     Launcher launcher;
     if (!launcher_find(&launcher))
         return STATUS_OK;
-    Seat *seat = &launch.seat;
-    *seat = (Seat){PART_TASK, launcher.tasks, ONE_RANK};
+    launch.role = LAUNCHED;
+    launch.process.world = launcher.tasks;
     const MpiPlugin *mpi;
     Ranks world, host;
     if (mpi_plugin_open(&mpi) != STATUS_OK || mpi->join(&world, &host) != STATUS_OK)
@@ -91,69 +140,48 @@ Status launch_join(void)
             launcher.tasks.count, launcher.variable, world.count);
     }
     launch.mpi = mpi;
-    *seat = (Seat){PART_TASK, world, host};
+    launch.process = (Process){world, host};
     return introduce();
 }
 
 static Status make_id(int ranks, PeersId *id)
 {
-    FoundGpus cards;
-    Status status = gpus_find(&cards);
-    if (status == STATUS_OK && cards.count < ranks)
-        status = FAIL("this machine has only %d%s (see heft devices)", cards.count,
+    FoundGpus gpus;
+    Status status = gpus_find(&gpus);
+    if (status == STATUS_OK && gpus.count < ranks)
+        status = FAIL("this machine has only %d%s (see heft devices)", gpus.count,
                       getenv("CUDA_VISIBLE_DEVICES") ? " that CUDA_VISIBLE_DEVICES shows" : "");
     if (status == STATUS_OK)
-        status = cards.plugin->make_peers_id(id);
+        status = gpus.plugin->make_peers_id(id);
     if (status != STATUS_OK)
         status_describe("--gpus %d: %s", ranks, status_message());
     return status;
 }
 
-static Status check_gpus(const Options *o, int gpus)
-{
-    if (launch.seat.part == PART_TASK && gpus != launch.seat.host.count)
-        return FAIL_USAGE("--gpus is %d, and the launcher put %d rank%s on this host; leave --gpus out, and "
-                          "start one task for each GPU",
-                          gpus, launch.seat.host.count, launch.seat.host.count == 1 ? "" : "s");
-    if (launch.seat.part == PART_TASK)
-        return STATUS_OK;
-    if (o->device.kind == DEVICE_CPU)
-        return FAIL_USAGE(
-            "--gpus is for GPUs, and --device is cpu; for ranks on the CPU, leave --gpus out and "
-            "use mpirun -n %d heft ...",
-            gpus);
-    if (o->device.kind == DEVICE_NUMBERED_GPU && gpus > 1)
-        return FAIL_USAGE(
-            "--device %s is one card, and --gpus is %d; leave --device out, and choose the cards "
-            "with CUDA_VISIBLE_DEVICES",
-            o->device.text, gpus);
-    return STATUS_OK;
-}
-
 Status launch_gpus(const Options *o)
 {
-    int gpus = (int)o->gpus;
-    if (o->origin.gpus == UNSET)
+    int gpus = (int)o->gpus, tasks = launch.process.host.count;
+    if (launch.role == LAUNCHED && gpus > 0 && gpus != tasks)
+        return FAIL_USAGE("--gpus is %d, and the launcher put %d rank%s on this host; leave --gpus out, and "
+                          "start one task for each GPU",
+                          gpus, tasks, tasks == 1 ? "" : "s");
+    if (gpus <= 1 || launch.role != ALONE)
         return STATUS_OK;
-    TRY(check_gpus(o, gpus));
-    if (gpus == 1 || launch.seat.part != PART_ALONE)
-        return STATUS_OK;
-    launch.seat.part = PART_SUPERVISED; /* before the fork, for a rank's signal handler */
+    TRY(options_check(o));
+    launch.role = SUPERVISED; /* before the fork, for a rank's signal handler */
     Status status = supervise(gpus, make_id, &launch.supervised);
     Ranks ranks = launch.supervised.ranks;
     if (ranks.count == 0)
-        launch.seat.part = PART_SUPERVISOR;
+        launch.role = SUPERVISOR;
     else
-        launch.seat = (Seat){PART_SUPERVISED, ranks, ranks, share_of_threads(gpus)};
+        launch.process = (Process){ranks, ranks, share_of_threads(gpus)};
     return status;
 }
 
-Status launch_share(json_t **object)
+static Status share(json_t **object)
 {
-    if (!launch.mpi)
-        return STATUS_OK;
-    Path *all = host_zeroed(launch.seat.world.count, sizeof *all);
-    json_dumpb(*object, all[launch.seat.world.own].text, sizeof all->text - 1, JSON_COMPACT);
+    Path *all = host_zeroed(launch.process.world.count, sizeof *all);
+    json_dumpb(*object, all[launch.process.world.own].text, sizeof all->text - 1, JSON_COMPACT);
     Status status = launch.mpi->gather(all, sizeof *all);
     json_decref(*object);
     *object = json_loads(all[0].text, 0, NULL);
@@ -166,13 +194,13 @@ typedef struct {
     PeersId id; /* rank 0's counts */
 } Offer;
 
-/* The tasks must all be on cards, or all on the CPU. */
+/* The tasks must all be on GPUs, or all on the CPU. */
 static Status agree_on_devices(Offer *own)
 {
-    Offer *all = host_zeroed(launch.seat.world.count, sizeof *all);
-    all[launch.seat.world.own] = *own;
+    Offer *all = host_zeroed(launch.process.world.count, sizeof *all);
+    all[launch.process.world.own] = *own;
     Status status = launch.mpi->gather(all, sizeof *all);
-    for (int rank = 0; status == STATUS_OK && rank < launch.seat.world.count; rank++)
+    for (int rank = 0; status == STATUS_OK && rank < launch.process.world.count; rank++)
         if (all[rank].is_gpu != all[0].is_gpu)
             status = FAIL("rank %d is on a GPU, and rank %d on the CPU; give them all --device cpu, or "
                           "--device cuda to see why one has no GPU",
@@ -182,31 +210,39 @@ static Status agree_on_devices(Offer *own)
     return status;
 }
 
-Status launch_open_peers(Device *device, bool is_gpu, double seconds, Peers **peers)
+static Status connect_ranks(Device *device, bool is_gpu, double seconds, Peers **peers)
 {
-    FoundGpus cards = {0};
+    FoundGpus gpus = {0};
     Offer offer = {is_gpu, launch.supervised.id};
     if (is_gpu)
-        TRY(gpus_find(&cards));
-    if (launch.mpi && is_gpu && launch_leads())
-        TRY(cards.plugin->make_peers_id(&offer.id));
+        TRY(gpus_find(&gpus));
+    if (launch.mpi && is_gpu && launch_is_rank_0())
+        TRY(gpus.plugin->make_peers_id(&offer.id));
     if (launch.mpi)
         TRY(agree_on_devices(&offer));
     assert(is_gpu || launch.mpi); /* --gpus alone never opens the CPU */
     if (!is_gpu)
         return launch.mpi->open_peers(device, peers);
-    Status status = cards.plugin->open_peers(device, launch.seat.world, &offer.id, seconds, peers);
-    if (status != STATUS_OK && cards.count < launch.seat.host.count)
+    Status status = gpus.plugin->open_peers(device, launch.process.world, &offer.id, seconds, peers);
+    if (status != STATUS_OK && gpus.count < launch.process.host.count)
         status_describe(
-            "%s\nIf this host's %d ranks all see the same card, start one task for each GPU, or give "
+            "%s\nIf this host's %d ranks all see the same GPU, start one task for each GPU, or give "
             "--device cpu",
-            status_message(), launch.seat.host.count);
+            status_message(), launch.process.host.count);
     return status;
+}
+
+Process launch_process(void)
+{
+    Process process = launch.process;
+    process.connect = process.world.count > 1 ? connect_ranks : NULL;
+    process.share = launch.mpi ? share : NULL;
+    return process;
 }
 
 static Status conclude_with_tasks(Status status)
 {
-    Ranks world = launch.seat.world;
+    Ranks world = launch.process.world;
     Ending own = ending_of(status), *all = launch.endings = host_zeroed(world.count, sizeof own);
     all[world.own] = own;
     double seconds = is_orderly(status) ? INFINITY : GRACE_SECONDS;
@@ -219,16 +255,15 @@ static Status conclude_with_tasks(Status status)
 
 Status launch_conclude(Status status, bool *speaks)
 {
-    Part part = launch.seat.part;
-    *speaks = part != PART_SUPERVISED;
-    if (part == PART_SUPERVISED)
+    *speaks = launch.role != SUPERVISED;
+    if (launch.role == SUPERVISED)
         supervised_report(&launch.supervised, status);
-    if (part != PART_TASK)
+    if (launch.role != LAUNCHED)
         return status;
     if (!launch.mpi)
-        return blame_rank(launch.seat.world.own, status, status_message());
+        return blame_rank(launch.process.world.own, status, status_message());
     status = conclude_with_tasks(status);
-    *speaks = launch.stranded || launch_leads();
+    *speaks = launch.stranded || launch_is_rank_0();
     return status;
 }
 

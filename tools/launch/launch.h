@@ -2,26 +2,30 @@
  * has one MPI. Until launch_join() or launch_gpus() says otherwise it is alone, and the rest does nothing. */
 #pragma once
 
-#include "engine/peers.h"
-#include "tools/train/options/options.h"
+#include "tools/train/stages/machine.h"
+
+/* What mpirun or srun tells a process through its environment. */
+typedef struct {
+    Ranks tasks;          /* their count is 0 where only MPI knows it */
+    const char *variable; /* that told of them */
+} Launcher;
+
+/* Whether this process is one of several tasks. A batch script's shell is not, nor is a lone task, nor a
+ * command that is typed in a task's terminal. */
+bool launcher_find(Launcher *launcher);
 
 typedef enum {
-    PART_ALONE,
-    PART_TASK,       /* of mpirun or srun */
-    PART_SUPERVISED, /* a rank of --gpus */
-    PART_SUPERVISOR  /* which runs no job */
-} Part;
+    ALONE,
+    LAUNCHED,   /* by mpirun or srun */
+    SUPERVISED, /* a rank of --gpus */
+    SUPERVISOR  /* of those ranks; it runs no model */
+} LaunchRole;
 
-typedef struct {
-    Part part;
-    Ranks world, host; /* among all the ranks, and among those of this host */
-    int threads;       /* its share of the processors that it may use; 0 for them all */
-} Seat;
+/* A signal handler may call these two. Only rank 0 prints results and notes. */
+LaunchRole launch_role(void);
+bool launch_is_rank_0(void);
 
-Seat launch_seat(void);
-
-/* Whether this process prints results and notes. A signal handler may ask. */
-bool launch_leads(void);
+Process launch_process(void); /* for setup_open() */
 
 /* Under a launcher, finds the other tasks through MPI, or fails. */
 Status launch_join(void);
@@ -30,17 +34,11 @@ Status launch_join(void);
  * supervisor once they are gone, with their verdict. Call it before CUDA or any thread has been started. */
 Status launch_gpus(const Options *options);
 
-/* Under a launcher, replaces a small object by rank 0's. It needs no peers. */
-Status launch_share(json_t **object);
-
-/* Every rank calls this with its device. The peers are not yet prepared. */
-Status launch_open_peers(Device *device, bool is_gpu, double seconds, Peers **peers);
-
 /* The end, in this order:
- *   launch_conclude()  before the job is closed. It turns this rank's status into the one to exit with, and
+ *   launch_conclude()  before the Setup is closed. It turns this rank's status into the one to exit with, and
  *                      says whether the status message is for this process to print
  *   launch_abandon()   ends every rank, this one too, if others are left waiting for it
- *   launch_leave()     after the job is closed */
+ *   launch_leave()     after the Setup is closed */
 Status launch_conclude(Status status, bool *speaks);
 void launch_abandon(Status status);
 void launch_leave(void);

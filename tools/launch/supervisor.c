@@ -19,7 +19,7 @@
 typedef struct {
     PeersId id; /* unless the ending is known */
     Ending ending;
-} Word;
+} Packet;
 
 typedef struct {
     int count, started, running;
@@ -35,20 +35,20 @@ typedef struct {
     double deadline; /* for those still running */
 } Supervisor;
 
-static void send_word(int pipe, const Word *word)
+static void send_packet(int pipe, const Packet *packet)
 {
-    for (size_t sent = 0; sent < sizeof *word;) {
-        ssize_t size = write(pipe, (const char *)word + sent, sizeof *word - sent);
+    for (size_t sent = 0; sent < sizeof *packet;) {
+        ssize_t size = write(pipe, (const char *)packet + sent, sizeof *packet - sent);
         if (size < 0 && errno != EINTR)
             return; /* the supervisor is gone, and this process is about to follow */
         sent += MAX(size, 0);
     }
 }
 
-static bool receive_word(int pipe, Word *word)
+static bool receive_packet(int pipe, Packet *packet)
 {
-    for (size_t received = 0; received < sizeof *word;) {
-        ssize_t size = read(pipe, (char *)word + received, sizeof *word - received);
+    for (size_t received = 0; received < sizeof *packet;) {
+        ssize_t size = read(pipe, (char *)packet + received, sizeof *packet - received);
         if (size == 0 || (size < 0 && errno != EINTR))
             return false;
         received += MAX(size, 0);
@@ -58,9 +58,9 @@ static bool receive_word(int pipe, Word *word)
 
 void supervised_report(const Supervised *rank, Status status)
 {
-    Word word = {.ending = ending_of(status)};
-    word.ending.at = seconds_now();
-    send_word(rank->pipe, &word);
+    Packet packet = {.ending = ending_of(status)};
+    packet.ending.at = seconds_now();
+    send_packet(rank->pipe, &packet);
 }
 
 /* Fills `rank` in the new process alone. */
@@ -91,9 +91,7 @@ static Status start_next(Supervisor *s, Supervised *rank)
 
 static int wait_for(Supervisor *s, int rank)
 {
-    int how = 0;
-    while (waitpid(s->children[rank], &how, 0) < 0 && errno == EINTR)
-        continue;
+    int how = wait_for_process(s->children[rank]);
     s->children[rank] = 0;
     s->running--;
     return how;
@@ -130,27 +128,23 @@ static void take_signal(Supervisor *s)
 
 static Status describe_death(int how)
 {
-    if (WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL)
-        return FAIL("its process was killed, perhaps for want of memory");
     sigset_t stops = stop_signals();
     if (WIFSIGNALED(how) && sigismember(&stops, WTERMSIG(how))) { /* which only `train` catches */
         status_describe("stopped by a signal");
         return stop_status(WTERMSIG(how));
     }
-    if (WIFSIGNALED(how))
-        return FAIL("its process died of signal %d (%s)", WTERMSIG(how), strsignal(WTERMSIG(how)));
     Status status = (Status)WEXITSTATUS(how);
-    if (status == STATUS_OK || !is_orderly(status))
-        return FAIL("its process ended with status %d", WEXITSTATUS(how));
+    if (WIFSIGNALED(how) || status == STATUS_OK || !is_orderly(status))
+        return process_failure(how);
     status_describe(STOPPED_EARLY);
     return status;
 }
 
-static void hear(Supervisor *s, int rank)
+static void read_pipe(Supervisor *s, int rank)
 {
     Ending *ending = &s->endings[rank];
-    Word word;
-    if (!receive_word(s->watched[rank].fd, &word)) {
+    Packet packet;
+    if (!receive_packet(s->watched[rank].fd, &packet)) {
         close(s->watched[rank].fd);
         s->watched[rank].fd = -1;
         int how = wait_for(s, rank);
@@ -161,12 +155,12 @@ static void hear(Supervisor *s, int rank)
             ending->died = true;
             s->deadline = 0;
         }
-    } else if (word.ending.known) {
-        *ending = word.ending;
+    } else if (packet.ending.known) {
+        *ending = packet.ending;
         if (!is_orderly(ending->status))
             s->deadline = MIN(s->deadline, seconds_now() + GRACE_SECONDS);
     } else {
-        s->id = word.id;
+        s->id = packet.id;
         s->has_id = true;
     }
 }
@@ -187,7 +181,7 @@ static Status watch(Supervisor *s, Supervised *rank)
         take_signal(s);
         for (int each = 0; ready > 0 && each < s->started; each++)
             if (s->watched[each].revents)
-                hear(s, each);
+                read_pipe(s, each);
     } while (s->running > 0 && seconds_now() < s->deadline);
     return STATUS_OK;
 }
@@ -254,6 +248,6 @@ Status supervise(int count, Status (*make_id)(int count, PeersId *id), Supervise
     if (supervises || rank->ranks.own > 0)
         return status;
     TRY(make_id(count, &rank->id));
-    send_word(rank->pipe, &(Word){rank->id});
+    send_packet(rank->pipe, &(Packet){rank->id});
     return STATUS_OK;
 }

@@ -19,5 +19,5 @@ typedef struct {
  * Rank 0 starts alone and calls `make_id`. If that fails, it returns the failure and no others start. */
 Status supervise(int count, Status (*make_id)(int count, PeersId *id), Supervised *rank);
 
-/* A rank's last word. It then exits with the same status. */
+/* Tells the supervisor how this rank ended. It must then exit with the same status. */
 void supervised_report(const Supervised *rank, Status status);

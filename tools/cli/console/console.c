@@ -1,4 +1,7 @@
 /* Notes, progress and JSON. Of several ranks, the first shows all that they have in common. */
+#include "tools/cli/console/console.h"
+
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,10 +9,9 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/relay.h"
+#include "tools/cli/console/signals.h"
 #include "tools/launch/launch.h"
-#include "tools/train/result/warnings.h"
+#include "tools/train/result/summary.h"
 
 #define TERMINAL_INTERVAL 0.1 /* seconds between status lines */
 #define LOG_INTERVAL 10.0
@@ -67,7 +69,7 @@ void show_status(bool final, const char *format, ...)
     bool terminal = isatty(STDERR_FILENO);
     double now = seconds_now();
     bool due = now - last_shown >= (terminal ? TERMINAL_INTERVAL : LOG_INTERVAL) && !relay_is_behind();
-    if (!launch_leads() || !(final || due))
+    if (!launch_is_rank_0() || !(final || due))
         return;
     last_shown = final ? -LOG_INTERVAL : now;
 
@@ -81,11 +83,10 @@ void show_status(bool final, const char *format, ...)
     struct winsize window = {0}; /* a line that wrapped could not be replaced */
     if (status_showing && ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0)
         line[MIN((size_t)window.ws_col, sizeof line) - 1] = '\0';
-    if (!status_showing) {
+    if (status_showing)
+        put_escaped("", line, "");
+    else
         print_message("", line);
-        return;
-    }
-    put_escaped("", line, "");
 }
 
 void print_plain(FILE *to, const char *text)
@@ -98,6 +99,17 @@ void print_prose(FILE *to, const char *text)
     print_escaped(to, text, "\n\t");
 }
 
+void print_line(FILE *to, const char *format, ...)
+{
+    char line[2 * sizeof(Path)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    print_plain(to, line);
+    fputc('\n', to);
+}
+
 bool takes_colour(FILE *stream)
 {
     const char *refusal = getenv("NO_COLOR");
@@ -106,7 +118,7 @@ bool takes_colour(FILE *stream)
 
 void print_message(const char *prefix, const char *text)
 {
-    if (!launch_leads() || launch_seat().part == PART_SUPERVISOR) /* rank 0's line may be showing */
+    if (!launch_is_rank_0() || launch_role() == SUPERVISOR) /* rank 0's line may be showing */
         status_showing = isatty(STDERR_FILENO);
     clear_status();
     put_escaped(prefix, text, "\n");
@@ -115,9 +127,9 @@ void print_message(const char *prefix, const char *text)
 static void print_said(void *context, Message message)
 {
     (void)context;
-    if (!message.own && !launch_leads())
+    if (!message.own && !launch_is_rank_0())
         return;
-    Ranks world = launch_seat().world;
+    Ranks world = launch_process().world;
     Path rank = message.own && world.count > 1 ? path_format("rank %d: ", world.own) : (Path){""};
     print_message(path_format("%s: %s", message.warns ? "warning" : "note", rank.text).text, message.text);
 }
@@ -134,18 +146,18 @@ static void print_progress(void *context, const char *what, int64_t done, int64_
 static Warnings warnings;
 const Reporter CONSOLE = {print_said, print_progress, NULL, &warnings};
 
-FILE *table_stream(const Job *job)
+FILE *text_stream(const Options *options)
 {
     static FILE *nowhere;
-    if (!launch_leads() && (nowhere || (nowhere = fopen("/dev/null", "we"))))
+    if (!launch_is_rank_0() && (nowhere || (nowhere = fopen("/dev/null", "we"))))
         return nowhere;
     clear_status();
-    return job->options.json ? stderr : stdout;
+    return options->json ? stderr : stdout;
 }
 
 void print_json(const json_t *object)
 {
-    if (!launch_leads())
+    if (!launch_is_rank_0())
         return;
     clear_status();
     json_t *whole = json_copy((json_t *)object);
@@ -162,4 +174,15 @@ json_t *ids_json(const int32_t *ids, int64_t count)
     for (int64_t i = 0; i < count; i++)
         json_array_append_new(array, json_integer(ids[i]));
     return array;
+}
+
+double number_in(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+const char *text_in(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
 }
