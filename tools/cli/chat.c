@@ -149,7 +149,8 @@ static bool is_made_of(Span text, const char *characters)
 static Status encode_within_context(Chat *chat, json_t *messages)
 {
     Generation *g = chat->generation;
-    int64_t context = generation_context(g), limit = context - MIN(chat->options->max_tokens - 1, context / 2);
+    int64_t context = generation_context(g),
+            limit = context - MIN(chat->options->max_tokens - 1, context / 2);
     size_t oldest = chat->options->system != NULL;
     TRY(generation_from_messages(g, messages));
     for (chat->dropped = 0; json_array_size(messages) > oldest + 1; chat->dropped++) {
@@ -282,7 +283,8 @@ Status hold_chat(Generation *generation)
     TRY(compile_chat(generation->setup));
     TRY(load_or_explain(generation->setup));
     clear_status();
-    Chat chat = {o, generation, messages_create(o), .at_terminal = isatty(STDIN_FILENO), .turns = o->json ? json_array() : NULL};
+    Chat chat = {o, generation, messages_create(o), .at_terminal = isatty(STDIN_FILENO),
+                 .turns = o->json ? json_array() : NULL};
     Status status = converse(&chat);
     json_t *result = json_pack("{s:o?, s:o}", "turns", chat.turns, "messages", chat.messages);
     if (o->json) /* even after a failure, which should not cost the answers before it */

@@ -1,6 +1,6 @@
-/* `heft plan` for several GPUs or --methods. A row is a summary with dry_run_add_estimates()'s keys, "headroom",
- * "method" and "switches": what --fit would add to make it fit, which its options and memory include. A refused
- * row has only "method", "card", "fits" and "error". */
+/* `heft plan` for several GPUs or --methods. A row is a summary with dry_run_add_estimates()'s keys,
+ * "headroom", "method" and "switches": what --fit would add to make it fit, which its options and memory
+ * include. A refused row has only "method", "card", "fits" and "error". */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -41,6 +41,7 @@ static Status start_fitter(const Settings *common, const char *entry, Plans *pla
 {
     Settings *settings = &plans->fitter.settings;
     *settings = *common;
+    settings->goal.compares = false;
     settings->target = plans->target;
     Options asked = common->asked;
     CLEAR(&asked, methods);
@@ -64,7 +65,8 @@ static Plans *plans_for(MethodPlans *method, const Settings *common, Target targ
     return plans;
 }
 
-static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *named, Settings *settings, json_t *row)
+static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *named, Settings *settings,
+                       json_t *row)
 {
     Budget budget = machine->budget;
     if (named && fitter->settings.options.origin.memory == UNSET)
@@ -76,7 +78,8 @@ static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *na
     if (named)
         CHOOSE(&settings->options, card, named->name);
     json_object_update_new(row, sizes_summary(chosen->sizes, budget.bytes, candidate_fits(chosen, budget),
-                                              named ? named->title : machine->device->description, &settings->options));
+                                              named ? named->title : machine->device->description,
+                                              &settings->options));
     json_object_set_new(row, "headroom", json_integer(budget.bytes - chosen->predicted));
     json_object_set_new(row, "switches", json_string(fitter_flags(fitter, chosen->choice).text));
     if (trains(settings))
@@ -120,7 +123,8 @@ static Status check_entries(Path entries)
     for (char *rest = entries.text; rest && status == STATUS_OK;) {
         const char *entry = strsep(&rest, ",");
         status = options_set_method(&o, entry);
-        if (status == STATUS_OK && (o.model || o.adapter || o.memory || o.origin.device == GIVEN || o.threads || o.out || o.config))
+        if (status == STATUS_OK &&
+            (o.model || o.adapter || o.memory || o.origin.device == GIVEN || o.threads || o.out || o.config))
             status = FAIL_USAGE("--methods %s: the rows of a plan share one model, device and budget; "
                                 "give that option on its own",
                                 entry);
@@ -209,12 +213,14 @@ static void print_cheapest(const json_t *rows)
     const json_t *cheapest = NULL;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i), *next = json_array_get(rows, i + 1);
-        if (fits(row) && number_in(row, "least_cost") < (cheapest ? number_in(cheapest, "least_cost") : INFINITY))
+        if (fits(row) &&
+            number_in(row, "least_cost") < (cheapest ? number_in(cheapest, "least_cost") : INFINITY))
             cheapest = row;
         if (!cheapest || text_equal(text_in(row, "method"), text_in(next, "method")))
             continue;
         print_line(stdout, "The lowest cost of %s is %s, on the %s.", text_in(cheapest, "method"),
-               rough_figure(number_in(cheapest, "least_cost")).text, text_in(json_member(cheapest, "card"), "title"));
+                   rough_figure(number_in(cheapest, "least_cost")).text,
+                   text_in(json_member(cheapest, "card"), "title"));
         cheapest = NULL;
     }
 }
@@ -238,7 +244,8 @@ static void print_comparison(const Comparison *c)
     if (o->card && o->origin.memory == UNSET)
         puts("A budget leaves out the driver's share of the GPU, but not a display's.");
     if (o->card)
-        puts("Times and costs are lower bounds, estimated from each GPU's peak rates: a real run takes more.");
+        puts(
+            "Times and costs are lower bounds, estimated from each GPU's peak rates: a real run takes more.");
     print_cheapest(c->rows);
 }
 

@@ -209,12 +209,12 @@ static json_t *totals_json(const Viewer *v)
     json_t *totals = json_pack("{s:I}", "examples", (json_int_t)v->counts.examples);
     summary_add_cuts(totals, v->counts);
     if (!v->data->main.images)
-        json_object_update_new(totals,
-                               json_pack("{s:I, s:I, s:I, s:{s:i, s:i, s:i, s:i}}", "seq_len",
-                                         (json_int_t)v->settings->options.seq_len, "tokens",
-                                         (json_int_t)v->counts.tokens, "targets",
-                                         (json_int_t)v->counts.targets, "lengths", "shortest", percentile(v, 0),
-                                         "median", percentile(v, 50), "p95", percentile(v, 95), "longest", v->counts.longest));
+        json_object_update_new(totals, json_pack("{s:I, s:I, s:I, s:{s:i, s:i, s:i, s:i}}", "seq_len",
+                                                 (json_int_t)v->settings->options.seq_len, "tokens",
+                                                 (json_int_t)v->counts.tokens, "targets",
+                                                 (json_int_t)v->counts.targets, "lengths", "shortest",
+                                                 percentile(v, 0), "median", percentile(v, 50), "p95",
+                                                 percentile(v, 95), "longest", v->counts.longest));
     if (!v->classes)
         return totals;
     json_t *classes = json_array();
@@ -271,8 +271,12 @@ Status command_data(const Options *options, Setup **opened)
     TRY(setup_read_data(setup));
     TRY(find_tokenizer(setup));
     const Dataset *dataset = setup->data.main.dataset;
-    Viewer viewer = {&setup->settings, &setup->data, dataset_classes(dataset), setup->text.tokenizer,
-                     takes_colour(stdout) ? &COLOURS : &BRACKETS, .counts = dataset_counts(dataset)};
+    Viewer viewer = {&setup->settings,
+                     &setup->data,
+                     dataset_classes(dataset),
+                     setup->text.tokenizer,
+                     takes_colour(stdout) ? &COLOURS : &BRACKETS,
+                     .counts = dataset_counts(dataset)};
     json_t *items = options->json ? json_array() : NULL;
     Status status = show(&viewer, items);
     json_decref(items);

@@ -51,8 +51,7 @@ static void list_devices(const Options *o)
         size_t i;
         const json_t *device;
         json_array_foreach (devices, i, device)
-            printf("%-8s%s\n", text_in(device, "device"),
-                   text_in(device, "description"));
+            printf("%-8s%s\n", text_in(device, "device"), text_in(device, "description"));
         if (why_no_gpu)
             printf("%-8snone, because %s\n", "cuda", why_no_gpu);
         else
@@ -184,8 +183,7 @@ static Status check_versions(Device *gpu, FILE *to, json_t *report)
 static Status check_and_report(const Options *o, Device *device, bool is_gpu, json_t *report)
 {
     CaseCheck *on_gpu = o->cublas ? gpu_check_case : gpu_check_own_kernels;
-    Check check = {device, is_gpu ? on_gpu : check_case, o->quick,
-                   text_stream(o)};
+    Check check = {device, is_gpu ? on_gpu : check_case, o->quick, text_stream(o)};
     fprintf(check.to, "Checking the kernels of %s\n", device->description);
     json_t *ops = json_array();
     json_object_set_new(report, "ok", json_false());
@@ -228,7 +226,7 @@ Status command_devices(const Options *o, Setup **setup)
     if (o->quick || !o->cublas || o->origin.device == GIVEN)
         return FAIL_USAGE("--%s applies to a check; add --check", o->quick    ? "quick"
                                                                   : o->cublas ? "device"
-                                                                                      : "no-cublas");
+                                                                              : "no-cublas");
     list_devices(o);
     return STATUS_OK;
 }

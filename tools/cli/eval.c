@@ -28,7 +28,8 @@ static void print_worst_classes(FILE *to, json_t *scores)
         if (!worst)
             break;
         fputs(shown ? "" : "The worst classes:\n", to);
-        print_line(to, "  %5.1f%% of %-6.0f %s", 100 * accuracy(worst), number_in(worst, "examples"), text_in(worst, "label"));
+        print_line(to, "  %5.1f%% of %-6.0f %s", 100 * accuracy(worst), number_in(worst, "examples"),
+                   text_in(worst, "label"));
         json_array_remove(left, place);
     }
     json_decref(left);
@@ -41,7 +42,8 @@ static void print_figures(FILE *to, const Evaluation *e, const json_t *result)
         fprintf(to, ", perplexity %.2f", exp(e->loss));
     if (json_member(result, "accuracy"))
         fprintf(to, ", accuracy %.2f%%", 100 * number_in(result, "accuracy"));
-    fprintf(to, ", over %lld %s\n", (long long)e->targets, json_member(result, "tokens") ? "tokens" : "examples");
+    fprintf(to, ", over %lld %s\n", (long long)e->targets,
+            json_member(result, "tokens") ? "tokens" : "examples");
     print_worst_classes(to, json_member(result, "classes"));
 }
 

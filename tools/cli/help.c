@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/shapes.h"
+#include "models/families/families.h"
 #include "tools/cli/commands.h"
 
 #define PURPOSE "fine-tunes Hugging Face models, and knows every byte that a run will take before it starts"
@@ -12,20 +12,22 @@
 /* A switch that is on by default is shown, and explained, in its --no- form. */
 static Path option_flag(const OptionInfo *info)
 {
-    return path_format("--%s%s", info->type == TYPE_SWITCH && text_equal(info->fallback, "true") ? "no-" : "", info->name);
+    return path_format("--%s%s", info->type == TYPE_SWITCH && text_equal(info->fallback, "true") ? "no-" : "",
+                       info->name);
 }
 
 static Path option_help(const OptionInfo *info)
 {
-    return info->fallback && info->type != TYPE_SWITCH ? path_format("%s (default: %s)", info->help, info->fallback)
-                                                       : path_format("%s", info->help);
+    return info->fallback && info->type != TYPE_SWITCH
+               ? path_format("%s (default: %s)", info->help, info->fallback)
+               : path_format("%s", info->help);
 }
 
 void print_usage(FILE *to)
 {
     fputs("heft " PURPOSE ".\n\nUsage: heft COMMAND [OPTIONS]\n\n", to);
-    EACH_COMMAND (command)
-        fprintf(to, "  %-10s%s\n", command->name, command->purpose);
+    EACH_COMMAND(command)
+    fprintf(to, "  %-10s%s\n", command->name, command->purpose);
     fputs("\nheft COMMAND --help lists a command's options, and heft --version gives the version.\n", to);
 }
 
@@ -43,14 +45,15 @@ void print_command_help(const Command *command)
             printf("\n%s:\n", title);
         title = NULL;
         int width = printf("  %s %s", option_flag(info).text, info->value ? info->value : "");
-        printf("%s%*s%s\n", width < COLUMN ? "" : "\n", width < COLUMN ? COLUMN - width : COLUMN, "", option_help(info).text);
+        printf("%s%*s%s\n", width < COLUMN ? "" : "\n", width < COLUMN ? COLUMN - width : COLUMN, "",
+               option_help(info).text);
     }
     puts("\nEvery switch has a --no- form.");
     if (!(option_named("model")->sets & command->options))
         return;
     printf("Presets for --model:");
-    for (int i = 0; shape_name(i); i++)
-        printf("%s %s", i % 8 ? "" : "\n ", shape_name(i));
+    for (int i = 0; preset_name(i); i++)
+        printf("%s %s", i % 8 ? "" : "\n ", preset_name(i));
     putchar('\n');
 }
 
@@ -111,7 +114,8 @@ static void print_entries(const char *title, const Entry *entries, int count)
 static void print_commands(void)
 {
     puts(".SH COMMANDS");
-    EACH_COMMAND (info) {
+    EACH_COMMAND(info)
+    {
         put(".TP\n\\fBheft ", info->name, "\\fR ");
         put("", info->usage, "\n");
         put("", info->purpose, "\n");
@@ -127,7 +131,8 @@ static void print_option(const OptionInfo *info)
         put(" \\fI", info->value, "\\fR");
     put("\n", option_help(info).text, "");
     const char *separator = "\n.br\nFor ";
-    EACH_COMMAND (command) {
+    EACH_COMMAND(command)
+    {
         if (info->sets & command->options) {
             put(separator, command->name, "");
             separator = ", ";
@@ -156,15 +161,14 @@ void print_manual(void)
          ".SH NAME\nheft \\- fine\\-tune Hugging Face models in planned memory\n"
          ".SH SYNOPSIS\n.B heft\n.I COMMAND\n.RI [ OPTIONS ]");
     put(".SH DESCRIPTION\n",
-        "heft " PURPOSE
-        ". It runs on the CPU or on NVIDIA GPUs. Results go to standard output, and notes "
+        "heft " PURPOSE ". It runs on the CPU or on NVIDIA GPUs. Results go to standard output, and notes "
         "and progress to standard error. heft COMMAND --help lists one command's options.",
         "\n");
     print_commands();
     print_options();
     puts(".SH PRESETS");
-    for (int i = 0; shape_name(i); i++)
-        put("", shape_name(i), shape_name(i + 1) ? ",\n" : "\n");
+    for (int i = 0; preset_name(i); i++)
+        put("", preset_name(i), preset_name(i + 1) ? ",\n" : "\n");
     print_entries("EXIT STATUS", STATUSES, COUNT_OF(STATUSES));
     print_entries("ENVIRONMENT", VARIABLES, COUNT_OF(VARIABLES));
     puts(".SH EXAMPLES\n.nf");
@@ -239,8 +243,8 @@ static void print_words(const OptionInfo *info)
         print_choices(option_named("method")->value);
     if (info->offset == offsetof(Options, card))
         print_gpus();
-    for (int i = 0; info->offset == offsetof(Options, model) && shape_name(i); i++)
-        printf(" %s", shape_name(i));
+    for (int i = 0; info->offset == offsetof(Options, model) && preset_name(i); i++)
+        printf(" %s", preset_name(i));
 }
 
 /* What follows an option. Its placeholder in --help says whether that is a path. */
@@ -276,13 +280,13 @@ void print_completion(void)
 {
     fputs(OPENING, stdout);
     printf("    / | help/*) words='help --help --version");
-    EACH_COMMAND (command)
-        printf(" %s", command->name);
+    EACH_COMMAND(command)
+    printf(" %s", command->name);
     puts("' ;;");
     EACH_OPTION (info)
         if (info->type != TYPE_SWITCH)
             print_value_case(info);
-    EACH_COMMAND (command)
-        print_command_case(command);
+    EACH_COMMAND(command)
+    print_command_case(command);
     fputs(CLOSING, stdout);
 }

@@ -9,22 +9,50 @@
 #include "tools/cli/measure/trial.h"
 
 const Command COMMANDS[] = {
-    {"train", "--model MODEL --data FILE --out DIR", "fine-tune a model, and show its memory, planned and measured",
-     FOR_TRAIN, command_train, {"model", "data", "out"}, .has_ranks = true},
-    {"plan", "--model MODEL", "show the memory that training would take, with no weights", FOR_PLAN, command_plan, {"model"}},
+    {"train",
+     "--model MODEL --data FILE --out DIR",
+     "fine-tune a model, and show its memory, planned and measured",
+     FOR_TRAIN,
+     command_train,
+     {"model", "data", "out"},
+     .has_ranks = true},
+    {"plan",
+     "--model MODEL",
+     "show the memory that training would take, with no weights",
+     FOR_PLAN,
+     command_plan,
+     {"model"}},
     {"measure", "--model MODEL --methods A,B", "run a few real steps of each method, and compare them",
      FOR_MEASURE, command_measure, .has_ranks = true},
-    {"eval", "--model MODEL --data FILE", "measure loss, and perplexity or accuracy", FOR_EVAL, command_eval,
-     {"model", "data"}, .has_ranks = true},
-    {"generate", "--model MODEL [--prompt TEXT]", "chat, answer a question, or continue a text", FOR_GENERATE,
-     command_generate, {"model"}},
-    {"predict", "--model MODEL INPUT...", "classify image files or folders, texts, or lines of standard input",
-     FOR_PREDICT, command_predict, {"model"}},
-    {"data", "--model MODEL --data FILE", "show examples as the model gets them, and what it is trained on",
-     FOR_DATA, command_data, {"model", "data"}},
+    {"eval",
+     "--model MODEL --data FILE",
+     "measure loss, and perplexity or accuracy",
+     FOR_EVAL,
+     command_eval,
+     {"model", "data"},
+     .has_ranks = true},
+    {"generate",
+     "--model MODEL [--prompt TEXT]",
+     "chat, answer a question, or continue a text",
+     FOR_GENERATE,
+     command_generate,
+     {"model"}},
+    {"predict",
+     "--model MODEL INPUT...",
+     "classify image files or folders, texts, or lines of standard input",
+     FOR_PREDICT,
+     command_predict,
+     {"model"}},
+    {"data",
+     "--model MODEL --data FILE",
+     "show examples as the model gets them, and what it is trained on",
+     FOR_DATA,
+     command_data,
+     {"model", "data"}},
     {"export", "--model MODEL --format hf|gguf --out PATH",
      "merge an adapter, and write a model for transformers, llama.cpp or Ollama", FOR_EXPORT, command_export},
-    {"devices", "[--check]", "list the CPU and the GPUs, or test the kernels on one", FOR_DEVICES, command_devices},
+    {"devices", "[--check]", "list the CPU and the GPUs, or test the kernels on one", FOR_DEVICES,
+     command_devices},
     {NULL},
 };
 
@@ -40,7 +68,8 @@ static const Command *find_command(const char *word)
  * paths of an earlier mention. Among predict's words, only those that name a file are paths. */
 static Status parse_paths(const OptionInfo *info, const char *first, char ***next, Options *options)
 {
-    TRY(option_origin(options, info) == GIVEN ? option_add_path(options, info, first) : option_set(options, info, first, GIVEN));
+    TRY(option_origin(options, info) == GIVEN ? option_add_path(options, info, first)
+                                              : option_set(options, info, first, GIVEN));
     while (**next && !text_starts_with(**next, "-") &&
            (options->sets != FOR_PREDICT || is_file(**next) || is_folder(**next)))
         TRY(option_add_path(options, info, *(*next)++));
@@ -91,8 +120,7 @@ static Status parse_arguments(char **arguments, Options *options, bool *wants_he
         else
             inputs[options->input_count++] = *arguments++;
     }
-    return options->origin.config == UNSET ? STATUS_OK
-                                           : options_read_config(options, options->config);
+    return options->origin.config == UNSET ? STATUS_OK : options_read_config(options, options->config);
 }
 
 static Status run_command(const Command *command, char **arguments, Options *options, Setup **setup)
@@ -139,7 +167,8 @@ static Status dispatch(char **arguments, Options *options, Setup **setup)
         return STATUS_OK;
     if (command || text_equal(word, TRIAL_COMMAND)) {
         *options = options_create(command ? command->options : FOR_MEASURE);
-        return command ? run_command(command, arguments + 1, options, setup) : trial_serve(arguments + 1, options, setup);
+        return command ? run_command(command, arguments + 1, options, setup)
+                       : trial_serve(arguments + 1, options, setup);
     }
     if (text_equal(word, "--version"))
         puts("heft " HEFT_VERSION);

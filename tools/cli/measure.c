@@ -125,17 +125,20 @@ static const json_t *shared_value(const json_t *runs, const char *key)
 
 static void print_heading(FILE *to, const Options *o, const json_t *runs)
 {
-    const json_t *planned = NULL, *device = shared_value(runs, "device"), *batch = shared_value(runs, "batch-size");
+    const json_t *planned = NULL, *device = shared_value(runs, "device"),
+                 *batch = shared_value(runs, "batch-size");
     for (size_t i = 0; i < json_array_size(runs) && !json_member(planned, "options"); i++)
         planned = json_array_get(runs, i);
     bool has_data = o->origin.data != UNSET, images = json_member(planned, "image_shape");
     json_int_t steps = json_integer_value(shared_value(runs, "steps"));
     Path data = path_format("%s", has_data ? o->data.name : "synthetic");
     if (batch && shared_value(runs, images ? "image_shape" : "seq-len"))
-        APPEND(data, ", %s%s", has_data && !images ? "at most " : "", batch_text(planned, json_number_value(batch)).text);
+        ADD_TEXT(data, ", %s%s", has_data && !images ? "at most " : "",
+               batch_text(planned, json_number_value(batch)).text);
     if (steps)
-        APPEND(data, ", %lld step%s", steps, plural(steps));
-    print_line(to, "model    %s%s", o->model, json_is_true(shared_value(runs, "random_weights")) ? ", with random weights" : "");
+        ADD_TEXT(data, ", %lld step%s", steps, plural(steps));
+    print_line(to, "model    %s%s", o->model,
+               json_is_true(shared_value(runs, "random_weights")) ? ", with random weights" : "");
     print_line(to, "data     %s", data.text);
     if (device)
         print_line(to, "device   %s", json_string_value(device));
@@ -205,7 +208,9 @@ static void print_result(const Trials *trials, const json_t *result)
     FILE *to = text_stream(o);
     print_heading(to, o, runs);
     print_runs(to, trials, runs);
-    fputs("\nThe state is weights, master, gradients and optimizer; the arena is activations and workspace.\n", to);
+    fputs(
+        "\nThe state is weights, master, gradients and optimizer; the arena is activations and workspace.\n",
+        to);
     if (has_ranks(runs))
         fputs("Batches, sizes and the planned traffic of a step are per rank.\nThe measured peak is the "
               "largest rank's, and the speed is that of them all.\n",

@@ -10,7 +10,8 @@ static void print_max_sequence(const CompiledRun *compiled, const json_t *summar
 {
     const Options *o = &compiled->settings->options;
     double length = number_in(summary, "longest_seq_len"), positions = compiled->config.max_positions;
-    printf(LABEL "%s%s", "max sequence", length > 0 ? figure(length, 0).text : "none", length > 0 ? " tokens" : "");
+    printf(LABEL "%s%s", "max sequence", length > 0 ? figure(length, 0).text : "none",
+           length > 0 ? " tokens" : "");
     if (!o->inference)
         printf(", in a batch of %lld", (long long)o->batch_size);
     if (length > positions)
@@ -24,13 +25,15 @@ static void print_limits(const CompiledRun *compiled, const json_t *summary)
 {
     double batch = number_in(summary, "largest_batch_size"), gpus = number_in(summary, "fewest_gpus");
     if (batch >= 0)
-        printf(LABEL "%s, at %s\n", "max batch", batch > 0 ? figure(batch, 0).text : "none", example_text(summary).text);
+        printf(LABEL "%s, at %s\n", "max batch", batch > 0 ? figure(batch, 0).text : "none",
+               example_text(summary).text);
     if (json_member(summary, "longest_seq_len"))
         print_max_sequence(compiled, summary);
     if (gpus == 0)
         printf(LABEL "no number is enough, since each holds a whole batch and whole layers\n", "min GPUs");
     else if (gpus > 1)
-        printf(LABEL "%s, with --zero %.0f\n", "min GPUs", figure(gpus, 0).text, number_in(summary, "fewest_gpus_zero"));
+        printf(LABEL "%s, with --zero %.0f\n", "min GPUs", figure(gpus, 0).text,
+               number_in(summary, "fewest_gpus_zero"));
     else if (gpus == 1 && compiled->settings->ranks.count > 1)
         printf(LABEL "1\n", "min GPUs");
 }
@@ -39,7 +42,8 @@ static void print_link(const char *name, const json_t *link)
 {
     if (!link)
         return;
-    printf(LABEL "at least %s s at %g GB/s", name, rough_figure(number_in(link, "least_exchange_seconds")).text,
+    printf(LABEL "at least %s s at %g GB/s", name,
+           rough_figure(number_in(link, "least_exchange_seconds")).text,
            number_in(link, "gigabytes_per_second"));
     if (json_member(link, "least_step_seconds"))
         printf(", in a step of at least %s s", rough_figure(number_in(link, "least_step_seconds")).text);
@@ -65,8 +69,9 @@ static void print_times(const json_t *summary, const Options *o, int ranks)
            o->inference ? " with a full cache" : "");
     if (!has_run_length(o))
         return;
-    printf(LABEL "at least %s hours for %s %s", "whole run", rough_figure(number_in(summary, "least_hours")).text,
-           figure(o->tokens + o->examples, 0).text, o->origin.tokens != UNSET ? "tokens" : "examples");
+    printf(LABEL "at least %s hours for %s %s", "whole run",
+           rough_figure(number_in(summary, "least_hours")).text, figure(o->tokens + o->examples, 0).text,
+           o->origin.tokens != UNSET ? "tokens" : "examples");
     if (json_member(summary, "least_cost"))
         printf(", costing at least %s", rough_figure(number_in(summary, "least_cost")).text);
     if (json_member(summary, "least_cost") && ranks > 1)

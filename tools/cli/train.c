@@ -40,11 +40,12 @@ static void print_step(void *context, const StepResult *step)
     long long left = llround(p->timed.seconds / (double)p->steps * (double)(step->total_steps - step->step));
     Device *device = p->setup->machine.device;
     const Task *task = p->setup->settings.task;
-    Path speed = task->target_unit ? path_format("%.1f %s", p->timed.targets / p->timed.seconds, task->target_unit)
-                                   : path_format("%.0f %s", p->timed.tokens / p->timed.seconds, task->token_unit);
+    Path speed = task->target_unit
+                     ? path_format("%.1f %s", p->timed.targets / p->timed.seconds, task->target_unit)
+                     : path_format("%.0f %s", p->timed.tokens / p->timed.seconds, task->token_unit);
     show_status(step->step == step->total_steps,
-                "step %lld/%lld  loss %.4f  %s/s  %lld:%02lld:%02lld left  peak %s%s",
-                (long long)step->step, (long long)step->total_steps, step->loss, speed.text, left / 3600, left / 60 % 60, left % 60,
+                "step %lld/%lld  loss %.4f  %s/s  %lld:%02lld:%02lld left  peak %s%s", (long long)step->step,
+                (long long)step->total_steps, step->loss, speed.text, left / 3600, left / 60 % 60, left % 60,
                 size_text(device->table->peak_bytes(device)).text,
                 step->skipped ? "  skipped: fp16 overflow" : "");
 }
@@ -75,13 +76,15 @@ static void print_files(FILE *to, const CompiledRun *compiled, const TrainResult
         print_line(to, "Saved the %s in %s", what, o->out);
     json_int_t best = json_integer_value(json_member(result->summary, "best_step"));
     if (best > 0)
-        print_line(to, "The checkpoint with the lowest held-out loss is %s", checkpoint_path(o->out, best).text);
+        print_line(to, "The checkpoint with the lowest held-out loss is %s",
+                   checkpoint_path(o->out, best).text);
     Path trace = path_join(o->out, owned_name(o->out, TRACE_FILE).text);
     if (o->profile && !result->was_finished && is_file(trace.text))
         print_line(to, "The trace, which Perfetto opens, is in %s", trace.text);
     Path report = owned_name(o->out, REPORT_FILE);
     if (!text_equal(report.text, REPORT_FILE))
-        print_line(to, "Your " REPORT_FILE " stays, and the run's is %s", path_join(o->out, report.text).text);
+        print_line(to, "Your " REPORT_FILE " stays, and the run's is %s",
+                   path_join(o->out, report.text).text);
 }
 
 /* Progress has scrolled the warnings away, so they are repeated. */

@@ -31,6 +31,7 @@ Status endings_judge(const Ending *endings, int count);
 /* Makes the status message that of one rank. */
 Status blame_rank(int rank, Status status, const char *message);
 
-/* The first returns how the child ended, as waitpid() gives it. The second fails, with that as the message. */
+/* The first returns how the child ended, as waitpid() gives it. The second fails, with that as the message.
+ */
 int wait_for_process(pid_t child);
 Status process_failure(int how);

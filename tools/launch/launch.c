@@ -8,8 +8,8 @@
 
 #include "data/files.h"
 #include "kernels/cpu/device.h"
-#include "kernels/mpi/loader.h"
 #include "kernels/devices/find.h"
+#include "kernels/mpi/loader.h"
 #include "tools/launch/supervisor.h"
 
 /* The innermost first: under mpirun in a Slurm job, Slurm's step is that of mpirun's daemons. */
@@ -109,7 +109,8 @@ static Status compare_introductions(const Introduction *all)
 
 static Status introduce(void)
 {
-    Introduction *all = host_zeroed(launch.process.world.count, sizeof *all), *own = &all[launch.process.world.own];
+    Introduction *all = host_zeroed(launch.process.world.count, sizeof *all),
+                 *own = &all[launch.process.world.own];
     *own = (Introduction){HEFT_VERSION};
     gethostname(own->host, sizeof own->host - 1);
     sched_getaffinity(0, sizeof own->processors, &own->processors);
@@ -167,7 +168,7 @@ Status launch_gpus(const Options *o)
                           gpus, tasks, tasks == 1 ? "" : "s");
     if (gpus <= 1 || launch.role != ALONE)
         return STATUS_OK;
-    TRY(options_check(o));
+    TRY(options_check_gpus(o));
     launch.role = SUPERVISED; /* before the fork, for a rank's signal handler */
     Status status = supervise(gpus, make_id, &launch.supervised);
     Ranks ranks = launch.supervised.ranks;

@@ -57,7 +57,8 @@ Status dry_run_goal(const Options *o, Goal *goal)
     GpuList gpus = {0};
     TRY(check_estimates(o));
     Status status = o->card ? gpus_named(o->card, &gpus) : STATUS_OK;
-    *goal = (Goal){o->inference ? MODE_GENERATE : MODE_TRAIN, .dry_run = true, .compares = gpus.count > 1 || o->methods};
+    *goal = (Goal){o->inference ? MODE_GENERATE : MODE_TRAIN, .dry_run = true,
+                   .compares = gpus.count > 1 || o->methods};
     free(gpus.items);
     return status;
 }
@@ -65,8 +66,8 @@ Status dry_run_goal(const Options *o, Goal *goal)
 json_t *gpu_json(const GpuSpec *gpu)
 {
     Rates r = gpu->rates;
-    return json_pack("{s:s, s:s, s:I, s:i, s:f, s:f, s:f, s:f, s:f}", "name", gpu->name, "title",
-                     gpu->title, "memory", (json_int_t)gpu_bytes(gpu), "architecture", gpu->architecture,
+    return json_pack("{s:s, s:s, s:I, s:i, s:f, s:f, s:f, s:f, s:f}", "name", gpu->name, "title", gpu->title,
+                     "memory", (json_int_t)gpu_bytes(gpu), "architecture", gpu->architecture,
                      "tensor_teraflops", r.tensor_teraflops, "fp32_teraflops", r.fp32_teraflops,
                      "memory_gigabytes_per_second", r.memory_gigabytes, "link_gigabytes_per_second",
                      r.link_gigabytes, "nvlink_gigabytes_per_second", gpu->nvlink.gigabytes);
@@ -85,8 +86,7 @@ static json_t *link_json(const Work *work, Rates rates, double gigabytes, bool w
 static void add_traffic(json_t *object, const Settings *settings, const GpuSpec *gpu, const Work *work)
 {
     bool named = settings->options.card;
-    json_t *links =
-        json_pack("{s:o}", "pcie", link_json(work, gpu->rates, gpu->rates.link_gigabytes, named));
+    json_t *links = json_pack("{s:o}", "pcie", link_json(work, gpu->rates, gpu->rates.link_gigabytes, named));
     if (gpu_has_nvlink(gpu, settings->ranks.count))
         json_object_set_new(links, "nvlink", link_json(work, gpu->rates, gpu->nvlink.gigabytes, named));
     json_object_set_new(object, "exchanged_bytes", json_integer(work_sent_bytes(work)));
@@ -102,8 +102,8 @@ static void add_times(json_t *object, const Settings *settings, const GpuSpec *g
                         json_real(seconds));
     if (!has_run_length(o))
         return;
-    double micro_batches = o->origin.tokens != UNSET ? o->tokens / (double)work->tokens
-                                                     : o->examples / (double)o->batch_size;
+    double micro_batches =
+        o->origin.tokens != UNSET ? o->tokens / (double)work->tokens : o->examples / (double)o->batch_size;
     double steps = ceil(micro_batches / (double)(o->grad_accum * ranks));
     double hours = steps * seconds / 3600;
     json_object_set_new(object, "least_hours", json_real(hours));

@@ -15,17 +15,16 @@ static inline bool has_run_length(const Options *o)
 /* A new plan_summary() with dry_run_add_estimates()'s keys, and with --card these too:
  *     "headroom"                                                the budget less the predicted peak
  *     "largest_batch_size", "fewest_gpus", "fewest_gpus_zero"   not with --inference
- *     "longest_seq_len", "max_positions"                        not for images; the second is the model's own */
+ *     "longest_seq_len", "max_positions"                        not for images; the second is the model's own
+ */
 json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine);
 
 /* `gpu` is null on the CPU. On several ranks it adds:
  *     "exchanged_bytes"             what a rank sends in a step
- *     "links"                       "pcie", and "nvlink" where it can join them: each with "gigabytes_per_second",
- *                                   "least_exchange_seconds" and, with --card, "least_step_seconds"
- * With --card it adds:
- *     "card"                        from gpu_json()
- *     "least_step_seconds"          or, with --inference, "least_token_seconds"
- *     "least_hours", "least_cost"   given --tokens or --examples, and --price */
+ *     "links"                       "pcie", and "nvlink" where it can join them: each with
+ * "gigabytes_per_second", "least_exchange_seconds" and, with --card, "least_step_seconds" With --card it
+ * adds: "card"                        from gpu_json() "least_step_seconds"          or, with --inference,
+ * "least_token_seconds" "least_hours", "least_cost"   given --tokens or --examples, and --price */
 void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu, const Work *work);
 
 json_t *gpu_json(const GpuSpec *gpu); /* a new object of its name and figures */

@@ -37,4 +37,4 @@ static inline const char *plural(int64_t count)
     return count == 1 ? "" : "s";
 }
 
-#define APPEND(path, ...) text_append((path).text, sizeof(path).text, __VA_ARGS__)
+#define ADD_TEXT(path, ...) text_append((path).text, sizeof(path).text, __VA_ARGS__)

@@ -13,7 +13,7 @@ static void print_classes(FILE *to, const Classes *classes, bool new_head)
     int32_t count = classes_count(classes);
     Path names = {""};
     for (int32_t i = 0; i < MIN(count, CLASSES_SHOWN); i++)
-        APPEND(names, "%s%s", i ? ", " : "", quoted(classes_name(classes, i)).text);
+        ADD_TEXT(names, "%s%s", i ? ", " : "", quoted(classes_name(classes, i)).text);
     print_line(to, "classes  %d (%s%s)%s", count, names.text, count > CLASSES_SHOWN ? ", ..." : "",
                new_head ? ", with a new head" : "");
 }
@@ -39,19 +39,19 @@ static void print_savings(FILE *to, const Options *o, bool training)
 {
     Path line = {""};
     if (base_bits(o) < 16)
-        APPEND(line, ", %d-bit base", base_bits(o));
+        ADD_TEXT(line, ", %d-bit base", base_bits(o));
     if (training && o->optimizer != OPTIMIZER_ADAMW)
-        APPEND(line, ", %s", o->optimizer == OPTIMIZER_SGD ? "SGD" : "8-bit AdamW");
+        ADD_TEXT(line, ", %s", o->optimizer == OPTIMIZER_SGD ? "SGD" : "8-bit AdamW");
     if (training && o->master_weights == MASTER_OFF && o->precision != PRECISION_FP32)
-        APPEND(line, ", no master copy (%s rounding)", OPTION_TEXT(o, "rounding"));
+        ADD_TEXT(line, ", no master copy (%s rounding)", OPTION_TEXT(o, "rounding"));
     if (training && o->freeze_backbone)
-        APPEND(line, ", frozen backbone");
+        ADD_TEXT(line, ", frozen backbone");
     if (training && o->grad_checkpoint)
-        APPEND(line, ", gradient checkpointing");
+        ADD_TEXT(line, ", gradient checkpointing");
     if (training && o->step_in_backward)
-        APPEND(line, ", step in backward");
+        ADD_TEXT(line, ", step in backward");
     if (o->offload)
-        APPEND(line, ", offload of %s", OPTION_TEXT(o, "offload"));
+        ADD_TEXT(line, ", offload of %s", OPTION_TEXT(o, "offload"));
     if (line.text[0])
         fprintf(to, "savings  %s\n", line.text + strlen(", "));
 }
@@ -83,7 +83,8 @@ void print_overview(const CompiledRun *compiled, const Machine *machine)
                    model->recipe.gradients != model->recipe.dtype ? " with fp32 gradients" : "",
                    figure((double)model_trainable_count(model), 0).text);
     if (o->inference)
-        print_line(to, "context  %lld tokens of generation in %s", (long long)o->seq_len, OPTION_TEXT(o, "precision"));
+        print_line(to, "context  %lld tokens of generation in %s", (long long)o->seq_len,
+                   OPTION_TEXT(o, "precision"));
     else if (settings->goal.mode != MODE_GENERATE)
         print_batch(to, compiled);
     print_savings(to, o, trains(settings));
@@ -91,12 +92,14 @@ void print_overview(const CompiledRun *compiled, const Machine *machine)
         print_ranks(to, settings);
     print_line(to, "device   %s", machine->device->description);
     print_line(to, "memory   predicted peak %s, budget %s%s", size_text(compiled->predicted).text,
-               size_text(machine->budget.bytes).text, o->origin.memory == UNSET && !o->card ? " (what is free)" : "");
+               size_text(machine->budget.bytes).text,
+               o->origin.memory == UNSET && !o->card ? " (what is free)" : "");
 }
 
 #define NOT_MEASURED (-1)
 
-static void add_memory_row(Table *table, const CompiledRun *compiled, const char *name, int64_t planned, int64_t measured)
+static void add_memory_row(Table *table, const CompiledRun *compiled, const char *name, int64_t planned,
+                           int64_t measured)
 {
     table_row(table, name);
     for (int i = 0; i < (measured == NOT_MEASURED ? 1 : 2); i++) {
@@ -117,7 +120,8 @@ static void print_memory_rows(FILE *to, const CompiledRun *run, const Measured *
     }
     Table table = {0};
     table_row(&table, "");
-    table_titles(&table, measured ? "planned MiB|bytes/param|measured MiB|bytes/param" : "planned MiB|bytes/param");
+    table_titles(&table,
+                 measured ? "planned MiB|bytes/param|measured MiB|bytes/param" : "planned MiB|bytes/param");
     for (Region region = 0; region < REGION_ARENA; region++)
         add_memory_row(&table, run, region_name(region), ledger->bytes[region], regions[region]);
     int64_t activations = ledger->bytes[KIND_ACTIVATIONS], workspace = ledger->bytes[KIND_WORKSPACE];
@@ -130,7 +134,8 @@ static void print_memory_rows(FILE *to, const CompiledRun *run, const Measured *
         add_memory_row(&table, run, "host", host, regions[REGION_HOST]);
         total += regions[REGION_HOST];
     }
-    add_memory_row(&table, run, "overhead", run->overhead, measured ? MAX(measured->peak - total, 0) : NOT_MEASURED);
+    add_memory_row(&table, run, "overhead", run->overhead,
+                   measured ? MAX(measured->peak - total, 0) : NOT_MEASURED);
     add_memory_row(&table, run, "peak", run->predicted, measured ? measured->peak : NOT_MEASURED);
     if (host > 0 && !run->settings->target.shares_host_memory)
         add_memory_row(&table, run, "host RAM", host, regions[REGION_HOST]);
@@ -147,7 +152,8 @@ void print_memory_table(const CompiledRun *compiled, const Measured *measured)
         fprintf(to, "  The peak comes while the tokenizer is read, which adds %s to the overhead.\n",
                 size_text(compiled->surge).text);
     if (compiled->uncertainty > 0)
-        fprintf(to, "  The planned overhead allows %s for kernels that load late, so the peak may be lower.\n",
+        fprintf(to,
+                "  The planned overhead allows %s for kernels that load late, so the peak may be lower.\n",
                 size_text(compiled->uncertainty).text);
     int64_t host = compiled->ledger.bytes[KIND_HOST];
     int neighbours = MIN(settings->ranks.count, BOARD_GPUS);
@@ -169,9 +175,10 @@ Path data_size_text(DatasetCounts counts, const Classes *classes)
 {
     Path text = path_format("%lld example%s of ", (long long)counts.examples, plural(counts.examples));
     if (classes)
-        APPEND(text, "%d classes", classes_count(classes));
+        ADD_TEXT(text, "%d classes", classes_count(classes));
     else
-        APPEND(text, "%lld tokens, of which %lld are trained", (long long)counts.tokens, (long long)counts.targets);
+        ADD_TEXT(text, "%lld tokens, of which %lld are trained", (long long)counts.tokens,
+               (long long)counts.targets);
     return text;
 }
 
@@ -194,7 +201,8 @@ Path example_text(const json_t *summary)
 {
     const json_t *image = json_member(summary, "image_shape");
     if (!image)
-        return path_format("%s tokens", figure(number_in(json_member(summary, "options"), "seq-len"), 0).text);
+        return path_format("%s tokens",
+                           figure(number_in(json_member(summary, "options"), "seq-len"), 0).text);
     return path_format("%lld x %lld pixels", json_integer_value(json_array_get(image, 1)),
                        json_integer_value(json_array_get(image, 0)));
 }
@@ -209,7 +217,7 @@ Path held_out_text(const json_t *object)
 {
     Path text = path_format("loss %.4f", number_in(object, "eval_loss"));
     if (json_member(object, "eval_accuracy"))
-        APPEND(text, ", accuracy %.2f%%", 100 * number_in(object, "eval_accuracy"));
+        ADD_TEXT(text, ", accuracy %.2f%%", 100 * number_in(object, "eval_accuracy"));
     return text;
 }
 
@@ -240,9 +248,10 @@ static Path matmul_label(const json_t *row)
     Path label = path_format("%.0f x %.0f -> %.0f", number_in(row, "rows"), number_in(row, "inputs"),
                              number_in(row, "outputs"));
     if (window)
-        APPEND(label, " %.0fx%.0f/%.0f", number_in(window, "size"), number_in(window, "size"), number_in(window, "stride"));
+        ADD_TEXT(label, " %.0fx%.0f/%.0f", number_in(window, "size"), number_in(window, "size"),
+               number_in(window, "stride"));
     if (number_in(row, "lora_rank") > 0)
-        APPEND(label, " r%.0f", number_in(row, "lora_rank"));
+        ADD_TEXT(label, " r%.0f", number_in(row, "lora_rank"));
     return label;
 }
 
@@ -261,7 +270,8 @@ void print_profile(FILE *to, const json_t *summary, const char *step)
     size_t i;
     add_profile_titles(&table, "op");
     json_array_foreach (json_member(profile, "ops"), i, row)
-        add_profile_row(&table, json_member(row, "pass") ? text_in(row, "op") : "outside any op", row, seconds);
+        add_profile_row(&table, json_member(row, "pass") ? text_in(row, "op") : "outside any op", row,
+                        seconds);
     add_profile_row(&table, "all", profile, seconds);
     if (json_array_size(matmuls) > 0) {
         table_row(&table, "");

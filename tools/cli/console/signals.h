@@ -16,11 +16,12 @@ void defer_signals(void);
 /* The status of the one that was remembered, or STATUS_OK. */
 Status deferred_signal(void);
 
-/* While a run has work to lose, a thread writes standard error, so a terminal after Ctrl-S or a pipe that nobody
- * reads holds up only that thread. What finds its queue full is dropped. */
+/* While a run has work to lose, a thread writes standard error, so a terminal after Ctrl-S or a pipe that
+ * nobody reads holds up only that thread. What finds its queue full is dropped. */
 void relay_start(void);
 bool relay_is_behind(void);
 bool relay_take(const char *text, size_t size); /* false if the relay is off */
 
-/* Waits until all has been written, and turns the relay off. Returns false if a signal came and nobody reads. */
+/* Waits until all has been written, and turns the relay off. Returns false if a signal came and nobody reads.
+ */
 bool relay_finish(void);

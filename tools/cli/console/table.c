@@ -19,7 +19,7 @@ Figure figure(double value, int decimals)
     int whole = (int)strcspn(plain, ".");
     for (int i = 0; plain[i]; i++) {
         bool comma = i > 0 && i < whole && (whole - i) % 3 == 0 && plain[i - 1] != '-';
-        APPEND(out, "%s%c", comma ? "," : "", plain[i]);
+        ADD_TEXT(out, "%s%c", comma ? "," : "", plain[i]);
     }
     return out;
 }

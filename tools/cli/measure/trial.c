@@ -23,7 +23,8 @@ static TrialListener audience; /* of the trial that this process is running */
 /* Releases `value`. */
 static Status send(const char *key, json_t *value)
 {
-    Status status = audience.take && launch_is_rank_0() ? audience.take(audience.context, key, value) : STATUS_OK;
+    Status status =
+        audience.take && launch_is_rank_0() ? audience.take(audience.context, key, value) : STATUS_OK;
     json_decref(value);
     return status;
 }
@@ -40,14 +41,6 @@ static void send_progress(void *context, const char *what, int64_t done, int64_t
     send("progress", json_pack("[o, I, I]", json_text(what), (json_int_t)done, (json_int_t)total));
 }
 
-/* Layers that differ, as in their windows, repeat their pattern. */
-static void set_depth(Config *config, int32_t layers)
-{
-    for (int32_t layer = config->layers; layer < layers; layer++)
-        config->attention[layer] = config->attention[layer % config->layers];
-    config->layers = layers;
-}
-
 static Status send_plan(const CompiledRun *compiled, const Machine *machine)
 {
     const Settings *settings = compiled->settings;
@@ -61,7 +54,8 @@ static Status send_plan(const CompiledRun *compiled, const Machine *machine)
     TRY(send("run", summary));
     if (compiled_fits(compiled, machine->budget))
         return STATUS_OK;
-    return FAIL_NO_FIT("too large: %s %s", settings->options.memory ? "--memory allows" : "the free memory is",
+    return FAIL_NO_FIT("too large: %s %s",
+                       settings->options.memory ? "--memory allows" : "the free memory is",
                        size_text(machine->budget.bytes).text);
 }
 
@@ -115,7 +109,7 @@ static Status run_stages(const Trial *trial, Timetable *timetable, Setup **opene
     Setup *setup = *opened;
     TRY(setup_read_data(setup));
     if (trial->layers > 0) {
-        set_depth(&setup->settings.source.config, trial->layers);
+        setup->settings.source.config.layers = trial->layers;
         setup->settings.random_weights = true;
     }
     TRY(setup_compile(setup));
@@ -137,7 +131,8 @@ Status trial_run(const Trial *trial, TrialListener listener, Setup **setup)
     Status status = run_stages(trial, &timetable, setup);
     timetable_close(&timetable);
     const CompiledRun *compiled = (*setup)->compiled;
-    if (trial->options.out && compiled && compiled->predicted > 0) /* last, so that it is no part of the peak */
+    if (trial->options.out && compiled &&
+        compiled->predicted > 0) /* last, so that it is no part of the peak */
         send("run", json_pack("{s:o}", "memory_profile", report_profile(&compiled->plan, compiled->step)));
     audience = (TrialListener){0};
     return status;
@@ -152,11 +147,13 @@ static Status start_process(const Trial *trial, int channel, pid_t *child)
     ARRAY_PUSH(&words, text_format("%d", trial->layers));
     EACH_OPTION (info) {
         Origin origin = option_origin(&trial->options, info);
-        const Paths *paths = info->type == TYPE_PATHS ? (const Paths *)((const char *)&trial->options + info->offset) : NULL;
+        const Paths *paths =
+            info->type == TYPE_PATHS ? (const Paths *)((const char *)&trial->options + info->offset) : NULL;
         for (int64_t i = 0; origin >= CONFIGURED && i < (paths ? paths->list.count : 1); i++) {
             ARRAY_PUSH(&words, text_copy(info->name));
             ARRAY_PUSH(&words, text_copy(origin == GIVEN ? "given" : "configured"));
-            ARRAY_PUSH(&words, text_copy(paths ? paths->list.items[i] : option_text(&trial->options, info).text));
+            ARRAY_PUSH(&words,
+                       text_copy(paths ? paths->list.items[i] : option_text(&trial->options, info).text));
         }
     }
     ARRAY_PUSH(&words, NULL);
@@ -216,7 +213,8 @@ static Status read_trial(char **words, Trial *trial)
         if (info->type == TYPE_PATHS && option_origin(&trial->options, info) != UNSET)
             TRY(option_add_path(&trial->options, info, words[2]));
         else
-            TRY(option_set(&trial->options, info, words[2], text_equal(words[1], "given") ? GIVEN : CONFIGURED));
+            TRY(option_set(&trial->options, info, words[2],
+                           text_equal(words[1], "given") ? GIVEN : CONFIGURED));
     }
     return STATUS_OK;
 }

@@ -28,7 +28,8 @@ typedef struct {
 Status trial_run(const Trial *trial, TrialListener listener, Setup **setup);
 
 /* Runs it in a process of its own, and fails, saying how, if that did not end of its own accord. The program
- * is executed afresh: a mere fork would inherit its parent's peak, and neither CUDA nor OpenMP survives one. */
+ * is executed afresh: a mere fork would inherit its parent's peak, and neither CUDA nor OpenMP survives one.
+ */
 Status trial_spawn(const Trial *trial, TrialListener listener);
 
 /* That process, given the arguments after TRIAL_COMMAND and options to fill. It dies with its parent. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "models/families/families.h"
 #include "tools/cli/console/console.h"
 #include "tools/launch/launch.h"
 #include "tools/train/result/out_folder.h"
@@ -13,7 +14,6 @@
 #define DEFAULT_STEPS "3"
 #define DEFAULT_METHODS "fp32,mixed,adam8,lora,qlora"
 #define SLOPE_METHODS "fp32,mixed,adam8,adam8+step-in-backward,lora,qlora"
-#define SLOPE_MODEL "llama-3.2-1b"
 
 static const int32_t SLOPE_DEPTHS[] = {2, 4, 6};
 
@@ -31,9 +31,9 @@ static Status prepare_slope(Options *o, const Source *source)
         return FAIL_USAGE("--slope changes the model's depth, which an adapter cannot follow; give only "
                           "its base, --model %s",
                           source->name.text);
-    if (source->config.batch_norm)
+    if (source->config.convolutional)
         return FAIL_USAGE("--slope needs layers that are all alike, and this model's differ; measure two "
- "models, or leave out --slope");
+                          "models, or leave out --slope");
     prefer(o, "batch-size", "1");
     prefer(o, "lora-rank", "1");
     if (!source->config.takes_images)
@@ -80,8 +80,10 @@ static Status suit_model(Options *o)
 static Status check_entry(const char *entry, const Options *o, const Options *common)
 {
     EACH_OPTION (info) {
-        bool changed = option_origin(o, info) == GIVEN && !text_equal(option_text(o, info).text, option_text(common, info).text);
-        bool of_all_runs = info->flags & UNRECORDED || text_equal(info->name, "out") || text_equal(info->name, "overwrite");
+        bool changed = option_origin(o, info) == GIVEN &&
+                       !text_equal(option_text(o, info).text, option_text(common, info).text);
+        bool of_all_runs =
+            info->flags & UNRECORDED || text_equal(info->name, "out") || text_equal(info->name, "overwrite");
         if (changed && (of_all_runs || !(info->sets & FOR_MEASURE)))
             return FAIL_USAGE("--methods %s: %s does nothing in one run of heft measure; leave it out", entry,
                               info->name);
@@ -167,7 +169,8 @@ Status trials_list(const Options *options, Trials *trials)
     if (o->slope && o->origin.sweep != UNSET)
         return FAIL_USAGE("--slope varies the depth, and nothing else; leave out --sweep");
     if (o->slope)
-        prefer(o, "model", SLOPE_MODEL);
+        prefer(o, "model", REFERENCE_PRESET);
+    TRY(options_require(o, "model"));
     TRY(options_check(o));
     TRY(suit_model(o));
     Path entries = list_methods(o);
@@ -236,7 +239,8 @@ static Status take_message(void *context, const char *key, json_t *value)
         json_array_append(json_object_get(m->run, "metrics"), value);
         bool held_out = json_object_get(value, "eval_loss");
         show_status(false, "%s  step %.0f/%lld  %sloss %.4f", m->label.text, number_in(value, "step"),
-                    (long long)m->total_steps, held_out ? "held-out " : "", number_in(value, held_out ? "eval_loss" : "loss"));
+                    (long long)m->total_steps, held_out ? "held-out " : "",
+                    number_in(value, held_out ? "eval_loss" : "loss"));
     } else if (text_equal(key, "run")) {
         json_object_update(m->run, value);
     } else if (text_equal(key, "failure")) {
@@ -254,7 +258,8 @@ static Status run_row(Measurement *m, int64_t index, Setup **setup)
     json_array_append_new(m->runs, m->run);
     if (trials->varied)
         json_object_set_new(m->run, trials->varied, json_integer(row->value));
-    show_status(true, "run %lld/%lld  %s", (long long)index + 1, (long long)trials->rows.count, m->label.text);
+    show_status(true, "run %lld/%lld  %s", (long long)index + 1, (long long)trials->rows.count,
+                m->label.text);
     TrialListener listener = {take_message, m};
     if (launch_role() == LAUNCHED)
         return trial_run(&row->trial, listener, setup);
