@@ -20,11 +20,6 @@ void enter_layer(Builder *b, const char *stack, int layer)
     enter_scope(b, layer, layer == NO_LAYER ? "" : name_format("%s.%d.", stack, layer).text);
 }
 
-bool in_last_layer(const Builder *b)
-{
-    return b->at.layer == b->model->config->layers - 1;
-}
-
 static bool is_of_tokens(const Builder *b, Tensor x)
 {
     return graph_tensor(b->at.graph, x)->shape.extent == EXTENT_TOKENS;
@@ -90,13 +85,6 @@ bool trains_backbone(const Builder *b)
     return b->pass == PASS_TRAIN && is_trained(b->model->recipe, ROLE_BACKBONE);
 }
 
-bool holds_pooler_whole(const Model *model)
-{
-    const char *pooler = model->config->family->pooler;
-    return model->config->new_pooler ||
-           (pooler && model->recipe.lora && lora_whole_weight(model->recipe.lora, pooler));
-}
-
 Tensor declare_parameter(Builder *b, Name name, int rank, int64_t rows, int64_t cols, Parameter facts)
 {
     Model *model = b->model;
@@ -133,6 +121,12 @@ uint64_t site_of(const Builder *b, const char *name)
 float training_rate(const Builder *b, float rate)
 {
     return b->pass == PASS_TRAIN ? rate : 0.0f;
+}
+
+float dropout_rate(const Builder *b, float rate)
+{
+    const Config *c = b->model->config;
+    return training_rate(b, c->overrides_dropout ? c->dropout : rate);
 }
 
 Tensor keys_for(Builder *b, Tensor x, float rate)

@@ -18,8 +18,6 @@ void enter_scope(Builder *b, int layer, const char *scope);
 /* Scopes what follows to "STACK.LAYER.", or to the model's top for NO_LAYER. */
 void enter_layer(Builder *b, const char *stack, int layer);
 
-bool in_last_layer(const Builder *b);
-
 /* The layers between these two treat each row of x alone. If x has a row for each token, a long batch may go
  * through them in chunks. */
 void begin_token_chunks(Builder *b, Tensor x);
@@ -28,6 +26,9 @@ Tensor end_token_chunks(Builder *b, Tensor result); /* gives `result` back */
 /* The rest is for writing layers. */
 
 Name scoped(const Builder *b, const char *name, const char *suffix);
+
+/* "NAME.PART", valid until the end of the statement. */
+#define PART_OF(name, part) name_format("%s.%s", name, part).text
 
 #define NODE(b, op, name, attrs, ...) APPEND(&(b)->at, op, scoped(b, name, "").text, attrs, __VA_ARGS__)
 
@@ -43,11 +44,10 @@ Tensor declare_vector(Builder *b, const char *name, const char *suffix, int64_t 
 /* Whether this program changes the backbone's own weights. */
 bool trains_backbone(const Builder *b);
 
-/* Whether a classifier's pooler is trained and saved with its head. */
-bool holds_pooler_whole(const Model *model);
-
-/* For dropout: the rate, which is 0 outside training; what keys a place's random numbers; and the keys of x's
- * rows, if `rate` needs them. */
+/* A dropout rate is 0 outside training. The second is for the model's own, which its Config may override. */
 float training_rate(const Builder *b, float rate);
+float dropout_rate(const Builder *b, float rate);
+
+/* What keys the random numbers of the dropout `name`; and the keys of x's rows, if `rate` needs them. */
 uint64_t site_of(const Builder *b, const char *name);
 Tensor keys_for(Builder *b, Tensor x, float rate);

@@ -1,4 +1,5 @@
-/* What a config.json says of a model, and the families that heft can build. */
+/* What the rest of heft may ask of any model, and what a family of models provides. families/families.h reads
+ * a Config from a config.json. */
 #pragma once
 
 #include "engine/graph.h"
@@ -12,129 +13,125 @@
 #define MAX_CLASSES (1 << 20)
 #define MAX_IMAGE_SIDE 4096
 #define MAX_IMAGE_CHANNELS 4
-#define MAX_STAGES 8
+
+#define LM_HEAD "lm_head" /* the module that gives a causal model's logits */
 
 typedef struct Builder Builder;
-typedef struct Config Config;
-
-typedef enum { TASK_LANGUAGE, TASK_TEXT_CLASSES, TASK_IMAGE_CLASSES } Task;
-
-/* A piece of tensors' names, and how some files spell it instead. */
-typedef struct {
-    const char *usual, *other;
-} Spelling;
-
-typedef struct {
-    const char *model_type;
-    const char *prefix;          /* of its tensors' names; a file may leave it out */
-    const char *tokenizer_class; /* what transformers assumes for it */
-    void (*read)(Fields fields, Config *config);
-    void (*build)(Builder *b, const Config *config);
-    Task task;
-    const Spelling *spellings; /* applied in order, up to an empty one; or null */
-
-    /* Of a classifier. */
-    const char *architecture; /* transformers' class for it, or null where that has none */
-    const char *head;         /* its last linear layer */
-    const char *pooler;       /* a linear layer before that, which some files lack; or null */
-} Family;
+typedef struct ClassFormat ClassFormat;
+typedef struct Family Family;
+typedef struct GgufModel GgufModel;
 
 typedef struct {
     int32_t ids[MAX_STOP_TOKENS];
     int count;
 } StopTokens;
 
-/* ROPE_YARN has the paper's ramp; ROPE_OTHER is Llama 3's scaling, or YaRN with another ramp. */
-typedef enum { ROPE_UNSCALED, ROPE_LINEAR, ROPE_YARN, ROPE_OTHER } RopeScaling;
-
-/* A ResNet's: the stem's width, and each stage's blocks and width. */
+/* A plain value, which may be copied. */
 typedef struct {
-    int32_t stem, stages, depths[MAX_STAGES], widths[MAX_STAGES];
-    bool bottleneck, stride_in_first_stage, stride_in_first_convolution;
-} Stages;
-
-struct Config {
     const Family *family;
-    int32_t vocabulary, hidden, intermediate, layers;
-    Heads heads;
+    bool causal;       /* it predicts the next token */
+    bool takes_images; /* and no tokens, so it has no vocabulary */
+    int32_t vocabulary, hidden;
+    int32_t layers;    /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
+    int32_t head_size; /* the largest in its attention, or 0 */
     int32_t max_positions;
-    bool learned_positions; /* so max_positions cannot be passed */
-    bool tied;              /* the head is the embedding table */
-    GatherAttrs padding;    /* "pad_token_id", where the family's lookup gives that row no gradient */
-    bool qkv_bias, output_bias, mlp_bias, head_norm;
-    Activation activation;
-    float norm_epsilon, init_deviation;
-    float embedding_dropout, attention_dropout, residual_dropout;
-    float frequencies[MAX_HEAD_SIZE / 2]; /* RoPE's */
-    struct {
-        RopeScaling scaling;
-        float theta, factor;
-        float magnitude;  /* of the rotated queries and keys; it is part of each layer's attention scale */
-        int32_t original; /* the context before scaling */
-    } rope;               /* what they follow from */
-    struct {
-        float scale;
-        int32_t window; /* 0 for none */
-    } attention[MAX_LAYERS];
+    bool learned_positions; /* so max_positions cannot be exceeded */
+    bool tied;              /* LM_HEAD is the embedding table */
+    int32_t token_types;    /* if it embeds them, every type in a batch must be below this */
+    GatherAttrs padding;    /* a token whose embedding gets no gradient */
     StopTokens eos;
+    float init_deviation; /* "initializer_range" */
+    bool overrides_dropout;
+    float dropout; /* the rate that then replaces all of the model's */
 
-    /* Of a classifier; classes.h changes the first three. */
-    int32_t classes;
+    /* Of its class head; io/classes.h changes them. */
+    int32_t classes;           /* 0 if it has none */
     bool new_head, new_pooler; /* no file has it, so it starts at random and means nothing until trained */
-    float head_dropout;
-    int32_t token_types; /* BERT's; every type in a batch must be below it */
 
-    /* Of a model of images. */
     struct {
         int32_t height, width, channels;
-        int32_t patch;  /* ViT's side of a patch; 0 for a model that takes images of any size */
-        int32_t tokens; /* an image's: ViT's patches and its class token, and 1 for a ResNet */
-        bool small;     /* it is made for images of about 32 pixels a side */
+        int32_t tokens;           /* an image's: its patches and class token, or 1 */
+        bool fixed_size;          /* it has a position embedding for each patch */
+        bool imagenet_normalised; /* such models usually take ImageNet's mean and deviation, not 0.5 */
     } image;
-    bool batch_norm; /* so a micro-batch's images affect each other, unless the backbone is frozen */
-    Stages resnet;
+    bool convolutional; /* its layers are convolutions of growing width, not transformer blocks */
+    bool batch_norm;    /* so a micro-batch's images affect each other, unless the backbone is frozen */
+
+    _Alignas(double) char own[4096]; /* the family's own struct */
+} Config;
+
+/* A piece of tensors' names, and how some files spell it instead. */
+typedef struct {
+    const char *usual, *other;
+} Spelling;
+
+/* A model by name, with no files and no weights. */
+typedef struct {
+    const char *name;
+    const char *hub_id;  /* of trained weights, or null */
+    const char *members; /* of its config.json, with ' for " */
+} Preset;
+
+/* A setting that transformers' tokenizer classes assume, if their names start with `class`. */
+typedef struct {
+    const char *class, *key, *value;
+} TokenizerDefault;
+
+/* Members that do not apply are null. A list ends with an empty entry. */
+struct Family {
+    const char *model_type;
+    const char *architecture; /* transformers' class for it, with its head */
+    bool causal, takes_images;
+
+    /* Fills the Config's facts and the family's own struct. The first fault sticks in `fields`. */
+    void (*read)(Fields fields, Config *config);
+    /* Appends the forward pass. It returns the features that a head takes: [tokens, hidden] if the model is
+     * causal, and else [examples, hidden]. */
+    Tensor (*build)(Builder *b, const Config *config);
+    /* Whether two of its own structs give the same results from the same weights, dropout apart. */
+    bool (*computes_alike)(const Config *a, const Config *b);
+    /* Describes the model to llama.cpp; see io/gguf.h. */
+    Status (*to_gguf)(const Config *config, GgufModel *gguf);
+    const Preset *presets;
+
+    /* Names in its files. */
+    const char *prefix;        /* of the backbone's tensors; a file may leave it out */
+    const char *embeddings;    /* the module that embeds tokens */
+    const char *head;          /* the class head's linear layer */
+    const char *pooler;        /* a linear layer before that, which some files lack */
+    const Spelling *spellings; /* applied in order */
+    const char *const *unused; /* globs, after the prefix, for tensors that files hold and nothing needs */
+    bool head_starts_uniform;  /* as nn.Linear does, whatever "initializer_range" says */
+
+    const char *tokenizer_class; /* what transformers assumes for it */
+    const TokenizerDefault *tokenizer_defaults;
+
+    /* For a config.json that is not transformers': whether this is one, and how it records classes. */
+    bool (*recognises)(const json_t *json);
+    const ClassFormat *class_format;
 };
-
-extern const Family LLAMA, MISTRAL, QWEN2, QWEN3, GPT2, BERT, VIT, RESNET, SMALL_RESNET, TIMM_RESNET;
-
-/* `path` is for messages. What heft cannot build is refused by name. */
-Status config_read(const char *path, const json_t *json, Config *config);
-
-static inline Task config_task(const Config *config)
-{
-    return config->family->task;
-}
-
-static inline bool config_classifies(const Config *config)
-{
-    return config_task(config) != TASK_LANGUAGE;
-}
-
-/* timm's config.json has a layout of its own. */
-bool is_timm_config(const json_t *json);
 
 /* Overrides all of the model's rates. */
 void config_set_dropout(Config *config, float rate);
 
-/* Sets the size of the images that the model gets, which starts as its configuration's, or as 224 (32 for
- * small images). A ViT refuses any but its own. Other `channels` suit only weights from scratch. */
+/* Sets the size of the images that the model gets, which starts as its configuration's. A model of a
+ * `fixed_size` refuses any other. Other `channels` suit only weights from scratch. */
 Status config_set_image(Config *config, int32_t height, int32_t width, int32_t channels);
 
-/* For the families' readers. */
-Activation read_activation(Fields fields, const char *key, const char *fallback);
-GatherAttrs read_padding(Fields fields, int32_t vocabulary,
-                         int32_t absent); /* `absent` may be -1, for none */
-float read_dropout(Fields fields, const char *key, double fallback);
-void read_encoder(Fields fields, Config *config); /* what BERT and ViT share */
-void read_rope(Fields fields, Config *config);    /* needs the head size and max_positions */
-
-float unscaled_frequency(const Config *config, int pair);
-double yarn_magnitude(double factor, double mscale); /* by the paper, `mscale` is 1 */
+/* Whether the same weights give the same results under both. Dropout, classes and token ids may differ. */
+bool config_computes_alike(const Config *a, const Config *b);
 
 /* Adds "eos_token_id", a number or a list, to `stops`. */
 void read_stop_tokens(Fields fields, StopTokens *stops);
 bool is_stop_token(const StopTokens *stops, int32_t token);
 void add_stop_token(StopTokens *stops, int32_t token);
 
-/* Whether the same weights give the same results under both. Dropout, classes and token ids may differ. */
-bool config_computes_alike(const Config *a, const Config *b);
+/* Of a module or a tensor. */
+typedef struct {
+    char text[160];
+} Name;
+
+Name name_format(const char *format, ...) PRINTF_LIKE(1);
+
+/* The name with each of the family's other spellings in place of the usual one. */
+Name name_respelled(const Family *family, const char *name);

@@ -39,10 +39,10 @@ int32_t field_count(Fields fields, const char *key, int32_t fallback, int32_t le
     return (int32_t)value;
 }
 
-int field_counts(Fields fields, const char *key, int32_t *counts, int room, int32_t most)
+int field_counts(Fields fields, const char *key, int32_t *counts, int capacity, int32_t most)
 {
     const json_t *list = json_member(fields.object, key);
-    int length = (int)MIN(json_array_size(list), (size_t)room);
+    int length = (int)MIN(json_array_size(list), (size_t)capacity);
     bool valid = !list || (length > 0 && json_array_size(list) == (size_t)length);
     for (int i = 0; i < length; i++) {
         json_int_t value = json_integer_value(json_array_get(list, i));
@@ -50,7 +50,7 @@ int field_counts(Fields fields, const char *key, int32_t *counts, int room, int3
         valid &= counts[i] == value;
     }
     if (!valid)
-        fields_refuse(fields, "\"%s\" must be a list of up to %d whole numbers from 1 to %d", key, room,
+        fields_refuse(fields, "\"%s\" must be a list of up to %d whole numbers from 1 to %d", key, capacity,
                       most);
     return length;
 }

@@ -17,8 +17,9 @@ typedef struct {
 int32_t field_count(Fields fields, const char *key, int32_t fallback, int32_t least, int32_t most);
 double field_number(Fields fields, const char *key, double fallback, double least, double most);
 
-/* A list of one to `room` whole numbers from 1 to `most`. Returns its length, which is 0 if it is absent. */
-int field_counts(Fields fields, const char *key, int32_t *counts, int room, int32_t most);
+/* A list of one to `capacity` whole numbers from 1 to `most`. Returns its length, which is 0 if it is absent.
+ */
+int field_counts(Fields fields, const char *key, int32_t *counts, int capacity, int32_t most);
 
 bool field_flag(Fields fields, const char *key, bool fallback);
 const char *field_text(Fields fields, const char *key, const char *fallback);

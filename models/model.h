@@ -3,7 +3,19 @@
 
 #include "engine/graph.h"
 #include "models/config.h"
-#include "models/tables.h"
+
+typedef struct Lora Lora; /* layers/lora.h */
+
+typedef enum { TABLE_EMBEDDINGS, TABLE_HEAD, TABLE_COUNT } TokenTable;
+
+/* A layer that can take an adapter. */
+typedef struct {
+    Name name;  /* as transformers calls it in memory, which is what PEFT goes by */
+    Name alias; /* as older versions did, and its weights' files do */
+    bool usual; /* ALL_LINEAR chooses it */
+    bool convolution, embedding;
+} Module;
+typedef ARRAY(Module) Modules;
 
 /* How a parameter starts where no file gives it. */
 typedef struct {
@@ -13,8 +25,7 @@ typedef struct {
 
 typedef enum {
     ROLE_BACKBONE,
-    ROLE_HEAD, /* trained whole under any recipe: a classifier's head or new pooler, or an adapter's own table
-                */
+    ROLE_HEAD, /* always trained whole: a class head, a new pooler, or an adapter's own table */
     ROLE_LORA,
     ROLE_TOKENS,   /* rows that an adapter has in place of a table's */
     ROLE_STATISTIC /* BatchNorm's: it is fp32, has no gradient, and is not counted */
@@ -33,7 +44,8 @@ typedef struct {
     Role role;
     ParameterSource source;
     bool adapter;    /* it is saved in the adapter's file, not the base model's */
-    bool transposed; /* files hold it [in, out], as GPT-2's Conv1D does */
+    bool transposed; /* files hold it [in, out], as transformers' Conv1D does */
+    bool reserved;   /* it only keeps memory for token rows that a run may choose */
     int32_t kernel;  /* if not 0, it is [out, kernel x kernel x in], and [out, in, kernel, kernel] in files */
 } Parameter;
 
@@ -48,6 +60,7 @@ typedef struct {
     int32_t seq_len;       /* the longest sequence; in generation, the cache's length */
     bool freeze_backbone;  /* a classifier with no adapter trains only its head, and a new pooler */
     float label_smoothing; /* a classifier's, in training only */
+    void (*head)(Builder *b, Tensor features); /* ends each program: see the heads in layers/layers.h */
 } Recipe;
 
 typedef enum { PASS_TRAIN, PASS_EVALUATE, PASS_GENERATE } Pass;
@@ -75,7 +88,7 @@ typedef struct {
     Modules modules; /* every one that an adapter could target */
     Tensor inputs[INPUT_COUNT];
     Tensor embeddings, head; /* a language model's: one tensor, if they are tied */
-    Tensor token_rows[TABLE_COUNT], token_places[TABLE_COUNT]; /* see token_rows.h */
+    Tensor token_rows[TABLE_COUNT], token_places[TABLE_COUNT]; /* see layers/embeddings.c */
     Tensor loss;                                               /* fp32 [1, 1] */
     Tensor logits; /* fp32: [1, vocabulary] in generation, [targets, classes] in a classifier's evaluation */
 } Model;
@@ -90,13 +103,7 @@ Program *model_add_program(Model *model, const char *name, Pass pass);
 /* The parameter that is `embeddings` or `head`; null where the model has none. */
 const Parameter *model_table(const Model *model, TokenTable table);
 
-/* Once there is a program: fails if the recipe's adapter cannot go on this model as its settings ask. */
-Status model_check_adapter(const Model *model);
-
-/* A new adapter_config.json. `base` and `revision` name the base model, and may be null. */
-json_t *model_adapter_config(const Model *model, const char *base, const char *revision);
-
-/* Elements of the base model's parameters (tied ones once), and of those that are trained, which reserved
- * rows may never be. */
+/* Elements of the base model's parameters (tied ones once), and of those that are trained and not `reserved`.
+ */
 int64_t model_parameter_count(const Model *model);
 int64_t model_trainable_count(const Model *model);

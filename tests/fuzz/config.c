@@ -2,22 +2,37 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/config.h"
-#include "models/lora.h"
+#include "models/families/families.h"
+#include "models/layers/layers.h"
+#include "models/layers/lora.h"
 #include "tests/fuzz/frame/fuzz.h"
+
+/* A family's own settings show only in what it builds. */
+static void check_graph(const Config *c)
+{
+    Recipe recipe = {.dtype = DTYPE_F32, .seq_len = 1, .head = c->causal ? language_head : class_head};
+    Model model = model_create(graph_create(1, 1, 1), c, recipe);
+    const Program *program = model_add_program(&model, "evaluate", PASS_EVALUATE);
+    for (int64_t i = 0; i < program->nodes.count; i++) {
+        const Node *node = program->nodes.items[i];
+        if (node->op == OP_ATTENTION)
+            REQUIRE(isfinite(node->attrs.attention.scale) && node->attrs.attention.scale > 0);
+    }
+    graph_free(model.graph);
+    model_free(&model);
+}
 
 static void check_config(const Config *c)
 {
     REQUIRE(c->family);
-    if (config_classifies(c))
+    if (!c->causal)
         REQUIRE(c->classes >= 1 && c->classes <= MAX_CLASSES);
-    if (config_task(c) == TASK_IMAGE_CLASSES)
+    if (c->takes_images)
         return;
     REQUIRE(c->vocabulary >= 1 && c->vocabulary <= MAX_TOKENS);
     REQUIRE(c->layers >= 1 && c->layers <= MAX_LAYERS && c->hidden >= 1 && c->hidden <= MAX_WIDTH);
-    REQUIRE(c->heads.size >= 1 && c->heads.size <= MAX_HEAD_SIZE && c->eos.count < MAX_STOP_TOKENS);
-    for (int layer = 0; layer < c->layers; layer++)
-        REQUIRE(isfinite(c->attention[layer].scale) && c->attention[layer].scale > 0);
+    REQUIRE(c->head_size >= 1 && c->head_size <= MAX_HEAD_SIZE && c->eos.count < MAX_STOP_TOKENS);
+    check_graph(c);
 }
 
 static void read_model(FuzzBytes part)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/base/quantised.h"
-#include "models/weights.h"
+#include "models/io/weights.h"
 #include "tests/support/jobs.h"
 
 /* The MLP's matrices take several slices, and no row is whole blocks. GPT-2's files hold them transposed. */

@@ -1,27 +1,15 @@
 #include "tools/job/export/export.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/random.h"
 #include "kernels/cpu/device.h"
-#include "models/classes.h"
+#include "models/io/classes.h"
 #include "tools/job/applied_once.h"
 #include "tools/job/classify/preprocessor.h"
 #include "tools/job/export/modelfile.h"
 #include "tools/job/result/model_card.h"
 #include "tools/job/result/out_folder.h"
 #include "tools/job/result/seals.h"
-
-#define F16_OVERFLOW 65520.0f /* the least value that rounds to infinity */
-#define BF16_OVERFLOW 0x1.ffp127f
-
-const char *export_dtype_name(ExportDtype dtype)
-{
-    static const char *const names[] = {
-        [EXPORT_F16] = "f16", [EXPORT_BF16] = "bf16", [EXPORT_Q8_0] = "q8_0", [EXPORT_F32] = "f32"};
-    return names[dtype];
-}
 
 static Status check_options(const Options *o, bool as_gguf)
 {
@@ -45,12 +33,12 @@ static Status open_chat(Export *e)
 {
     const Options *o = e->options;
     bool needed = e->out.file.text[0] || o->chat_template.text;
-    bool classifies = config_classifies(&e->source.config);
+    bool classifies = !e->source.config.causal;
     if (classifies && needed)
         return FAIL_USAGE(
             "%s is a classifier, which has no GGUF form and no chat template; use --format hf alone",
             o->model.text);
-    if (config_task(&e->source.config) == TASK_IMAGE_CLASSES)
+    if (e->source.config.takes_images)
         return STATUS_OK;
     const char *folder;
     TRY(source_tokenizer_folder(&e->source, &folder));
@@ -70,20 +58,6 @@ static Status open_chat(Export *e)
     return STATUS_OK;
 }
 
-/* That of its largest tensor, since norms are sometimes kept wider. */
-static ExportDtype dtype_of_base(const Merged *merged)
-{
-    Dtype dtype = DTYPE_F32;
-    int64_t most = 0;
-    for (const MergedTensor *t = merged->tensors.items; t < merged->tensors.items + merged->tensors.count;
-         t++)
-        if (t->parameter->source == FROM_BASE && shape_elements(merged_shape(merged, t)) > most) {
-            most = shape_elements(merged_shape(merged, t));
-            dtype = weights_find(&merged->model, t->parameter, merged->base)->dtype;
-        }
-    return dtype == DTYPE_F16 ? EXPORT_F16 : dtype == DTYPE_BF16 ? EXPORT_BF16 : EXPORT_F32;
-}
-
 static Status open_weights(Export *e)
 {
     Config *config = &e->source.config;
@@ -99,7 +73,7 @@ static Status open_weights(Export *e)
     TRY(merged_open(config, e->base, lora, e->reporter, &e->merged));
     if (lora)
         TRY(record_merge(&e->source));
-    e->is_fine_tune = is_file(path_join(e->source.base.folder.text, METRICS_FILE).text);
+    e->writer.is_fine_tune = is_file(path_join(e->source.base.folder.text, METRICS_FILE).text);
     if (lora && lora->base_bits != 16)
         report_note(e->reporter,
                     "the adapter was trained against a %d-bit base, so it is merged into those "
@@ -109,7 +83,7 @@ static Status open_weights(Export *e)
         report_note(e->reporter,
                     "the adapter changes the head and the embeddings differently, so the two are untied");
     for (int64_t i = 0; i < e->merged.tensors.count; i++)
-        e->value_count += shape_elements(merged_shape(&e->merged, &e->merged.tensors.items[i]));
+        e->writer.value_count += shape_elements(merged_shape(&e->merged, &e->merged.tensors.items[i]));
     return STATUS_OK;
 }
 
@@ -131,10 +105,13 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
     if (!e->source.base.folder.text[0])
         return source_check_not_shape(&e->source);
     TRY(open_chat(e));
+    e->writer = (WeightWriter){&e->merged, .keeps_fp32 = o->dtype.origin == UNSET, .reporter = reporter,
+                               .threads = o->threads.origin != UNSET ? (int)o->threads.integer
+                                                                     : cpu_default_threads()};
     TRY(open_weights(e));
-    e->dtype = o->dtype.origin != UNSET ? (ExportDtype)o->dtype.integer
-               : as_gguf                ? EXPORT_F16
-                                        : dtype_of_base(&e->merged);
+    e->writer.dtype = o->dtype.origin != UNSET ? (ExportDtype)o->dtype.integer
+                      : as_gguf                ? EXPORT_F16
+                                               : export_dtype_of_base(&e->merged);
     return STATUS_OK;
 }
 
@@ -149,82 +126,29 @@ void export_close(Export *e)
     free(e->ollama_command);
 }
 
-typedef struct {
-    Export *e;
-    const MergedTensor *tensor;
-    ExportDtype dtype;
-    SliceVisitor *write;
-    void *context;
-} Writing;
-
-static Status check_range(const Writing *w, const float *values, int64_t count)
+static Status write_hf(Export *e)
 {
-    static const float limits[] = {[EXPORT_F16] = F16_OVERFLOW,
-                                   [EXPORT_BF16] = BF16_OVERFLOW,
-                                   [EXPORT_Q8_0] = 127 * 65504.0f, /* its scales are fp16 */
-                                   [EXPORT_F32] = INFINITY};
-    if (floats_fit_f16(values, count))
-        return STATUS_OK;
-    for (int64_t i = 0; i < count; i++)
-        if (!(fabsf(values[i]) < limits[w->dtype]))
-            return FAIL("%s holds %g, which is too large for %s; %s", w->tensor->name, (double)values[i],
-                        export_dtype_name(w->dtype),
-                        fabsf(values[i]) < BF16_OVERFLOW ? "use --dtype bf16" : "the weights are damaged");
-    return STATUS_OK;
-}
-
-/* A fine-tune moves most weights by less than half a 16-bit step from where the base had them, so rounding to
- * nearest would put them back. This rounds them at random, right on average and the same in every export. */
-static void round_stochastically(const Writing *w, const Slice *slice)
-{
-    uint64_t key = random_fold_text(0, w->tensor->name);
-    int64_t first = slice->first_row * slice->cols;
-    for (int64_t i = 0; i < slice->rows * slice->cols; i++) {
-        float value = slice->values[i];
-        uint32_t noise = random_bits(key, (uint32_t)(first + i));
-        float rounded = w->dtype == EXPORT_BF16 ? bf16_to_float(bf16_from_float_stochastic(value, noise))
-                                                : f16_to_float(f16_from_float_stochastic(value, noise));
-        slice->values[i] = isfinite(rounded) ? rounded : value;
-    }
-}
-
-static Status write_slice(void *writing, const Slice *slice)
-{
-    const Writing *w = writing;
-    Export *e = w->e;
-    Status stop = e->stop_asked ? e->stop_asked() : STATUS_OK;
-    if (stop != STATUS_OK) {
-        status_describe("stopped by a signal; nothing was exported");
-        return stop;
-    }
-    TRY(check_range(w, slice->values, slice->rows * slice->cols));
-    bool is_tuned = e->is_fine_tune || w->tensor->down || w->tensor->parameter->adapter;
-    if (is_tuned && (w->dtype == EXPORT_BF16 || w->dtype == EXPORT_F16))
-        round_stochastically(w, slice);
-    TRY(w->write(w->context, slice));
-    e->values_done += slice->rows * slice->cols;
-    report_progress(e->reporter, "export",
-                    (int64_t)((double)e->values_done / (double)e->value_count * (double)e->bytes), e->bytes);
-    return STATUS_OK;
-}
-
-Status export_tensor(Export *e, const MergedTensor *tensor, ExportDtype dtype, SliceVisitor *write,
-                     void *context)
-{
-    const Option *threads = &e->options->threads;
-    return merged_read(&e->merged, tensor,
-                       threads->origin != UNSET ? (int)threads->integer : cpu_default_threads(), write_slice,
-                       &(Writing){e, tensor, dtype, write, context});
+    static const Dtype dtypes[] = {
+        [EXPORT_F16] = DTYPE_F16, [EXPORT_BF16] = DTYPE_BF16, [EXPORT_F32] = DTYPE_F32};
+    e->writer.bytes = export_safetensors_bytes(&e->writer);
+    TRY(destination_begin(&e->out, e->writer.bytes));
+    Path draft = destination_draft(&e->out, "");
+    ModelFiles files = {&e->source, draft.text, dtypes[e->writer.dtype], saved_chat_of(e->chat, e->tokenizer),
+                        .unties_head = e->merged.unties_head};
+    Status status = model_files_write(&files);
+    free(files.chat.source);
+    TRY(status);
+    return export_safetensors(&e->writer, draft.text, e->options->shard_size.integer);
 }
 
 static Status write_card(const Export *e)
 {
     const Destination *out = &e->out;
     bool as_gguf = out->file.text[0], adapted = source_has_adapter(&e->source);
-    Path about =
-        path_format("A model in %s, with %s weights%s.",
-                    as_gguf ? "GGUF, for llama.cpp and Ollama" : "transformers' format",
-                    export_dtype_name(e->dtype), adapted ? " into which a LoRA adapter is merged" : "");
+    Path about = path_format("A model in %s, with %s weights%s.",
+                             as_gguf ? "GGUF, for llama.cpp and Ollama" : "transformers' format",
+                             export_dtype_name(e->writer.dtype),
+                             adapted ? " into which a LoRA adapter is merged" : "");
     char *use = as_gguf ? ollama_create_command(out->title.text, e->modelfile.text) : NULL;
     const char *relation = adapted ? "finetune" : as_gguf ? "quantized" : NULL;
     Card card = {
@@ -238,8 +162,8 @@ static Status write_card(const Export *e)
 
 Status export_write(Export *e, Status (*stop_asked)(void))
 {
-    e->stop_asked = stop_asked;
-    TRY(e->out.file.text[0] ? export_write_gguf(e) : export_write_hf(e));
+    e->writer.stop_asked = stop_asked;
+    TRY(e->out.file.text[0] ? export_write_gguf(e) : write_hf(e));
     TRY(write_card(e));
     return destination_finish(&e->out, &e->source);
 }

@@ -1,0 +1,169 @@
+#include "models/families/decoder.h"
+
+#include <math.h>
+
+SelfAttention decoder_attention(const Decoder *d, int layer)
+{
+    SelfAttention how = d->self_attention;
+    how.attention.scale = (float)(d->rope.magnitude * d->rope.magnitude * d->scale);
+    how.attention.window = d->windows[layer % d->period];
+    return how;
+}
+
+static Tensor block(Builder *b, const Decoder *d, int layer, Tensor x,
+                    Tensor angles) /* x: [tokens, hidden] */
+{
+    Tensor h = rms_norm(b, "input_layernorm", x, d->norm);
+    x = add(b, "after_attention", x, self_attention(b, "self_attn", h, angles, decoder_attention(d, layer)));
+
+    begin_token_chunks(b, x);
+    h = gated_mlp(b, "mlp", rms_norm(b, "post_attention_layernorm", x, d->norm), d->mlp);
+    return add(b, "after_mlp", x, end_token_chunks(b, h));
+}
+
+Tensor decoder_build(Builder *b, const Config *c)
+{
+    const Decoder *d = OWN(const Decoder, c);
+    Embedding tokens = {c->vocabulary, c->hidden, c->init_deviation, c->padding};
+    Tensor x = token_embedding(b, "model.embed_tokens", tokens);
+    Tensor angles = rope_table(b, "rope", d->rope.frequencies, d->rope.size / 2);
+    for (int layer = 0; layer < c->layers; layer++) {
+        enter_layer(b, "model.layers", layer);
+        x = block(b, d, layer, x, angles);
+    }
+    enter_layer(b, NULL, NO_LAYER);
+    return rms_norm(b, "model.norm", x, d->norm);
+}
+
+static Heads read_heads(Fields f, int32_t hidden, DecoderDefaults defaults)
+{
+    int32_t queries = field_count(f, "num_attention_heads", REQUIRED, 1, MAX_WIDTH / MAX_HEAD_SIZE);
+    bool by_default = defaults.key_heads && !json_object_get(f.object, "num_key_value_heads");
+    int32_t keys =
+        field_count(f, "num_key_value_heads", by_default ? defaults.key_heads : queries, 1, queries);
+    int32_t size = field_count(f, "head_dim", defaults.head_size ? defaults.head_size : hidden / queries, 2,
+                               MAX_HEAD_SIZE);
+    if (queries % keys != 0 || size < 2 || size > MAX_HEAD_SIZE) {
+        fields_refuse(f,
+                      "\"num_attention_heads\" must be a multiple of \"num_key_value_heads\", with heads of "
+                      "2 to %d elements",
+                      MAX_HEAD_SIZE);
+        return (Heads){1, 1, 2}; /* harmless to go on with */
+    }
+    return (Heads){queries, keys, size};
+}
+
+Decoder *read_decoder(Fields f, Config *c, DecoderDefaults defaults)
+{
+    Decoder *d = OWN(Decoder, c);
+    c->hidden = field_count(f, "hidden_size", REQUIRED, 1, MAX_WIDTH);
+    d->mlp.width = field_count(f, "intermediate_size", REQUIRED, 1, MAX_WIDTH);
+    c->layers = d->period = field_count(f, "num_hidden_layers", REQUIRED, 1, MAX_LAYERS);
+    c->max_positions = field_count(f, "max_position_embeddings", defaults.max_positions, 2, INT32_MAX);
+    c->tied = field_flag(f, "tie_word_embeddings", false);
+    c->padding = read_padding(f, c->vocabulary, -1);
+    d->mlp.activation = read_activation(f, "hidden_act", "silu");
+    d->mlp.deviation = c->init_deviation;
+    d->norm.epsilon = (float)field_number(f, "rms_norm_eps", 1e-6, 0, 1);
+
+    Attention core = {.causal = true, .dropout = read_dropout(f, "attention_dropout", 0)};
+    core.heads = read_heads(f, c->hidden, defaults);
+    d->self_attention = (SelfAttention){core, .head_norm = d->norm, .deviation = c->init_deviation};
+    c->head_size = core.heads.size;
+    d->scale = 1 / sqrt(c->head_size);
+    read_rope(f, c->head_size, c->max_positions, 10000, &d->rope);
+    return d;
+}
+
+void read_attention_bias(Fields f, Decoder *d)
+{
+    d->self_attention.qkv_bias = d->self_attention.output_bias = field_flag(f, "attention_bias", false);
+}
+
+void read_windows(Fields f, Decoder *d, int32_t first)
+{
+    int32_t fallback = json_object_get(f.object, "sliding_window") ? 0 : 4096; /* null means none */
+    int32_t window = field_count(f, "sliding_window", fallback, 1, INT32_MAX);
+    const json_t *types = json_member(f.object, "layer_types");
+    for (int layer = 0; layer < d->period; layer++) {
+        const char *type = json_string_value(json_array_get(types, layer));
+        bool sliding = types ? text_equal(type, "sliding_attention") : layer >= first;
+        if (types && !sliding && !text_equal(type, "full_attention"))
+            fields_refuse(f,
+                          "\"layer_types\" must give each layer \"full_attention\" or \"sliding_attention\"");
+        d->windows[layer] = sliding ? window : 0;
+    }
+}
+
+bool decoder_computes_alike(const Config *a, const Config *b)
+{
+    const Decoder *x = OWN(const Decoder, a), *y = OWN(const Decoder, b);
+    bool alike = x->norm.epsilon == y->norm.epsilon && x->mlp.activation == y->mlp.activation &&
+                 x->mlp.bias == y->mlp.bias && x->self_attention.qkv_bias == y->self_attention.qkv_bias &&
+                 x->self_attention.output_bias == y->self_attention.output_bias &&
+                 rope_computes_alike(&x->rope, &y->rope);
+    for (int layer = 0; layer < a->layers; layer++)
+        alike &= attention_computes_alike(decoder_attention(x, layer).attention,
+                                          decoder_attention(y, layer).attention);
+    return alike;
+}
+
+static const Spelling GGUF_MODULES[] = {
+    {"model.embed_tokens", "token_embd"},
+    {"model.norm", "output_norm"},
+    {LM_HEAD, "output"},
+    {"input_layernorm", "attn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.o_proj", "attn_output"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    {NULL},
+};
+
+/* Within its window, a layer that has one attends as any other does. */
+static int32_t context_in_gguf(const Config *c, const Decoder *d, const Reporter *reporter)
+{
+    int32_t length = c->max_positions;
+    for (int layer = 0; layer < d->period; layer++)
+        if (d->windows[layer] > 0)
+            length = MIN(length, d->windows[layer]);
+    if (length < c->max_positions)
+        report_note(reporter,
+                    "llama.cpp has no \"sliding_window\" for this family, so the file gives a context of "
+                    "%d tokens, within which that makes no difference",
+                    length);
+    return length;
+}
+
+Status decoder_to_gguf(const Config *c, GgufModel *g, DecoderInGguf architecture)
+{
+    const Decoder *d = OWN(const Decoder, c);
+    Heads heads = d->self_attention.attention.heads;
+    if (d->mlp.activation != ACTIVATION_SILU)
+        return gguf_model_refuse(c, "a \"hidden_act\" other than silu");
+    if (d->rope.scaling == ROPE_OTHER && !architecture.takes_rope_factors)
+        return gguf_model_refuse(
+            c,
+            "RoPE of the type \"llama3\", or YaRN with its own \"beta_fast\", \"beta_slow\" or \"truncate\"");
+    if (d->self_attention.qkv_bias && heads.queries * heads.size != c->hidden)
+        return gguf_model_refuse(c, "biases with a \"head_dim\" other than hidden_size / heads");
+
+    gguf_model_begin(g, c, (GgufArchitecture){architecture.name, "model.layers.", GGUF_MODULES},
+                     context_in_gguf(c, d, g->reporter), d->mlp.width);
+    gguf_model_count(g, "attention.head_count", heads.queries);
+    gguf_model_count(g, "attention.head_count_kv", heads.keys);
+    gguf_model_count(g, "attention.key_length", heads.size);
+    gguf_model_count(g, "attention.value_length", heads.size);
+    gguf_model_number(g, "attention.layer_norm_rms_epsilon", d->norm.epsilon);
+    rope_to_gguf(&d->rope, architecture.magnitude_in_norm ? 1 : d->rope.magnitude, g);
+    g->interleaved_head = architecture.interleaves_rope ? heads.size : 0;
+    if (architecture.magnitude_in_norm)
+        g->scaled = (GgufScaling){".attn_q_norm.", d->rope.magnitude * d->rope.magnitude};
+    return STATUS_OK;
+}

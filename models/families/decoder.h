@@ -1,0 +1,58 @@
+/* The decoder that most language models share: RMS norms, RoPE, grouped queries and a gated MLP. A family
+ * that differs in its settings uses all of this. One that has a block of its own puts a Decoder first in its
+ * struct, and uses the rest. */
+#pragma once
+
+#include "models/families/family.h"
+#include "models/families/rope.h"
+
+typedef struct {
+    Norm norm;
+    SelfAttention self_attention; /* decoder_attention() completes it for a layer */
+    double scale;                 /* of the attention scores, before RoPE's magnitude */
+    Rope rope;
+    Mlp mlp;
+    int32_t period;              /* the layers that the config.json describes; any more repeat them */
+    int32_t windows[MAX_LAYERS]; /* 0 for none */
+} Decoder;
+
+/* Where the families' defaults differ. A size of 0 follows from the others. */
+typedef struct {
+    int32_t key_heads, head_size, max_positions;
+} DecoderDefaults;
+
+/* Reads all but the biases and the windows, and returns the Config's Decoder. */
+Decoder *read_decoder(Fields fields, Config *config, DecoderDefaults defaults);
+
+void read_attention_bias(Fields fields, Decoder *decoder); /* on all four projections */
+
+/* "sliding_window", for the layers from `first` on, unless "layer_types" lists them. */
+void read_windows(Fields fields, Decoder *decoder, int32_t first);
+
+SelfAttention decoder_attention(const Decoder *decoder, int layer);
+Tensor decoder_build(Builder *b, const Config *config);
+bool decoder_computes_alike(const Config *a, const Config *b);
+
+/* What llama.cpp does for an architecture. */
+typedef struct {
+    const char *name;
+    bool interleaves_rope;   /* it rotates neighbouring elements, where transformers pairs halves */
+    bool takes_rope_factors; /* without them it has only linear scaling and plain YaRN */
+    bool magnitude_in_norm;  /* RoPE's magnitude goes into q_norm, for the keys too */
+} DecoderInGguf;
+
+Status decoder_to_gguf(const Config *config, GgufModel *gguf, DecoderInGguf architecture);
+
+/* The members of a Family that decoders share. */
+#define DECODER_FAMILY .causal = true, .prefix = "model.", .embeddings = "model.embed_tokens"
+
+/* For Preset.members. */
+/* clang-format off */
+#define TIED "true"
+#define UNTIED "false"
+#define PRESET(vocabulary, hidden, intermediate, layers, heads, key_heads, positions, theta, epsilon, tied) \
+    "'vocab_size': " #vocabulary ", 'hidden_size': " #hidden ", 'intermediate_size': " #intermediate \
+    ", 'num_hidden_layers': " #layers ", 'num_attention_heads': " #heads ", 'num_key_value_heads': " #key_heads \
+    ", 'max_position_embeddings': " #positions ", 'rope_theta': " #theta ", 'rms_norm_eps': " #epsilon \
+    ", 'tie_word_embeddings': " tied
+/* clang-format on */

@@ -1,0 +1,168 @@
+#include "models/families/families.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "models/io/classes.h"
+
+/* clang-format off */
+#define EACH_FAMILY(X) \
+    X(LLAMA) \
+    X(MISTRAL) \
+    X(QWEN2) \
+    X(QWEN3) \
+    X(GPT2) \
+    X(BERT) \
+    X(VIT) \
+    X(RESNET) \
+    X(SMALL_RESNET) \
+    X(TIMM_RESNET)
+/* clang-format on */
+
+#define DECLARE(name) extern const Family name;
+#define ADDRESS(name) &(name),
+EACH_FAMILY(DECLARE)
+static const Family *const FAMILIES[] = {EACH_FAMILY(ADDRESS)};
+
+const char REFERENCE_PRESET[] = "llama-3.2-1b";
+
+static const Family *find_family(Fields fields)
+{
+    const char *type = field_text(fields, "model_type", NULL);
+    char supported[512] = "";
+    for (int i = 0; i < COUNT_OF(FAMILIES); i++) {
+        const Family *family = FAMILIES[i];
+        if (family->recognises ? family->recognises(fields.object) : text_equal(type, family->model_type))
+            return family;
+        if (!family->recognises)
+            text_append(supported, sizeof supported, "%s%s", i ? ", " : "", family->model_type);
+    }
+    if (type)
+        fields_refuse(fields, "the architecture \"%s\" is not supported; heft builds %s", type, supported);
+    else
+        fields_refuse(fields, "\"model_type\" is missing, so this is no model's config.json; heft builds %s",
+                      supported);
+    return NULL;
+}
+
+/* Variants of a known family that are something other than a plain language model. */
+static void refuse_other_heads(Fields fields)
+{
+    const char *class = json_string_value(json_array_get(json_member(fields.object, "architectures"), 0));
+    if (class && !text_ends_with(class, "ForCausalLM") && !text_ends_with(class, "Model"))
+        fields_refuse(
+            fields,
+            "the architecture \"%s\" is not supported; use the causal language model that it came from",
+            class);
+}
+
+static void refuse_quantised(Fields fields)
+{
+    if (field_is_set(fields, "quantization_config"))
+        fields_refuse(
+            fields,
+            "weights quantised by \"%s\" are not supported; use the model's 16-bit original, which "
+            "--base-bits 4 or 8 quantises as it loads",
+            field_text(field_object(fields, "quantization_config"), "quant_method", "another tool"));
+}
+
+/* Keys that transformers obeys in every family. */
+static void refuse_general_variants(Fields fields, const Config *config)
+{
+    if (field_flag(fields, "is_causal", config->causal) != config->causal)
+        fields_refuse(
+            fields,
+            "\"is_causal\": %s is not supported in a %s model; remove it, unless the model was trained so",
+            config->causal ? "false" : "true", config->family->model_type);
+    if (field_is_set(fields, "configuration_files"))
+        fields_refuse(
+            fields,
+            "\"configuration_files\" is not supported; put the newest of those files in this one's place");
+}
+
+Status config_read(const char *path, const json_t *json, Config *config)
+{
+    Status status = STATUS_OK;
+    Fields fields = {path, json, &status};
+    const Family *family = find_family(fields);
+    if (!family)
+        return STATUS_FAILED;
+    *config = (Config){family, family->causal, family->takes_images};
+    refuse_quantised(fields);
+    refuse_general_variants(fields, config);
+    if (family->head) {
+        read_classes(fields, config);
+    } else {
+        refuse_other_heads(fields);
+        read_stop_tokens(fields, &config->eos);
+    }
+    if (family->embeddings)
+        config->vocabulary = field_count(fields, "vocab_size", REQUIRED, 1, MAX_TOKENS);
+    config->init_deviation = (float)field_number(fields, "initializer_range", 0.02, 0, 100);
+    family->read(fields, config);
+    return status;
+}
+
+/* The preset at `index` among all the families', or null; and its family. */
+static const Preset *preset_at(int index, const Family **family)
+{
+    for (int i = 0; i < COUNT_OF(FAMILIES); i++) {
+        *family = FAMILIES[i];
+        for (const Preset *preset = FAMILIES[i]->presets; preset && preset->name; preset++)
+            if (index-- == 0)
+                return preset;
+    }
+    return NULL;
+}
+
+static const Preset *find_preset(const char *name, const Family **family)
+{
+    const Preset *preset = preset_at(0, family);
+    for (int i = 1; preset && strcasecmp(name, preset->name) != 0; i++)
+        preset = preset_at(i, family);
+    return preset;
+}
+
+json_t *preset_config(const char *name)
+{
+    const Family *family;
+    const Preset *preset = find_preset(name, &family);
+    if (!preset)
+        return NULL;
+    char *text = text_format("{%s}", preset->members);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    json_t *config = json_pack("{s:s}", "model_type", family->model_type),
+           *members = json_loads(text, 0, NULL);
+    assert(members);
+    if (family->architecture)
+        json_object_set_new(config, "architectures", json_pack("[s]", family->architecture));
+    json_object_update_new(config, members);
+    free(text);
+    return config;
+}
+
+const char *preset_hub_id(const char *name)
+{
+    const Family *family;
+    const Preset *preset = find_preset(name, &family);
+    return preset ? preset->hub_id : NULL;
+}
+
+const char *preset_name(int index)
+{
+    const Family *family;
+    const Preset *preset = preset_at(index, &family);
+    return preset ? preset->name : NULL;
+}
+
+const TokenizerDefault *tokenizer_default_at(int index)
+{
+    for (int i = 0; i < COUNT_OF(FAMILIES); i++)
+        for (const TokenizerDefault *entry = FAMILIES[i]->tokenizer_defaults; entry && entry->class; entry++)
+            if (index-- == 0)
+                return entry;
+    return NULL;
+}

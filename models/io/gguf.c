@@ -1,0 +1,165 @@
+#include "models/io/gguf.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+static const struct {
+    GgufDtype of_tensors;
+    uint32_t file_type; /* llama.cpp's number for a file that is mostly of those */
+} DTYPES[] = {[EXPORT_F16] = {GGUF_F16, 1},
+              [EXPORT_BF16] = {GGUF_BF16, 32},
+              [EXPORT_Q8_0] = {GGUF_Q8_0, 7},
+              [EXPORT_F32] = {GGUF_F32, 0}};
+
+void gguf_model_count(GgufModel *g, const char *key, int32_t value)
+{
+    gguf_set_count(&g->file, name_format("%s.%s", g->architecture.name, key).text, value);
+}
+
+void gguf_model_number(GgufModel *g, const char *key, float value)
+{
+    gguf_set_number(&g->file, name_format("%s.%s", g->architecture.name, key).text, value);
+}
+
+void gguf_model_text(GgufModel *g, const char *key, const char *value)
+{
+    gguf_set_text(&g->file, name_format("%s.%s", g->architecture.name, key).text, value);
+}
+
+Status gguf_model_refuse(const Config *c, const char *setting)
+{
+    return FAIL("llama.cpp cannot run a %s model with %s; use --format hf", c->family->model_type, setting);
+}
+
+void gguf_model_begin(GgufModel *g, const Config *c, GgufArchitecture architecture, int32_t context,
+                      int32_t intermediate)
+{
+    g->architecture = architecture;
+    gguf_set_text(&g->file, "general.architecture", architecture.name);
+    gguf_model_count(g, "vocab_size", c->vocabulary);
+    gguf_model_count(g, "context_length", context);
+    gguf_model_count(g, "embedding_length", c->hidden);
+    gguf_model_count(g, "feed_forward_length", intermediate);
+    gguf_model_count(g, "block_count", c->layers);
+}
+
+Status gguf_model_describe(GgufModel *g, const Config *c, ExportDtype dtype, const Reporter *reporter)
+{
+    *g = (GgufModel){.reporter = reporter};
+    if (!c->family->to_gguf)
+        return FAIL("heft cannot write a %s model as GGUF; use --format hf", c->family->model_type);
+    TRY(c->family->to_gguf(c, g));
+    gguf_set_count(&g->file, "general.file_type", DTYPES[dtype].file_type);
+    gguf_set_count(&g->file, "general.quantization_version", 2);
+    return STATUS_OK;
+}
+
+void gguf_model_check_splitter(const GgufModel *g, const char *splitter)
+{
+    if (g->ollama_splitter && !text_equal(splitter, g->ollama_splitter))
+        report_warning(
+            g->reporter,
+            "Ollama tokenises for every %s model with the pre-tokenizer \"%s\", and this tokenizer differs",
+            g->architecture.name, g->ollama_splitter);
+}
+
+static Name tensor_name(const GgufModel *g, const MergedTensor *tensor)
+{
+    const char *name = tensor->name;
+    Name block = {""};
+    if (text_starts_with(name, g->architecture.layers)) {
+        char *dot;
+        block = name_format("blk.%ld.", strtol(name + strlen(g->architecture.layers), &dot, 10));
+        name = dot + 1;
+    }
+    const Spelling *module = g->architecture.modules;
+    while (module->usual && !text_starts_with(name, module->usual))
+        module++;
+    assert(module->usual);
+    return name_format("%s%s%s", block.text, module->other, name + strlen(module->usual));
+}
+
+static bool is_vector(const WeightWriter *w, const MergedTensor *tensor)
+{
+    return stored_form(&w->merged->model, tensor->parameter).rank == 1;
+}
+
+/* llama.cpp adds and scales by fp32 alone. */
+static ExportDtype dtype_for(const GgufModel *g, const WeightWriter *w, const MergedTensor *tensor)
+{
+    if (is_vector(w, tensor) || text_equal(tensor_name(g, tensor).text, "position_embd.weight"))
+        return EXPORT_F32;
+    bool uneven = w->dtype == EXPORT_Q8_0 && merged_shape(w->merged, tensor).cols % Q8_0_BLOCK != 0;
+    return uneven ? EXPORT_F16 : w->dtype;
+}
+
+void gguf_model_declare_tensors(GgufModel *g, const WeightWriter *w)
+{
+    const char *uneven = NULL;
+    for (int64_t i = 0; i < w->merged->tensors.count; i++) {
+        const MergedTensor *tensor = &w->merged->tensors.items[i];
+        Shape shape = merged_shape(w->merged, tensor);
+        ExportDtype dtype = dtype_for(g, w, tensor);
+        if (!uneven && w->dtype == EXPORT_Q8_0 && dtype == EXPORT_F16)
+            uneven = tensor->name;
+        gguf_add_tensor(&g->file, tensor_name(g, tensor).text, DTYPES[dtype].of_tensors,
+                        is_vector(w, tensor) ? 0 : shape.rows, shape.cols);
+    }
+    if (g->rope_pairs)
+        gguf_add_tensor(&g->file, "rope_freqs.weight", GGUF_F32, 0, g->rope_pairs);
+    if (uneven)
+        report_note(w->reporter,
+                    "q8_0 needs rows of a multiple of %d elements, so %s and any like it are f16", Q8_0_BLOCK,
+                    uneven);
+}
+
+typedef struct {
+    const Gguf *file;
+    int64_t index;
+    int32_t head_size; /* of a tensor whose rows are interleaved; else 0 */
+    float scale;
+} Sink;
+
+/* Row i of a head's first half goes to 2i, and of its second half to 2i + 1. */
+static int64_t interleaved(int64_t row, int64_t head_size)
+{
+    int64_t within = row % head_size, half = head_size / 2;
+    return row - within + 2 * (within % half) + within / half;
+}
+
+static Status write_slice(void *sink, const Slice *slice)
+{
+    const Sink *to = sink;
+    for (int64_t i = 0; to->scale != 1 && i < slice->rows * slice->cols; i++)
+        slice->values[i] *= to->scale;
+    if (!to->head_size)
+        return gguf_write_rows(to->file, to->index, slice->first_row, slice->rows, slice->values,
+                               slice->coded);
+    if (to->file->tensors.items[to->index].rows == 0) { /* a bias has an element for each row */
+        float *moved = slice->coded;
+        for (int64_t i = 0; i < slice->cols; i++)
+            moved[interleaved(i, to->head_size)] = slice->values[i];
+        return gguf_write_rows(to->file, to->index, 0, 1, moved, slice->values);
+    }
+    for (int64_t row = 0; row < slice->rows; row++)
+        TRY(gguf_write_rows(to->file, to->index, interleaved(slice->first_row + row, to->head_size), 1,
+                            slice->values + row * slice->cols, slice->coded));
+    return STATUS_OK;
+}
+
+Status gguf_model_write(GgufModel *g, WeightWriter *w, const char *path)
+{
+    TRY(gguf_create(&g->file, path));
+    for (int64_t i = 0; i < w->merged->tensors.count; i++) {
+        const MergedTensor *tensor = &w->merged->tensors.items[i];
+        Name name = tensor_name(g, tensor);
+        bool is_rotated = strstr(name.text, ".attn_q.") || strstr(name.text, ".attn_k.");
+        bool is_scaled = g->scaled.part && strstr(name.text, g->scaled.part);
+        Sink sink = {&g->file, i, is_rotated ? g->interleaved_head : 0, is_scaled ? g->scaled.factor : 1};
+        TRY(export_tensor(w, tensor, dtype_for(g, w, tensor), write_slice, &sink));
+    }
+    float scratch[COUNT_OF(g->rope_factors)];
+    if (g->rope_pairs)
+        TRY(gguf_write_rows(&g->file, g->file.tensors.count - 1, 0, 1, g->rope_factors, scratch));
+    return gguf_finish(&g->file);
+}

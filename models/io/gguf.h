@@ -1,0 +1,52 @@
+/* A model as llama.cpp knows it. The caller has the family's to_gguf() describe it, adds the tokenizer's
+ * entries to `file`, declares the tensors, and writes them. */
+#pragma once
+
+#include "data/gguf/gguf.h"
+#include "models/io/export.h"
+
+typedef struct {
+    const char *name;
+    const char *layers;      /* how the names of the layers' tensors start in transformers */
+    const Spelling *modules; /* each module's path, within its layer if it has one, and llama.cpp's name */
+} GgufArchitecture;
+
+/* Tensors whose GGUF name holds `part` are multiplied by `factor`. */
+typedef struct {
+    const char *part;
+    float factor;
+} GgufScaling;
+
+struct GgufModel {
+    Gguf file;
+    const Reporter *reporter;
+    GgufArchitecture architecture;
+
+    /* What to_gguf() sets, where it applies. */
+    int32_t interleaved_head; /* the head size, if llama.cpp's RoPE pairs neighbouring rows of q and k */
+    GgufScaling scaled;
+    int32_t rope_pairs; /* llama.cpp divides that many frequencies by `rope_factors` */
+    float rope_factors[MAX_HEAD_SIZE / 2];
+    const char *ollama_splitter; /* the pre-tokenizer that Ollama uses whatever the file says */
+};
+
+/* Starts the file, with the family's settings. What llama.cpp would compute otherwise than `config` says is
+ * refused or noted. Call gguf_close() on its file whatever this returns. */
+Status gguf_model_describe(GgufModel *model, const Config *config, ExportDtype dtype,
+                           const Reporter *reporter);
+
+/* Warns if Ollama would not use the file's pre-tokenizer, `splitter`. */
+void gguf_model_check_splitter(const GgufModel *model, const char *splitter);
+
+/* After all the entries. gguf_file_bytes() then gives the file's size. */
+void gguf_model_declare_tensors(GgufModel *model, const WeightWriter *writer);
+Status gguf_model_write(GgufModel *model, WeightWriter *writer, const char *path);
+
+/* For to_gguf(), which refuses a `setting` that llama.cpp lacks, or begins with the entries that every
+ * architecture has and then adds its own. Their keys get the architecture's name in front. */
+Status gguf_model_refuse(const Config *config, const char *setting);
+void gguf_model_begin(GgufModel *model, const Config *config, GgufArchitecture architecture, int32_t context,
+                      int32_t intermediate);
+void gguf_model_count(GgufModel *model, const char *key, int32_t value);
+void gguf_model_number(GgufModel *model, const char *key, float value);
+void gguf_model_text(GgufModel *model, const char *key, const char *value);

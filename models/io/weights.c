@@ -1,0 +1,304 @@
+#include "models/io/weights.h"
+
+#include <malloc.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/files.h"
+#include "engine/base/quantised.h"
+#include "engine/base/random.h"
+#include "engine/base/threads.h"
+#include "models/io/slices.h"
+
+#define PIECE_ELEMENTS (4 * KIB) /* of a slice, which one thread draws and encodes within its cache */
+
+/* Saving adds its buffers to a run's peak. A transposed tensor takes a write for each column of each slice,
+ * so it keeps the usual size. */
+#define SAVED_ELEMENTS (64 * KIB)
+
+typedef struct {
+    const Parameter *parameter;
+    const TensorInfo *info;
+    Executor *executor;
+    const StoredTensor *stored; /* or null, to draw from `key` */
+    uint64_t key;
+    int threads;
+    float *scales; /* of all the blocks of a quantised parameter, gathered as its slices load */
+    Dtype used_as; /* what kernels round it to */
+} Transfer;
+
+/* Elements `first` to `first + count` of the parameter. */
+static void draw(const Transfer *t, int64_t first, int64_t count, float *values)
+{
+    Init init = t->parameter->init;
+    if (init.kind == INIT_NORMAL) {
+        random_fill_normal(values, t->key, (uint32_t)first, (int32_t)count, init.scale);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        values[i] =
+            init.scale *
+            (init.kind == INIT_UNIFORM ? 2 * random_uniform(t->key, (uint32_t)(first + i)) - 1 : 1.0f);
+}
+
+static Status check_values(const Transfer *t, const Slice *slice)
+{
+    Dtype dtype = t->info->shape.dtype;
+    int64_t count = slice->rows * slice->cols;
+    if ((t->used_as != DTYPE_F16 && !dtype_is_quantised(dtype)) || floats_fit_f16(slice->values, count))
+        return STATUS_OK;
+    for (int64_t i = 0; i < count; i++) {
+        float value = slice->values[i];
+        if (!isfinite(value) && dtype_is_quantised(dtype))
+            return FAIL("%s: %s holds %g, which cannot be quantised; the weights are damaged, so download or "
+                        "save them again",
+                        t->stored->path, t->stored->name, (double)value);
+        if (isfinite(value) && !floats_fit_f16(&value, 1) && t->used_as == DTYPE_F16)
+            return FAIL("%s holds %g, and fp16 ends at 65504; use --precision bf16 or fp32", t->info->name,
+                        (double)value);
+    }
+    return STATUS_OK;
+}
+
+static int64_t coded_bytes(Dtype dtype, int64_t count)
+{
+    return dtype_is_quantised(dtype) ? quantised_code_bytes(dtype, count) : dtype_bytes(dtype, count);
+}
+
+static void encode_slice(const Transfer *t, const Slice *slice)
+{
+    Dtype dtype = t->info->shape.dtype;
+    int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
+    bool is_slow = !t->stored || dtype_is_quantised(dtype); /* a cast does not repay waking threads */
+#pragma omp parallel for num_threads(is_slow &&count > PIECE_ELEMENTS ? threads_now(t->threads) : 1)
+    for (int64_t at = 0; at < count; at += PIECE_ELEMENTS) {
+        int64_t size = MIN(PIECE_ELEMENTS, count - at);
+        float *values = slice->values + at;
+        void *coded = (char *)slice->coded + coded_bytes(dtype, at);
+        if (!t->stored)
+            draw(t, first + at, size, values);
+        if (dtype_is_quantised(dtype))
+            quantise_blocks(coded, t->scales + (first + at) / QUANTISED_BLOCK, dtype, values, size);
+        else
+            dtype_from_floats(coded, dtype, values, size);
+    }
+}
+
+static Status load_slice(void *transfer, const Slice *slice)
+{
+    const Transfer *t = transfer;
+    Dtype dtype = t->info->shape.dtype;
+    int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
+    if (t->stored) {
+        TRY(slice_read(t->parameter, t->stored, slice));
+        TRY(check_values(t, slice));
+    }
+    encode_slice(t, slice);
+    if (t->info->master != NO_TENSOR)
+        executor_upload(t->executor, t->info->master, first, count, slice->values);
+    executor_upload_bytes(t->executor, t->parameter->tensor, coded_bytes(dtype, first),
+                          coded_bytes(dtype, count), slice->coded);
+    return STATUS_OK;
+}
+
+static Status save_slice(void *transfer, const Slice *slice)
+{
+    const Transfer *t = transfer;
+    Dtype dtype = t->info->shape.dtype;
+    int64_t first = slice->first_row * slice->cols, count = slice->rows * slice->cols;
+    TRY(executor_download(t->executor, t->parameter->tensor, first, count, slice->coded));
+    if (!is_reordered(t->parameter))
+        return stored_write(t->stored, first, count, slice->coded);
+    dtype_to_floats(slice->values, slice->coded, dtype, count);
+    return slice_write(t->parameter, t->stored, slice);
+}
+
+static Transfer transfer_of(const Model *model, int64_t index, Executor *executor)
+{
+    const Parameter *parameter = &model->parameters.items[index];
+    return (Transfer){parameter, graph_tensor(model->graph, parameter->tensor), executor,
+                      .used_as = parameter->role == ROLE_STATISTIC ? DTYPE_F32 : model->recipe.dtype};
+}
+
+static void upload_scales(const Transfer *t)
+{
+    Dtype dtype = t->info->shape.dtype;
+    int64_t count = shape_elements(t->info->shape), offset = quantised_code_bytes(dtype, count);
+    int64_t size = dtype_bytes(dtype, count) - offset;
+    void *coded = NULL;
+    if (dtype == DTYPE_NF4)
+        quantise_scales(coded = host_zeroed(size, 1), t->scales, count);
+    executor_upload_bytes(t->executor, t->parameter->tensor, offset, size, coded ? coded : t->scales);
+    free(coded);
+}
+
+/* The scales wait for the last slice, since NF4 codes them about their mean. */
+static Status load_quantised(Transfer t)
+{
+    t.scales = host_resize(NULL, quantised_blocks(shape_elements(t.info->shape)), sizeof *t.scales);
+    Status status = slices_each(t.info->shape, load_slice, &t);
+    if (status == STATUS_OK)
+        upload_scales(&t);
+    free(t.scales);
+    return status;
+}
+
+static Status load(Transfer t, int threads)
+{
+    t.threads = threads;
+    return dtype_is_quantised(t.info->shape.dtype) ? load_quantised(t)
+                                                   : slices_each(t.info->shape, load_slice, &t);
+}
+
+static bool is_loaded_in(const Parameter *parameter, WeightSet set)
+{
+    return parameter->source == FROM_NOWHERE ? is_saved_in(parameter, set) : is_read_from(parameter, set);
+}
+
+/* Fresh pages take longer to get than to fill, most of all in a virtual machine, so all threads get them. */
+static void page_in(const Model *model, WeightSet set, Executor *executor, int threads)
+{
+#pragma omp parallel for num_threads(threads_now(threads))                                                   \
+    schedule(dynamic, 8) /* neighbours share huge pages */
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        Transfer t = transfer_of(model, i, executor);
+        if (is_loaded_in(t.parameter, set)) {
+            executor_page_in(executor, t.parameter->tensor);
+            executor_page_in(executor, t.info->master);
+        }
+    }
+}
+
+Status weights_load(const Model *model, WeightSet set, Executor *executor, const WeightFiles *files,
+                    uint64_t seed, int threads)
+{
+    page_in(model, set, executor, threads);
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        Transfer t = transfer_of(model, i, executor);
+        if (!is_loaded_in(t.parameter, set))
+            continue;
+        bool is_new = t.parameter->source == FROM_NOWHERE;
+        t.stored = files && !is_new ? weights_find(model, t.parameter, files) : NULL;
+        t.key = random_fold_text(seed, t.info->name);
+        TRY(load(t, threads));
+    }
+    malloc_trim(0); /* the buffers go back to the system before the peak */
+    return STATUS_OK;
+}
+
+/* `row` is a slice of one row. */
+static void upload_row(const Model *model, Executor *executor, Tensor tensor, int64_t index, const Slice *row)
+{
+    const TensorInfo *info = graph_tensor(model->graph, tensor);
+    dtype_from_floats(row->coded, info->shape.dtype, row->values, row->cols);
+    executor_upload(executor, tensor, index * row->cols, row->cols, row->coded);
+    if (info->master != NO_TENSOR)
+        executor_upload(executor, info->master, index * row->cols, row->cols, row->values);
+}
+
+static Status move_rows(const Model *model, TokenTable table, Executor *executor, const WeightFiles *base)
+{
+    const AdaptedTable *own = &model->recipe.lora->tables[table];
+    const TokenIds *tokens = &own->tokens;
+    const Parameter *frozen = model_table(model, table);
+    int64_t width = model->config->hidden;
+    float *room = host_zeroed(2 * width, sizeof *room);
+    Status status = STATUS_OK;
+    for (int64_t i = 0; status == STATUS_OK && i < tokens->count; i++) {
+        Slice row = {tokens->items[i], 1, width, room, room + width};
+        if (base && model->recipe.lora->rows != ROWS_READ) {
+            row.first_row = own->starts.count ? own->starts.items[i] : row.first_row;
+            status = slice_read(frozen, weights_find_source(model, frozen, base), &row);
+            upload_row(model, executor, model->token_rows[table], i, &row);
+        }
+        memset(row.values, 0, width * sizeof *room);
+        upload_row(model, executor, frozen->tensor, tokens->items[i], &row);
+    }
+    free(room);
+    return status;
+}
+
+/* The embeddings get GATHER_PLACES, and the head its B. */
+static void upload_places(const Model *model, TokenTable table, Executor *executor)
+{
+    const TokenIds *tokens = &model->recipe.lora->tables[table_owning_rows(model->config, table)].tokens;
+    float one;
+    dtype_from_floats(&one, model->recipe.dtype, &(float){1}, 1);
+    for (int32_t i = 0; i < tokens->count; i++) {
+        if (table == TABLE_HEAD)
+            executor_upload(executor, model->token_places[table], tokens->items[i] * tokens->count + i, 1,
+                            &one);
+        else
+            executor_upload(executor, model->token_places[table], tokens->items[i], 1, &(int32_t){i + 1});
+    }
+}
+
+Status token_rows_load(const Model *model, Executor *executor, const WeightFiles *base)
+{
+    for (TokenTable table = 0; table < TABLE_COUNT; table++) {
+        if (model->token_rows[table] == NO_TENSOR)
+            continue;
+        upload_places(model, table, executor);
+        if (table_owning_rows(model->config, table) == table)
+            TRY(move_rows(model, table, executor, base));
+    }
+    return STATUS_OK;
+}
+
+Status weights_restore(const Model *model, WeightSet set, Executor *executor, const WeightFiles *files,
+                       int threads)
+{
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        Transfer t = transfer_of(model, i, executor);
+        if (!is_saved_in(t.parameter, set))
+            continue;
+        TRY(weights_find_checked(model, t.parameter, files, &t.stored));
+        TRY(load(t, threads));
+    }
+    malloc_trim(0);
+    return STATUS_OK;
+}
+
+/* The file starts with the set's parameters, in order. */
+static Status fill_file(const Model *model, WeightSet set, Executor *executor, Safetensors *file)
+{
+    int written = 0;
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        Transfer t = transfer_of(model, i, executor);
+        if (!is_saved_in(t.parameter, set))
+            continue;
+        t.stored = safetensors_at(file, written++);
+        TRY(slices_each_within(t.info->shape, t.parameter->transposed ? SLICE_ELEMENTS : SAVED_ELEMENTS,
+                               save_slice, &t));
+    }
+    return safetensors_finish(file);
+}
+
+Status weights_save(const Model *model, WeightSet set, Executor *executor, json_t *metadata, const char *path)
+{
+    StoredTensors tensors = {0};
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (is_saved_in(&model->parameters.items[i], set))
+            ARRAY_PUSH(&tensors, stored_form(model, &model->parameters.items[i]));
+    Name *counters = add_batch_counters(&tensors);
+    if (set == WEIGHTS_OF_ADAPTER)
+        json_object_set_new(metadata, ADAPTER_BASE_BITS, json_sprintf("%d", model->recipe.lora->base_bits));
+    Safetensors *file = NULL;
+    Status status = safetensors_create_with(path, tensors.items, (int)tensors.count, metadata, &file);
+    if (status == STATUS_OK)
+        status = fill_file(model, set, executor, file);
+    safetensors_close(file);
+    free(counters);
+    free(tensors.items);
+    return status;
+}
+
+int64_t weights_saved_bytes(const Model *model, WeightSet set)
+{
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (is_saved_in(&model->parameters.items[i], set))
+            bytes += shape_bytes(graph_tensor(model->graph, model->parameters.items[i].tensor)->shape);
+    return bytes;
+}

@@ -1,0 +1,93 @@
+/* The heads and their losses. */
+#include <math.h>
+
+#include "models/layers/shared.h"
+
+/* Under LoRA such a module moves into the adapter, which starts with the base's if it has none of its own. */
+static Style whole_style(const Builder *b, const char *module, bool is_new)
+{
+    const Lora *lora = b->model->recipe.lora;
+    Style style = {backbone_style(b->model->config->init_deviation).weight};
+    style.weight.role = ROLE_HEAD;
+    style.weight.adapter = lora != NULL;
+    style.weight.source = is_new                                    ? FROM_NOWHERE
+                          : lora && lora_whole_weight(lora, module) ? FROM_ADAPTER
+                                                                    : FROM_BASE;
+    return style;
+}
+
+Tensor pooler(Builder *b, Tensor x)
+{
+    const Config *c = b->model->config;
+    Projection part = {c->family->pooler, c->hidden, .bias = true};
+    Style style = holds_pooler_whole(b->model) ? whole_style(b, part.name, c->new_pooler)
+                                               : backbone_style(c->init_deviation);
+    x = append_matmul(b, (Matmul){OP_LINEAR, part.name, x, NEW_TENSOR}, &part, 1, style);
+    return activation(b, "pooled", x, ACTIVATION_TANH);
+}
+
+static Tensor loss_of(Model *model)
+{
+    if (model->loss == NO_TENSOR)
+        model->loss = graph_add_persistent(model->graph, "loss", fixed_shape(DTYPE_F32, 1, 1),
+                                           KIND_ACTIVATIONS, NO_LAYER);
+    return model->loss;
+}
+
+static Tensor add_logits(Builder *b, Tensor x, int64_t width)
+{
+    Model *model = b->model;
+    Shape shape = graph_shape(model->graph, DTYPE_F32, graph_tensor(model->graph, x)->shape.extent, width);
+    return model->logits = graph_add_persistent(model->graph, "logits", shape, KIND_ACTIVATIONS, NO_LAYER);
+}
+
+void class_head(Builder *b, Tensor features)
+{
+    const Config *c = b->model->config;
+    Projection head = {c->family->head, c->classes, .bias = true};
+    Style style = whole_style(b, head.name, c->new_head);
+    if (c->family->head_starts_uniform)
+        style.weight.init = style.bias = (Init){INIT_UNIFORM, 1.0f / sqrtf((float)width_of(b, features))};
+    bool training = b->pass == PASS_TRAIN;
+    Matmul matmul = {OP_LINEAR,
+                     head.name,
+                     features,
+                     training ? NEW_TENSOR : add_logits(b, features, c->classes),
+                     {.linear = {.fp32_result = true}}};
+    Tensor logits = append_matmul(b, matmul, &head, 1, style);
+
+    Attrs attrs = {.smoothing = training ? b->model->recipe.label_smoothing : 0};
+    Tensor loss = loss_of(b->model), ids = model_input(b, INPUT_TARGET_IDS),
+           step = model_input(b, INPUT_STEP);
+    (void)NODE(b, OP_CLASS_LOSS, "loss", &attrs, logits, loss, ids, step);
+}
+
+void language_head(Builder *b, Tensor features)
+{
+    Model *model = b->model;
+    const Config *c = model->config;
+    Projection head = {LM_HEAD, c->vocabulary};
+    Embedding table = {c->vocabulary, c->hidden, c->init_deviation};
+    Style style = {backbone_style(c->init_deviation).weight};
+    model->head = c->tied ? model->embeddings : declare_table(b, TABLE_HEAD, LM_HEAD, table);
+    Attrs attrs = {.linear = {.fp32_result = true}};
+    Tensor part[PART_SLOTS] = {[PART_WEIGHT] = model->head};
+    bool adapted = add_lora(b, &head, 1, style, part, &attrs.linear);
+    if (declare_token_rows(b, TABLE_HEAD, table) != NO_TENSOR) {
+        part[PART_DOWN] = model->token_rows[TABLE_HEAD];
+        part[PART_UP] = model->token_places[TABLE_HEAD];
+        attrs.linear.lora_scale = 1;
+        adapted = true;
+    }
+    Tensor rows = model_input(b, INPUT_TARGET_ROWS), keys = keys_for(b, features, attrs.linear.lora_dropout);
+
+    if (b->pass == PASS_GENERATE) {
+        Tensor last = target_tokens(b, "last_token", features), logits = add_logits(b, last, c->vocabulary);
+        (void)NODE(b, OP_LINEAR, LM_HEAD, &attrs, last, logits, adapted ? NEW_TENSOR : NO_TENSOR, keys,
+                   part[PART_WEIGHT], part[PART_BIAS], part[PART_DOWN], part[PART_UP]);
+        return;
+    }
+    Tensor loss = loss_of(model), ids = model_input(b, INPUT_TARGET_IDS), step = model_input(b, INPUT_STEP);
+    (void)NODE(b, OP_HEAD_LOSS, LM_HEAD, &attrs, features, loss, rows, ids, keys, step, part[PART_WEIGHT],
+               part[PART_BIAS], part[PART_DOWN], part[PART_UP]);
+}

@@ -1,0 +1,166 @@
+#include "models/layers/layers.h"
+
+#define BATCH_NORM_MOMENTUM 0.1f /* PyTorch's */
+
+Tensor add(Builder *b, const char *name, Tensor x, Tensor other)
+{
+    return NODE(b, OP_ADD, name, NULL, x, NEW_TENSOR, other);
+}
+
+Tensor dropout(Builder *b, const char *name, Tensor x, float rate)
+{
+    Attrs attrs = {.dropout = {dropout_rate(b, rate), site_of(b, name)}};
+    if (attrs.dropout.rate == 0)
+        return x;
+    return NODE(b, OP_DROPOUT, name, &attrs, x, NEW_TENSOR, keys_for(b, x, attrs.dropout.rate));
+}
+
+Tensor activation(Builder *b, const char *name, Tensor x, Activation function)
+{
+    Attrs attrs = {.activation = {function}};
+    return NODE(b, OP_ACTIVATION, name, &attrs, x, NEW_TENSOR);
+}
+
+Tensor target_tokens(Builder *b, const char *name, Tensor x)
+{
+    return NODE(b, OP_GATHER, name, NULL, model_input(b, INPUT_TARGET_ROWS), NEW_TENSOR, x);
+}
+
+static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centred)
+{
+    Attrs attrs = {.norm = {how.epsilon, centred}};
+    Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1);
+    Tensor bias = centred ? declare_vector(b, name, ".bias", width_of(b, x), 0) : NO_TENSOR;
+    return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, weight, bias);
+}
+
+Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how)
+{
+    return norm(b, name, x, how, false);
+}
+
+Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how)
+{
+    return norm(b, name, x, how, true);
+}
+
+Tensor gated_mlp(Builder *b, const char *name, Tensor x, Mlp how)
+{
+    Tensor gate_up = LINEAR(b, PART_OF(name, "gate_up"), x, how.deviation,
+                            {PART_OF(name, "gate_proj"), how.width, how.bias},
+                            {PART_OF(name, "up_proj"), how.width, how.bias});
+    Attrs attrs = {.activation = {how.activation, .gated = true}};
+    Tensor wide =
+        NODE(b, OP_ACTIVATION, PART_OF(name, "act_fn"), &attrs, gate_up, NEW_TENSOR); /* [rows, width] */
+    Name down = name_format("%s.down_proj", name);
+    return LINEAR(b, down.text, wide, how.deviation, {down.text, (int32_t)width_of(b, x), how.bias});
+}
+
+Tensor attention(Builder *b, const char *name, Tensor qkv, Attention how)
+{
+    Recipe recipe = b->model->recipe;
+    Attrs attrs = {.attention = {
+                       .heads = how.heads,
+                       .scale = how.scale,
+                       .window = how.window,
+                       .causal = how.causal,
+                       .longest = recipe.seq_len,
+                       .dropout = {dropout_rate(b, how.dropout), site_of(b, name)},
+                   }};
+    if (b->pass != PASS_GENERATE) {
+        Tensor spans = model_input(b, INPUT_SPANS), keys = keys_for(b, qkv, attrs.attention.dropout.rate);
+        return NODE(b, OP_ATTENTION, name, &attrs, qkv, NEW_TENSOR, NEW_TENSOR, spans, keys);
+    }
+    Shape shape = fixed_shape(recipe.dtype, recipe.seq_len, 2 * how.heads.keys * how.heads.size);
+    Tensor cache = graph_add_persistent(b->at.graph, scoped(b, name, ".cache").text, shape, KIND_ACTIVATIONS,
+                                        b->at.layer);
+    return NODE(b, OP_CACHED_ATTENTION, name, &attrs, qkv, NEW_TENSOR, model_input(b, INPUT_POSITIONS),
+                cache);
+}
+
+Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs)
+{
+    Tensor constant = graph_add_constant(b->at.graph, PART_OF(name, "frequencies"),
+                                         fixed_shape(DTYPE_F32, 1, pairs), frequencies);
+    return NODE(b, OP_ROPE_TABLE, PART_OF(name, "table"), NULL, model_input(b, INPUT_POSITIONS), NEW_TENSOR,
+                constant);
+}
+
+static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, Norm how)
+{
+    Attrs attrs = {.head_norm = {heads, how.epsilon}};
+    Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1);
+    Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1);
+    return NODE(b, OP_HEAD_NORM, PART_OF(name, "q_norm"), &attrs, qkv, NEW_TENSOR, query_weight, key_weight);
+}
+
+Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how)
+{
+    Heads heads = how.attention.heads;
+    Tensor qkv = LINEAR(b, PART_OF(name, "qkv"), x, how.deviation,
+                        {PART_OF(name, "q_proj"), heads.queries * heads.size, how.qkv_bias},
+                        {PART_OF(name, "k_proj"), heads.keys * heads.size, how.qkv_bias},
+                        {PART_OF(name, "v_proj"), heads.keys * heads.size, how.qkv_bias});
+    if (how.has_head_norm)
+        qkv = head_norm(b, name, qkv, heads, how.head_norm);
+    if (angles != NO_TENSOR)
+        qkv = NODE(b, OP_ROPE, PART_OF(name, "rope"), &(Attrs){.heads = heads}, qkv, NEW_TENSOR, angles);
+    Tensor mixed = attention(b, name, qkv, how.attention);
+    Name output = name_format("%s.o_proj", name);
+    return LINEAR(b, output.text, mixed, how.deviation,
+                  {output.text, (int32_t)width_of(b, x), how.output_bias});
+}
+
+Images input_images(Builder *b, int32_t height, int32_t width)
+{
+    return (Images){model_input(b, INPUT_PIXELS), height, width};
+}
+
+static Tensor statistic(Builder *b, const char *name, const char *suffix, int64_t width, float value)
+{
+    Parameter facts = {.init = {INIT_CONSTANT, value}, .role = ROLE_STATISTIC};
+    Tensor tensor = declare_parameter(b, scoped(b, name, suffix), 1, 1, width, facts);
+    graph_tensor(b->at.graph, tensor)->evolves |= trains_backbone(b);
+    return tensor;
+}
+
+Images batch_norm(Builder *b, Images x, BatchNorm how)
+{
+    bool frozen = !trains_backbone(b);
+    Attrs attrs = {.batch_norm = {how.epsilon, BATCH_NORM_MOMENTUM, how.relu, frozen}};
+    int64_t channels = width_of(b, x.pixels);
+    Tensor slots[BATCH_NORM_RUNNING_VARIANCE + 1] = {[X] = x.pixels, [Y] = NEW_TENSOR};
+    slots[BATCH_NORM_WEIGHT] = declare_vector(b, how.name, ".weight", channels, how.starts_at_zero ? 0 : 1);
+    slots[BATCH_NORM_BIAS] = declare_vector(b, how.name, ".bias", channels, 0);
+    slots[BATCH_NORM_RESIDUAL] = how.residual;
+    slots[BATCH_NORM_STATISTICS] = frozen ? NO_TENSOR : NEW_TENSOR;
+    slots[BATCH_NORM_RUNNING_MEAN] = statistic(b, how.name, ".running_mean", channels, 0);
+    slots[BATCH_NORM_RUNNING_VARIANCE] = statistic(b, how.name, RUNNING_VARIANCE, channels, 1);
+    Node *node =
+        append_node(&b->at, OP_BATCH_NORM, scoped(b, how.name, "").text, &attrs, slots, COUNT_OF(slots));
+    if (frozen)
+        node->operands[BATCH_NORM_RUNNING_MEAN].access = node->operands[BATCH_NORM_RUNNING_VARIANCE].access =
+            ACCESS_READ;
+    x.pixels = node->operands[Y].tensor;
+    return x;
+}
+
+Images max_pool(Builder *b, const char *name, Images x, int32_t size, int32_t stride)
+{
+    Attrs attrs = {.window = {x.height, x.width, size, stride, size / 2}};
+    return images_under(attrs.window, NODE(b, OP_MAX_POOL, name, &attrs, x.pixels, NEW_TENSOR));
+}
+
+Tensor mean_pool(Builder *b, const char *name, Images x)
+{
+    Attrs attrs = {.pixels = x.height * x.width};
+    return NODE(b, OP_MEAN_POOL, name, &attrs, x.pixels, NEW_TENSOR);
+}
+
+Tensor with_class_token(Builder *b, const char *name, Images patches, float deviation)
+{
+    Attrs attrs = {.pixels = patches.height * patches.width};
+    Tensor token = declare_parameter(b, scoped(b, name, ""), 3, 1, width_of(b, patches.pixels),
+                                     (Parameter){.init = {INIT_NORMAL, deviation}});
+    return NODE(b, OP_CLASS_TOKEN, PART_OF(name, "joined"), &attrs, patches.pixels, NEW_TENSOR, token);
+}

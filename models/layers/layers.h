@@ -1,0 +1,133 @@
+/* The layers that families are written in. Each appends forward nodes and declares the parameters that it
+ * needs, named as transformers names them: the builder's scope, then the layer's name. A layer's sizes and
+ * settings are its arguments. A `deviation` is that of the normal distribution from which new weights come.
+ */
+#pragma once
+
+#include "models/builder.h"
+
+Tensor add(Builder *b, const char *name, Tensor x, Tensor other);
+Tensor dropout(Builder *b, const char *name, Tensor x, float rate); /* x itself, except in training */
+Tensor activation(Builder *b, const char *name, Tensor x, Activation function);
+Tensor target_tokens(Builder *b, const char *name, Tensor x); /* [targets, width] */
+
+typedef struct {
+    float epsilon;
+} Norm;
+
+Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how);
+Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how);
+
+/* Linear layers, which can be quantised and take LoRA. */
+
+/* One of the projections that share an input. */
+typedef struct {
+    const char *name;
+    int32_t width;
+    bool bias;
+    bool transposed; /* in files */
+} Projection;
+
+/* Their results side by side: LINEAR(b, "gate_up", x, 0.02f, {"gate_proj", n}, {"up_proj", n}). */
+#define LINEAR(b, name, x, deviation, ...)                                                                   \
+    linear(b, name, x, deviation, (Projection[]){__VA_ARGS__}, COUNT_OF(((Projection[]){__VA_ARGS__})))
+Tensor linear(Builder *b, const char *name, Tensor x, float deviation, const Projection *parts, int count);
+Tensor dense(Builder *b, const char *name, Tensor x, int32_t width, float deviation); /* one, with a bias */
+
+typedef struct {
+    int32_t width;
+    Activation activation;
+    bool bias;
+    float deviation;
+} Mlp;
+
+/* down_proj(activation(gate_proj(x)) * up_proj(x)) */
+Tensor gated_mlp(Builder *b, const char *name, Tensor x, Mlp how);
+
+/* Embeddings. */
+
+typedef struct {
+    int32_t rows, width;
+    float deviation;
+    GatherAttrs padding; /* a token whose row gets no gradient */
+    bool bare;           /* the parameter has `name` itself, and is [1, rows, width] in files */
+} Embedding;
+
+Tensor token_embedding(Builder *b, const char *name, Embedding how); /* it can take LoRA and token rows */
+Tensor embedding(Builder *b, const char *name, Input ids, Embedding how); /* of positions or token types */
+
+/* Attention. `qkv` is [tokens, queries | keys | values]. */
+
+typedef struct {
+    Heads heads;
+    float scale;
+    int32_t window; /* 0 for none */
+    bool causal;
+    float dropout;
+} Attention;
+
+Tensor attention(Builder *b, const char *name, Tensor qkv, Attention how); /* [tokens, queries] */
+
+/* The cosines and sines of each token's position, for `pairs` frequencies. */
+Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs);
+
+typedef struct {
+    Attention attention;
+    bool qkv_bias, output_bias;
+    bool has_head_norm; /* q_norm and k_norm, of each head */
+    Norm head_norm;
+    float deviation;
+} SelfAttention;
+
+/* q_proj, k_proj and v_proj; RoPE by the rope_table() `angles`, unless that is NO_TENSOR; attention; o_proj.
+ */
+Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how);
+
+/* Images. */
+
+typedef struct {
+    Tensor pixels; /* [images x height x width, channels] */
+    int32_t height, width;
+} Images;
+
+/* The images whose pixels are a window's places. */
+static inline Images images_under(Window window, Tensor pixels)
+{
+    return (Images){pixels, window_places(window, window.height), window_places(window, window.width)};
+}
+
+typedef struct {
+    const char *name;
+    int32_t width, size, stride, padding;
+    float deviation;
+    bool bias;
+    bool embeds; /* it makes patches into tokens, so ALL_LINEAR leaves it out */
+} Convolution;
+
+typedef struct {
+    const char *name;
+    float epsilon;
+    Tensor residual; /* added before the ReLU, if given */
+    bool relu;
+    bool starts_at_zero; /* its weight does, not at one */
+} BatchNorm;
+
+Images input_images(Builder *b, int32_t height, int32_t width);
+Images convolution(Builder *b, Images x, Convolution how);
+Images batch_norm(Builder *b, Images x, BatchNorm how); /* frozen, unless the program trains the backbone */
+Images max_pool(Builder *b, const char *name, Images x, int32_t size, int32_t stride); /* pads size / 2 */
+Tensor mean_pool(Builder *b, const char *name, Images x); /* [images, channels] */
+
+/* Puts a learned token, the parameter `name`, before each image's patches. */
+Tensor with_class_token(Builder *b, const char *name, Images patches, float deviation);
+
+/* Heads. They are the same in every family, so their names and sizes come from the model's Config. */
+
+/* The family's pooler, a linear layer and tanh, on [examples, hidden]. */
+Tensor pooler(Builder *b, Tensor x);
+
+/* For Recipe.head. It gives the loss of each example's class. Evaluation keeps the logits too. */
+void class_head(Builder *b, Tensor features);
+
+/* For Recipe.head. It gives the loss of each target token, or in generation the next token's logits. */
+void language_head(Builder *b, Tensor features);
