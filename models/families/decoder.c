@@ -2,37 +2,53 @@
 
 #include <math.h>
 
-SelfAttention decoder_attention(const Decoder *d, int layer)
+static SelfAttention attention_of(const Decoder *d, int layer)
 {
     SelfAttention how = d->self_attention;
-    how.attention.scale = (float)(d->rope.magnitude * d->rope.magnitude * d->scale);
+    float magnitude = d->lacks_rope[layer % d->period] ? 1 : d->rope.magnitude;
+    how.attention.scale = (float)(magnitude * magnitude * d->scale);
     how.attention.window = d->windows[layer % d->period];
     return how;
 }
 
-static Tensor block(Builder *b, const Decoder *d, int layer, Tensor x,
-                    Tensor angles) /* x: [tokens, hidden] */
+Tensor decoder_attention(Builder *b, const Decoder *d, int layer, Tensor x, Tensor angles)
 {
-    Tensor h = rms_norm(b, "input_layernorm", x, d->norm);
-    x = add(b, "after_attention", x, self_attention(b, "self_attn", h, angles, decoder_attention(d, layer)));
+    return self_attention(b, "self_attn", x, d->lacks_rope[layer % d->period] ? NO_TENSOR : angles,
+                          attention_of(d, layer));
+}
+
+static Tensor usual_block(Builder *b, const Config *c, int layer, Tensor x, Tensor angles)
+{
+    const Decoder *d = OWN(const Decoder, c);
+    Tensor h = decoder_attention(b, d, layer, rms_norm(b, "input_layernorm", x, d->norm), angles);
+    x = add(b, "after_attention", x, h);
 
     begin_token_chunks(b, x);
     h = gated_mlp(b, "mlp", rms_norm(b, "post_attention_layernorm", x, d->norm), d->mlp);
     return add(b, "after_mlp", x, end_token_chunks(b, h));
 }
 
-Tensor decoder_build(Builder *b, const Config *c)
+Tensor decoder_embeddings(Builder *b, const Config *c)
+{
+    return token_embedding(b, "model.embed_tokens",
+                           (Embedding){c->vocabulary, c->hidden, c->init_deviation, c->padding});
+}
+
+Tensor decoder_layers(Builder *b, const Config *c, Tensor x, DecoderBlock *block)
 {
     const Decoder *d = OWN(const Decoder, c);
-    Embedding tokens = {c->vocabulary, c->hidden, c->init_deviation, c->padding};
-    Tensor x = token_embedding(b, "model.embed_tokens", tokens);
     Tensor angles = rope_table(b, "rope", d->rope.frequencies, d->rope.size / 2);
     for (int layer = 0; layer < c->layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        x = block(b, d, layer, x, angles);
+        x = block(b, c, layer, x, angles);
     }
     enter_layer(b, NULL, NO_LAYER);
     return rms_norm(b, "model.norm", x, d->norm);
+}
+
+Tensor decoder_build(Builder *b, const Config *c)
+{
+    return decoder_layers(b, c, decoder_embeddings(b, c), usual_block);
 }
 
 static Heads read_heads(Fields f, int32_t hidden, DecoderDefaults defaults)
@@ -60,8 +76,8 @@ Decoder *read_decoder(Fields f, Config *c, DecoderDefaults defaults)
     d->mlp.width = field_count(f, "intermediate_size", REQUIRED, 1, MAX_WIDTH);
     c->layers = d->period = field_count(f, "num_hidden_layers", REQUIRED, 1, MAX_LAYERS);
     c->max_positions = field_count(f, "max_position_embeddings", defaults.max_positions, 2, INT32_MAX);
-    c->tied = field_flag(f, "tie_word_embeddings", false);
-    c->padding = read_padding(f, c->vocabulary, -1);
+    c->tied = field_flag(f, "tie_word_embeddings", defaults.tied);
+    c->padding = read_padding(f, c->vocabulary, defaults.padding ? defaults.padding : -1);
     d->mlp.activation = read_activation(f, "hidden_act", "silu");
     d->mlp.deviation = c->init_deviation;
     d->norm.epsilon = (float)field_number(f, "rms_norm_eps", 1e-6, 0, 1);
@@ -71,7 +87,7 @@ Decoder *read_decoder(Fields f, Config *c, DecoderDefaults defaults)
     d->self_attention = (SelfAttention){core, .head_norm = d->norm, .deviation = c->init_deviation};
     c->head_size = core.heads.size;
     d->scale = 1 / sqrt(c->head_size);
-    read_rope(f, c->head_size, c->max_positions, 10000, &d->rope);
+    read_rope(f, c->head_size, c->max_positions, defaults.theta > 0 ? defaults.theta : 10000, &d->rope);
     return d;
 }
 
@@ -80,19 +96,26 @@ void read_attention_bias(Fields f, Decoder *d)
     d->self_attention.qkv_bias = d->self_attention.output_bias = field_flag(f, "attention_bias", false);
 }
 
-void read_windows(Fields f, Decoder *d, int32_t first)
+void read_layer_types(Fields f, Decoder *d, int32_t window)
 {
-    int32_t fallback = json_object_get(f.object, "sliding_window") ? 0 : 4096; /* null means none */
-    int32_t window = field_count(f, "sliding_window", fallback, 1, INT32_MAX);
     const json_t *types = json_member(f.object, "layer_types");
-    for (int layer = 0; layer < d->period; layer++) {
+    for (int layer = 0; types && layer < d->period; layer++) {
         const char *type = json_string_value(json_array_get(types, layer));
-        bool sliding = types ? text_equal(type, "sliding_attention") : layer >= first;
-        if (types && !sliding && !text_equal(type, "full_attention"))
+        bool sliding = text_equal(type, "sliding_attention");
+        if (!sliding && !text_equal(type, "full_attention"))
             fields_refuse(f,
                           "\"layer_types\" must give each layer \"full_attention\" or \"sliding_attention\"");
         d->windows[layer] = sliding ? window : 0;
     }
+}
+
+void read_windows(Fields f, Decoder *d, int32_t first)
+{
+    int32_t fallback = json_object_get(f.object, "sliding_window") ? 0 : 4096; /* null means none */
+    int32_t window = field_count(f, "sliding_window", fallback, 1, INT32_MAX);
+    for (int layer = first; layer < d->period; layer++)
+        d->windows[layer] = window;
+    read_layer_types(f, d, window);
 }
 
 bool decoder_computes_alike(const Config *a, const Config *b)
@@ -102,9 +125,9 @@ bool decoder_computes_alike(const Config *a, const Config *b)
                  x->mlp.bias == y->mlp.bias && x->self_attention.qkv_bias == y->self_attention.qkv_bias &&
                  x->self_attention.output_bias == y->self_attention.output_bias &&
                  rope_computes_alike(&x->rope, &y->rope);
-    for (int layer = 0; layer < a->layers; layer++)
-        alike &= attention_computes_alike(decoder_attention(x, layer).attention,
-                                          decoder_attention(y, layer).attention);
+    for (int layer = 0; layer < x->period; layer++)
+        alike &= x->lacks_rope[layer] == y->lacks_rope[layer] &&
+                 attention_computes_alike(attention_of(x, layer).attention, attention_of(y, layer).attention);
     return alike;
 }
 

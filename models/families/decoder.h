@@ -8,17 +8,21 @@
 
 typedef struct {
     Norm norm;
-    SelfAttention self_attention; /* decoder_attention() completes it for a layer */
+    SelfAttention self_attention; /* but for each layer's scale and window */
     double scale;                 /* of the attention scores, before RoPE's magnitude */
     Rope rope;
     Mlp mlp;
     int32_t period;              /* the layers that the config.json describes; any more repeat them */
     int32_t windows[MAX_LAYERS]; /* 0 for none */
+    bool lacks_rope[MAX_LAYERS];
 } Decoder;
 
 /* Where the families' defaults differ. A size of 0 follows from the others. */
 typedef struct {
     int32_t key_heads, head_size, max_positions;
+    int32_t padding; /* the token; 0 for none */
+    double theta;    /* RoPE's; 0 for 10,000 */
+    bool tied;
 } DecoderDefaults;
 
 /* Reads all but the biases and the windows, and returns the Config's Decoder. */
@@ -29,7 +33,17 @@ void read_attention_bias(Fields fields, Decoder *decoder); /* on all four projec
 /* "sliding_window", for the layers from `first` on, unless "layer_types" lists them. */
 void read_windows(Fields fields, Decoder *decoder, int32_t first);
 
-SelfAttention decoder_attention(const Decoder *decoder, int layer);
+/* If "layer_types" is there, the layers that it calls sliding get the `window`, and the others none. */
+void read_layer_types(Fields fields, Decoder *decoder, int32_t window);
+
+/* x and the result are [tokens, hidden]. `angles` is RoPE's table. */
+typedef Tensor DecoderBlock(Builder *b, const Config *config, int layer, Tensor x, Tensor angles);
+
+/* The parts of decoder_build(). The layers end with the final norm. */
+Tensor decoder_embeddings(Builder *b, const Config *config);
+Tensor decoder_layers(Builder *b, const Config *config, Tensor x, DecoderBlock *block);
+Tensor decoder_attention(Builder *b, const Decoder *decoder, int layer, Tensor x, Tensor angles);
+
 Tensor decoder_build(Builder *b, const Config *config);
 bool decoder_computes_alike(const Config *a, const Config *b);
 
