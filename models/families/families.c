@@ -13,6 +13,7 @@
     X(MISTRAL) \
     X(QWEN2) \
     X(QWEN3) \
+    X(SMOLLM3) \
     X(GPT2) \
     X(BERT) \
     X(VIT) \
