@@ -57,7 +57,7 @@ typedef struct {
     bool convolutional; /* its layers are convolutions of growing width, not transformer blocks */
     bool batch_norm;    /* so a micro-batch's images affect each other, unless the backbone is frozen */
 
-    _Alignas(double) char own[4096]; /* the family's own struct */
+    _Alignas(double) char own[8192]; /* the family's own struct */
 } Config;
 
 /* A piece of tensors' names, and how some files spell it instead. */

@@ -103,7 +103,6 @@ Program *model_add_program(Model *model, const char *name, Pass pass);
 /* The parameter that is `embeddings` or `head`; null where the model has none. */
 const Parameter *model_table(const Model *model, TokenTable table);
 
-/* Elements of the base model's parameters (tied ones once), and of those that are trained and not `reserved`.
- */
+/* Elements of the base model's parameters (tied ones once), and of the trained ones, unless `reserved`. */
 int64_t model_parameter_count(const Model *model);
 int64_t model_trainable_count(const Model *model);

@@ -8,7 +8,7 @@
 
 typedef struct {
     Norm norm;
-    SelfAttention self_attention; /* but for each layer's scale and window */
+    SelfAttention self_attention; /* each layer adds its scale and window */
     double scale;                 /* of the attention scores, before RoPE's magnitude */
     Rope rope;
     Mlp mlp;

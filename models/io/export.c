@@ -83,10 +83,8 @@ static Status export_slice(void *writing, const Slice *slice)
         round_stochastically(w, slice);
     TRY(w->write(w->context, slice));
     writer->values_done += slice->rows * slice->cols;
-    report_progress(
-        writer->reporter, "export",
-        (int64_t)((double)writer->values_done / (double)writer->value_count * (double)writer->bytes),
-        writer->bytes);
+    double share = (double)writer->values_done / (double)writer->value_count;
+    report_progress(writer->reporter, "export", (int64_t)(share * (double)writer->bytes), writer->bytes);
     return STATUS_OK;
 }
 

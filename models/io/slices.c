@@ -18,12 +18,12 @@ Status slices_each(Shape shape, SliceVisitor *visit, void *context)
 
 Status slices_each_within(Shape shape, int64_t elements, SliceVisitor *visit, void *context)
 {
-    int64_t step = rows_per_slice(shape, elements), room = round_up(step * shape.cols, QUANTISED_BLOCK);
-    float *buffer = host_resize(NULL, 2 * room, sizeof *buffer);
+    int64_t step = rows_per_slice(shape, elements), capacity = round_up(step * shape.cols, QUANTISED_BLOCK);
+    float *buffer = host_resize(NULL, 2 * capacity, sizeof *buffer);
     Status status = STATUS_OK;
     for (int64_t row = 0; status == STATUS_OK && row < shape.rows; row += step)
         status =
-            visit(context, &(Slice){row, MIN(step, shape.rows - row), shape.cols, buffer, buffer + room});
+            visit(context, &(Slice){row, MIN(step, shape.rows - row), shape.cols, buffer, buffer + capacity});
     free(buffer);
     return status;
 }

@@ -221,12 +221,13 @@ Status weights_check(const Model *model, WeightSet set, const WeightFiles *files
     return STATUS_OK;
 }
 
-/* A slice as bf16, since a copy may have been saved at that precision. `room` holds two slices of floats. */
-static Status read_rounded(const StoredTensor *tensor, int64_t first, int64_t count, float *room)
+/* A slice as bf16, since a copy may have been saved at that precision. `buffer` holds two slices of floats.
+ */
+static Status read_rounded(const StoredTensor *tensor, int64_t first, int64_t count, float *buffer)
 {
-    TRY(stored_read(tensor, first, count, room));
-    dtype_to_floats(room + count, room, tensor->dtype, count);
-    dtype_from_floats(room, DTYPE_BF16, room + count, count);
+    TRY(stored_read(tensor, first, count, buffer));
+    dtype_to_floats(buffer + count, buffer, tensor->dtype, count);
+    dtype_from_floats(buffer, DTYPE_BF16, buffer + count, count);
     return STATUS_OK;
 }
 

@@ -203,19 +203,19 @@ static Status move_rows(const Model *model, TokenTable table, Executor *executor
     const TokenIds *tokens = &own->tokens;
     const Parameter *frozen = model_table(model, table);
     int64_t width = model->config->hidden;
-    float *room = host_zeroed(2 * width, sizeof *room);
+    float *buffer = host_zeroed(2 * width, sizeof *buffer);
     Status status = STATUS_OK;
     for (int64_t i = 0; status == STATUS_OK && i < tokens->count; i++) {
-        Slice row = {tokens->items[i], 1, width, room, room + width};
+        Slice row = {tokens->items[i], 1, width, buffer, buffer + width};
         if (base && model->recipe.lora->rows != ROWS_READ) {
             row.first_row = own->starts.count ? own->starts.items[i] : row.first_row;
             status = slice_read(frozen, weights_find_source(model, frozen, base), &row);
             upload_row(model, executor, model->token_rows[table], i, &row);
         }
-        memset(row.values, 0, width * sizeof *room);
+        memset(row.values, 0, width * sizeof *buffer);
         upload_row(model, executor, frozen->tensor, tokens->items[i], &row);
     }
-    free(room);
+    free(buffer);
     return status;
 }
 

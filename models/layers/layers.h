@@ -1,7 +1,6 @@
 /* The layers that families are written in. Each appends forward nodes and declares the parameters that it
  * needs, named as transformers names them: the builder's scope, then the layer's name. A layer's sizes and
- * settings are its arguments. A `deviation` is that of the normal distribution from which new weights come.
- */
+ * settings are its arguments. A `deviation` is the standard deviation of new, random weights. */
 #pragma once
 
 #include "models/builder.h"
@@ -79,7 +78,7 @@ typedef struct {
     float deviation;
 } SelfAttention;
 
-/* q_proj, k_proj and v_proj; RoPE by the rope_table() `angles`, unless that is NO_TENSOR; attention; o_proj.
+/* q_proj, k_proj, v_proj, RoPE, attention and o_proj. `angles` is a rope_table(), or NO_TENSOR for no RoPE.
  */
 Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how);
 
