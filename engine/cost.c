@@ -36,14 +36,14 @@ Attended attended_at_most(const Call *call)
                : (Attended){pairs_within(a, a->longest) * (double)tokens / a->longest};
 }
 
-int64_t product_rows(const Call *call)
+int64_t matmul_rows(const Call *call)
 {
     if (call->op == OP_LINEAR || call->op == OP_CONVOLUTION)
         return (call->backward ? call->gradients : call->values)[Y].rows;
     return call->op == OP_HEAD_LOSS ? call->values[HEAD_LOSS_IDS].rows : 0;
 }
 
-/* Of the parts from slot `first` on. Each matrix makes a product forward, one for its input's gradient and
+/* Of the parts from slot `first` on. Each matrix makes a matmul forward, one for its input's gradient and
  * one for its own. */
 static double linear_flops(const Call *call, int first)
 {
@@ -54,23 +54,23 @@ static double linear_flops(const Call *call, int first)
              adapting = view_exists(call->gradients[part + PART_DOWN]);
         for (int i = 0; i < COUNT_OF(matrices); i++) {
             int slot = part + matrices[i];
-            int products = !call->backward + (to_x || (adapting && matrices[i] == PART_UP)) +
-                           view_exists(call->gradients[slot]);
-            multiplies += (double)(products * call->values[slot].rows * call->values[slot].cols);
+            int matmuls = !call->backward + (to_x || (adapting && matrices[i] == PART_UP)) +
+                          view_exists(call->gradients[slot]);
+            multiplies += (double)(matmuls * call->values[slot].rows * call->values[slot].cols);
         }
     }
-    return 2 * multiplies * (double)product_rows(call);
+    return 2 * multiplies * (double)matmul_rows(call);
 }
 
-/* Attention has two products forward. Backward has four, and the scores again. */
+/* Attention has two matmuls forward. Backward has four, and the scores again. */
 static Cost flops_of(const Call *call, Attended attended)
 {
     if (op_attends(call->op)) {
         Heads heads = call->attrs->attention.heads;
-        double product = 2 * attended.pairs * heads.queries * heads.size;
-        return call->backward ? (Cost){5 * product, 4 * product} : (Cost){2 * product, 2 * product};
+        double matmul = 2 * attended.pairs * heads.queries * heads.size;
+        return call->backward ? (Cost){5 * matmul, 4 * matmul} : (Cost){2 * matmul, 2 * matmul};
     }
-    if (product_rows(call) == 0)
+    if (matmul_rows(call) == 0)
         return (Cost){0};
     double flops = linear_flops(call, call->op == OP_HEAD_LOSS ? HEAD_LOSS_PART : LINEAR_PARTS);
     return (Cost){flops, flops};

@@ -5,7 +5,7 @@
 #include "engine/call.h"
 #include "engine/graph.h"
 
-/* Only matrix products have FLOPs, two to a multiply-add. */
+/* Only matmuls have FLOPs, two to a multiply-add. */
 typedef struct {
     double flops;
     double model_flops; /* those that are not a second computation of something */
@@ -34,7 +34,7 @@ Attended attended_in_cache(const AttentionAttrs *attrs, int64_t first, int64_t c
 Attended attended_at_most(const Call *call);
 
 /* The rows that an OP_LINEAR, an OP_CONVOLUTION or an OP_HEAD_LOSS multiplies by its weights; else 0. */
-int64_t product_rows(const Call *call);
+int64_t matmul_rows(const Call *call);
 
 /* `call` is the node's. */
 Cost call_cost(const Graph *graph, const Node *node, const Call *call, Attended attended);

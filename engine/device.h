@@ -14,12 +14,12 @@ typedef struct {
 /* What planning needs to know of a device, which need not be present. */
 typedef struct Target Target;
 struct Target {
-    int64_t alignment;      /* of every tensor, in bytes */
-    int64_t overhead;       /* expected beyond the plan: program, libraries, context */
-    int64_t uncertainty;    /* allowed beyond that, for what a library may take in the middle of a run */
-    int64_t peers_overhead; /* and beyond that with other ranks: NCCL or MPI, and their buffers */
+    int64_t alignment;   /* of every tensor, in bytes */
+    int64_t overhead;    /* expected beyond the plan: program, libraries, context */
+    int64_t uncertainty; /* allowed beyond that, for what a library may take in the middle of a run */
+    int64_t communicator_overhead; /* and beyond that with other ranks: NCCL or MPI, and their buffers */
     int64_t page_bytes; /* each region takes a whole number of these; 0 where that is too little to count */
-    bool slow_bf16;     /* it has no bf16 products, so fp16 is the default */
+    bool slow_bf16;     /* it has no bf16 matmuls, so fp16 is the default */
     bool lacks_fp8;     /* it cannot run an OP_LINEAR that asks for it */
     int32_t most_head_size;  /* that its attention takes; 0 for no limit */
     int threads;             /* of the CPU back end */

@@ -1,7 +1,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "engine/exchanges.h"
+#include "engine/collectives.h"
 #include "engine/executor_state.h"
 #include "engine/passes/workspaces.h"
 
@@ -27,20 +27,20 @@ static Status allocate_regions(Executor *e)
 static Status prepare_for_nodes(Executor *e)
 {
     const Graph *graph = e->plan->graph;
-    int most_operands = 0, most_exchanges = 0;
+    int max_operands = 0, max_collectives = 0;
     for (const Program *program = graph->programs; program < graph->programs + graph->program_count;
          program++) {
         for (int n = 0; n < program->nodes.count; n++) {
             const Node *node = program->nodes.items[n];
-            most_operands = MAX(most_operands, node_operand_count(node));
+            max_operands = MAX(max_operands, node_operand_count(node));
             if (op_is_collective(node->op))
-                most_exchanges = MAX(most_exchanges, EXCHANGES_A_SLOT * node->slot_count);
+                max_collectives = MAX(max_collectives, COLLECTIVES_PER_SLOT * node->slot_count);
             if (node->op == OP_WAIT)
                 e->ticket_count = MAX(e->ticket_count, node->attrs.ticket + 1);
         }
     }
-    e->views = host_zeroed(most_operands, sizeof *e->views);
-    e->exchanges = host_zeroed(most_exchanges, sizeof *e->exchanges);
+    e->views = host_zeroed(max_operands, sizeof *e->views);
+    e->collectives = host_zeroed(max_collectives, sizeof *e->collectives);
     e->tickets = host_zeroed(e->ticket_count, sizeof *e->tickets);
     for (int i = 0; i < e->ticket_count; i++) {
         TRY(e->device->table->event_create(e->device, &e->tickets[i].ready));
@@ -64,11 +64,11 @@ Status executor_open(const Plan *plan, Device *device, Executor **executor)
     return STATUS_OK;
 }
 
-void executor_join(Executor *e, Peers *peers)
+void executor_join(Executor *e, Communicator *communicator)
 {
-    Ranks planned = e->plan->graph->ranks, found = peers ? peers->ranks : ONE_RANK;
+    Ranks planned = e->plan->graph->ranks, found = communicator ? communicator->ranks : ONE_RANK;
     assert(planned.own == found.own && planned.count == found.count);
-    e->peers = peers;
+    e->communicator = communicator;
 }
 
 void executor_profile(Executor *e, Profile *profile)
@@ -90,7 +90,7 @@ void executor_close(Executor *e)
             (region == REGION_HOST ? table->release_host : table->release)(e->device, e->regions[region],
                                                                            e->plan->region_bytes[region]);
     free(e->tickets);
-    free(e->exchanges);
+    free(e->collectives);
     free(e->views);
     free(e);
 }
@@ -126,8 +126,8 @@ static void start_aside(Executor *e, const Call *call)
     TicketState *ticket = &e->tickets[call->attrs->ticket];
     ticket->collective = op_is_collective(call->op);
     if (ticket->collective) {
-        int count = list_exchanges(call, e->peers->ranks, e->exchanges);
-        ticket->started = e->peers->table->start(e->peers, e->exchanges, count);
+        int count = list_collectives(call, e->communicator->ranks, e->collectives);
+        ticket->started = e->communicator->table->start(e->communicator, e->collectives, count);
         return;
     }
     device->table->event_record(device, ticket->ready, STREAM_MAIN);
@@ -139,7 +139,7 @@ static void start_aside(Executor *e, const Call *call)
 static void wait_for(Executor *e, const TicketState *ticket)
 {
     if (ticket->collective)
-        e->peers->table->wait(e->peers, ticket->started);
+        e->communicator->table->wait(e->communicator, ticket->started);
     else
         e->device->table->event_wait(e->device, ticket->done, STREAM_MAIN);
 }

@@ -1,7 +1,7 @@
 /* Allocates a plan on a device and runs its programs. Running allocates nothing and waits for nothing. */
 #pragma once
 
-#include "engine/peers.h"
+#include "engine/communicator.h"
 #include "engine/plan.h"
 #include "engine/profile.h"
 
@@ -21,8 +21,8 @@ typedef struct {
 Status executor_open(const Plan *plan, Device *device, Executor **executor);
 void executor_close(Executor *executor); /* null is fine */
 
-/* A plan for several ranks needs their peers before it runs. Null is a rank alone. */
-void executor_join(Executor *executor, Peers *peers);
+/* A plan for several ranks needs their communicator before it runs. Null is a single rank. */
+void executor_join(Executor *executor, Communicator *communicator);
 
 /* Within that profile's steps, a run waits for the device around each node, and records it. Null is none. */
 void executor_profile(Executor *executor, Profile *profile);

@@ -6,18 +6,18 @@
 typedef struct {
     Event *ready;    /* the main stream has reached the start */
     Event *done;     /* the side stream has finished it */
-    bool collective; /* it was last started with the peers instead, who numbered it `started` */
+    bool collective; /* it was last started on the communicator instead, which numbered it `started` */
     int64_t started;
 } TicketState;
 
 struct Executor {
     const Plan *plan;
     Device *device;
-    Peers *peers;
+    Communicator *communicator;
     Profile *profile;
     char *regions[REGION_COUNT];
-    View *views;         /* room for the operands of the largest node */
-    Exchange *exchanges; /* and for the exchanges of the largest collective */
+    View *views;             /* room for the operands of the largest node */
+    Collective *collectives; /* and for the collectives of any one node */
     TicketState *tickets;
     int ticket_count;
 };

@@ -6,8 +6,8 @@
 
 #include "engine/executor_state.h"
 
-#define MOST_REQUEST_BYTES MIB
-#define LEAST_PAGE_BYTES (4 * KIB)
+#define MAX_REQUEST_BYTES MIB
+#define MIN_PAGE_BYTES (4 * KIB)
 #define EVERY_RANK (-1)
 
 /* Bytes of the whole tensor. Rank 0 sends this to ask for them, with no tensor once it has finished. */
@@ -60,8 +60,8 @@ static void upload_held(Executor *e, Span span, const void *bytes)
 
 static Status download_held(Executor *e, Span span, void *bytes)
 {
-    if (e->peers) /* the device would wait for ever behind an exchange that failed */
-        TRY(e->peers->table->synchronize(e->peers, INFINITY));
+    if (e->communicator) /* the device would wait for ever behind a collective that failed */
+        TRY(e->communicator->table->synchronize(e->communicator, INFINITY));
     if (info_of(e, span)->kind != KIND_HOST)
         return e->device->table->download(e->device, bytes, address_of(e, span), span.size);
     TRY(e->device->table->synchronize(e->device));
@@ -96,7 +96,7 @@ void executor_page_in(Executor *e, Tensor tensor)
     if (tensor == NO_TENSOR || !e->device->target.shares_host_memory)
         return;
     int64_t size = shape_bytes(graph_tensor(e->plan->graph, tensor)->shape);
-    for (int64_t offset = 0; offset < size; offset += LEAST_PAGE_BYTES) {
+    for (int64_t offset = 0; offset < size; offset += MIN_PAGE_BYTES) {
         Span byte = {tensor, offset, 1};
         if (is_held(e, byte))
             *address_of(e, byte) = 0;
@@ -111,9 +111,9 @@ void executor_reserve_upload(Executor *e, Tensor tensor)
 
 static Status request(Executor *e, Span span, void *bytes)
 {
-    assert(e->peers && e->peers->ranks.own == 0);
-    TRY(peers_broadcast(e->peers, 0, &span, sizeof span));
-    return peers_broadcast(e->peers, holder_of(e, span), bytes, span.size);
+    assert(e->communicator && e->communicator->ranks.own == 0);
+    TRY(communicator_broadcast(e->communicator, 0, &span, sizeof span));
+    return communicator_broadcast(e->communicator, holder_of(e, span), bytes, span.size);
 }
 
 Status executor_download(Executor *e, Tensor tensor, int64_t first, int64_t count, void *elements)
@@ -122,7 +122,7 @@ Status executor_download(Executor *e, Tensor tensor, int64_t first, int64_t coun
     do {
         Span piece = first_piece(e, (Span){tensor, offset + done, size - done});
         if (!is_held(e, piece))
-            piece.size = MIN(piece.size, MOST_REQUEST_BYTES);
+            piece.size = MIN(piece.size, MAX_REQUEST_BYTES);
         TRY((is_held(e, piece) ? download_held : request)(e, piece, (char *)elements + done));
         done += piece.size;
     } while (done < size);
@@ -133,18 +133,18 @@ static Status serve_requests(Executor *e, void *buffer)
 {
     for (;;) {
         Span span = {0};
-        TRY(peers_broadcast(e->peers, 0, &span, sizeof span));
+        TRY(communicator_broadcast(e->communicator, 0, &span, sizeof span));
         if (span.tensor == NO_TENSOR)
             return STATUS_OK;
         if (is_held(e, span))
             TRY(download_held(e, span, buffer));
-        TRY(peers_broadcast(e->peers, holder_of(e, span), buffer, span.size));
+        TRY(communicator_broadcast(e->communicator, holder_of(e, span), buffer, span.size));
     }
 }
 
 Status executor_serve_downloads(Executor *e)
 {
-    void *buffer = host_resize(NULL, MOST_REQUEST_BYTES, 1);
+    void *buffer = host_resize(NULL, MAX_REQUEST_BYTES, 1);
     Status status = serve_requests(e, buffer);
     free(buffer);
     return status;
@@ -152,5 +152,5 @@ Status executor_serve_downloads(Executor *e)
 
 Status executor_end_downloads(Executor *e)
 {
-    return peers_broadcast(e->peers, 0, &(Span){NO_TENSOR}, sizeof(Span));
+    return communicator_broadcast(e->communicator, 0, &(Span){NO_TENSOR}, sizeof(Span));
 }

@@ -97,11 +97,11 @@ typedef struct {
  * weight: [out, in]; bias: [1, out], optional; down: [rank, in] and up: [out, rank], optional together.
  * low = [low_0 | low_1 | ...] over the parts with an adapter; it is stored, and y reads it as stored.
  * dropout_p is OP_DROPOUT with sites[p], not rounded; `keys` is absent when its rate is 0.
- * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each product.
+ * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each matmul.
  * A frozen weight may be quantised. It is then expanded piece by piece in the workspace, where it may be
  * rounded to x's dtype; its view has no rows or columns to point into.
  *
- * With `fp8`, the products of the weights, forward and backward, read x and the weights rounded to E4M3, and
+ * With `fp8`, the matmuls of the weights, forward and backward, read x and the weights rounded to E4M3, and
  * y's gradient rounded to E5M2. Each of the three has one fp8_scale(), over all the parts. They are bf16.
  * Biases and adapters read them as they are. */
 enum { LINEAR_LOW = 2, LINEAR_KEYS, LINEAR_PARTS };
@@ -264,7 +264,7 @@ enum { PAIR_SLOTS = 2 };
  * ends it: until then they stay alive, nothing may write either, and nothing may read y. */
 typedef int32_t Ticket;
 
-/* The collectives start on the stream of the peers (peers.h), for any number of whole tensors, and end at an
+/* The collectives start on the communicator's stream, for any number of whole tensors, and end at an
  * OP_WAIT as copies do. A tensor's shares and its rest are those of ranks.h.
  *
  *   OP_ALL_REDUCE      each becomes the sum over the ranks

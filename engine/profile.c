@@ -101,6 +101,6 @@ void profile_record(Profile *p, const Program *program, int node, const Call *ca
         call->stream == STREAM_MAIN ? call_cost(p->graph, ran, call, attended_by(p, call)) : (Cost){0};
     double bytes = cost.bytes + cost.host_bytes;
     usage_add(&p->usage[program->index][node],
-              (Usage){1, end - start, cost.flops, cost.model_flops, bytes, (double)product_rows(call)});
+              (Usage){1, end - start, cost.flops, cost.model_flops, bytes, (double)matmul_rows(call)});
     trace(p, (Launch){ran, start, end, (float)cost.flops, (float)bytes});
 }

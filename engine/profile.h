@@ -11,7 +11,7 @@
 /* Sums over launches. */
 typedef struct {
     double launches, seconds, flops, model_flops, bytes;
-    double rows; /* product_rows() */
+    double rows; /* matmul_rows() */
 } Usage;
 
 void usage_add(Usage *sum, Usage term);

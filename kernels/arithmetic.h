@@ -8,7 +8,7 @@
 #include "engine/ops.h"
 
 /* e^x within about one unit in the last place. Under e^-60 it is 0, which keeps slow subnormal numbers out
- * of the products that follow. A NaN stays one. */
+ * of the matmuls that follow. A NaN stays one. */
 SCALAR float exponential(float x)
 {
 #ifdef NATIVE_EXPONENTIAL
@@ -162,7 +162,7 @@ SCALAR float inverse_scale(float scale)
 
 /* Rounding a variance up to the least code shortens a move; zero would leave its mean with only epsilon to
  * divide it. */
-SCALAR int32_t least_variance_code(float variance)
+SCALAR int32_t min_variance_code(float variance)
 {
     return variance > 0;
 }
@@ -170,6 +170,6 @@ SCALAR int32_t least_variance_code(float variance)
 /* `table` is the unsigned one. */
 SCALAR int32_t variance_code(const CodeTable *table, float variance, float inverse)
 {
-    int32_t code = code_encode(table, variance * inverse), least = least_variance_code(variance);
-    return code > least ? code : least;
+    int32_t code = code_encode(table, variance * inverse), lowest = min_variance_code(variance);
+    return code > lowest ? code : lowest;
 }

@@ -1,4 +1,4 @@
-/* A matrix as a product reads it: as stored, or transposed. */
+/* A matrix as a matmul reads it: as stored, or transposed. */
 #pragma once
 
 #include "engine/call.h"

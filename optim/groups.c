@@ -4,7 +4,7 @@
 
 #include "engine/passes/lifetimes.h"
 
-Groups find_groups(const Graph *graph, const Program *program, TrainedList all, int64_t least_bytes)
+Groups find_groups(const Graph *graph, const Program *program, TrainedList all, int64_t min_bytes)
 {
     Lifetime *lifetimes = find_lifetimes(graph, program);
     Groups groups = {0};
@@ -25,7 +25,7 @@ Groups find_groups(const Graph *graph, const Program *program, TrainedList all, 
                 bytes += shape_bytes(graph_tensor(graph, gradient)->shape);
             }
         }
-        if (bytes == 0 || (bytes < least_bytes && !last))
+        if (bytes == 0 || (bytes < min_bytes && !last))
             continue;
         ARRAY_PUSH(&groups, group);
         group.members = (TrainedList){0};
@@ -43,7 +43,7 @@ void groups_free(Groups groups)
     free(groups.items);
 }
 
-/* A group's stay end to end, as they would have lain, so that a back end joins the same products. One that
+/* A group's stay end to end, as they would have lain, so that a back end joins the same matmuls. One that
  * nothing writes stays as the zeros that it starts as. */
 void make_gradients_transient(Graph *graph, const Program *program, Groups groups)
 {

@@ -13,8 +13,8 @@ typedef struct {
 
 typedef ARRAY(Group) Groups;
 
-/* Each group is whole layers, with gradients of at least `least_bytes` unless it is the last. */
-Groups find_groups(const Graph *graph, const Program *program, TrainedList all, int64_t least_bytes);
+/* Each group is whole layers, with gradients of at least `min_bytes` unless it is the last. */
+Groups find_groups(const Graph *graph, const Program *program, TrainedList all, int64_t min_bytes);
 void groups_free(Groups groups);
 
 /* Lets the groups' gradients share their region by lifetime. */

@@ -7,7 +7,7 @@
 /* A bucket is large enough to hide a collective's latency, but even an adapter gets a few, since only the
  * last one's time is not hidden. */
 #define USUAL_BUCKET (25 * MIB)
-#define FEWEST_BUCKETS 8
+#define MIN_BUCKETS 8
 
 typedef ARRAY(Tensor) Tensors;
 
@@ -92,7 +92,7 @@ static int64_t bucket_bytes(const Graph *graph, TrainedList all)
     int64_t total = 0;
     for (int64_t i = 0; i < all.count; i++)
         total += shape_bytes(graph_tensor(graph, all.items[i].slots[UPDATE_GRADIENT])->shape);
-    return MIN(USUAL_BUCKET, total / FEWEST_BUCKETS);
+    return MIN(USUAL_BUCKET, total / MIN_BUCKETS);
 }
 
 /* BatchNorm's. Each rank normalises by its own images, and all keep rank 0's running statistics. */

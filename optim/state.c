@@ -1,7 +1,7 @@
 #include "optim/state.h"
 
 /* As in bitsandbytes: small tensors are the sensitive ones, and cost nothing in fp32. */
-#define FEWEST_FOR_8_BITS 4096
+#define MIN_8_BIT_ELEMENTS 4096
 
 typedef struct {
     Graph *graph;
@@ -33,7 +33,7 @@ Trained declare_state(Graph *graph, Tensor parameter, const Optimizer *optimizer
     TensorInfo info = *graph_tensor(graph, parameter);
     Owner owner = {graph, parameter, optimizer->offloaded && info.rank >= 2, optimizer->zero >= ZERO_STATE};
     bool adam = optimizer->attrs.rule == RULE_ADAMW;
-    bool coded = optimizer->eight_bit && shape_elements(info.shape) >= FEWEST_FOR_8_BITS;
+    bool coded = optimizer->eight_bit && shape_elements(info.shape) >= MIN_8_BIT_ELEMENTS;
     Trained trained = {{[UPDATE_WEIGHT] = parameter, [UPDATE_GRADIENT] = info.gradient}, info.gradient};
     Tensor *slots = trained.slots;
     if (optimizer->master && info.shape.dtype != DTYPE_F32)

@@ -5,9 +5,9 @@
 #include "engine/base/random.h"
 
 /* Offloaded state crosses in pieces, two of which are on the device at once. */
-#define FEWEST_PIECES 16
+#define MIN_PIECES 16
 #define USUAL_PIECE (8 * MIB) /* elements */
-#define MOST_PIECES 1024      /* since the time to plan grows with their square */
+#define MAX_PIECES 1024       /* since the time to plan grows with their square */
 
 typedef struct {
     const Trained *of;
@@ -59,7 +59,7 @@ static int64_t piece_elements(const Graph *graph, Slices all, const Optimizer *o
         return total;
     if (optimizer->in_backward && largest_layer > 0)
         return largest_layer;
-    int64_t piece = MIN(MAX(USUAL_PIECE, divide_up(total, MOST_PIECES)), divide_up(total, FEWEST_PIECES));
+    int64_t piece = MIN(MAX(USUAL_PIECE, divide_up(total, MAX_PIECES)), divide_up(total, MIN_PIECES));
     return round_up(piece, SLICE_GRANULE);
 }
 
@@ -152,21 +152,21 @@ static void flush(const Updater *u, const Cursor *at, Slices *slices, bool matri
 static void update_in_pieces(const Updater *u, const Cursor *at, Slices all, bool matrices)
 {
     Slices piece = {0};
-    int64_t room = u->piece;
+    int64_t left = u->piece;
     for (const Slice *slice = all.items; slice < all.items + all.count; slice++) {
         if ((weight_of(at->graph, slice->of)->rank >= 2) != matrices)
             continue;
         if (piece.count && weight_of(at->graph, piece.items[0].of)->rate_factor !=
                                weight_of(at->graph, slice->of)->rate_factor) {
             flush(u, at, &piece, matrices);
-            room = u->piece;
+            left = u->piece;
         }
         for (int64_t done = 0, count; done < slice->count; done += count) {
-            count = MIN(room, slice->count - done);
+            count = MIN(left, slice->count - done);
             ARRAY_PUSH(&piece, (Slice){slice->of, slice->first + done, count});
-            if ((room -= round_up(count, SLICE_GRANULE)) == 0) {
+            if ((left -= round_up(count, SLICE_GRANULE)) == 0) {
                 flush(u, at, &piece, matrices);
-                room = u->piece;
+                left = u->piece;
             }
         }
     }

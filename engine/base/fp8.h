@@ -14,7 +14,7 @@ typedef struct {
 #define FLOAT_NAN_BITS 0x7fc00000u
 
 /* So that the product of two scales is a normal float. */
-#define FP8_LEAST_SCALE 0x1p-63f
+#define FP8_MIN_SCALE 0x1p-63f
 
 /* Of DTYPE_E4M3, which ends at 448, or DTYPE_E5M2, which ends at 57,344. */
 SCALAR Fp8Format fp8_format(Dtype dtype)
@@ -37,13 +37,13 @@ SCALAR float fp8_to_float(Fp8Format f, uint32_t code)
 /* To nearest, ties to even. What is too large becomes the largest finite number, and a NaN stays one. */
 SCALAR uint32_t fp8_from_float(Fp8Format f, float value)
 {
-    uint32_t bits = float_bits(value), size = bits & 0x7fffffffu, least = 128 - f.bias;
-    uint32_t exponent = size >> 23 > least ? size >> 23 : least;
-    exponent = exponent < least + 31 ? exponent : least + 31;
+    uint32_t bits = float_bits(value), size = bits & 0x7fffffffu, lowest = 128 - f.bias;
+    uint32_t exponent = size >> 23 > lowest ? size >> 23 : lowest;
+    exponent = exponent < lowest + 31 ? exponent : lowest + 31;
     /* The last bit of `carrier` is worth one of the format's steps here, so the sum rounds to those. */
     uint32_t carrier = (exponent + 23 - f.fraction_bits) << 23;
     uint32_t steps = float_bits(float_from_bits(size) + float_from_bits(carrier)) - carrier;
-    uint32_t code = ((exponent - least) << f.fraction_bits) + steps;
+    uint32_t code = ((exponent - lowest) << f.fraction_bits) + steps;
     code = code < f.largest_code ? code : f.largest_code;
     return (bits >> 24 & 0x80u) | code | (size > FLOAT_INFINITY_BITS ? FP8_NAN : 0);
 }
@@ -53,8 +53,8 @@ SCALAR uint32_t fp8_from_float(Fp8Format f, float value)
 SCALAR float fp8_scale(Fp8Format f, float largest)
 {
     int32_t excess = (int32_t)float_bits(largest) - (int32_t)float_bits(fp8_to_float(f, f.largest_code));
-    int32_t least = (int32_t)float_bits(FP8_LEAST_SCALE) - (int32_t)float_bits(1.0f);
-    uint32_t ratio = float_bits(1.0f) + (uint32_t)(excess > least ? excess : least);
+    int32_t lowest = (int32_t)float_bits(FP8_MIN_SCALE) - (int32_t)float_bits(1.0f);
+    uint32_t ratio = float_bits(1.0f) + (uint32_t)(excess > lowest ? excess : lowest);
     uint32_t power = (ratio + 0x7fffffu) & FLOAT_INFINITY_BITS;
     return float_from_bits(float_bits(largest) < FLOAT_INFINITY_BITS ? power : FLOAT_NAN_BITS);
 }

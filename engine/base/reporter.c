@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_WARNINGS 200 /* kept; any more are still said */
+#define MAX_WARNINGS 200 /* kept; any more are still said */
 
 void warnings_add(Warnings *warnings, const char *text)
 {
-    bool keeps = warnings && warnings->count < MOST_WARNINGS;
+    bool keeps = warnings && warnings->count < MAX_WARNINGS;
     for (int64_t i = 0; keeps && i < warnings->count; i++)
         keeps = !text_equal(warnings->items[i], text);
     if (keeps)

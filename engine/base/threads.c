@@ -23,7 +23,7 @@
 /* Idle cores may be outside this process's set, and busy ones may hold only programs that give way. So a
  * larger team is always a trial: those that fail come ever more rarely, and one comes even with no idle core.
  */
-int pace_team(Pace *p, int most, double now, double waited, int idle)
+int pace_team(Pace *p, int max_threads, double now, double waited, int idle)
 {
     double elapsed = now - p->checked, unchanged = now - p->changed;
     int size = p->size;
@@ -34,13 +34,13 @@ int pace_team(Pace *p, int most, double now, double waited, int idle)
         p->rest = TICK;
     } else if (p->stalled > PATIENCE) {
         size -= (int)fmin(fmax(round(waited / elapsed), 1), size - 1);
-    } else if (size >= most) {
+    } else if (size >= max_threads) {
         p->rest = unchanged > SETTLED ? TICK : p->rest;
     } else if (unchanged >= (idle > 0 ? p->rest : LONGEST_REST)) {
         size += idle > 0 ? idle : size;
         p->rest = fmin(4 * p->rest, LONGEST_REST);
     }
-    size = MIN(size, most);
+    size = MIN(size, max_threads);
     if (size != p->size)
         *p = (Pace){size, now, now, 0, p->rest};
     return size;
@@ -107,21 +107,21 @@ static int startable(int wanted)
     return count;
 }
 
-int threads_now(int most)
+int threads_now(int max_threads)
 {
     static _Thread_local Pace pace; /* OpenMP keeps a team for each thread that starts loops */
-    if (most == 1)
+    if (max_threads == 1)
         return 1;
     double now = seconds_now();
     if (pace.size > 0 && now - pace.checked < TICK)
-        return MIN(pace.size, most);
+        return MIN(pace.size, max_threads);
     const char *dynamic = getenv("OMP_DYNAMIC");
     if (dynamic && strcasecmp(dynamic, "false") == 0)
-        return most;
+        return max_threads;
 
     int before = MAX(pace.size, 1);
     double waited = before > 1 ? seconds_waited(before) : 0;
-    int size = pace_team(&pace, most, now, waited, before < most ? idle_cores() : 0);
+    int size = pace_team(&pace, max_threads, now, waited, before < max_threads ? idle_cores() : 0);
     if (size > before) {
         pace.size = before + startable(size - before);
         seconds_waited(pace.size); /* what they waited before they joined does not count */

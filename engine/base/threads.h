@@ -8,8 +8,8 @@
 
 #include <stdbool.h>
 
-/* For a loop's num_threads(): from 1 to `most`. With OMP_DYNAMIC=false it is always `most`. */
-int threads_now(int most);
+/* For a loop's num_threads(): from 1 to `max_threads`. With OMP_DYNAMIC=false it is always `max_threads`. */
+int threads_now(int max_threads);
 
 /* The rule behind that, apart from the machine. It starts zeroed. */
 typedef struct {
@@ -21,4 +21,4 @@ typedef struct {
 
 /* The size to go on with, at `now` seconds. Since the last call the threads have `waited` so long for cores
  * between them, and the machine has `idle` cores. */
-int pace_team(Pace *pace, int most, double now, double waited, int idle);
+int pace_team(Pace *pace, int max_threads, double now, double waited, int idle);

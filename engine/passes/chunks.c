@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define MOST_CHUNKS 16 /* by then the wide tensors are no larger than the narrow ones */
+#define MAX_CHUNKS 16 /* by then the wide tensors are no larger than the narrow ones */
 
 typedef struct {
     Graph *graph;
@@ -20,7 +20,7 @@ static int64_t chunk_rows(const Graph *graph, const Program *program, ChunkSize 
         if (node->by_chunks)
             widest = MAX(widest, graph_tensor(graph, node->operands[Y].tensor)->shape.cols);
     }
-    while (rows < tokens && (2 * rows * widest <= size.elements || rows * MOST_CHUNKS < tokens))
+    while (rows < tokens && (2 * rows * widest <= size.elements || rows * MAX_CHUNKS < tokens))
         rows *= 2;
     return rows;
 }

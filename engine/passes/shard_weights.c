@@ -46,7 +46,7 @@ static Pairs find_sharded(const Graph *graph, Node *const *nodes, int count)
     return pairs;
 }
 
-/* The copies lie end to end, as the parameters would have, so that a back end joins the same products. */
+/* The copies lie end to end, as the parameters would have, so that a back end joins the same matmuls. */
 static Pairs read_whole_copies(Graph *graph, Node *const *nodes, int count)
 {
     Pairs pairs = find_sharded(graph, nodes, count);

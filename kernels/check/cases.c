@@ -76,7 +76,7 @@ const Case CHECK_CASES[] = {
     {OP_NORM, CASE_LARGE, "many aligned rows, addend", 601, 896, RMS_NORM, .addend = true},
     {OP_NORM, CASE_LARGE, "many wide rows, addend", 131, 4104, LAYER_NORM, BIASED, .addend = true},
     {OP_NORM, CASE_LARGE, "many turns", 5003, 520, LAYER_NORM, BIASED},
-    {OP_NORM, CASE_LARGE, "teams of warps", 19, 2056, RMS_NORM},
+    {OP_NORM, CASE_LARGE, "groups of warps", 19, 2056, RMS_NORM},
     {OP_NORM, CASE_LARGE, "too wide to hold", 3, 8200, RMS_NORM, .addend = true},
     {OP_NORM, CASE_LARGE, "wide", 33, 4099, RMS_NORM},
 

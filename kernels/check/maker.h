@@ -24,7 +24,7 @@ static inline uint64_t next_key(Maker *m)
     return m->key = random_fold(m->key, 0);
 }
 
-static inline void reach_slot(Maker *m, int slot)
+static inline void use_slot(Maker *m, int slot)
 {
     assert(slot < PROBLEM_MAX_SLOTS);
     m->p->slot_count = MAX(m->p->slot_count, slot + 1);
@@ -32,7 +32,7 @@ static inline void reach_slot(Maker *m, int slot)
 
 static inline Matrix put_zeros(Maker *m, int slot, Shape shape)
 {
-    reach_slot(m, slot);
+    use_slot(m, slot);
     m->p->extents[slot] = shape.extent;
     return m->p->values[slot] = matrix_zeros(shape.dtype, shape.rows, shape.cols);
 }
@@ -65,7 +65,7 @@ void put_shaped_x(Maker *m, Shape shape);
 /* `group` is FROZEN_WEIGHTS or FROZEN_ADAPTERS. */
 void put_parameter(Maker *m, int slot, unsigned group, int64_t rows, int64_t cols, double spread);
 
-/* A linear's part, from slot `first`. Each product keeps the variance of its input. */
+/* A linear's part, from slot `first`. Each matmul keeps the variance of its input. */
 void put_part(Maker *m, int first, CasePart part, int64_t in);
 
 /* The ops on images. */

@@ -66,7 +66,7 @@ void matrix_add_scaled(Matrix to, double scale, Matrix from)
             *cell(to, i, j) += scale * *cell(from, i, j);
 }
 
-void matrix_add_product(Matrix to, double scale, Matrix a, Matrix b)
+void matrix_add_matmul(Matrix to, double scale, Matrix a, Matrix b)
 {
     if (!matrix_exists(to))
         return;

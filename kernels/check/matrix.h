@@ -38,7 +38,7 @@ Matrix matrix_transposed(Matrix m);
 void matrix_assign(Matrix to, Matrix from);
 void matrix_add(Matrix to, Matrix from);
 void matrix_add_scaled(Matrix to, double scale, Matrix from);
-void matrix_add_product(Matrix to, double scale, Matrix a, Matrix b); /* to += scale * a b */
+void matrix_add_matmul(Matrix to, double scale, Matrix a, Matrix b); /* to += scale * a b */
 void matrix_multiply_elements(Matrix to, Matrix factors);
 
 /* Turns each row into its softmax. `log_sums`, an optional column, gets the log of each denominator. */

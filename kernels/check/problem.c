@@ -68,7 +68,7 @@ static void put_positions(Maker *m, int slot)
 
 static void put_keys(Maker *m, int slot, float rate)
 {
-    reach_slot(m, slot);
+    use_slot(m, slot);
     if (rate == 0)
         return;
     Matrix keys = put_zeros(m, slot, per_token(m, DTYPE_U64, 1));
@@ -89,7 +89,7 @@ static void quantise(Maker *m, Matrix *weight)
 
 void put_part(Maker *m, int first, CasePart part, int64_t in)
 {
-    reach_slot(m, first + PART_SLOTS - 1);
+    use_slot(m, first + PART_SLOTS - 1);
     put_parameter(m, first + PART_WEIGHT, FROZEN_WEIGHTS, part.out, in, sqrt(3.0 / (double)in));
     if (m->c->quantised)
         quantise(m, &m->p->values[first + PART_WEIGHT]);
@@ -148,12 +148,12 @@ static void norm_inputs(Maker *m)
 {
     put_x(m, m->c->cols);
     put_parameter(m, NORM_WEIGHT, FROZEN_WEIGHTS, 1, m->c->cols, 2);
-    reach_slot(m, NORM_BIAS);
+    use_slot(m, NORM_BIAS);
     if (m->c->bias)
         put_parameter(m, NORM_BIAS, FROZEN_WEIGHTS, 1, m->c->cols, 1);
     if (m->c->addend) {
         put_random(m, NORM_ADDEND, per_token(m, m->formats.activations, m->c->cols), 0, UNIT_SPREAD);
-        reach_slot(m, NORM_SUM);
+        use_slot(m, NORM_SUM);
     }
 }
 

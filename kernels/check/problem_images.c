@@ -32,7 +32,7 @@ void batch_norm_inputs(Maker *m)
     Shape x = put_images(m), running = fixed_shape(DTYPE_F32, 1, c->cols);
     put_parameter(m, BATCH_NORM_WEIGHT, FROZEN_WEIGHTS, 1, c->cols, 2);
     put_parameter(m, BATCH_NORM_BIAS, FROZEN_WEIGHTS, 1, c->cols, 1);
-    reach_slot(m, BATCH_NORM_RUNNING_VARIANCE);
+    use_slot(m, BATCH_NORM_RUNNING_VARIANCE);
     if (c->residual)
         put_random(m, BATCH_NORM_RESIDUAL, x, 0, 1);
     if (c->residual && !(c->frozen & FROZEN_RESIDUAL))

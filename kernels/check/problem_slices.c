@@ -56,7 +56,7 @@ static void put_slice(Maker *m, int first, int64_t count)
 {
     UpdateAttrs attrs = m->c->attrs.update;
     Shape state = fixed_shape(DTYPE_F32, 1, count);
-    reach_slot(m, first + UPDATE_SLOTS - 1);
+    use_slot(m, first + UPDATE_SLOTS - 1);
     put_random(m, first + UPDATE_WEIGHT, fixed_shape(m->formats.weights, 1, count), 0, 0.2);
     put_random(m, first + UPDATE_GRADIENT, fixed_shape(m->formats.gradients, 1, count), 0, 0.1);
     if (m->c->master)

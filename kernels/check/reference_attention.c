@@ -19,7 +19,7 @@ static Qkv split_heads(Matrix x, Heads heads, int head)
 static Matrix probabilities(const AttentionAttrs *attrs, Qkv in, Matrix log_sums)
 {
     Matrix scores = matrix_zeros(DTYPE_F32, in.q.rows, in.k.rows);
-    matrix_add_product(scores, attrs->scale, in.q, matrix_transposed(in.k));
+    matrix_add_matmul(scores, attrs->scale, in.q, matrix_transposed(in.k));
     for (int64_t row = 0; row < scores.rows; row++) {
         int64_t i = in.k.rows - in.q.rows + row;
         for (int64_t j = 0; j < scores.cols; j++)
@@ -67,7 +67,7 @@ static void head_forward(const Head *head)
 {
     Matrix weights = probabilities(head->attrs, head->in, head->log_sums);
     matrix_multiply_elements(weights, head->factors);
-    matrix_add_product(head->y, 1, weights, head->in.v);
+    matrix_add_matmul(head->y, 1, weights, head->in.v);
     matrix_free(weights);
 }
 
@@ -87,13 +87,13 @@ static void head_backward(const Head *head)
 {
     Matrix weights = probabilities(head->attrs, head->in, ABSENT_MATRIX);
     Matrix d_scores = matrix_zeros(DTYPE_F32, weights.rows, weights.cols);
-    matrix_add_product(d_scores, 1, head->dy, matrix_transposed(head->in.v));
+    matrix_add_matmul(d_scores, 1, head->dy, matrix_transposed(head->in.v));
     matrix_multiply_elements(d_scores, head->factors);
     softmax_backward(d_scores, weights);
-    matrix_add_product(head->d_in.q, head->attrs->scale, d_scores, head->in.k);
-    matrix_add_product(head->d_in.k, head->attrs->scale, matrix_transposed(d_scores), head->in.q);
+    matrix_add_matmul(head->d_in.q, head->attrs->scale, d_scores, head->in.k);
+    matrix_add_matmul(head->d_in.k, head->attrs->scale, matrix_transposed(d_scores), head->in.q);
     matrix_multiply_elements(weights, head->factors);
-    matrix_add_product(head->d_in.v, 1, matrix_transposed(weights), head->dy);
+    matrix_add_matmul(head->d_in.v, 1, matrix_transposed(weights), head->dy);
     matrix_free(weights);
     matrix_free(d_scores);
 }
@@ -122,7 +122,7 @@ void reference_cached_attention(const Problem *p)
         Qkv in = {matrix_cols(x, h * heads.size, heads.size), matrix_cols(seen, key * heads.size, heads.size),
                   matrix_cols(seen, value * heads.size, heads.size)};
         Matrix weights = probabilities(&p->attrs.attention, in, ABSENT_MATRIX);
-        matrix_add_product(matrix_cols(p->values[Y], h * heads.size, heads.size), 1, weights, in.v);
+        matrix_add_matmul(matrix_cols(p->values[Y], h * heads.size, heads.size), 1, weights, in.v);
         matrix_free(weights);
     }
 }

@@ -17,7 +17,7 @@ static int64_t pixel_under(Window w, int64_t place, int64_t tap)
 }
 
 /* Adds each pixel to the patches that hold it or, if `back`, those to the pixel. */
-static void exchange(Window window, Matrix patches, Matrix images, bool back)
+static void unfold(Window window, Matrix patches, Matrix images, bool back)
 {
     for (int64_t place = 0; place < patches.rows; place++) {
         for (int64_t tap = 0; tap < window.size * window.size; tap++) {
@@ -38,9 +38,9 @@ static void as_linear(const Problem *p, void (*pass)(const Problem *linear))
     Problem linear = *p;
     linear.values[X] = matrix_zeros(DTYPE_F32, places, in);
     linear.gradients[X] = matrix_zeros(DTYPE_F32, places, in);
-    exchange(window, linear.values[X], p->values[X], false);
+    unfold(window, linear.values[X], p->values[X], false);
     pass(&linear);
-    exchange(window, linear.gradients[X], p->gradients[X], true);
+    unfold(window, linear.gradients[X], p->gradients[X], true);
     matrix_free(linear.values[X]);
     matrix_free(linear.gradients[X]);
 }

@@ -11,13 +11,13 @@ typedef struct {
     Matrix factors, dropped;          /* of its adapter: dropout's factors, and x times them */
     struct {
         Matrix x, weight, dy;
-    } multiplied; /* as the weight's products read them */
+    } multiplied; /* as the weight's matmuls read them */
 } Part;
 
 /* An 8-bit format by its definition, apart from the kernels' own rounding. */
 typedef struct {
     int digits;
-    double least_step, largest;
+    double min_step, largest;
 } Fp8;
 
 static const Fp8 E4M3 = {4, 0x1p-9, 448}, E5M2 = {3, 0x1p-16, 57344};
@@ -28,13 +28,13 @@ static Matrix as_multiplied(const Problem *p, Matrix m, Fp8 format, double large
     Matrix copy = matrix_copy(m);
     if (!p->attrs.linear.fp8 || !matrix_exists(copy))
         return copy;
-    double scale = FP8_LEAST_SCALE;
+    double scale = FP8_MIN_SCALE;
     while (largest > format.largest * scale)
         scale *= 2;
     for (double *value = copy.data; value < copy.data + copy.rows * copy.cols; value++) {
         int exponent;
         frexp(*value, &exponent);
-        double step = fmax(ldexp(1, exponent - format.digits), format.least_step * scale);
+        double step = fmax(ldexp(1, exponent - format.digits), format.min_step * scale);
         *value = nearbyint(*value / step) * step;
     }
     return copy;
@@ -81,13 +81,13 @@ static void for_each_part(const Problem *p, void (*pass)(const Problem *p, const
 static void part_forward(const Problem *p, const Part *part)
 {
     const Matrix *own = part->values;
-    matrix_add_product(part->y, 1, part->multiplied.x, matrix_transposed(part->multiplied.weight));
+    matrix_add_matmul(part->y, 1, part->multiplied.x, matrix_transposed(part->multiplied.weight));
     for (int64_t i = 0; matrix_exists(own[PART_BIAS]) && i < part->y.rows; i++)
         matrix_add(matrix_rows(part->y, i, 1), own[PART_BIAS]);
     if (!matrix_exists(part->low))
         return;
-    matrix_add_product(part->low, 1, part->dropped, matrix_transposed(own[PART_DOWN]));
-    matrix_add_product(part->y, p->attrs.linear.lora_scale, part->low, matrix_transposed(own[PART_UP]));
+    matrix_add_matmul(part->low, 1, part->dropped, matrix_transposed(own[PART_DOWN]));
+    matrix_add_matmul(part->y, p->attrs.linear.lora_scale, part->low, matrix_transposed(own[PART_UP]));
 }
 
 static void adapter_backward(const Problem *p, const Part *part)
@@ -95,10 +95,10 @@ static void adapter_backward(const Problem *p, const Part *part)
     double scale = p->attrs.linear.lora_scale;
     Matrix d_low = matrix_zeros(DTYPE_F32, part->low.rows, part->low.cols);
     Matrix d_dropped = matrix_zeros(DTYPE_F32, part->dropped.rows, part->dropped.cols);
-    matrix_add_product(part->gradients[PART_UP], scale, matrix_transposed(part->dy), part->low);
-    matrix_add_product(d_low, scale, part->dy, part->values[PART_UP]);
-    matrix_add_product(part->gradients[PART_DOWN], 1, matrix_transposed(d_low), part->dropped);
-    matrix_add_product(d_dropped, 1, d_low, part->values[PART_DOWN]);
+    matrix_add_matmul(part->gradients[PART_UP], scale, matrix_transposed(part->dy), part->low);
+    matrix_add_matmul(d_low, scale, part->dy, part->values[PART_UP]);
+    matrix_add_matmul(part->gradients[PART_DOWN], 1, matrix_transposed(d_low), part->dropped);
+    matrix_add_matmul(d_dropped, 1, d_low, part->values[PART_DOWN]);
     matrix_multiply_elements(d_dropped, part->factors);
     matrix_add(p->gradients[X], d_dropped);
     matrix_free(d_low);
@@ -107,9 +107,9 @@ static void adapter_backward(const Problem *p, const Part *part)
 
 static void part_backward(const Problem *p, const Part *part)
 {
-    matrix_add_product(p->gradients[X], 1, part->multiplied.dy, part->multiplied.weight);
-    matrix_add_product(part->gradients[PART_WEIGHT], 1, matrix_transposed(part->multiplied.dy),
-                       part->multiplied.x);
+    matrix_add_matmul(p->gradients[X], 1, part->multiplied.dy, part->multiplied.weight);
+    matrix_add_matmul(part->gradients[PART_WEIGHT], 1, matrix_transposed(part->multiplied.dy),
+                      part->multiplied.x);
     for (int64_t i = 0; i < part->dy.rows; i++)
         matrix_add(part->gradients[PART_BIAS], matrix_rows(part->dy, i, 1));
     if (matrix_exists(part->low))

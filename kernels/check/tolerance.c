@@ -74,8 +74,8 @@ static bool is_matmul(const Problem *p)
     return p->op == OP_LINEAR || p->op == OP_CONVOLUTION || p->op == OP_HEAD_LOSS;
 }
 
-/* How many times an element may be stored before the last: once for each further product or chunk, and once
- * before a bias, which cuBLASLt may add to a rounded product. */
+/* How many times an element may be stored before the last: once for each further matmul or chunk, and once
+ * before a bias, which cuBLASLt may add to a rounded matmul. */
 static int partial_sums(const Problem *p, int slot, bool gradient)
 {
     if (!is_matmul(p))

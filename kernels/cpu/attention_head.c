@@ -151,7 +151,7 @@ static void clear_sum(const Tiles *t)
 
 /* A query's highest score so far, and its softmax's denominator. */
 typedef struct {
-    float most, total;
+    float peak, total;
 } Softmax;
 
 static void forward_strip(const Simd *simd, const Head *h, const Tiles *t, Range rows, Softmax *softmax)
@@ -167,13 +167,13 @@ static void forward_strip(const Simd *simd, const Head *h, const Tiles *t, Range
         if (length(seen) == 0)
             continue;
         float highest = simd->max(s + seen.first, length(seen));
-        if (highest > softmax->most && softmax->total > 0) {
-            float shrink = expf(softmax->most - highest);
+        if (highest > softmax->peak && softmax->total > 0) {
+            float shrink = expf(softmax->peak - highest);
             simd->scale(view_at(sum, i, 0), view_at(sum, i, 0), shrink, sum.cols);
             softmax->total *= shrink;
         }
-        softmax->most = MAX(softmax->most, highest);
-        softmax->total += simd->exp_shifted(s + seen.first, s + seen.first, softmax->most, length(seen));
+        softmax->peak = MAX(softmax->peak, highest);
+        softmax->total += simd->exp_shifted(s + seen.first, s + seen.first, softmax->peak, length(seen));
         drop_row(simd, h, rows.first + i, keys, s);
     }
     multiply(simd, t, sum, true, 1.0f, plain(scores), plain(rows_of(t->v, within(keys, t->keys))));
@@ -198,7 +198,7 @@ void head_forward(const Simd *simd, const Head *h, int64_t row, float *buffer)
         float *y = view_at(t.sum, i, 0);
         simd->scale(y, y, 1.0f / softmax[i].total, t.sum.cols);
         if (view_exists(h->log_sum))
-            *(float *)view_at(h->log_sum, row + i, 0) = softmax[i].most + logf(softmax[i].total);
+            *(float *)view_at(h->log_sum, row + i, 0) = softmax[i].peak + logf(softmax[i].total);
     }
     store_tile(simd, rows_of(h->y, t.rows), t.sum);
 }

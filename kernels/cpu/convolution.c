@@ -1,4 +1,4 @@
-/* Convolution: a linear whose input is x's patches, which products unfold a tile at a time.
+/* Convolution: a linear whose input is x's patches, which matmuls unfold a tile at a time.
  *
  * x's gradient is a convolution too, of y's gradient by the weight turned round, so each pixel is written
  * once. With a stride, there is one for each phase: the pixels at the same offset from the window's steps. */
@@ -62,9 +62,9 @@ static void phase_gradient(const Launch *launch, const Linear *l, View dx, Windo
 {
     LinearPart part = linear_part(&l->of, 0);
     Patches pixels = pixels_to_write(dx, down.pixels, across.pixels);
-    Product product = {.out = pixels.matrix.shape, .scattered = &pixels.matrix};
+    Matmul matmul = {.out = pixels.matrix.shape, .scattered = &pixels.matrix};
     if (w.stride == 1)
-        product = (Product){.out = dx};
+        matmul = (Matmul){.out = dx};
 
     const View gradients[] = {part.dy, part.d_low},
                weights[] = {part.value[PART_WEIGHT], part.value[PART_DOWN]};
@@ -73,10 +73,10 @@ static void phase_gradient(const Launch *launch, const Linear *l, View dx, Windo
     for (int t = 0; t < COUNT_OF(weights) && view_exists(weights[t]); t++) {
         a[t] = patches_to_read(gradients[t], down.places, across.places);
         b[t] = turned(weights[t], w, down, across);
-        product.terms[product.term_count++] =
+        matmul.terms[matmul.term_count++] =
             (Term){1.0f, plain(a[t].matrix.shape), plain(b[t].matrix.shape), &a[t].matrix, &b[t].matrix};
     }
-    compute_products(launch, &l->tiles, &product, 1);
+    compute_matmuls(launch, &l->tiles, &matmul, 1);
 }
 
 static Linear linear_on(Launch *launch, const Call *call, const Patches *patches)

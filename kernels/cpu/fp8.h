@@ -1,5 +1,5 @@
-/* FP8 as a card computes it. Each operand is rounded into a bf16 copy, which holds any FP8 number times its
- * scale exactly, and the usual products read the copies. */
+/* FP8 as a GPU computes it. Each operand is rounded into a bf16 copy, which holds any FP8 number times its
+ * scale exactly, and the usual matmuls read the copies. */
 #pragma once
 
 #include "kernels/cpu/launch.h"

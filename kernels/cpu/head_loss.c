@@ -16,15 +16,15 @@ static float cross_entropy(const Simd *simd, float *logits, int64_t count, int32
                            const float *weight)
 {
     enum { RUN = 2048 }; /* a float sums this many terms without loss */
-    float most = simd->max(logits, count), chosen = logits[target];
+    float peak = simd->max(logits, count), chosen = logits[target];
     double sum = 0;
     for (int64_t at = 0; at < count; at += RUN)
-        sum += simd->exp_shifted(logits + at, logits + at, most, MIN(RUN, count - at));
+        sum += simd->exp_shifted(logits + at, logits + at, peak, MIN(RUN, count - at));
     if (weight) {
         simd->scale(logits, logits, (float)(*weight / sum), count);
         logits[target] -= *weight;
     }
-    return (float)(log(sum) + ((double)most - chosen));
+    return (float)(log(sum) + ((double)peak - chosen));
 }
 
 /* The same against a target that gives the share `smoothing` evenly to all. */

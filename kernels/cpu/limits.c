@@ -76,22 +76,22 @@ static Line own_group(const char *root, const char *controller)
 typedef double GroupLimit(const char *folder);
 
 /* Over the folder `below` a mount, and each one above it. */
-static double least_upwards(const char *root, const char *mount, const char *below, GroupLimit *limit)
+static double min_upwards(const char *root, const char *mount, const char *below, GroupLimit *limit)
 {
     char *folder = text_format("%s%s/%s", root, mount, below), *top = folder + strlen(root) + strlen(mount);
-    double least = INFINITY;
+    double lowest = INFINITY;
     for (char *end = top + strlen(top); end; end = strrchr(top, '/')) {
         *end = '\0';
-        least = fmin(least, limit(folder));
+        lowest = fmin(lowest, limit(folder));
     }
     free(folder);
-    return least;
+    return lowest;
 }
 
 /* Over this process's groups and their ancestors. A container's mount may show only a part of the tree. */
-static double least_of_groups(const char *root, const char *controller, GroupLimit *limit)
+static double min_over_groups(const char *root, const char *controller, GroupLimit *limit)
 {
-    double least = INFINITY;
+    double lowest = INFINITY;
     Line line;
     for (FILE *file = open_in(root, "proc/self/mountinfo"); next_line(file, &line);) {
         char shown[1024], mount[1024], type[16], options[256];
@@ -104,9 +104,9 @@ static double least_of_groups(const char *root, const char *controller, GroupLim
             continue;
         Line group = own_group(root, unified ? "" : controller);
         if (text_starts_with(group.text, shown))
-            least = fmin(least, least_upwards(root, mount, group.text + strlen(shown), limit));
+            lowest = fmin(lowest, min_upwards(root, mount, group.text + strlen(shown), limit));
     }
-    return least;
+    return lowest;
 }
 
 /* Either version's names may be there. Above memory.high a process all but stops. File cache can
@@ -131,7 +131,7 @@ int64_t limit_on_memory(const char *root)
 {
     int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     int64_t available = KIB * system_number(root, "proc/meminfo", "MemAvailable:", installed / KIB);
-    return (int64_t)fmin((double)available, least_of_groups(root, "memory", memory_in_group));
+    return (int64_t)fmin((double)available, min_over_groups(root, "memory", memory_in_group));
 }
 
 static double cores_in_group(const char *folder)
@@ -145,7 +145,7 @@ static double cores_in_group(const char *folder)
 
 double limit_on_cores(const char *root)
 {
-    return least_of_groups(root, "cpu", cores_in_group);
+    return min_over_groups(root, "cpu", cores_in_group);
 }
 
 static int64_t left_of(int resource, const char *label)

@@ -4,15 +4,15 @@
 #include "kernels/cpu/fp8.h"
 
 typedef struct {
-    Product items[3 * LINEAR_MAX_PARTS + 1];
+    Matmul items[3 * LINEAR_MAX_PARTS + 1];
     int count;
-} Products;
+} Matmuls;
 
 /* Queues out = the term, if that result is wanted. */
-static void queue(Products *products, View out, Term term)
+static void queue(Matmuls *matmuls, View out, Term term)
 {
     if (view_exists(out))
-        products->items[products->count++] = (Product){.out = out, .terms = {term}, .term_count = 1};
+        matmuls->items[matmuls->count++] = (Matmul){.out = out, .terms = {term}, .term_count = 1};
 }
 
 /* input weight^T, where the input is x or stands for it. */
@@ -28,10 +28,10 @@ static Term weight_gradient(const Linear *l, View input, View gradient, bool may
                   .a_may_round = may_round};
 }
 
-static void flush(const Launch *launch, const Linear *l, Products *products)
+static void flush(const Launch *launch, const Linear *l, Matmuls *matmuls)
 {
-    compute_products(launch, &l->tiles, products->items, products->count);
-    products->count = 0;
+    compute_matmuls(launch, &l->tiles, matmuls->items, matmuls->count);
+    matmuls->count = 0;
 }
 
 static bool has_dropout(const Linear *l)
@@ -83,7 +83,7 @@ static void round_operands(const Launch *launch, const Linear *l)
         fp8_round(launch, l->rounded.dy, DTYPE_E5M2, &l->of.dy, 1, 1);
 }
 
-/* What the products of one part's weight read. */
+/* What the matmuls of one part's weight read. */
 typedef struct {
     View x, weight, dy;
 } Multiplied;
@@ -128,7 +128,7 @@ static void drop(const Launch *launch, const Linear *l, const LinearPart *part, 
 }
 
 /* Where an adapter reads its input. With dropout the parts share one buffer, so earlier work must finish. */
-static View adapter_input(const Launch *launch, const Linear *l, const LinearPart *part, Products *pending)
+static View adapter_input(const Launch *launch, const Linear *l, const LinearPart *part, Matmuls *pending)
 {
     if (!has_dropout(l))
         return l->of.x;
@@ -140,34 +140,34 @@ static View adapter_input(const Launch *launch, const Linear *l, const LinearPar
 void linear_forward(const Launch *launch, const Linear *l)
 {
     round_operands(launch, l);
-    Products products = {.count = 0};
+    Matmuls matmuls = {.count = 0};
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         if (view_exists(part.value[PART_DOWN])) {
-            View input = adapter_input(launch, l, &part, &products);
-            queue(&products, part.low, projection(l, input, part.value[PART_DOWN]));
+            View input = adapter_input(launch, l, &part, &matmuls);
+            queue(&matmuls, part.low, projection(l, input, part.value[PART_DOWN]));
         }
     }
-    flush(launch, l, &products);
+    flush(launch, l, &matmuls);
 
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
-        Product *y = &products.items[products.count];
+        Matmul *y = &matmuls.items[matmuls.count];
         Multiplied m = multiplied(l, p);
-        queue(&products, part.y, projection(l, m.x, m.weight));
+        queue(&matmuls, part.y, projection(l, m.x, m.weight));
         y->start = part.value[PART_BIAS];
         y->start.stride = 0;
         if (view_exists(part.value[PART_DOWN]))
             y->terms[y->term_count++] =
                 (Term){l->of.attrs->lora_scale, plain(part.low), transposed(part.value[PART_UP])};
     }
-    flush(launch, l, &products);
+    flush(launch, l, &matmuls);
 }
 
-/* The product for x's gradient, through every weight and adapter. It needs d_low. */
-static Product input_gradient(const Launch *launch, const Linear *l)
+/* The matmul for x's gradient, through every weight and adapter. It needs d_low. */
+static Matmul input_gradient(const Launch *launch, const Linear *l)
 {
-    Product dx = {.out = l->of.dx};
+    Matmul dx = {.out = l->of.dx};
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         Multiplied m = multiplied(l, p);
@@ -184,9 +184,9 @@ static Product input_gradient(const Launch *launch, const Linear *l)
             dx.start = view_rows(l->dx_drop, 0, l->of.rows);
             zero_view_parallel(launch, dx.start);
         }
-        Product unmasked = {
+        Matmul unmasked = {
             .out = view_rows(l->dropped, 0, l->of.rows), .terms = {through_adapter}, .term_count = 1};
-        compute_products(launch, &l->tiles, &unmasked, 1);
+        compute_matmuls(launch, &l->tiles, &unmasked, 1);
         drop(launch, l, &part, unmasked.out, dx.start);
     }
     return dx;
@@ -195,31 +195,31 @@ static Product input_gradient(const Launch *launch, const Linear *l)
 void linear_backward(const Launch *launch, const Linear *l)
 {
     round_operands(launch, l);
-    Products products = {.count = 0};
+    Matmuls matmuls = {.count = 0};
     float scale = l->of.attrs->lora_scale;
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         if (view_exists(part.value[PART_DOWN])) {
-            queue(&products, part.d_low, (Term){scale, plain(part.dy), plain(part.value[PART_UP])});
-            queue(&products, part.gradient[PART_UP], (Term){scale, transposed(part.dy), plain(part.low)});
+            queue(&matmuls, part.d_low, (Term){scale, plain(part.dy), plain(part.value[PART_UP])});
+            queue(&matmuls, part.gradient[PART_UP], (Term){scale, transposed(part.dy), plain(part.low)});
         }
         if (view_exists(part.gradient[PART_BIAS]))
             sum_columns(launch, part.gradient[PART_BIAS], part.dy);
     }
-    flush(launch, l, &products);
+    flush(launch, l, &matmuls);
 
     if (view_exists(l->of.dx))
-        products.items[products.count++] = input_gradient(launch, l);
+        matmuls.items[matmuls.count++] = input_gradient(launch, l);
     for (int p = 0; p < l->of.part_count; p++) {
         LinearPart part = linear_part(&l->of, p);
         Multiplied m = multiplied(l, p);
-        queue(&products, part.gradient[PART_WEIGHT], weight_gradient(l, m.x, m.dy, l->dy_may_round));
+        queue(&matmuls, part.gradient[PART_WEIGHT], weight_gradient(l, m.x, m.dy, l->dy_may_round));
         if (view_exists(part.gradient[PART_DOWN])) {
-            View input = adapter_input(launch, l, &part, &products);
-            queue(&products, part.gradient[PART_DOWN], weight_gradient(l, input, part.d_low, true));
+            View input = adapter_input(launch, l, &part, &matmuls);
+            queue(&matmuls, part.gradient[PART_DOWN], weight_gradient(l, input, part.d_low, true));
         }
     }
-    flush(launch, l, &products);
+    flush(launch, l, &matmuls);
 }
 
 static Linear linear_of(Launch *launch, const Call *call)

@@ -1,13 +1,13 @@
 /* OP_LINEAR's arithmetic, which the head also runs on each chunk of its rows, and convolution on patches. */
 #pragma once
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/matmul.h"
 #include "kernels/linear_operands.h"
 
 typedef struct {
     LinearOperands of;
     const Scattered *patches;   /* optional: x's elements, of which of.x then gives only the shape */
-    int64_t longest_other_side; /* of the caller's own products, if it has any for the same tiles */
+    int64_t longest_other_side; /* of the caller's own matmuls, if it has any for the same tiles */
     bool dy_may_round;          /* from fp32 to x's bf16 */
 
     /* Workspace, besides its fp32 d_low */

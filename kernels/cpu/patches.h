@@ -1,7 +1,7 @@
-/* What a sliding window covers, as a matrix that products take a tile at a time. */
+/* What a sliding window covers, as a matrix that matmuls take a tile at a time. */
 #pragma once
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/matmul.h"
 
 /* Along one side of an image: place i covers `taps` pixels from first + i * stride. */
 typedef struct {

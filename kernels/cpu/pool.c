@@ -31,19 +31,19 @@ static View image_of(View x, Window w, int64_t image)
 }
 
 /* Each channel's largest value under a place of one image, and the pixel that has it. */
-static void find_largest(const Simd *simd, Window w, View image, int64_t place, float *most, int32_t *owners,
+static void find_largest(const Simd *simd, Window w, View image, int64_t place, float *peak, int32_t *owners,
                          float *buffer)
 {
     int64_t places_across = window_places(w, w.width);
     Range down = pixels_under(w, place / places_across, w.height);
     Range across = pixels_under(w, place % places_across, w.width);
     for (int64_t channel = 0; channel < image.cols; channel++) {
-        most[channel] = -INFINITY;
+        peak[channel] = -INFINITY;
         owners[channel] = (int32_t)(down.first * w.width + across.first);
     }
     for (int64_t i = down.first; i < down.end; i++)
         for (int64_t pixel = i * w.width + across.first; pixel < i * w.width + across.end; pixel++)
-            simd->keep_larger(most, owners, load_row(simd, image, pixel, buffer), (int32_t)pixel, image.cols);
+            simd->keep_larger(peak, owners, load_row(simd, image, pixel, buffer), (int32_t)pixel, image.cols);
 }
 
 void cpu_max_pool(Launch *launch, const Call *call)
@@ -56,10 +56,10 @@ void cpu_max_pool(Launch *launch, const Call *call)
     int64_t places = places_in_image(w);
 #pragma omp parallel for num_threads(threads_for(launch, x))
     for (int64_t row = 0; row < y.rows; row++) {
-        float *most = my_row(buffers);
-        find_largest(launch->simd, w, image_of(x, w, row / places), row % places, most,
-                     view_at(owners, omp_get_thread_num(), 0), most + x.cols);
-        store_row(launch->simd, y, row, most);
+        float *peak = my_row(buffers);
+        find_largest(launch->simd, w, image_of(x, w, row / places), row % places, peak,
+                     view_at(owners, omp_get_thread_num(), 0), peak + x.cols);
+        store_row(launch->simd, y, row, peak);
     }
 }
 

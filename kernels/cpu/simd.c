@@ -7,9 +7,9 @@
 #include "kernels/cpu/simd_images.h"
 #include "kernels/cpu/simd_quantised.h"
 #ifdef __AVX2__
-#include "kernels/cpu/simd_product.h"
+#include "kernels/cpu/simd_matmul.h"
 #else
-#include "kernels/cpu/simd_product_portable.h"
+#include "kernels/cpu/simd_matmul_portable.h"
 #endif
 
 #ifndef SIMD_TABLE
@@ -119,11 +119,11 @@ static float dot(const float *a, const float *b, int64_t n)
 
 static float max(const float *x, int64_t n)
 {
-    float most = -INFINITY;
-#pragma omp simd reduction(max : most)
+    float peak = -INFINITY;
+#pragma omp simd reduction(max : peak)
     for (int64_t i = 0; i < n; i++)
-        most = x[i] > most ? x[i] : most;
-    return most;
+        peak = x[i] > peak ? x[i] : peak;
+    return peak;
 }
 
 static float exp_shifted(float *y, const float *x, float shift, int64_t n)
@@ -295,9 +295,9 @@ static inline __attribute__((always_inline)) void encode_block(CodedBlock block,
     int32_t zero = block.format->table->zero;
     EACH (i, n) {
         int32_t code = (int32_t)((found[i] + low_bits[i]) >> CODE_BUCKET_SHIFT);
-        int32_t least = is_signed ? 0 : least_variance_code(moments[i]);
+        int32_t lowest = is_signed ? 0 : min_variance_code(moments[i]);
         code = is_signed && moments[i] < 0 ? 2 * zero - code : code;
-        block.codes[i] = (uint8_t)MAX(code, least);
+        block.codes[i] = (uint8_t)MAX(code, lowest);
     }
     *block.scale = largest;
 }
@@ -305,20 +305,20 @@ static inline __attribute__((always_inline)) void encode_block(CodedBlock block,
 static void adamw_coded(float *weight, CodedBlock mean, CodedBlock variance, const float *gradient,
                         UpdateStep step, int64_t n)
 {
-    float m[MOMENT_BLOCK], v[MOMENT_BLOCK], most_m = 0, most_v = 0;
+    float m[MOMENT_BLOCK], v[MOMENT_BLOCK], max_m = 0, max_v = 0;
     float scale_m = *mean.scale, scale_v = *variance.scale;
     decode_block(m, mean, n);
     decode_block(v, variance, n);
-#pragma omp simd reduction(max : most_m, most_v)
+#pragma omp simd reduction(max : max_m, max_v)
     for (int64_t i = 0; i < n; i++) {
         m[i] *= scale_m;
         v[i] *= scale_v;
         adamw_coded_update(&step, gradient[i], &weight[i], &m[i], &v[i]);
-        most_m = MAX(fabsf(m[i]), most_m);
-        most_v = MAX(v[i], most_v);
+        max_m = MAX(fabsf(m[i]), max_m);
+        max_v = MAX(v[i], max_v);
     }
-    encode_block(mean, m, most_m, true, n);
-    encode_block(variance, v, most_v, false, n);
+    encode_block(mean, m, max_m, true, n);
+    encode_block(variance, v, max_v, false, n);
 }
 
 const Simd SIMD_TABLE = {

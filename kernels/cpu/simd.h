@@ -8,11 +8,11 @@
 #include "kernels/cpu/moment_codes.h"
 #include "kernels/factor.h"
 
-/* A product's sum goes in runs of this length. */
-#define PRODUCT_DEPTH 256
+/* A matmul's sum goes in runs of this length. */
+#define MATMUL_DEPTH 256
 
 /* The least stride for rows of floats that is an odd number of cache lines, so that a column of them spreads
- * over all the cache's sets. A product reads a short `b` of such a stride in place. */
+ * over all the cache's sets. A matmul reads a short `b` of such a stride in place. */
 static inline int64_t spread_stride(int64_t cols)
 {
     return ((cols + 15) / 16 | 1) * 16;
@@ -98,8 +98,8 @@ typedef struct {
     void (*batch_norm_backward)(float *dx, const float *g, const float *x, const Lanes *lanes, int64_t n);
     void (*pass_where_positive)(float *g, const float *dy, const float *y, int64_t n);
 
-    /* Where x is above `most`, or is a NaN, it replaces that and gets this owner. */
-    void (*keep_larger)(float *most, int32_t *owners, const float *x, int32_t owner, int64_t n);
+    /* Where x is above `peak`, or is a NaN, it replaces that and gets this owner. */
+    void (*keep_larger)(float *peak, int32_t *owners, const float *x, int32_t owner, int64_t n);
     void (*add_owned)(float *sum, const float *x, const int32_t *owners, int32_t owner, int64_t n);
 
     /* These take at most MOMENT_BLOCK elements. `momentum` may be null. */

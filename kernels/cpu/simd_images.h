@@ -16,17 +16,17 @@ static inline void batch_norm(float *y, const float *x, const float *residual, c
                               int64_t n)
 {
     const float *mean = lanes->mean, *scale = lanes->scale, *shift = lanes->shift;
-    float least = relu ? 0.0f : -INFINITY;
+    float lowest = relu ? 0.0f : -INFINITY;
     if (residual) {
         EACH (i, n) {
             float sum = (x[i] - mean[i]) * scale[i] + shift[i] + residual[i];
-            y[i] = sum < least ? least : sum;
+            y[i] = sum < lowest ? lowest : sum;
         }
         return;
     }
     EACH (i, n) {
         float sum = (x[i] - mean[i]) * scale[i] + shift[i];
-        y[i] = sum < least ? least : sum;
+        y[i] = sum < lowest ? lowest : sum;
     }
 }
 
@@ -46,13 +46,13 @@ static inline void pass_where_positive(float *g, const float *dy, const float *y
     }
 }
 
-static inline void keep_larger(float *most, int32_t *owners, const float *x, int32_t owner, int64_t n)
+static inline void keep_larger(float *peak, int32_t *owners, const float *x, int32_t owner, int64_t n)
 {
     EACH (i, n) {
-        float value = x[i], held = most[i];
+        float value = x[i], held = peak[i];
         int32_t holder = owners[i];
         bool larger = (value > held) | isnan(value);
-        most[i] = larger ? value : held;
+        peak[i] = larger ? value : held;
         owners[i] = larger ? owner : holder;
     }
 }

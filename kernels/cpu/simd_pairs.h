@@ -1,5 +1,5 @@
-/* Packing for AVX-512 BF16, which simd_product.h includes. Its instruction multiplies pairs of elements that
- * are neighbours in the sum, and a pair takes a float's place in the product. An odd last element is paired
+/* Packing for AVX-512 BF16, which simd_matmul.h includes. Its instruction multiplies pairs of elements that
+ * are neighbours in the sum, and a pair takes a float's place in the matmul. An odd last element is paired
  * with zero. A source is bf16, or fp32 that is rounded on the way. */
 #pragma once
 
@@ -152,7 +152,7 @@ static Factor pair_up(float *buffer, Factor a)
     return plain(view_cols(view_dense(buffer, DTYPE_BF16, factor_rows(a), 2 * pairs), 0, factor_cols(a)));
 }
 
-/* out: [half b's rows, its columns]. The product has fetched b already. */
+/* out: [half b's rows, its columns]. The matmul has fetched b already. */
 static void pair_up_b(float *out, int64_t stride, Factor b)
 {
     if (b.view.dtype == DTYPE_F32)

@@ -1,6 +1,6 @@
 # The CUDA plug-in, built wherever nvcc is found. The C files beside it belong to the main library.
 option(HEFT_CUDA "Build the CUDA plug-in if nvcc is found" ON)
-set(HEFT_CUDA_ARCHITECTURES "" CACHE STRING "Cards to build for, such as 86;89. Empty is all that heft supports")
+set(HEFT_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to build for, such as 86;89. Empty is all that heft supports")
 
 if(NOT HEFT_CUDA)
     return()
@@ -24,14 +24,14 @@ set(wanted ${HEFT_CUDA_ARCHITECTURES})
 if(NOT wanted)
     set(wanted 75 80 86 89 90 100 120)
 endif()
-# A card that is newer than the toolkit gets the newest code that nvcc can make.
+# A GPU that is newer than the toolkit gets the newest code that nvcc can make.
 execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-arch OUTPUT_VARIABLE listing)
 string(REGEX MATCHALL "[0-9]+" known "${listing}")
 list(SORT known COMPARE NATURAL ORDER DESCENDING)
 set(architectures "")
-foreach(card ${wanted})
+foreach(gpu ${wanted})
     foreach(architecture ${known})
-        if(architecture LESS_EQUAL card AND architecture GREATER_EQUAL 75)
+        if(architecture LESS_EQUAL gpu AND architecture GREATER_EQUAL 75)
             list(APPEND architectures ${architecture})
             break()
         endif()
@@ -44,8 +44,8 @@ endif()
 list(REMOVE_DUPLICATES architectures)
 list(SORT architectures COMPARE NATURAL)
 
-# Sources that tell no cards apart from `alike` on share one PTX for those, which halves the build. The
-# plug-in holds machine code for each card, and the newest PTX, which the driver compiles for later ones.
+# Sources that tell no GPUs apart from `alike` on share one PTX for those, which halves the build. The
+# plug-in holds machine code for each GPU, and the newest PTX, which the driver compiles for later ones.
 function(generate_code alike)
     set(ptx 0)
     set(code "")

@@ -26,7 +26,7 @@ static View key_value_part(View x, Heads heads)
 static Attention attention_over(const Call &call, View keys_and_values)
 {
     const AttentionAttrs &attrs = call.attrs->attention;
-    assert(attrs.heads.size <= MOST_HEAD_SIZE && attrs.scale > 0);
+    assert(attrs.heads.size <= MAX_HEAD_SIZE && attrs.scale > 0);
     Attention a = {};
     a.heads = attrs.heads;
     a.scale = attrs.scale;

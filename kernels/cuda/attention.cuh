@@ -12,7 +12,7 @@ extern "C" {
 #include "kernels/cuda/attention_space.h"
 }
 
-enum { MOST_HEAD_SIZE = 128 };
+enum { MAX_HEAD_SIZE = 128 };
 
 /* Row i meets rows i - before to i + after, as far as the sequence has them. */
 struct Band {
@@ -178,10 +178,10 @@ DEVICE QueryNote *note_of(const Attention &a, const Tile &tile, int head, int ro
 
 /* Makes and stores a query's note, with each LANES lanes of the warp on one row. Past the tile's end it is
  * all zeros. */
-template <Dtype FORMAT, int LANES, int MOST_SIZE>
+template <Dtype FORMAT, int LANES, int MAX_SIZE>
 DEVICE QueryNote write_note(const Attention &a, const Tile &tile, int row)
 {
-    constexpr int PACKS = (MOST_SIZE / PACK + LANES - 1) / LANES;
+    constexpr int PACKS = (MAX_SIZE / PACK + LANES - 1) / LANES;
     bool exists = row < tile.own.end;
     int lane = (int)threadIdx.x % LANES;
     View y = head_rows(a, a.y, tile.head, tile.query_origin, {row, row + 1});

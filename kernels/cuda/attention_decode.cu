@@ -1,5 +1,5 @@
 /* Attention for one query, which waits only on reading the cache. A block takes a stretch of one head's keys.
- * In it, a team of adjacent lanes reads a key and its value a pack each, and keeps its own softmax. */
+ * In it, a group of adjacent lanes reads a key and its value a pack each, and keeps its own softmax. */
 #include "kernels/cuda/attention.cuh"
 
 enum { DECODE_THREADS = 256 };
@@ -12,8 +12,8 @@ DEVICE Range stretch_of(const Attention &a, int stretch, int stretches)
     return {first, min(first + each, all.end)};
 }
 
-/* Joins the teams' results into a row of [weighted sum of values | highest score, denominator]. */
-DEVICE void join_teams(float *result, RunningSoftmax softmax, const Pack &sum, int size, int lanes)
+/* Joins the groups' results into a row of [weighted sum of values | highest score, denominator]. */
+DEVICE void join_groups(float *result, RunningSoftmax softmax, const Pack &sum, int size, int lanes)
 {
     __shared__ float sums[DECODE_THREADS * PACK], per_warp[DECODE_THREADS / WARP];
     int thread = (int)threadIdx.x;
@@ -36,26 +36,26 @@ DEVICE void join_teams(float *result, RunningSoftmax softmax, const Pack &sum, i
 static __global__ void __launch_bounds__(DECODE_THREADS)
     decode_stretches(const __grid_constant__ Attention a, View stretch_sums, int lanes)
 {
-    int head = (int)blockIdx.x, team = (int)threadIdx.x / lanes, col = (int)threadIdx.x % lanes * PACK;
+    int head = (int)blockIdx.x, group = (int)threadIdx.x / lanes, col = (int)threadIdx.x % lanes * PACK;
     Range keys = stretch_of(a, (int)blockIdx.y, (int)gridDim.y), top = {0, 1};
     View k = head_rows(a, a.k, key_head(a, head), 0, top), v = head_rows(a, a.v, key_head(a, head), 0, top);
     Pack query = load_pack(head_rows(a, a.q, head, 0, top), 0, col), sum = {};
     RunningSoftmax softmax;
     for (int first = keys.first; first < keys.end; first += DECODE_THREADS / lanes) {
-        int row = min(first + team, keys.end - 1);
+        int row = min(first + group, keys.end - 1);
         Pack key = load_pack(k, row, col), value = load_pack(v, row, col);
         float dot = 0;
         EACH_IN_PACK (i)
             dot += query.v[i] * key.v[i];
         dot = warp_reduce(dot, Sum(), lanes);
-        float score = first + team < keys.end ? dot * a.scale * LOG2_E : -INFINITY;
+        float score = first + group < keys.end ? dot * a.scale * LOG2_E : -INFINITY;
         float shrink = raise_highest(softmax, score), weight = fast_exp2(score - softmax.highest);
         softmax.total += weight;
         EACH_IN_PACK (i)
             sum.v[i] = sum.v[i] * shrink + weight * value.v[i];
     }
     float *result = (float *)view_at(stretch_sums, head * gridDim.y + blockIdx.y, 0);
-    join_teams(result, softmax, sum, a.heads.size, lanes);
+    join_groups(result, softmax, sum, a.heads.size, lanes);
 }
 
 /* A block a head, and a thread a column. */

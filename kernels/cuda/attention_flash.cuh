@@ -1,9 +1,9 @@
 /* The parts of flash attention, after FlashAttention-2 (Dao, 2023): tiles of 16-bit rows in shared memory,
- * and their products on tensor cores. SIZE is the head size, padded with zeros to 64 or 128.
+ * and their matmuls on tensor cores. SIZE is the head size, padded with zeros to 64 or 128.
  *
  * A warp owns 16 rows. In a fragment of 16 x 8 sums, a lane has elements [2 half + i] at row
- * lane / 4 + 8 half and column 2 (lane % 4) + i. Two such fragments side by side are laid out as a product's
- * left operand, so scores go from one product to the next without leaving registers. */
+ * lane / 4 + 8 half and column 2 (lane % 4) + i. Two such fragments side by side are laid out as a matmul's
+ * left operand, so scores go from one matmul to the next without leaving registers. */
 #pragma once
 
 #include "kernels/cuda/attention.cuh"

@@ -1,4 +1,4 @@
-/* Flash attention, backward. Both kernels compute the probabilities again: that costs two more products than
+/* Flash attention, backward. Both kernels compute the probabilities again: that costs two more matmuls than
  * one kernel with atomic sums would, and makes the gradients repeat to the bit. Of a block's own rows, those
  * that give the scores stay in registers, and those that give the scores' gradients in shared memory. */
 #include <limits.h>

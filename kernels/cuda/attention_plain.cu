@@ -4,7 +4,7 @@
 #include "kernels/cuda/attention.cuh"
 
 enum { WARPS = 4, THREADS = WARPS * WARP, WARP_ROWS = 4, OWN_ROWS = WARPS * WARP_ROWS, STEP_ROWS = WARP };
-enum { LANE_COLS = MOST_HEAD_SIZE / WARP };
+enum { LANE_COLS = MAX_HEAD_SIZE / WARP };
 
 typedef float Scores[WARP_ROWS];
 typedef float Sums[WARP_ROWS][LANE_COLS];
@@ -84,12 +84,12 @@ DEVICE void dot_rows(Scores &dots, const float4 *own, const float4 *met, int pit
 /* sums += weights met, where each lane brings the weights of its row of `met`. */
 DEVICE void add_weighted(Sums &sums, const Scores &weights, const Tiles &t, const float4 *met)
 {
-    float4 *exchange = t.weights + threadIdx.x / WARP * WARP;
+    float4 *collective = t.weights + threadIdx.x / WARP * WARP;
     __syncwarp();
-    exchange[lane_index()] = float4{weights[0], weights[1], weights[2], weights[3]};
+    collective[lane_index()] = float4{weights[0], weights[1], weights[2], weights[3]};
     __syncwarp();
     for (int row = 0; row < STEP_ROWS; row++) {
-        float4 w = exchange[row];
+        float4 w = collective[row];
         UNROLLED (c, LANE_COLS) {
             int col = c * WARP + lane_index();
             if (col >= 4 * (t.pitch - 1))
@@ -170,7 +170,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     int row = tile.own.first + warp_row();
     QueryNote notes[WARP_ROWS];
     UNROLLED (r, WARP_ROWS)
-        notes[r] = write_note<ANY_FORMAT, WARP, MOST_HEAD_SIZE>(a, tile, row + r);
+        notes[r] = write_note<ANY_FORMAT, WARP, MAX_HEAD_SIZE>(a, tile, row + r);
     Sums dq = {};
     for (Range keys = reach(a.band, tile.own, tile.length); !is_empty(keys); keys.first += STEP_ROWS) {
         meet_keys(a, tile, t, keys);

@@ -5,13 +5,13 @@
 #include "engine/call.h"
 
 /* One block could sum a tile of keys' gradients over their whole group of query heads, but few key heads and
- * few tokens would then leave most of a card idle. So a group is dealt out in shares, whose sums are added
+ * few tokens would then leave most of a GPU idle. So a group is dealt out in shares, whose sums are added
  * afterwards, while that makes no more than about 500 blocks. */
-#define MOST_SHARES 4
-#define MOST_SHARED_ROWS 32768
+#define MAX_SHARES 4
+#define MAX_SHARED_ROWS 32768
 
 /* For the same reason, a lone query's keys are cut into stretches. */
-#define MOST_STRETCHES 16
+#define MAX_STRETCHES 16
 #define STRETCH_KEYS 128
 
 /* What the keys' gradients need to know of one query in one head. */
@@ -34,18 +34,18 @@ static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *
     const AttentionAttrs *attrs = &call->attrs->attention;
     Heads heads = attrs->heads;
     int64_t tokens = call->backward ? call->values[X].rows : 0, key_rows = tokens * heads.keys;
-    int64_t group = heads.queries / heads.keys, most_shares = MIN(group, MOST_SHARES);
+    int64_t group = heads.queries / heads.keys, max_shares = MIN(group, MAX_SHARES);
     AttentionSpace space;
     space.notes = scratch_take(scratch, DTYPE_BYTE, heads.queries, tokens * (int64_t)sizeof(QueryNote));
 
     /* Fewer tokens can mean more shares, so this takes a bound that only grows with the tokens. */
-    int64_t room = group > 1 ? MIN(most_shares * key_rows, MOST_SHARED_ROWS) : 0;
-    int64_t fitting = MAX(room / MAX(key_rows, 1), 1);
+    int64_t capacity = group > 1 ? MIN(max_shares * key_rows, MAX_SHARED_ROWS) : 0;
+    int64_t fitting = MAX(capacity / MAX(key_rows, 1), 1);
     space.shares = (int)divide_up(group, divide_up(group, fitting));
-    space.share_sums = view_dense(scratch_take(scratch, DTYPE_F32, 2 * room, heads.size).data, DTYPE_F32,
+    space.share_sums = view_dense(scratch_take(scratch, DTYPE_F32, 2 * capacity, heads.size).data, DTYPE_F32,
                                   space.shares * tokens, (int64_t)2 * heads.keys * heads.size);
 
-    int64_t stretches = MIN(divide_up(attrs->longest, STRETCH_KEYS), MOST_STRETCHES);
+    int64_t stretches = MIN(divide_up(attrs->longest, STRETCH_KEYS), MAX_STRETCHES);
     space.stretches = call->op == OP_CACHED_ATTENTION ? (int)stretches : 0;
     space.stretch_sums =
         scratch_take(scratch, DTYPE_F32, (int64_t)heads.queries * space.stretches, heads.size + 2);

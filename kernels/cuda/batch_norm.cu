@@ -1,6 +1,6 @@
-/* Batch norm, with the residual and ReLU. Either way it takes three kernels: blocks tally strips of rows, a
- * block for each pack of columns merges their tallies in a fixed order, and the strips are passed over again.
- * A thread reads all of its pack before it writes, so a result may lie over an input. */
+/* Batch norm, with the residual and ReLU. Either way it takes three kernels: blocks sum strips of rows, a
+ * block for each pack of columns merges their partials in a fixed order, and the strips are passed over
+ * again. A thread reads all of its pack before it writes, so a result may lie over an input. */
 #include "kernels/cuda/pack.cuh"
 
 #include "kernels/cuda/image_space.h"
@@ -54,7 +54,7 @@ struct Pull {
     }
 };
 
-static_assert(sizeof(Spread) == TALLY_FLOATS * sizeof(float) && sizeof(Pull) == sizeof(Spread));
+static_assert(sizeof(Spread) == PARTIAL_FLOATS * sizeof(float) && sizeof(Pull) == sizeof(Spread));
 
 /* A thread's pack of columns, and its rows: every step-th from the first. Past the last pack it has none. */
 struct Walk {
@@ -68,11 +68,11 @@ struct Walk {
     }
 };
 
-/* A tally goes from the last strip and row to the first. It starts on what the matmul before it left in the
- * cache, and leaves there what the next pass starts on. */
-DEVICE Walk my_walk(Strips strips, int64_t rows, bool tallying = false)
+/* A partial sum goes from the last strip and row to the first. It starts on what the matmul before it left in
+ * the cache, and leaves there what the next pass starts on. */
+DEVICE Walk my_walk(Strips strips, int64_t rows, bool summing = false)
 {
-    int strip = tallying ? strips.count - 1 - (int)blockIdx.y : (int)blockIdx.y;
+    int strip = summing ? strips.count - 1 - (int)blockIdx.y : (int)blockIdx.y;
     int pack = (int)(blockIdx.x * strips.lanes + threadIdx.x % strips.lanes);
     int64_t group = STRIP_THREADS / strips.lanes;
     return {min(pack, strips.packs - 1) * PACK, strip * group + threadIdx.x / strips.lanes,
@@ -82,38 +82,38 @@ DEVICE Walk my_walk(Strips strips, int64_t rows, bool tallying = false)
 #define EACH_ROW(row, walk)                                                                                  \
     _Pragma("unroll 1") for (int64_t row = (walk).first; row < (walk).end; row += (walk).step)
 
-/* Leaves in each of the block's first `lanes` threads the tallies of all that are a multiple of it apart. */
-template <class Tally> DEVICE void merge_block(Tally &tally, unsigned lanes)
+/* Leaves in each of the block's first `lanes` threads the partials of all that are a multiple of it apart. */
+template <class Partial> DEVICE void merge_block(Partial &partial, unsigned lanes)
 {
-    __shared__ Tally handed[STRIP_THREADS];
+    __shared__ Partial handed[STRIP_THREADS];
     for (unsigned half = STRIP_THREADS / 2; half >= lanes; half /= 2) {
         if (threadIdx.x >= half && threadIdx.x < 2 * half)
-            handed[threadIdx.x] = tally;
+            handed[threadIdx.x] = partial;
         __syncthreads();
         if (threadIdx.x < half)
-            tally.merge(handed[threadIdx.x + half]);
+            partial.merge(handed[threadIdx.x + half]);
     }
 }
 
-template <class Tally> DEVICE Tally *tallies_of(const BatchNormSpace &space, int col)
+template <class Partial> DEVICE Partial *partials_of(const BatchNormSpace &space, int col)
 {
-    return (Tally *)space.tallies.data + (int64_t)(col / PACK) * space.strips.count;
+    return (Partial *)space.partials.data + (int64_t)(col / PACK) * space.strips.count;
 }
 
-template <class Tally> DEVICE void hand_in(const BatchNormSpace &space, const Walk &walk, Tally tally)
+template <class Partial> DEVICE void hand_in(const BatchNormSpace &space, const Walk &walk, Partial partial)
 {
-    merge_block(tally, space.strips.lanes);
+    merge_block(partial, space.strips.lanes);
     if ((int)threadIdx.x < space.strips.lanes && walk.end > 0)
-        tallies_of<Tally>(space, walk.col)[walk.strip] = tally;
+        partials_of<Partial>(space, walk.col)[walk.strip] = partial;
 }
 
 /* Of all the strips, for the block's first thread. */
-template <class Tally> DEVICE Tally total_of(const BatchNormSpace &space, int col)
+template <class Partial> DEVICE Partial total_of(const BatchNormSpace &space, int col)
 {
-    Tally total = {};
+    Partial total = {};
 #pragma unroll 1
     for (int strip = (int)threadIdx.x; strip < space.strips.count; strip += STRIP_THREADS)
-        total.merge(tallies_of<Tally>(space, col)[strip]);
+        total.merge(partials_of<Partial>(space, col)[strip]);
     merge_block(total, 1);
     return total;
 }
@@ -316,7 +316,7 @@ void cuda_batch_norm_backward(Launch &launch, const Call &call)
     BatchNorm n = operands_of(launch, call);
     if (!n.attrs.relu)
         n.y = {}; /* what is absent is not read */
-    if (view_exists(n.space.tallies)) {
+    if (view_exists(n.space.partials)) {
         start_on_strips(launch, IN_FORMAT(format_of(n), pull_kernel), n);
         start_kernel(slopes_kernel, n.space.strips.packs, STRIP_THREADS, 0, launch.stream, n);
     }

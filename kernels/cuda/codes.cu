@@ -1,6 +1,6 @@
 #include "kernels/cuda/codes.cuh"
 
-static __device__ CodeTables tables_on_card;
+static __device__ CodeTables tables_on_gpu;
 
 static CodeTables build_tables()
 {
@@ -14,8 +14,8 @@ cudaError_t code_tables_upload(cudaStream_t stream, const CodeTables **tables)
 {
     static const CodeTables built = build_tables();
     void *address = nullptr;
-    if (cudaError_t error = cudaGetSymbolAddress(&address, tables_on_card))
+    if (cudaError_t error = cudaGetSymbolAddress(&address, tables_on_gpu))
         return error;
     *tables = (const CodeTables *)address;
-    return cudaMemcpyToSymbolAsync(tables_on_card, &built, sizeof built, 0, cudaMemcpyHostToDevice, stream);
+    return cudaMemcpyToSymbolAsync(tables_on_gpu, &built, sizeof built, 0, cudaMemcpyHostToDevice, stream);
 }

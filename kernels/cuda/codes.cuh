@@ -1,4 +1,4 @@
-/* The tables of the 8-bit codes, on the card. */
+/* The tables of the 8-bit codes, on the GPU. */
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
@@ -11,5 +11,5 @@ struct CodeTables {
     CodeTable with_sign, without_sign;
 };
 
-/* Queues their copy to the current card, and gives their address there. They take no allocation. */
+/* Queues their copy to the current GPU, and gives their address there. They take no allocation. */
 cudaError_t code_tables_upload(cudaStream_t stream, const CodeTables **tables);

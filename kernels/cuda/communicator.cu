@@ -1,188 +1,171 @@
+/* A GPU's communicator, through NCCL. As with the GPU, the first fault is kept for the next wait to report.
+ */
 #include "kernels/cuda/communicator.cuh"
 
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <time.h>
+#include <stdio.h>
+
+#include <chrono>
+#include <thread>
 
 #include "kernels/cuda/errors.cuh"
 
-#define NCCL_FILE "libnccl.so.2"
-#define HOW_TO_INSTALL                                                                                       \
-    "install it from NVIDIA's repository (sudo apt-get install 'libnccl2=*+cuda%d.?'), or add the folder "   \
-    "of a " NCCL_FILE " to LD_LIBRARY_PATH"
+typedef std::chrono::duration<double> Seconds;
 
-static_assert(sizeof(PeersId) == sizeof(NcclId));
+/* A wait for a start that is older than these follows a later one, which is safe. */
+enum { REMEMBERED_STARTS = 256 };
 
-template <class Function> static bool find(void *library, const char *name, Function **function)
-{
-    *function = (Function *)dlsym(library, name);
-    return *function != nullptr;
-}
+/* For NCCL to let go: after a fault, which must be reported soon, and at an end that all the ranks share. */
+constexpr double ABORT_SECONDS = 1, CLOSE_SECONDS = 30;
 
-static bool find_calls(void *library, Nccl *nccl)
-{
-    return find(library, "ncclGetErrorString", &nccl->get_error_string) &&
-           find(library, "ncclGetLastError", &nccl->get_last_error) &&
-           find(library, "ncclGetUniqueId", &nccl->get_unique_id) &&
-           find(library, "ncclCommInitRank", &nccl->comm_init_rank) &&
-           find(library, "ncclCommGetAsyncError", &nccl->comm_get_async_error) &&
-           find(library, "ncclCommAbort", &nccl->comm_abort) &&
-           find(library, "ncclGroupStart", &nccl->group_start) &&
-           find(library, "ncclGroupEnd", &nccl->group_end) &&
-           find(library, "ncclAllReduce", &nccl->all_reduce) &&
-           find(library, "ncclReduceScatter", &nccl->reduce_scatter) &&
-           find(library, "ncclAllGather", &nccl->all_gather) &&
-           find(library, "ncclBroadcast", &nccl->broadcast);
-}
-
-std::string nccl_name(int version)
-{
-    return "NCCL " + std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
-           std::to_string(version % 100);
-}
-
-static Status ask_for_nccl(int version)
-{
-    return FAIL("several GPUs need %s or later here, and this " NCCL_FILE " is older; " HOW_TO_INSTALL,
-                nccl_name(version).c_str(), CUDART_VERSION / 1000);
-}
-
-/* Blackwell came with 2.25.1, and 2.26.2 fixed its use of shared memory on the later GPUs. */
-static int oldest_nccl_for(int architecture)
-{
-    return architecture >= 120 ? 22602 : architecture >= 100 ? 22501 : NCCL_OLDEST_VERSION;
-}
-
-/* The library stays until the program ends. */
-static Status load_nccl(const Nccl **loaded)
-{
-    static Nccl nccl;
-    *loaded = &nccl;
-    if (nccl.broadcast)
-        return STATUS_OK;
-
-    /* From 2.22 on, NCCL would otherwise connect each algorithm at its first use. It would then take memory
-     * that no plan has counted, and make the host wait, in the middle of a step. */
-    setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-    /* Otherwise a group's end could return before its kernels are queued, ahead of the event for them. */
-    setenv("NCCL_COMM_BLOCKING", "1", 1);
-
-    void *library = dlopen(NCCL_FILE, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return FAIL("several GPUs need NCCL, and " NCCL_FILE " cannot be loaded; " HOW_TO_INSTALL,
-                    CUDART_VERSION / 1000);
-    if (find(library, "ncclGetVersion", &nccl.get_version))
-        nccl.get_version(&nccl.version);
-    if (nccl.version < NCCL_OLDEST_VERSION || !find_calls(library, &nccl))
-        return ask_for_nccl(NCCL_OLDEST_VERSION);
-
-    /* These versions allocate host memory in a way that needs NUMA, which Docker withholds by default. */
-    if (nccl.version >= 22400 && nccl.version < 22603)
-        setenv("NCCL_CUMEM_HOST_ENABLE", "0", 0);
-    return STATUS_OK;
-}
-
-std::string nccl_cause(const Nccl *nccl, NcclResult result)
-{
-    std::string cause = nccl->get_error_string(result);
-    const char *warning = nccl->get_last_error(nullptr);
-    return warning && *warning ? cause + ": " + warning : cause;
-}
-
-Status make_peers_id(PeersId *id)
-{
-    const Nccl *nccl;
-    TRY(load_nccl(&nccl));
-    NcclId made;
-    if (NcclResult result = nccl->get_unique_id(&made))
-        return FAIL("NCCL cannot listen for the other ranks: %s", nccl_cause(nccl, result).c_str());
-    memcpy(id, &made, sizeof made);
-    return STATUS_OK;
-}
-
-struct Joining {
-    const Nccl *nccl;
-    int card;
-    Ranks ranks;
-    NcclId id;
-
-    cudaError_t error;
-    NcclResult result;
-    NcclComm *comm;
+struct GpuCommunicator : Communicator, NcclRank {
+    cudaStream_t stream;
+    cudaEvent_t ready, done[REMEMBERED_STARTS];
+    int64_t starts;
+    char fault[768];
 };
 
-static void *join(void *joining)
+static GpuCommunicator *gpu_communicator(Communicator *communicator)
 {
-    Joining *j = (Joining *)joining;
-    j->error = cudaSetDevice(j->card); /* each thread has its own current card */
-    if (j->error == cudaSuccess)
-        j->result = j->nccl->comm_init_rank(&j->comm, j->ranks.count, j->id, j->ranks.own);
-    return nullptr;
+    return static_cast<GpuCommunicator *>(communicator);
 }
 
-/* If not, the thread is left behind, and keeps what it was given. */
-static bool ends_within(pthread_t thread, double seconds)
+static void watch(GpuCommunicator *p, cudaError_t error)
 {
-    if (isinf(seconds))
-        return pthread_join(thread, nullptr) == 0;
-    timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double whole, fraction = modf(seconds + 1e-9 * (double)now.tv_nsec, &whole);
-    timespec deadline = {now.tv_sec + (time_t)whole, (long)(1e9 * fraction)};
-    if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0)
-        return true;
-    pthread_detach(thread);
-    return false;
+    if (error != cudaSuccess && !p->fault[0])
+        snprintf(p->fault, sizeof p->fault, "CUDA cannot finish its work: %s", cudaGetErrorString(error));
 }
 
-/* Joining waits for ever for a rank that never comes, so a thread does it. NCCL's own remedy, a
- * non-blocking communicator, would have the host poll after every exchange. */
-Status communicator_open(Device *card, Ranks ranks, const PeersId *id, double seconds, Communicator *opened)
+static void watch(GpuCommunicator *p, NcclResult result)
 {
-    TRY(load_nccl(&opened->nccl));
-    if (int oldest = oldest_nccl_for(card_facts(card)->architecture); opened->nccl->version < oldest)
-        return ask_for_nccl(oldest);
-    Joining *joining = new Joining{opened->nccl, card_index(card), ranks};
-    memcpy(&joining->id, id, sizeof *id);
-    pthread_t thread;
-    if (int error = pthread_create(&thread, nullptr, join, joining)) {
-        delete joining;
-        return FAIL("cannot start a thread for NCCL: %s", strerror(error));
+    if (result != NCCL_SUCCESS && !p->fault[0])
+        snprintf(p->fault, sizeof p->fault, "NCCL cannot exchange data between the ranks: %s",
+                 nccl_cause(p->nccl, result).c_str());
+}
+
+static NcclType type_of(Dtype dtype)
+{
+    assert(dtype == DTYPE_F32 || dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_BYTE);
+    return dtype == DTYPE_F32    ? NCCL_FLOAT32
+           : dtype == DTYPE_BF16 ? NCCL_BFLOAT16
+           : dtype == DTYPE_F16  ? NCCL_FLOAT16
+                                 : NCCL_UINT8;
+}
+
+static NcclResult queue(const GpuCommunicator *p, const Collective &e)
+{
+    NcclType type = type_of(e.dtype);
+    switch (e.kind) {
+    case COLLECTIVE_ALL_REDUCE:
+        return p->nccl->all_reduce(e.from, e.to, e.count, type, NCCL_SUM, p->comm, p->stream);
+    case COLLECTIVE_REDUCE_SCATTER:
+        return p->nccl->reduce_scatter(e.from, e.to, e.count, type, NCCL_SUM, p->comm, p->stream);
+    case COLLECTIVE_ALL_GATHER:
+        return p->nccl->all_gather(e.from, e.to, e.count, type, p->comm, p->stream);
+    case COLLECTIVE_BROADCAST:
+        return p->nccl->broadcast(e.from, e.to, e.count, type, e.root, p->comm, p->stream);
     }
-    if (!ends_within(thread, seconds))
-        return FAIL("NCCL has not joined the %d ranks after %g s; NCCL_DEBUG=INFO shows how far it gets",
-                    ranks.count, seconds);
-    Joining joined = *joining;
-    delete joining;
-    TRY(cuda_status(joined.error, "open the card"));
-    if (joined.result != NCCL_SUCCESS)
-        return FAIL("NCCL cannot join the ranks: %s", nccl_cause(opened->nccl, joined.result).c_str());
-    opened->comm = joined.comm;
-    opened->card = joined.card;
+    return NCCL_INVALID_ARGUMENT;
+}
+
+/* NCCL fuses a group's collectives into few kernels. */
+static int64_t start(Communicator *communicator, const Collective *collectives, int count)
+{
+    GpuCommunicator *p = gpu_communicator(communicator);
+    if (p->fault[0])
+        return p->starts;
+    watch(p, cudaEventRecord(p->ready, main_stream(p->device)));
+    watch(p, cudaStreamWaitEvent(p->stream, p->ready, 0));
+    watch(p, p->nccl->group_start());
+    for (int i = 0; i < count; i++)
+        watch(p, queue(p, collectives[i]));
+    watch(p, p->nccl->group_end());
+    watch(p, cudaEventRecord(p->done[p->starts % REMEMBERED_STARTS], p->stream));
+    return p->starts++;
+}
+
+static void wait(Communicator *communicator, int64_t started)
+{
+    GpuCommunicator *p = gpu_communicator(communicator);
+    if (!p->fault[0])
+        watch(p, cudaStreamWaitEvent(main_stream(p->device), p->done[started % REMEMBERED_STARTS], 0));
+}
+
+static bool is_busy(GpuCommunicator *p)
+{
+    cudaError_t error = cudaStreamQuery(p->stream);
+    if (error != cudaErrorNotReady)
+        watch(p, error);
+    NcclResult meanwhile = NCCL_SUCCESS;
+    watch(p, p->nccl->comm_get_async_error(p->comm, &meanwhile));
+    watch(p, meanwhile);
+    return error == cudaErrorNotReady && !p->fault[0];
+}
+
+/* NCCL tells of a failure only when it is asked, so this polls. Its pauses add at most 3% or 1 ms. */
+static Status synchronize(Communicator *communicator, double seconds)
+{
+    GpuCommunicator *p = gpu_communicator(communicator);
+    auto began = std::chrono::steady_clock::now();
+    while (!p->fault[0] && is_busy(p)) {
+        Seconds waited = std::chrono::steady_clock::now() - began;
+        if (waited.count() > seconds)
+            snprintf(p->fault, sizeof p->fault, "NCCL has not finished a collective after %g s", seconds);
+        std::this_thread::sleep_for(std::min(waited / 32, Seconds(0.001)));
+    }
+    if (!p->fault[0])
+        return STATUS_OK;
+    nccl_abort(p, ABORT_SECONDS);
+    return FAIL("%s", p->fault);
+}
+
+static void close_communicator(Communicator *communicator)
+{
+    /* Between machines, NCCL's threads may still be sending what this rank's last kernel left for them. */
+    constexpr Seconds LAST_SENDS(0.1);
+    GpuCommunicator *p = gpu_communicator(communicator);
+    if (p->starts > 0 && p->ranks.count > 1 && !p->fault[0])
+        std::this_thread::sleep_for(LAST_SENDS);
+    nccl_abort(p, CLOSE_SECONDS);
+    for (cudaEvent_t event : p->done)
+        if (event)
+            cudaEventDestroy(event);
+    if (p->ready)
+        cudaEventDestroy(p->ready);
+    if (p->stream)
+        cudaStreamDestroy(p->stream);
+    delete p;
+}
+
+/* The stream has the highest priority, or a collective would wait behind every block of a long kernel. */
+static Status make_stream(GpuCommunicator *p)
+{
+    int least = 0, greatest = 0;
+    TRY(cuda_status(cudaDeviceGetStreamPriorityRange(&least, &greatest), "create a stream"));
+    TRY(cuda_status(cudaStreamCreateWithPriority(&p->stream, cudaStreamNonBlocking, greatest),
+                    "create a stream"));
+    TRY(cuda_status(cudaEventCreateWithFlags(&p->ready, cudaEventDisableTiming), "create an event"));
+    for (cudaEvent_t &event : p->done)
+        TRY(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event"));
     return STATUS_OK;
 }
 
-static void *abort_and_free(void *communicator)
+Status open_communicator(Device *gpu, Ranks ranks, const CommunicatorId *id, double seconds,
+                         Communicator **communicator)
 {
-    Communicator own = *(Communicator *)communicator;
-    delete (Communicator *)communicator;
-    cudaSetDevice(own.card); /* or NCCL would go back to card 0, and so open it */
-    own.nccl->comm_abort(own.comm);
-    return nullptr;
-}
-
-/* NCCL stops its kernels first. Then it waits for those ranks of this host that send through its threads to
- * abort too, and they may know of no failure. */
-void communicator_abort(Communicator *communicator, double seconds)
-{
-    if (!communicator->comm)
-        return;
-    Communicator *copy = new Communicator(*communicator);
-    communicator->comm = nullptr;
-    pthread_t thread;
-    if (pthread_create(&thread, nullptr, abort_and_free, copy) == 0)
-        ends_within(thread, seconds);
-    else
-        abort_and_free(copy);
+    static const CommunicatorTable table = {COMMUNICATOR_TABLE_VERSION, close_communicator, start, wait,
+                                            synchronize};
+    GpuCommunicator *p = new GpuCommunicator();
+    p->table = &table;
+    p->device = gpu;
+    p->ranks = ranks;
+    Status status = make_stream(p);
+    if (status == STATUS_OK)
+        status = nccl_join(gpu, ranks, id, seconds, p);
+    if (status != STATUS_OK) {
+        close_communicator(p);
+        return status;
+    }
+    snprintf(p->description, sizeof p->description, "%s", nccl_name(p->nccl->version).c_str());
+    *communicator = p;
+    return STATUS_OK;
 }

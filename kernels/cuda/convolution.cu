@@ -1,5 +1,5 @@
 /* Where no implicit kernel suits, a chunk of images at a time is unfolded into patches, which go through
- * OP_LINEAR's products. Backward, each pixel gathers its gradient from the patches that hold it, so nothing
+ * OP_LINEAR's matmuls. Backward, each pixel gathers its gradient from the patches that hold it, so nothing
  * is added atomically. */
 #include "kernels/cuda/convolution_implicit.cuh"
 #include "kernels/cuda/linear.cuh"

@@ -270,13 +270,13 @@ bool implicit_input_gradient(const Launch &launch, Window window, View dx, View 
 bool implicit_weight_gradient(const Launch &launch, Window window, View d_weight, View dy, View x,
                               View workspace)
 {
-    int64_t room = workspace.cols / dtype_bytes(DTYPE_F32, d_weight.rows * d_weight.cols);
-    if (!suits(launch, window, x, dy, {}) || room == 0)
+    int64_t capacity = workspace.cols / dtype_bytes(DTYPE_F32, d_weight.rows * d_weight.cols);
+    if (!suits(launch, window, x, dy, {}) || capacity == 0)
         return false;
     int rows = dy.cols > SIDE ? 2 : 1;
     dim3 grid((unsigned)divide_up(d_weight.cols, WARPS / rows * SIDE),
               (unsigned)divide_up(dy.cols, rows * SIDE));
-    int64_t splits = std::clamp(ENOUGH_BLOCKS / (grid.x * grid.y), (int64_t)1, room);
+    int64_t splits = std::clamp(ENOUGH_BLOCKS / (grid.x * grid.y), (int64_t)1, capacity);
     int split_places = (int)round_up(divide_up(dy.rows, splits), SIDE);
     grid.z = (unsigned)divide_up(dy.rows, split_places);
     View partials = view_dense(workspace.data, DTYPE_F32, grid.z * d_weight.rows, d_weight.cols);

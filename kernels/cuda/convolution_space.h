@@ -4,8 +4,8 @@
 #include "kernels/cuda/linear_space.h"
 
 /* A chunk's patches take up to this much, or one image's. That is thousands of rows in any ResNet's layer,
- * which fills a card, and little enough for a recent card's cache to hold until they are multiplied. */
-#define MOST_PATCH_BYTES (32 * MIB)
+ * which fills a GPU, and little enough for a recent GPU's cache to hold until they are multiplied. */
+#define MAX_PATCH_BYTES (32 * MIB)
 
 /* A patch is what one place of the window covers: `size` runs, each from one line of the image. Here a run is
  * padded with zeros to a multiple of 16 bytes, which keeps a stem of three channels on tensor cores. */
@@ -29,7 +29,7 @@ static inline bool multiplies_patches(int role)
 static inline int64_t images_in_chunk(int64_t images, int64_t image_bytes)
 {
     return images * image_bytes <= MIB ? divide_up(images, 2)
-                                       : MIN(images, MAX(MOST_PATCH_BYTES / image_bytes, 1));
+                                       : MIN(images, MAX(MAX_PATCH_BYTES / image_bytes, 1));
 }
 
 static inline ConvolutionSpace take_convolution_space(Scratch *scratch, const Call *call)

@@ -1,4 +1,4 @@
-/* A card as a device. Queueing cannot fail aloud, so the first fault is kept for the next wait to report. */
+/* A GPU as a device. Queueing cannot fail aloud, so the first fault is kept for the next wait to report. */
 #include "kernels/cuda/device.cuh"
 
 #include <stdio.h>
@@ -7,8 +7,8 @@
 
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/errors.cuh"
+#include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/meter.cuh"
-#include "kernels/cuda/product.cuh"
 #include "kernels/cuda/staging.cuh"
 #include "kernels/resident.h"
 
@@ -17,56 +17,56 @@
  * for unaligned matrices use about 1 KiB, and smaller stacks would grow in the middle of a run. */
 #define THREAD_STACK_BYTES 192
 
-struct Card : Device {
+struct Gpu : Device {
     int index, architecture;
-    CudaCard facts;
+    CudaGpu facts;
     cudaStream_t streams[STREAM_COUNT];
     Staging staging;
-    Products *products;
+    Cublas *cublas;
     const CodeTables *codes;
     Meter *meter;
     std::map<void *, int64_t> allocations; /* the driver's change across each */
-    int64_t peak;                          /* since the card last held no allocation */
+    int64_t peak;                          /* since the GPU last held no allocation */
     char fault[512];
 };
 
-static Card *card_of(Device *device)
+static Gpu *gpu_of(Device *device)
 {
-    return static_cast<Card *>(device);
+    return static_cast<Gpu *>(device);
 }
 
-int card_index(Device *device)
+int gpu_index(Device *device)
 {
-    return card_of(device)->index;
+    return gpu_of(device)->index;
 }
 
 cudaStream_t main_stream(Device *device)
 {
-    return card_of(device)->streams[STREAM_MAIN];
+    return gpu_of(device)->streams[STREAM_MAIN];
 }
 
-const CudaCard *card_facts(Device *device)
+const CudaGpu *gpu_facts(Device *device)
 {
-    return &card_of(device)->facts;
+    return &gpu_of(device)->facts;
 }
 
-CublasUse card_cublas_use(Device *device)
+CublasUse gpu_cublas_use(Device *device)
 {
-    return products_use(card_of(device)->products);
+    return cublas_use(gpu_of(device)->cublas);
 }
 
-static void keep_fault(Card *card, const char *doing, const char *cause)
+static void keep_fault(Gpu *gpu, const char *doing, const char *cause)
 {
-    if (!card->fault[0])
-        snprintf(card->fault, sizeof card->fault, "CUDA cannot %s: %s", doing, cause);
+    if (!gpu->fault[0])
+        snprintf(gpu->fault, sizeof gpu->fault, "CUDA cannot %s: %s", doing, cause);
 }
 
-static void watch(Card *card, cudaError_t error, const char *doing)
+static void watch(Gpu *gpu, cudaError_t error, const char *doing)
 {
     if (error == cudaErrorNoKernelImageForDevice)
-        keep_fault(card, doing, "heft was built for another card; build it again on this machine");
+        keep_fault(gpu, doing, "heft was built for another GPU; build it again on this machine");
     else if (error != cudaSuccess)
-        keep_fault(card, doing, cudaGetErrorString(error));
+        keep_fault(gpu, doing, cudaGetErrorString(error));
 }
 
 static Launcher *launcher_of(const Call &call)
@@ -130,67 +130,67 @@ static Launcher *launcher_of(const Call &call)
 
 static void launch(Device *device, const Call *call)
 {
-    Card *card = card_of(device);
-    Launch launch = {card->streams[call->stream],
-                     card->architecture,
-                     card->products,
-                     card->codes,
+    Gpu *gpu = gpu_of(device);
+    Launch launch = {gpu->streams[call->stream],
+                     gpu->architecture,
+                     gpu->cublas,
+                     gpu->codes,
                      {(char *)call->workspace.data}};
     cudaGetLastError(); /* NCCL 2.28.3 leaves a harmless one pending */
     launcher_of (*call)(launch, *call);
     assert(launch.scratch.used <= call->workspace.cols);
-    watch(card, cudaGetLastError(), "start a kernel");
-    if (const char *fault = products_fault(card->products))
-        keep_fault(card, "multiply matrices with cuBLASLt", fault);
+    watch(gpu, cudaGetLastError(), "start a kernel");
+    if (const char *fault = cublas_fault(gpu->cublas))
+        keep_fault(gpu, "multiply matrices with cuBLASLt", fault);
 }
 
 static Status synchronize(Device *device)
 {
-    Card *card = card_of(device);
-    watch(card, cudaStreamSynchronize(card->streams[STREAM_MAIN]), "finish its work");
-    return card->fault[0] ? FAIL("%s", card->fault) : STATUS_OK;
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaStreamSynchronize(gpu->streams[STREAM_MAIN]), "finish its work");
+    return gpu->fault[0] ? FAIL("%s", gpu->fault) : STATUS_OK;
 }
 
-Status card_resume(Device *device, bool with_cublas)
+Status gpu_resume(Device *device, bool with_cublas)
 {
-    Card *card = card_of(device);
-    card->fault[0] = 0;
-    products_resume(card->products, with_cublas);
+    Gpu *gpu = gpu_of(device);
+    gpu->fault[0] = 0;
+    cublas_resume(gpu->cublas, with_cublas);
     return synchronize(device);
 }
 
 static void upload(Device *device, void *memory, const void *host, int64_t bytes)
 {
-    Card *card = card_of(device);
-    watch(card, staging_upload(&card->staging, card->streams[STREAM_MAIN], memory, host, bytes),
-          "copy to the card");
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, staging_upload(&gpu->staging, gpu->streams[STREAM_MAIN], memory, host, bytes),
+          "copy to the GPU");
 }
 
 static void reserve_upload(Device *device, int64_t bytes)
 {
-    staging_reserve(&card_of(device)->staging, bytes);
+    staging_reserve(&gpu_of(device)->staging, bytes);
 }
 
 static Status download(Device *device, void *host, const void *memory, int64_t bytes)
 {
-    Card *card = card_of(device);
-    watch(card, cudaMemcpyAsync(host, memory, bytes, cudaMemcpyDeviceToHost, card->streams[STREAM_MAIN]),
-          "copy from the card");
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaMemcpyAsync(host, memory, bytes, cudaMemcpyDeviceToHost, gpu->streams[STREAM_MAIN]),
+          "copy from the GPU");
     return synchronize(device);
 }
 
 /* With nothing allocated, this is the overhead: the context, the libraries and the kernels loaded so far. */
 static int64_t peak_bytes(Device *device)
 {
-    Card *card = card_of(device);
-    int64_t held = meter_held_bytes(card->meter);
-    card->peak = card->allocations.empty() ? held : MAX(card->peak, held);
-    return card->peak;
+    Gpu *gpu = gpu_of(device);
+    int64_t held = meter_held_bytes(gpu->meter);
+    gpu->peak = gpu->allocations.empty() ? held : MAX(gpu->peak, held);
+    return gpu->peak;
 }
 
 static int64_t free_bytes(Device *device)
 {
-    return meter_free_bytes(card_of(device)->meter);
+    return meter_free_bytes(gpu_of(device)->meter);
 }
 
 static int64_t free_by_runtime()
@@ -202,23 +202,23 @@ static int64_t free_by_runtime()
 
 static Status allocate(Device *device, int64_t bytes, void **memory)
 {
-    Card *card = card_of(device);
+    Gpu *gpu = gpu_of(device);
     int64_t before = free_by_runtime();
     if (bytes > before) /* where the driver would rather spill into host memory than fail */
-        return FAIL_NO_FIT("the card has only %.1f MiB free", (double)before / MIB);
+        return FAIL_NO_FIT("the GPU has only %.1f MiB free", (double)before / MIB);
     TRY(cuda_status(cudaMalloc(memory, bytes), "allocate"));
-    card->allocations[*memory] = before - free_by_runtime();
-    watch(card, cudaMemsetAsync(*memory, 0, bytes, card->streams[STREAM_MAIN]), "clear memory");
+    gpu->allocations[*memory] = before - free_by_runtime();
+    watch(gpu, cudaMemsetAsync(*memory, 0, bytes, gpu->streams[STREAM_MAIN]), "clear memory");
     return STATUS_OK;
 }
 
 static void release(Device *device, void *memory, int64_t)
 {
-    Card *card = card_of(device);
-    watch(card, cudaFree(memory), "free memory"); /* it waits for the card first */
-    card->allocations.erase(memory);
-    if (card->allocations.empty())
-        card->peak = 0;
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaFree(memory), "free memory"); /* it waits for the GPU first */
+    gpu->allocations.erase(memory);
+    if (gpu->allocations.empty())
+        gpu->peak = 0;
 }
 
 /* Kernels reach it by the host's own pointer, since all 64-bit systems have unified addressing. */
@@ -237,16 +237,16 @@ static Status allocate_host(Device *, int64_t bytes, void **memory)
 
 static void release_host(Device *device, void *memory, int64_t)
 {
-    Card *card = card_of(device);
-    watch(card, cudaDeviceSynchronize(), "finish its work"); /* which may still use the memory */
-    watch(card, cudaFreeHost(memory), "free pinned memory");
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaDeviceSynchronize(), "finish its work"); /* which may still use the memory */
+    watch(gpu, cudaFreeHost(memory), "free pinned memory");
 }
 
 static int64_t used_bytes(Device *device, void *memory, int64_t bytes)
 {
-    const auto &allocations = card_of(device)->allocations;
-    auto on_card = allocations.find(memory);
-    return on_card != allocations.end() ? on_card->second : resident_bytes(memory, bytes);
+    const auto &allocations = gpu_of(device)->allocations;
+    auto on_gpu = allocations.find(memory);
+    return on_gpu != allocations.end() ? on_gpu->second : resident_bytes(memory, bytes);
 }
 
 static Status event_create(Device *, Event **event)
@@ -263,33 +263,33 @@ static void event_destroy(Device *, Event *event)
 
 static void event_record(Device *device, Event *event, Stream stream)
 {
-    Card *card = card_of(device);
-    watch(card, cudaEventRecord((cudaEvent_t)event, card->streams[stream]), "record an event");
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaEventRecord((cudaEvent_t)event, gpu->streams[stream]), "record an event");
 }
 
 static void event_wait(Device *device, Event *event, Stream stream)
 {
-    Card *card = card_of(device);
-    watch(card, cudaStreamWaitEvent(card->streams[stream], (cudaEvent_t)event, 0), "wait for an event");
+    Gpu *gpu = gpu_of(device);
+    watch(gpu, cudaStreamWaitEvent(gpu->streams[stream], (cudaEvent_t)event, 0), "wait for an event");
 }
 
-static void close_card(Device *device)
+static void close_gpu(Device *device)
 {
-    Card *card = card_of(device);
+    Gpu *gpu = gpu_of(device);
     cudaDeviceSynchronize();
-    products_close(card->products);
-    staging_close(&card->staging);
-    for (cudaStream_t stream : card->streams)
+    cublas_close(gpu->cublas);
+    staging_close(&gpu->staging);
+    for (cudaStream_t stream : gpu->streams)
         if (stream)
             cudaStreamDestroy(stream);
-    meter_close(card->meter);
-    delete card;
+    meter_close(gpu->meter);
+    delete gpu;
 }
 
 static DeviceTable make_table()
 {
     DeviceTable table = {DEVICE_TABLE_VERSION};
-    table.close = close_card;
+    table.close = close_gpu;
     table.allocate = allocate;
     table.release = release;
     table.allocate_host = allocate_host;
@@ -309,34 +309,34 @@ static DeviceTable make_table()
     return table;
 }
 
-static Status start(Card *card, int index)
+static Status start(Gpu *gpu, int index)
 {
-    card->meter = meter_open(index);
-    TRY(cuda_status(cudaSetDevice(index), "open the card"));
-    if (card->facts.architecture != 90)
+    gpu->meter = meter_open(index);
+    TRY(cuda_status(cudaSetDevice(index), "open the GPU"));
+    if (gpu->facts.architecture != 90)
         TRY(cuda_status(cudaDeviceSetLimit(cudaLimitStackSize, THREAD_STACK_BYTES),
                         "size its threads' stacks"));
-    for (cudaStream_t &stream : card->streams)
+    for (cudaStream_t &stream : gpu->streams)
         TRY(cuda_status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream"));
-    TRY(staging_open(&card->staging));
-    watch(card, code_tables_upload(card->streams[STREAM_MAIN], &card->codes), "load its tables");
-    return products_open(&card->products);
+    TRY(staging_open(&gpu->staging));
+    watch(gpu, code_tables_upload(gpu->streams[STREAM_MAIN], &gpu->codes), "load its tables");
+    return cublas_open(&gpu->cublas);
 }
 
-Status open_device(int index, const CudaCard &facts, Device **device)
+Status open_device(int index, const CudaGpu &facts, Device **device)
 {
     static const DeviceTable table = make_table();
-    Card *card = new Card();
-    card->table = &table;
-    card->index = index;
-    card->facts = facts;
-    card->architecture = code_architecture(facts.architecture);
-    snprintf(card->description, sizeof card->description, "cuda:%d, %s, sm_%d", index, facts.name,
+    Gpu *gpu = new Gpu();
+    gpu->table = &table;
+    gpu->index = index;
+    gpu->facts = facts;
+    gpu->architecture = code_architecture(facts.architecture);
+    snprintf(gpu->description, sizeof gpu->description, "cuda:%d, %s, sm_%d", index, facts.name,
              facts.architecture);
-    Status status = start(card, index);
+    Status status = start(gpu, index);
     if (status == STATUS_OK)
-        *device = card;
+        *device = gpu;
     else
-        close_card(card);
+        close_gpu(gpu);
     return status;
 }

@@ -10,7 +10,7 @@
 
 enum { FEW_ROWS = 4, DOT_THREADS = 256, PACKS_A_THREAD = 4 };
 
-/* out (+)= scale x weights^T + bias, or the transpose of that product if `turned`. */
+/* out (+)= scale x weights^T + bias, or the transpose of that matmul if `turned`. */
 struct Dots {
     View out, bias;
     float scale;

@@ -1,9 +1,9 @@
 /* Two kernels round all the operands of a pass: one finds each tensor's largest magnitude, and one writes its
- * scale and its codes. The scale stays on the card, where cuBLASLt reads it. */
+ * scale and its codes. The scale stays on the GPU, where cuBLASLt reads it. */
 #include "kernels/cuda/fp8.cuh"
 
+#include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/product.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 extern "C" {
@@ -13,7 +13,7 @@ extern "C" {
 /* A thread rounds a square of PACK x PACK, which it can transpose in its registers. A warp's squares lie so
  * that it reads and writes whole sectors of 32 bytes in both layouts. */
 enum { TILE_ROWS = 8 * PACK, TILE_COLS = 4 * PACK, WARPS = PACK_THREADS / WARP };
-constexpr int64_t MOST_ROUNDING_BLOCKS = 4096; /* each reads all the maxima */
+constexpr int64_t MAX_ROUNDING_BLOCKS = 4096; /* each reads all the maxima */
 
 /* bf16 matrices of one width, one under another, with zeros all round. */
 struct Stacked {
@@ -103,7 +103,7 @@ static __global__ void largest_kernel(const __grid_constant__ Roundings all)
         ((uint32_t *)r.to.maxima.data)[blockIdx.x] = largest;
 }
 
-/* A card with FP8 may be running code that was built for an older one, which lacks the instruction. */
+/* A GPU with FP8 may be running code that was built for an older one, which lacks the instruction. */
 DEVICE uint32_t encode_pair(Dtype format, float first, float second)
 {
     if (architecture() < 89)
@@ -169,7 +169,7 @@ void fp8_round_operands(const Launch &launch, const LinearOperands &l, const Fp8
         return;
     start_kernel(largest_kernel, dim3((unsigned)MIN(blocks, FP8_SEARCH_BLOCKS), count), PACK_THREADS, 0,
                  launch.stream, all);
-    start_kernel(round_kernel, dim3((unsigned)MIN(blocks, MOST_ROUNDING_BLOCKS), count), PACK_THREADS, 0,
+    start_kernel(round_kernel, dim3((unsigned)MIN(blocks, MAX_ROUNDING_BLOCKS), count), PACK_THREADS, 0,
                  launch.stream, all);
 }
 

@@ -1,4 +1,4 @@
-/* The products of a linear's weights in FP8, for one row or more. */
+/* The matmuls of a linear's weights in FP8, for one row or more. */
 #pragma once
 
 #include "kernels/cuda/launch.cuh"

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     Fp8Copies x, weights, dy;
-    View padded; /* fp32, one row, only where a width is odd: each product's result, on its way */
+    View padded; /* fp32, one row, only where a width is odd: each matmul's result, on its way */
 } Fp8Space;
 
 static inline Fp8Copies take_fp8_copies(Scratch *scratch, Dtype format, int64_t rows, int64_t cols,

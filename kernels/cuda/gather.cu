@@ -81,10 +81,10 @@ static __global__ void merge_kernel(Keys merged, const uint64_t *lists, int64_t 
     merged.at[MIN(own, other) + within + low - other] = key;
 }
 
-static Keys sort_tokens(const Launch &launch, const Call &call, View room)
+static Keys sort_tokens(const Launch &launch, const Call &call, View buffer)
 {
-    Keys keys = {(uint64_t *)view_at(room, 0, 0), call.values[X].rows};
-    uint64_t *spare = (uint64_t *)view_at(room, 1, 0);
+    Keys keys = {(uint64_t *)view_at(buffer, 0, 0), call.values[X].rows};
+    uint64_t *spare = (uint64_t *)view_at(buffer, 1, 0);
     unsigned blocks = (unsigned)divide_up(keys.count, SORT_TILE);
     start_kernel(sort_tiles_kernel, blocks, SORT_TILE, 0, launch.stream, keys, lookup_of(&call));
     for (int64_t length = SORT_TILE; length < keys.count; length *= 2) {

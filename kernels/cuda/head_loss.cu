@@ -7,7 +7,7 @@
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/reduce.cuh"
 
-enum { MOST_THREADS = 1024, SWEEP_PACKS = 3 };
+enum { MAX_THREADS = 1024, SWEEP_PACKS = 3 };
 
 /* Collects the targets' rows of x, and their random keys. */
 static __global__ void collect_kernel(View chunk, uint64_t *chunk_keys, View x, const uint64_t *keys,
@@ -26,9 +26,9 @@ static __global__ void scatter_kernel(View dx, View chunk, const int32_t *rows)
               [&](int64_t row, int64_t col) { store_pack(dx, rows[row], col, load_pack(chunk, row, col)); });
 }
 
-DEVICE float exp_below(float x, float most)
+DEVICE float exp_below(float x, float peak)
 {
-    return fast_exp2((x - most) * LOG2_E);
+    return fast_exp2((x - peak) * LOG2_E);
 }
 
 /* A thread's packs of one sweep of the block along its row. Past the row's end they are minus infinity. */
@@ -57,28 +57,28 @@ struct Sweep {
 };
 
 struct Softmax {
-    float most, sum; /* of e^(logit - most) */
+    float peak, sum; /* of e^(logit - peak) */
 };
 
 /* One pass over the row, with a running maximum. It leaves the last sweep loaded. */
 DEVICE Softmax measure_row(View row, Sweep &sweep, float *shared)
 {
-    float most = -FLT_MAX, sum = 0;
+    float peak = -FLT_MAX, sum = 0;
 #pragma unroll 1
     for (int first = 0; first < (int)row.cols; first += Sweep::length()) {
         sweep.load(row, first);
-        float higher = most;
+        float higher = peak;
         UNROLLED (p, SWEEP_PACKS)
             EACH_IN_PACK (i)
                 higher = fmaxf(higher, sweep.packs[p].v[i]);
-        sum *= exp_below(most, higher);
-        most = higher;
+        sum *= exp_below(peak, higher);
+        peak = higher;
         UNROLLED (p, SWEEP_PACKS)
             EACH_IN_PACK (i)
-                sum += exp_below(sweep.packs[p].v[i], most);
+                sum += exp_below(sweep.packs[p].v[i], peak);
     }
-    float highest = block_reduce(most, Max(), shared);
-    return {highest, block_reduce(sum * exp_below(most, highest), Sum(), shared)};
+    float highest = block_reduce(peak, Max(), shared);
+    return {highest, block_reduce(sum * exp_below(peak, highest), Sum(), shared)};
 }
 
 DEVICE float mean_of_row(View logits, float *shared)
@@ -91,11 +91,11 @@ DEVICE float mean_of_row(View logits, float *shared)
 
 /* A block a row. The gradient is written from the row's end to its start, since the end is what the registers
  * and the cache still hold. So d_logits, if it exists, may lie over the end of the same row. */
-static __global__ void __launch_bounds__(MOST_THREADS)
+static __global__ void __launch_bounds__(MAX_THREADS)
     cross_entropy_kernel(float *losses, View d_logits, View logits, const int32_t *ids,
                          const StepScalars *step, float smoothing)
 {
-    __shared__ float shared[MOST_THREADS / WARP];
+    __shared__ float shared[MAX_THREADS / WARP];
     int32_t target = ids[blockIdx.x];
     float chosen = load_one(logits, blockIdx.x, target);
     if (smoothing > 0)
@@ -105,7 +105,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     Sweep sweep;
     Softmax softmax = measure_row(row, sweep, shared);
     if (threadIdx.x == 0)
-        losses[blockIdx.x] = logf(softmax.sum) + (softmax.most - chosen);
+        losses[blockIdx.x] = logf(softmax.sum) + (softmax.peak - chosen);
     if (!view_exists(d_logits))
         return;
     float weight = step->loss_weight * step->loss_scale, factor = weight / softmax.sum;
@@ -117,7 +117,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
             Pack pack = sweep.packs[p];
             EACH_IN_PACK (i)
                 pack.v[i] =
-                    factor * exp_below(pack.v[i], softmax.most) - (i == target - col ? at_target : each);
+                    factor * exp_below(pack.v[i], softmax.peak) - (i == target - col ? at_target : each);
             if (col < (int)row.cols)
                 store_pack(d_logits, blockIdx.x, col, pack);
         }
@@ -132,7 +132,7 @@ static void cross_entropy(const Launch &launch, float *losses, View d_logits, Vi
                           View step, float smoothing)
 {
     unsigned threads =
-        (unsigned)MIN(round_up(divide_up(logits.cols, SWEEP_PACKS * PACK), WARP), (int64_t)MOST_THREADS);
+        (unsigned)MIN(round_up(divide_up(logits.cols, SWEEP_PACKS * PACK), WARP), (int64_t)MAX_THREADS);
     if (logits.rows > 0)
         start_kernel(cross_entropy_kernel, (unsigned)logits.rows, threads, 0, launch.stream, losses, d_logits,
                      logits, (const int32_t *)ids.data, (const StepScalars *)step.data, smoothing);

@@ -6,9 +6,9 @@
 
 enum {
     STRIP_THREADS = 256,
-    MOST_STRIP_BLOCKS = 1024, /* enough to fill the largest card */
-    LEAST_STRIP_ROWS = 8,     /* for each thread */
-    TALLY_FLOATS = 17         /* a count, and two sums for each of a pack's eight columns */
+    MAX_STRIP_BLOCKS = 1024, /* enough to fill the largest GPU */
+    MIN_STRIP_ROWS = 8,      /* for each thread */
+    PARTIAL_FLOATS = 17      /* a count, and two sums for each of a pack's eight columns */
 };
 
 /* How batch norm's grid lies over a matrix. A thread keeps to one pack of columns, and a block to one strip:
@@ -26,15 +26,15 @@ static inline Strips strips_of(View matrix)
     while (strips.lanes < MIN(strips.packs, 32))
         strips.lanes *= 2;
     strips.across = (int32_t)divide_up(strips.packs, strips.lanes);
-    int64_t wanted = divide_up(matrix.rows, (int64_t)LEAST_STRIP_ROWS * (STRIP_THREADS / strips.lanes));
-    strips.count = (int32_t)MIN(wanted, divide_up(MOST_STRIP_BLOCKS, strips.across));
+    int64_t wanted = divide_up(matrix.rows, (int64_t)MIN_STRIP_ROWS * (STRIP_THREADS / strips.lanes));
+    strips.count = (int32_t)MIN(wanted, divide_up(MAX_STRIP_BLOCKS, strips.across));
     return strips;
 }
 
 typedef struct {
     Strips strips;
-    View tallies; /* fp32 [packs, strips x TALLY_FLOATS]; absent if nothing is summed over the rows */
-    View slopes;  /* fp32 [2, channels]: what x's gradient loses through the mean and the variance */
+    View partials; /* fp32 [packs, strips x PARTIAL_FLOATS]; absent if nothing is summed over the rows */
+    View slopes;   /* fp32 [2, channels]: what x's gradient loses through the mean and the variance */
 } BatchNormSpace;
 
 static inline BatchNormSpace take_batch_norm_space(Scratch *scratch, const Call *call)
@@ -45,8 +45,8 @@ static inline BatchNormSpace take_batch_norm_space(Scratch *scratch, const Call 
     bool sums = live || view_exists(d[BATCH_NORM_WEIGHT]) || view_exists(d[BATCH_NORM_BIAS]);
     BatchNormSpace space;
     space.strips = strips_of(rows);
-    space.tallies = scratch_take(scratch, sums ? DTYPE_F32 : DTYPE_NONE, space.strips.packs,
-                                 (int64_t)space.strips.count * TALLY_FLOATS);
+    space.partials = scratch_take(scratch, sums ? DTYPE_F32 : DTYPE_NONE, space.strips.packs,
+                                  (int64_t)space.strips.count * PARTIAL_FLOATS);
     space.slopes = scratch_take(scratch, live && call->backward ? DTYPE_F32 : DTYPE_NONE, 2, rows.cols);
     return space;
 }

@@ -13,13 +13,13 @@ extern "C" {
 }
 
 struct CodeTables;
-struct Products;
+struct Cublas;
 
 struct Launch {
     cudaStream_t stream;
     int architecture; /* 75, 80 and so on */
-    Products *products;
-    const CodeTables *codes; /* on the card */
+    Cublas *cublas;
+    const CodeTables *codes; /* on the GPU */
     Scratch scratch;         /* the call's workspace, laid out by the rules in the *_space.h headers */
 };
 

@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "kernels/cuda/fp8.cuh"
+#include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/product.cuh"
 #include "kernels/cuda/quantised.cuh"
 #include "kernels/cuda/thin.cuh"
 
 /* to (+)= from, with zeros where one site's dropout has them. That is exact in any dtype: dropout's scale
- * goes into the products. */
+ * goes into the matmuls. */
 static __global__ void mask_kernel(View to, View from, const uint64_t *keys, uint64_t site, float rate)
 {
     each_pack(to.rows, to.cols, [&](int64_t row, int64_t col) {
@@ -23,7 +23,7 @@ static __global__ void mask_kernel(View to, View from, const uint64_t *keys, uin
     });
 }
 
-/* A block spans 128 bytes of 16-bit columns, so that even a narrow layer's strips fill a card. */
+/* A block spans 128 bytes of 16-bit columns, so that even a narrow layer's strips fill a GPU. */
 enum { STRIP_LANES = 8, STRIP_ROWS = PACK_THREADS / STRIP_LANES, ROWS_IN_FLIGHT = 4 };
 
 /* Row y of `sums` (+)= the sum of every gridDim.y-th group of the matrix's rows. */
@@ -174,7 +174,7 @@ static void forward_through_adapters(const Launch &launch, const LinearOperands 
     multiply_all(launch, space.library, results);
 }
 
-/* With no rows there is nothing to round, and the usual products write the zeros. */
+/* With no rows there is nothing to round, and the usual matmuls write the zeros. */
 static bool multiplies_fp8(const LinearOperands &l)
 {
     return l.attrs->fp8 && l.rows > 0;
@@ -210,7 +210,7 @@ static void adapter_gradients(const Launch &launch, const LinearOperands &l, con
         gradients.add({s.gradient[PART_DOWN], dropout_scale(l), transposed(s.d_low),
                        plain(adapter_input(launch, l, s, space))});
         if (l.attrs->lora_dropout > 0) /* the next adapter's input takes this one's place */
-            multiply_all(launch, space.library, std::exchange(gradients, {}));
+            multiply_all(launch, space.library, std::collective(gradients, {}));
     });
     multiply_all(launch, space.library, gradients);
 }

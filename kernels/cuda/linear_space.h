@@ -5,24 +5,24 @@
 #include "engine/call.h"
 #include "kernels/cuda/fp8_space.h"
 
-/* For cuBLASLt's own use: NVIDIA recommends 32 MiB from Hopper on, and earlier cards need no more. Split
- * sums are what take it, so a small product gets less. */
-#define MOST_LIBRARY_BYTES (32 * MIB)
+/* For cuBLASLt's own use: NVIDIA recommends 32 MiB from Hopper on, and earlier GPUs need no more. Split
+ * sums are what take it, so a small matmul gets less. */
+#define MAX_LIBRARY_BYTES (32 * MIB)
 
 /* The head's fp32 logits take up to this much. Each chunk streams the head and adds to its gradient, which
- * tensor cores repay only with hundreds of rows. A batch that would make over MOST_HEAD_CHUNKS has far larger
+ * tensor cores repay only with hundreds of rows. A batch that would make over MAX_HEAD_CHUNKS has far larger
  * activations, and a trained head's chunks then grow. */
-#define MOST_LOGIT_BYTES (256 * MIB)
-#define MOST_HEAD_CHUNKS 32
+#define MAX_LOGIT_BYTES (256 * MIB)
+#define MAX_HEAD_CHUNKS 32
 
-/* Quantised weights are expanded in pieces of up to this much, each still a product that fills a card. */
-#define MOST_EXPANDED_BYTES (128 * MIB)
+/* Quantised weights are expanded in pieces of up to this much, each still a matmul that fills a GPU. */
+#define MAX_EXPANDED_BYTES (128 * MIB)
 #define PIECE_GRANULE 64
 
 /* Where a linear's quantised weights, stacked as one matrix, are expanded. Forward takes some whole rows at a
  * time, and backward some whole columns, so that neither adds up rounded results. */
 typedef struct {
-    View room; /* one row */
+    View buffer; /* one row */
     int64_t forward_rows, backward_cols;
 } Expansion;
 
@@ -30,7 +30,7 @@ typedef struct {
  * matrix is cut fine, so that the kernel check meets several pieces. */
 static inline int64_t piece_of_side(Dtype dtype, int64_t side, int64_t other)
 {
-    int64_t fitting = side * other <= 64 * KIB ? 0 : MOST_EXPANDED_BYTES / dtype_bytes(dtype, other);
+    int64_t fitting = side * other <= 64 * KIB ? 0 : MAX_EXPANDED_BYTES / dtype_bytes(dtype, other);
     int64_t pieces = divide_up(side, MAX(fitting / PIECE_GRANULE, 1) * PIECE_GRANULE);
     return round_up(divide_up(side, pieces), PIECE_GRANULE);
 }
@@ -48,7 +48,7 @@ static inline Expansion take_expansion(Scratch *scratch, Dtype dtype, int64_t ou
         return e;
     e.forward_rows = piece_of_side(dtype, out, in);
     e.backward_cols = piece_of_side(dtype, in, out);
-    e.room =
+    e.buffer =
         scratch_take(scratch, dtype, 1, MAX(e.forward_rows * expanded_stride(in), out * e.backward_cols));
     return e;
 }
@@ -65,10 +65,10 @@ typedef struct {
 #define BIAS_STRIPS 32
 
 /* Room for the library to split a sum in four. A weight's gradient sums over the rows, and where it is a few
- * tiles under the millions of rows of a batch of images, only many more splits fill the card. */
+ * tiles under the millions of rows of a batch of images, only many more splits fill the GPU. */
 static inline int64_t library_bytes(int64_t weight_elements, int64_t summed_rows)
 {
-    return MIN(dtype_bytes(DTYPE_F32, weight_elements) * MAX(summed_rows / 512, 4), MOST_LIBRARY_BYTES);
+    return MIN(dtype_bytes(DTYPE_F32, weight_elements) * MAX(summed_rows / 512, 4), MAX_LIBRARY_BYTES);
 }
 
 static inline LinearSpace take_space_for_parts(Scratch *scratch, const LinearAttrs *attrs, const View *parts,
@@ -116,9 +116,9 @@ static inline HeadSpace take_head_space(Scratch *scratch, const Call *call)
     View x = call->values[X];
     int64_t words = part[PART_WEIGHT].rows, padded = round_up(words, 64),
             targets = call->values[HEAD_LOSS_ROWS].rows;
-    int64_t fitting = MOST_LOGIT_BYTES / (4 * padded) / 128 * 128;
+    int64_t fitting = MAX_LOGIT_BYTES / (4 * padded) / 128 * 128;
     if (view_exists(d_part[PART_WEIGHT]))
-        fitting = MAX(fitting, targets / MOST_HEAD_CHUNKS / 128 * 128);
+        fitting = MAX(fitting, targets / MAX_HEAD_CHUNKS / 128 * 128);
     int64_t rows = MIN(targets, MIN(MAX(fitting, 128), words < 4 * KIB ? 256 : 2048));
 
     HeadSpace space;

@@ -40,15 +40,15 @@ static int ask_driver(const DriverCalls *calls, CudaDriver *driver)
     *driver = (CudaDriver){version / 1000, version % 1000 / 10};
     for (int index = 0; index < count; index++) {
         int device, major, minor;
-        CudaCard card = {""};
+        CudaGpu gpu = {""};
         if ((error = calls->get(&device, index)) ||
-            (error = calls->name(card.name, sizeof card.name - 1, device)) ||
+            (error = calls->name(gpu.name, sizeof gpu.name - 1, device)) ||
             (error = calls->attribute(&major, ATTRIBUTE_MAJOR, device)) ||
             (error = calls->attribute(&minor, ATTRIBUTE_MINOR, device)))
             return error;
-        card.architecture = 10 * major + minor;
-        if (card.architecture > driver->newest.architecture)
-            driver->newest = card;
+        gpu.architecture = 10 * major + minor;
+        if (gpu.architecture > driver->newest.architecture)
+            driver->newest = gpu;
     }
     return count > 0 ? 0 : DRIVER_NO_DEVICE;
 }
@@ -68,7 +68,7 @@ Status cuda_driver_find(CudaDriver *driver)
         return FAIL(DRIVER_FILE " is not a whole NVIDIA driver: %s", dlerror());
     int error = ask_driver(&calls, driver);
     if (error == DRIVER_NO_DEVICE)
-        return FAIL("the NVIDIA driver finds no card%s",
+        return FAIL("the NVIDIA driver finds no GPU%s",
                     getenv("CUDA_VISIBLE_DEVICES") ? " that CUDA_VISIBLE_DEVICES allows" : "");
     return error ? FAIL("the NVIDIA driver does not start (CUDA error %d); nvidia-smi may say why", error)
                  : STATUS_OK;

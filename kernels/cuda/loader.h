@@ -8,11 +8,11 @@
 
 typedef struct {
     int major, minor; /* of the newest CUDA that it runs */
-    CudaCard newest;  /* its name and architecture only */
+    CudaGpu newest;   /* its name and architecture only */
 } CudaDriver;
 
 /* Asks the driver alone, since the plug-in brings cuBLASLt, which takes some 200 MB of memory just to load.
- * It fails, saying why, where there is no driver or no card. */
+ * It fails, saying why, where there is no driver or no GPU. */
 Status cuda_driver_find(CudaDriver *driver);
 
 /* The plug-in that the environment names, or null. */

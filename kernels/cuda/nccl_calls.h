@@ -1,5 +1,5 @@
 /* The little that is used of NCCL, which is the same from 2.18 on. It is declared here and loaded by name, so
- * that one card needs no NCCL, and installing it later needs no new build. */
+ * that one GPU needs no NCCL, and installing it later needs no new build. */
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -1,5 +1,5 @@
 /* RMS and layer norms, of whole rows or of each head in a row. */
-#include "kernels/cuda/norm_teams.cuh"
+#include "kernels/cuda/norm_groups.cuh"
 
 #include "kernels/cuda/rows_space.h"
 
@@ -29,30 +29,30 @@ DEVICE float dot(const Pack &a, const Pack &b)
 }
 
 template <Dtype FORMAT>
-DEVICE float centre_of(const Norm &n, const Teams &teams, const Share &share, const Packs<FORMAT> &x)
+DEVICE float centre_of(const Norm &n, const Groups &groups, const Share &share, const Packs<FORMAT> &x)
 {
     float mean[1] = {};
     if (n.attrs.centred) {
         each_col<FORMAT>(share, [&](int held, int col) { mean[0] += sum_of(x.at(held, col)); });
-        team_means(teams, mean);
+        group_means(groups, mean);
     }
     return mean[0];
 }
 
 template <Dtype FORMAT>
-static __global__ void __launch_bounds__(MOST_THREADS)
-    norm_kernel(const __grid_constant__ Norm n, Teams teams)
+static __global__ void __launch_bounds__(MAX_THREADS)
+    norm_kernel(const __grid_constant__ Norm n, Groups groups)
 {
-    Share share = share_of(teams, blockIdx.x);
+    Share share = share_of(groups, blockIdx.x);
     Packs<FORMAT> x(share, n.x);
     if (view_exists(n.addend))
         x.add(share, Packs<FORMAT>(share, n.addend), n.sum);
-    float mean = centre_of(n, teams, share, x), variance[1] = {};
+    float mean = centre_of(n, groups, share, x), variance[1] = {};
     each_col<FORMAT>(share, [&](int held, int col) {
         Pack deviation = x.deviations(held, col, mean);
         variance[0] += dot(deviation, deviation);
     });
-    team_means(teams, variance);
+    group_means(groups, variance);
     float scale = rsqrtf(variance[0] + n.attrs.epsilon);
     View result = share.of<FORMAT>(n.y);
     each_col<FORMAT>(share, [&](int held, int col) {
@@ -70,11 +70,11 @@ struct Moments {
 };
 
 template <Dtype FORMAT>
-DEVICE Moments study_piece(const Norm &n, const Teams &teams, const Share &share, const Packs<FORMAT> &x,
+DEVICE Moments study_piece(const Norm &n, const Groups &groups, const Share &share, const Packs<FORMAT> &x,
                            const Packs<FORMAT> &dy)
 {
     enum { VARIANCE, ALONG_X, OF_G };
-    float mean = centre_of(n, teams, share, x), means[3] = {};
+    float mean = centre_of(n, groups, share, x), means[3] = {};
     each_col<FORMAT>(share, [&](int held, int col) {
         Pack deviation = x.deviations(held, col, mean);
         Pack g = multiplied(dy.at(held, col), load_pack<FORMAT>(n.weight, 0, col));
@@ -82,12 +82,12 @@ DEVICE Moments study_piece(const Norm &n, const Teams &teams, const Share &share
         means[ALONG_X] += dot(g, deviation);
         means[OF_G] += sum_of(g);
     });
-    team_means(teams, means);
+    group_means(groups, means);
     float scale = rsqrtf(means[VARIANCE] + n.attrs.epsilon);
     return {mean, scale, n.attrs.centred ? means[OF_G] : 0.0f, means[ALONG_X] * scale * scale};
 }
 
-/* It ends in fmaf() so that no product is left to fuse with an addend, which would skip a rounding. */
+/* It ends in fmaf() so that no matmul is left to fuse with an addend, which would skip a rounding. */
 DEVICE Pack input_gradient(Moments m, const Pack &deviation, Pack g)
 {
     EACH_IN_PACK (i)
@@ -108,23 +108,23 @@ template <Dtype FORMAT> struct ParameterSums {
             accumulate_pack(sums, blockIdx.x, col, term);
     }
 
-    /* Adds up what the teams hold. The whole block must call it. */
-    __device__ __forceinline__ void hand_in(View sums, const Teams &teams) const
+    /* Adds up what the groups hold. The whole block must call it. */
+    __device__ __forceinline__ void hand_in(View sums, const Groups &groups) const
     {
-        __shared__ float handed[MOST_THREADS * PACK];
+        __shared__ float handed[MAX_THREADS * PACK];
         if (FORMAT == ANY_FORMAT || !view_exists(sums))
             return;
-        int step = (int)teams.lanes * PACK, all = (int)blockDim.x * PACK;
+        int step = (int)groups.lanes * PACK, all = (int)blockDim.x * PACK;
         UNROLLED (number, HELD_PACKS) {
             EACH_IN_PACK (i)
                 handed[threadIdx.x * PACK + i] = held[number].v[i];
             __syncthreads();
-            for (int col = (int)threadIdx.x; col < min(step, teams.width - number * step);
+            for (int col = (int)threadIdx.x; col < min(step, groups.width - number * step);
                  col += (int)blockDim.x) {
                 float sum = 0;
                 for (int at = col; at < all; at += step)
                     sum += handed[at];
-                ((float *)sums.data)[blockIdx.x * teams.width + number * step + col] = sum;
+                ((float *)sums.data)[blockIdx.x * groups.width + number * step + col] = sum;
             }
             __syncthreads();
         }
@@ -135,15 +135,15 @@ template <Dtype FORMAT> struct ParameterSums {
 enum Trained { NEITHER, WEIGHT, BOTH };
 
 template <Dtype FORMAT, Trained TRAINED>
-static __global__ void __launch_bounds__(MOST_THREADS, TRAINED == BOTH ? 1 : 2)
-    norm_backward_kernel(const __grid_constant__ Norm n, Teams teams, View weight_sums, View bias_sums)
+static __global__ void __launch_bounds__(MAX_THREADS, TRAINED == BOTH ? 1 : 2)
+    norm_backward_kernel(const __grid_constant__ Norm n, Groups groups, View weight_sums, View bias_sums)
 {
     ParameterSums<FORMAT> d_weight, d_bias;
 #pragma unroll 1
-    for (uint32_t turn = blockIdx.x; turn * teams.in_block < teams.pieces; turn += gridDim.x) {
-        Share share = share_of(teams, turn);
+    for (uint32_t turn = blockIdx.x; turn * groups.in_block < groups.pieces; turn += gridDim.x) {
+        Share share = share_of(groups, turn);
         Packs<FORMAT> x(share, n.x), dy(share, n.dy), addend(share, n.addend);
-        Moments m = study_piece(n, teams, share, x, dy);
+        Moments m = study_piece(n, groups, share, x, dy);
         View result = share.of<FORMAT>(n.dx);
         each_col<FORMAT>(share, [&](int held, int col) {
             Pack deviation = x.deviations(held, col, m.mean), gradient = dy.at(held, col);
@@ -163,9 +163,9 @@ static __global__ void __launch_bounds__(MOST_THREADS, TRAINED == BOTH ? 1 : 2)
         });
     }
     if (TRAINED >= WEIGHT)
-        d_weight.hand_in(weight_sums, teams);
+        d_weight.hand_in(weight_sums, groups);
     if (TRAINED == BOTH)
-        d_bias.hand_in(bias_sums, teams);
+        d_bias.hand_in(bias_sums, groups);
 }
 
 /* A parameter's gradient, and the blocks' sums for it. */
@@ -198,21 +198,21 @@ static void sum_blocks(const Launch &launch, Summing weight, Summing bias)
 
 static Dtype format_of(const Norm &n)
 {
-    if (n.weight.cols > (int64_t)MOST_THREADS * HELD_PACKS * PACK)
+    if (n.weight.cols > (int64_t)MAX_THREADS * HELD_PACKS * PACK)
         return ANY_FORMAT;
     return format_of({n.x, n.y, n.weight, n.bias, n.addend, n.sum, n.dx, n.dy});
 }
 
-static Teams teams_for(const Norm &n, Dtype format)
+static Groups groups_for(const Norm &n, Dtype format)
 {
-    int64_t width = n.weight.cols, pieces_a_row = n.x.cols / width;
+    int64_t width = n.weight.cols, pieces_per_row = n.x.cols / width;
     uint32_t lanes = format == ANY_FORMAT ? WARP : 1, packs_each = format == ANY_FORMAT ? 1 : HELD_PACKS;
-    while (lanes * packs_each < divide_up(width, PACK) && lanes < MOST_THREADS)
+    while (lanes * packs_each < divide_up(width, PACK) && lanes < MAX_THREADS)
         lanes = lanes < WARP ? 2 * lanes : lanes + WARP;
-    return {(uint32_t)(n.x.rows * pieces_a_row),
-            (uint32_t)pieces_a_row,
+    return {(uint32_t)(n.x.rows * pieces_per_row),
+            (uint32_t)pieces_per_row,
             lanes,
-            format == ANY_FORMAT ? 1 : MOST_THREADS / lanes,
+            format == ANY_FORMAT ? 1 : MAX_THREADS / lanes,
             (int)width,
             1.0f / (float)width};
 }
@@ -220,26 +220,26 @@ static Teams teams_for(const Norm &n, Dtype format)
 static void normalise(Launch &launch, const Norm &n)
 {
     Dtype format = format_of(n);
-    Teams teams = teams_for(n, format);
-    if (unsigned blocks = (unsigned)divide_up(teams.pieces, teams.in_block))
-        start_kernel(IN_FORMAT(format, norm_kernel), blocks, teams.in_block * teams.lanes, 0, launch.stream,
-                     n, teams);
+    Groups groups = groups_for(n, format);
+    if (unsigned blocks = (unsigned)divide_up(groups.pieces, groups.in_block))
+        start_kernel(IN_FORMAT(format, norm_kernel), blocks, groups.in_block * groups.lanes, 0, launch.stream,
+                     n, groups);
 }
 
 static void normalise_backward(Launch &launch, const Norm &n)
 {
     Dtype format = format_of(n);
-    Teams teams = teams_for(n, format);
-    View weight_sums = take_norm_sums(&launch.scratch, n.d_weight, teams.pieces);
-    View bias_sums = take_norm_sums(&launch.scratch, n.d_bias, teams.pieces);
-    int64_t blocks = divide_up(teams.pieces, teams.in_block);
+    Groups groups = groups_for(n, format);
+    View weight_sums = take_norm_sums(&launch.scratch, n.d_weight, groups.pieces);
+    View bias_sums = take_norm_sums(&launch.scratch, n.d_bias, groups.pieces);
+    int64_t blocks = divide_up(groups.pieces, groups.in_block);
     if (view_exists(weight_sums) || view_exists(bias_sums))
         weight_sums.rows = bias_sums.rows = blocks = MIN(blocks, MAX(weight_sums.rows, bias_sums.rows));
     auto kernel = view_exists(bias_sums)     ? IN_FORMAT(format, norm_backward_kernel, BOTH)
                   : view_exists(weight_sums) ? IN_FORMAT(format, norm_backward_kernel, WEIGHT)
                                              : IN_FORMAT(format, norm_backward_kernel, NEITHER);
     if (blocks > 0)
-        start_kernel(kernel, (unsigned)blocks, teams.in_block * teams.lanes, 0, launch.stream, n, teams,
+        start_kernel(kernel, (unsigned)blocks, groups.in_block * groups.lanes, 0, launch.stream, n, groups,
                      weight_sums, bias_sums);
     sum_blocks(launch, {n.d_weight, weight_sums}, {n.d_bias, bias_sums});
 }

@@ -1,9 +1,9 @@
 /* What libheft-cuda.so exports. It is opened only when wanted, so one heft runs with or without a driver. */
 #pragma once
 
-#include "engine/peers.h"
+#include "engine/communicator.h"
 
-#define CUDA_PLUGIN_VERSION (400 + 10 * PEERS_TABLE_VERSION + DEVICE_TABLE_VERSION)
+#define CUDA_PLUGIN_VERSION (400 + 10 * COMMUNICATOR_TABLE_VERSION + DEVICE_TABLE_VERSION)
 #define CUDA_PLUGIN_ENTRY "heft_cuda_plugin"
 #define CUDA_OLDEST_ARCHITECTURE 75
 
@@ -18,9 +18,9 @@ typedef struct {
     int64_t total_bytes;
     bool simulated;
     CudaVersions versions;
-} CudaCard;
+} CudaGpu;
 
-/* What an open card has asked of cuBLASLt. */
+/* What an open GPU has asked of cuBLASLt. */
 typedef struct {
     int64_t matmuls;  /* that the library took */
     int64_t refusals; /* of shapes that it should take, which a far slower kernel then did */
@@ -30,30 +30,31 @@ typedef struct {
 /* By which the ranks of one run find each other: NCCL's. */
 typedef struct {
     char bytes[128];
-} PeersId;
+} CommunicatorId;
 
 typedef struct {
     int version;
 
-    /* It fails, saying why, where there is no driver, one too old, or no card. */
-    Status (*count_cards)(int *count);
-    Status (*describe_card)(int index, CudaCard *card);
+    /* It fails, saying why, where there is no driver, one too old, or no GPU. */
+    Status (*count_gpus)(int *count);
+    Status (*describe_gpu)(int index, CudaGpu *gpu);
 
     /* The caller fills in the device's target, from cuda_target(). */
-    Status (*open_card)(int index, Device **device);
+    Status (*open_gpu)(int index, Device **device);
 
-    /* Rank 0 makes the id, and every rank then opens its peers with it, which fails if the others have not
-     * within `seconds`. NCCL is loaded only now; where it is missing, the message says so. */
-    Status (*make_peers_id)(PeersId *id);
-    Status (*open_peers)(Device *card, Ranks ranks, const PeersId *id, double seconds, Peers **peers);
+    /* Rank 0 makes the id, and every rank then opens its communicator with it, which fails if the others have
+     * not within `seconds`. NCCL is loaded only now; where it is missing, the message says so. */
+    Status (*make_communicator_id)(CommunicatorId *id);
+    Status (*open_communicator)(Device *gpu, Ranks ranks, const CommunicatorId *id, double seconds,
+                                Communicator **communicator);
 
-    /* For the kernel check, on an open card. */
-    const CudaCard *(*facts_of)(Device *card);
-    CublasUse (*cublas_use)(Device *card);
+    /* For the kernel check, on an open GPU. */
+    const CudaGpu *(*facts_of)(Device *gpu);
+    CublasUse (*cublas_use)(Device *gpu);
 
-    /* Forgets the card's fault, and goes on with cuBLASLt or without. It fails if CUDA cannot go on, as after
+    /* Forgets the GPU's fault, and goes on with cuBLASLt or without. It fails if CUDA cannot go on, as after
      * an illegal address. */
-    Status (*resume)(Device *card, bool with_cublas);
+    Status (*resume)(Device *gpu, bool with_cublas);
 } CudaPlugin;
 
 /* The plug-in gives each failure's message to `describe`, since the status message is the program's. */

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/few_rows.cuh"
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 
 extern "C" {
 #include "engine/base/quantised.h"
@@ -76,11 +76,11 @@ void quantised_expand(const Launch &launch, View to, View weight)
 }
 
 /* Expands a block of the stacked weights into the workspace. */
-static View expand(const Launch &launch, View room, const View *parts, int64_t row, int64_t rows, int64_t col,
-                   int64_t cols)
+static View expand(const Launch &launch, View buffer, const View *parts, int64_t row, int64_t rows,
+                   int64_t col, int64_t cols)
 {
-    View piece = view_cols(view_dense(room.data, room.dtype, rows, expanded_stride(cols)), 0, cols);
-    assert(rows * piece.stride <= room.cols);
+    View piece = view_cols(view_dense(buffer.data, buffer.dtype, rows, expanded_stride(cols)), 0, cols);
+    assert(rows * piece.stride <= buffer.cols);
     WeightStack stack = {};
     for (int64_t top = 0; top < row + rows; top += parts[PART_WEIGHT].rows, parts += PART_SLOTS) {
         stack.weights[stack.count] = weight_from(launch, parts[PART_WEIGHT], col);
@@ -130,7 +130,7 @@ void quantised_forward(const Launch &launch, const LinearSpace &space, View y, V
         return multiply_by_codes(launch, y, x, parts, bias);
     for (int64_t first = 0; first < y.cols; first += space.expansion.forward_rows) {
         int64_t count = MIN(space.expansion.forward_rows, y.cols - first);
-        View piece = expand(launch, space.expansion.room, parts, first, count, 0, x.cols);
+        View piece = expand(launch, space.expansion.buffer, parts, first, count, 0, x.cols);
         multiply(launch, space.library,
                  {view_cols(y, first, count), 1, plain(x), transposed(piece), view_cols(bias, first, count)});
     }
@@ -140,7 +140,7 @@ void quantised_backward(const Launch &launch, const LinearSpace &space, View dx,
 {
     for (int64_t first = 0; dx.rows > 0 && first < dx.cols; first += space.expansion.backward_cols) {
         int64_t count = MIN(space.expansion.backward_cols, dx.cols - first);
-        View piece = expand(launch, space.expansion.room, parts, 0, dy.cols, first, count);
+        View piece = expand(launch, space.expansion.buffer, parts, 0, dy.cols, first, count);
         multiply(launch, space.library, {view_cols(dx, first, count), 1, plain(dy), plain(piece)});
     }
 }

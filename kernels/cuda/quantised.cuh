@@ -1,4 +1,4 @@
-/* Products with frozen weights in 8 or 4 bits. */
+/* Matmuls with frozen weights in 8 or 4 bits. */
 #pragma once
 
 #include "kernels/cuda/launch.cuh"

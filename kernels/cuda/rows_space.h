@@ -20,30 +20,30 @@ static inline GatherSpace take_gather_space(Scratch *scratch, View dy)
     return space;
 }
 
-/* A norm's parameters get a partial sum from each block of threads: enough blocks to fill the largest card,
+/* A norm's parameters get a partial sum from each block of threads: enough blocks to fill the largest GPU,
  * and few enough sums to stay in its cache. */
-#define MOST_NORM_BLOCKS 512
-#define MOST_NORM_SUMS MIB
+#define MAX_NORM_BLOCKS 512
+#define MAX_NORM_SUMS MIB
 
 /* fp32 [blocks, width] for a parameter's `gradient`, over `pieces` rows or heads; absent if that is. */
 static inline View take_norm_sums(Scratch *scratch, View gradient, int64_t pieces)
 {
     if (!view_exists(gradient))
         return gradient;
-    int64_t blocks = MIN(divide_up(MOST_NORM_SUMS, gradient.cols), MOST_NORM_BLOCKS);
+    int64_t blocks = MIN(divide_up(MAX_NORM_SUMS, gradient.cols), MAX_NORM_BLOCKS);
     return scratch_take(scratch, DTYPE_F32, MIN(pieces, blocks), gradient.cols);
 }
 
 /* A launch's table of slices must fit in a kernel's 4 KB of parameters. */
-#define SLICES_A_NORM 128
-#define SLICES_AN_UPDATE 48
-#define MOST_SQUARING_BLOCKS 1024
+#define SLICES_PER_NORM 128
+#define SLICES_PER_UPDATE 48
+#define MAX_SQUARING_BLOCKS 1024
 
 /* Room for a sum from each block of each launch. */
 static inline float *take_squared_norm_space(Scratch *scratch, const Call *call)
 {
-    int64_t launches = divide_up(call->slot_count - SQUARED_NORM_SLICES, SLICES_A_NORM);
-    return (float *)scratch_take(scratch, DTYPE_F32, launches, MOST_SQUARING_BLOCKS).data;
+    int64_t launches = divide_up(call->slot_count - SQUARED_NORM_SLICES, SLICES_PER_NORM);
+    return (float *)scratch_take(scratch, DTYPE_F32, launches, MAX_SQUARING_BLOCKS).data;
 }
 
 static inline UpdateStep *take_update_space(Scratch *scratch)

@@ -5,13 +5,13 @@
 
 enum { TILE_PACKS = 4 /* for each thread */, SWEEP = PACK_THREADS * PACK, TILE = TILE_PACKS * SWEEP };
 
-/* Up to MOST slices, each of SLOTS operands. The first operand gives a slice's length. */
-template <int SLOTS, int MOST> struct Slices {
-    void *data[MOST][SLOTS];
-    int64_t lengths[MOST];
-    int32_t first_tiles[MOST];
-    int32_t numbers[MOST]; /* among the call's slices */
-    uint8_t dtypes[MOST][SLOTS];
+/* Up to CAPACITY slices, each of SLOTS operands. The first operand gives a slice's length. */
+template <int SLOTS, int CAPACITY> struct Slices {
+    void *data[CAPACITY][SLOTS];
+    int64_t lengths[CAPACITY];
+    int32_t first_tiles[CAPACITY];
+    int32_t numbers[CAPACITY]; /* among the call's slices */
+    uint8_t dtypes[CAPACITY][SLOTS];
     int32_t count, tiles;
 
     void add(const View *slice, int number)
@@ -57,7 +57,7 @@ template <int SLOTS, int MOST> struct Slices {
         static_assert(sizeof(Slices) < 4000, "a kernel's parameters must fit in 4 KB");
         for (int number = 0; slot < call.slot_count;) {
             Slices table = {};
-            for (; table.count < MOST && slot < call.slot_count; slot += SLOTS, number++)
+            for (; table.count < CAPACITY && slot < call.slot_count; slot += SLOTS, number++)
                 if (wanted(call.values + slot))
                     table.add(call.values + slot, number);
             if (table.tiles > 0)

@@ -3,7 +3,7 @@
 #include "kernels/cuda/errors.cuh"
 
 #define STAGE_BYTES (8 * MIB) /* a batch of 300,000 tokens */
-#define LEAST_STAGES 2
+#define MIN_STAGES 2
 #define COPY_ALIGNMENT 256
 
 static Status add_stage(Staging *staging)
@@ -21,7 +21,7 @@ static Status add_stage(Staging *staging)
 
 Status staging_open(Staging *staging)
 {
-    while (staging->count < LEAST_STAGES)
+    while (staging->count < MIN_STAGES)
         TRY(add_stage(staging));
     return STATUS_OK;
 }
@@ -36,7 +36,7 @@ void staging_close(Staging *staging)
 
 void staging_reserve(Staging *staging, int64_t bytes)
 {
-    int64_t wanted = MIN(LEAST_STAGES + (bytes + STAGE_BYTES / 2) / STAGE_BYTES, (int64_t)MOST_STAGES);
+    int64_t wanted = MIN(MIN_STAGES + (bytes + STAGE_BYTES / 2) / STAGE_BYTES, (int64_t)MAX_STAGES);
     while (staging->count < wanted)
         if (add_stage(staging) != STATUS_OK)
             return; /* uploads then wait sooner */

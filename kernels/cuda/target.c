@@ -6,7 +6,7 @@
 #include "kernels/cuda/linear_space.h"
 #include "kernels/cuda/rows_space.h"
 
-/* The context, cuBLASLt and loaded kernels, until an open card has been measured. The second is an H100's,
+/* The context, cuBLASLt and loaded kernels, until an open GPU has been measured. The second is an H100's,
  * whose stacks are larger (device.cu). */
 #define TYPICAL_OVERHEAD (368 * MIB)
 #define HOPPER_OVERHEAD (528 * MIB)
@@ -16,7 +16,7 @@
 
 /* NCCL's kernels and buffers, likewise. NVIDIA/nccl's issue 964 reports 544 to 688 MB for two to four A100s
  * with NVLink, from before NCCL connected lazily, which heft turns off. */
-#define TYPICAL_PEERS_OVERHEAD (600 * MIB)
+#define TYPICAL_COMMUNICATOR_OVERHEAD (600 * MIB)
 
 static int64_t workspace_bytes(const Target *target, const Call *call)
 {
@@ -57,7 +57,7 @@ Target cuda_target(int architecture)
         .alignment = 256,
         .overhead = architecture == 90 ? HOPPER_OVERHEAD : TYPICAL_OVERHEAD,
         .uncertainty = LATE_KERNEL_BYTES,
-        .peers_overhead = TYPICAL_PEERS_OVERHEAD,
+        .communicator_overhead = TYPICAL_COMMUNICATOR_OVERHEAD,
         .page_bytes = 2 * MIB,
         .slow_bf16 = architecture < 80,
         .lacks_fp8 = architecture < 89,

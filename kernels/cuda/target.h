@@ -1,4 +1,4 @@
-/* What planning needs to know of a CUDA card. It is plain C in the main library, and needs no GPU. */
+/* What planning needs to know of a CUDA GPU. It is plain C in the main library, and needs no GPU. */
 #pragma once
 
 #include "engine/device.h"

@@ -5,11 +5,11 @@
 
 static bool is_thin(int64_t side)
 {
-    return side <= MOST_SLICES * SLICE;
+    return side <= MAX_SLICES * SLICE;
 }
 
 /* Fills in `thin`, and returns what multiplies it, if anything does. */
-static ThinLauncher *thin_of(const Launch &launch, const Product &p, Thin *thin)
+static ThinLauncher *thin_of(const Launch &launch, const Matmul &p, Thin *thin)
 {
     View a = p.a.view, b = p.b.view;
     Dtype format = format_of({a, b});
@@ -34,7 +34,7 @@ void multiply_all(const Launch &launch, View workspace, const Matmuls &matmuls)
 {
     Thins alike = {};
     ThinLauncher *start_alike = nullptr;
-    for (const Product *p = matmuls.of; p < matmuls.of + matmuls.count; p++) {
+    for (const Matmul *p = matmuls.of; p < matmuls.of + matmuls.count; p++) {
         Thin thin;
         ThinLauncher *start = thin_of(launch, *p, &thin);
         if (!start) {

@@ -2,18 +2,18 @@
  * launches, so those of a layer that are alike share one kernel. */
 #pragma once
 
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 
 /* Over the same tokens. None may read or write another's result. */
 struct Matmuls {
-    static constexpr int MOST = 2 * LINEAR_MAX_PARTS;
-    Product of[MOST];
+    static constexpr int CAPACITY = 2 * LINEAR_MAX_PARTS;
+    Matmul of[CAPACITY];
     int count;
 
-    void add(const Product &product)
+    void add(const Matmul &matmul)
     {
-        assert(count < MOST);
-        of[count++] = product;
+        assert(count < CAPACITY);
+        of[count++] = matmul;
     }
 };
 

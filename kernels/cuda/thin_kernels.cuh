@@ -9,7 +9,7 @@
 #include "kernels/cuda/thin.cuh"
 
 enum { WARPS = 8, THREADS = WARPS * WARP, TURNS_IN_FLIGHT = 2 };
-enum { SLICE = 16 /* ranks */, MOST_SLICES = 3 };
+enum { SLICE = 16 /* ranks */, MAX_SLICES = 3 };
 
 /* One matmul, whichever of its matrices is the result. */
 struct Thin {
@@ -23,13 +23,13 @@ struct Thin {
 };
 
 struct Thins {
-    Thin of[Matmuls::MOST];
+    Thin of[Matmuls::CAPACITY];
     int count;
 
     __device__ const Thin &of_block() const
     {
         int index = 0;
-        UNROLLED (i, Matmuls::MOST - 1)
+        UNROLLED (i, Matmuls::CAPACITY - 1)
             index += i + 1 < count && of[i + 1].first_block <= blockIdx.x;
         return of[index];
     }
@@ -58,7 +58,7 @@ static inline int64_t highest_rank(const Thins &all)
 #define FOR_RANKS(all, kernel, ...)                                                                          \
     (highest_rank(all) <= SLICE       ? kernel<__VA_ARGS__, 1>                                               \
      : highest_rank(all) <= 2 * SLICE ? kernel<__VA_ARGS__, 2>                                               \
-                                      : kernel<__VA_ARGS__, MOST_SLICES>)
+                                      : kernel<__VA_ARGS__, MAX_SLICES>)
 
 /* Queues a kernel in which each matmul has blocks_of() it. */
 template <class Blocks, class... Arguments>

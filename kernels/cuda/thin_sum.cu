@@ -5,7 +5,7 @@
 #include "kernels/cuda/thin_kernels.cuh"
 
 enum { STRIP = 8 * PACK, TURN_ROWS = 16 };
-constexpr int64_t LEAST_SPLIT_ROWS = 512, MOST_SPLITS = 32;
+constexpr int64_t MIN_SPLIT_ROWS = 512, MAX_SPLITS = 32;
 constexpr int64_t ENOUGH_BLOCKS = 256; /* that the largest GPU runs at once */
 typedef float SummedStrip[PACK][4]; /* [j][e] is of rank 2 quad + e / 2, and column 8 (2 place + e % 2) + j */
 
@@ -104,9 +104,9 @@ void thin_sum(const Launch &launch, View workspace, const Thins &whole)
         elements += elements_of(all.of[i]);
     }
     assert(tiles > 0 && elements > 0);
-    int64_t room = MAX(workspace.cols / dtype_bytes(DTYPE_F32, elements), 1);
-    int64_t most = std::clamp(ENOUGH_BLOCKS / tiles, (int64_t)1, MIN(MOST_SPLITS, room));
-    int split_rows = (int)MAX(round_up(divide_up(tokens, most), WARPS * TURN_ROWS), LEAST_SPLIT_ROWS);
+    int64_t capacity = MAX(workspace.cols / dtype_bytes(DTYPE_F32, elements), 1);
+    int64_t max_splits = std::clamp(ENOUGH_BLOCKS / tiles, (int64_t)1, MIN(MAX_SPLITS, capacity));
+    int split_rows = (int)MAX(round_up(divide_up(tokens, max_splits), WARPS * TURN_ROWS), MIN_SPLIT_ROWS);
     int splits = (int)divide_up(tokens, split_rows);
     float *partials = (float *)workspace.data;
     for (Thin *t = all.of; splits > 1 && t < all.of + all.count; partials += splits * elements_of(*t++))

@@ -5,8 +5,8 @@
 
 #include "kernels/cuda/rows_space.h"
 
-typedef Slices<1, SLICES_A_NORM> NormSlices;
-typedef Slices<UPDATE_SLOTS, SLICES_AN_UPDATE> UpdateSlices;
+typedef Slices<1, SLICES_PER_NORM> NormSlices;
+typedef Slices<UPDATE_SLOTS, SLICES_PER_UPDATE> UpdateSlices;
 
 DEVICE float squares_in_tile(View slice, int64_t col)
 {
@@ -56,7 +56,7 @@ void cuda_squared_norm(Launch &launch, const Call &call)
     int count = 0;
     auto any = [](const View *) { return true; };
     NormSlices::each_table(call, SQUARED_NORM_SLICES, any, [&](const NormSlices &table) {
-        int blocks = MIN(table.tiles, MOST_SQUARING_BLOCKS);
+        int blocks = MIN(table.tiles, MAX_SQUARING_BLOCKS);
         start_kernel(squares_kernel, blocks, PACK_THREADS, 0, launch.stream, sums + count, table);
         count += blocks;
     });
@@ -64,7 +64,7 @@ void cuda_squared_norm(Launch &launch, const Call &call)
                  count);
 }
 
-/* One thread does this for all, since consumer cards are slow with doubles. */
+/* One thread does this for all, since consumer GPUs are slow with doubles. */
 static __global__ void update_step_kernel(UpdateStep *step, UpdateAttrs attrs, const StepScalars *scalars,
                                           const float *squared_norm)
 {
@@ -239,7 +239,7 @@ DEVICE void update_coded_pack(const UpdateSlices &slices, int slice, int64_t col
 }
 
 /* Each block first copies the tables to shared memory, so it should go on to many tiles. */
-enum { MOST_CODED_BLOCKS = 4096 };
+enum { MAX_CODED_BLOCKS = 4096 };
 
 static __global__ void __launch_bounds__(PACK_THREADS)
     coded_update_kernel(Update update, const CodeTables *codes, const __grid_constant__ UpdateSlices slices)
@@ -276,7 +276,7 @@ void cuda_update(Launch &launch, const Call &call)
         start_kernel(update_kernel, table.tiles, PACK_THREADS, 0, launch.stream, update, table);
     });
     UpdateSlices::each_table(call, UPDATE_SLICES, coded, [&](const UpdateSlices &table) {
-        start_kernel(coded_update_kernel, MIN(table.tiles, (int32_t)MOST_CODED_BLOCKS), PACK_THREADS, 0,
+        start_kernel(coded_update_kernel, MIN(table.tiles, (int32_t)MAX_CODED_BLOCKS), PACK_THREADS, 0,
                      launch.stream, update, launch.codes, table);
     });
 }

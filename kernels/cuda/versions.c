@@ -29,26 +29,26 @@ VersionsText cuda_versions_text(CudaVersions v)
     return text;
 }
 
-static Status ask_for(const CudaCard *card, const char *toolkit, const char *flaw, const char *alternative)
+static Status ask_for(const CudaGpu *gpu, const char *toolkit, const char *flaw, const char *alternative)
 {
-    return FAIL("on the %s, cuBLASLt %s %s; install CUDA %s or later and build heft again%s", card->name,
-                cuda_versions_text(card->versions).cublaslt, flaw, toolkit, alternative);
+    return FAIL("on the %s, cuBLASLt %s %s; install CUDA %s or later and build heft again%s", gpu->name,
+                cuda_versions_text(gpu->versions).cublaslt, flaw, toolkit, alternative);
 }
 
-Status cuda_versions_check(const CudaCard *card, Dtype dtype)
+Status cuda_versions_check(const CudaGpu *gpu, Dtype dtype)
 {
     static const char without_fp8[] = ", or use --precision bf16";
-    int version = card->versions.cublaslt;
-    if (dtype_is_fp8(dtype) && strstr(card->name, "GeForce") && version < CUDA_13_2_0)
-        return ask_for(card, "13.2", "can crash in FP8 (NVIDIA's bug 5846563)", without_fp8);
-    if (dtype_is_fp8(dtype) && card->architecture == ADA && version < CUDA_12_1_1)
-        return ask_for(card, "12.1.1", "has no FP8", without_fp8);
-    if (card->architecture >= BLACKWELL && version < CUDA_12_8_0)
-        return ask_for(card, "12.8.1", "is older than the GPU", "");
-    if (card->architecture >= BLACKWELL && dtype != DTYPE_F32 && version < CUDA_12_8_1)
-        return ask_for(card, "12.8.1", "can fail to launch in 8 or 16 bits (NVIDIA's bug 5124406)", "");
-    if (card->versions.cublaslt_headers < CUDA_12_2_2 && version >= CUDA_12_2_2 && version < CUDA_12_3_1)
-        return ask_for(card, "12.3.1",
+    int version = gpu->versions.cublaslt;
+    if (dtype_is_fp8(dtype) && strstr(gpu->name, "GeForce") && version < CUDA_13_2_0)
+        return ask_for(gpu, "13.2", "can crash in FP8 (NVIDIA's bug 5846563)", without_fp8);
+    if (dtype_is_fp8(dtype) && gpu->architecture == ADA && version < CUDA_12_1_1)
+        return ask_for(gpu, "12.1.1", "has no FP8", without_fp8);
+    if (gpu->architecture >= BLACKWELL && version < CUDA_12_8_0)
+        return ask_for(gpu, "12.8.1", "is older than the GPU", "");
+    if (gpu->architecture >= BLACKWELL && dtype != DTYPE_F32 && version < CUDA_12_8_1)
+        return ask_for(gpu, "12.8.1", "can fail to launch in 8 or 16 bits (NVIDIA's bug 5124406)", "");
+    if (gpu->versions.cublaslt_headers < CUDA_12_2_2 && version >= CUDA_12_2_2 && version < CUDA_12_3_1)
+        return ask_for(gpu, "12.3.1",
                        "ignores some settings from a program that was built with an older CUDA", "");
     return STATUS_OK;
 }

@@ -10,5 +10,5 @@ typedef struct {
 
 VersionsText cuda_versions_text(CudaVersions versions);
 
-/* It fails, naming the remedy, if the card's cuBLASLt is known to fail at matmuls of factors in `dtype`. */
-Status cuda_versions_check(const CudaCard *card, Dtype dtype);
+/* It fails, naming the remedy, if the GPU's cuBLASLt is known to fail at matmuls of factors in `dtype`. */
+Status cuda_versions_check(const CudaGpu *gpu, Dtype dtype);

@@ -1,9 +1,9 @@
 /* What libheft-mpi.so exports. It is opened only under a launcher, so one heft runs with or without MPI. */
 #pragma once
 
-#include "engine/peers.h"
+#include "engine/communicator.h"
 
-#define MPI_PLUGIN_VERSION (200 + 10 * PEERS_TABLE_VERSION + DEVICE_TABLE_VERSION)
+#define MPI_PLUGIN_VERSION (200 + 10 * COMMUNICATOR_TABLE_VERSION + DEVICE_TABLE_VERSION)
 #define MPI_PLUGIN_ENTRY "heft_mpi_plugin"
 
 typedef struct {
@@ -12,14 +12,16 @@ typedef struct {
     /* Starts MPI, once. It gives this process's place among all the ranks, and among those of its host. */
     Status (*join)(Ranks *world, Ranks *host);
 
-    /* Each rank fills its own part of all[ranks][bytes], and gets the others'. No peers may be open. */
+    /* Each rank fills its own part of all[ranks][bytes], and gets the others'. No communicator may be open.
+     */
     Status (*gather)(void *all, int bytes);
 
     /* The same, once, at the end. It is apart from all else, so a rank may come to it while the others wait
-     * elsewhere, and it halts any peers. If it fails, as after `seconds`, keep `all` and call abandon(). */
+     * elsewhere, and it halts any communicator. If it fails, as after `seconds`, keep `all` and call
+     * abandon(). */
     Status (*gather_last)(void *all, int bytes, double seconds);
 
-    Status (*open_peers)(Device *cpu, Peers **peers);
+    Status (*open_communicator)(Device *cpu, Communicator **communicator);
 
     /* Every rank ends with leave(), which waits for the others; or one ends them all with abandon(), which
      * does not return. */

@@ -79,9 +79,9 @@ target_compile_definitions(cudasim_cases PRIVATE LIBRARY_FOLDER="${PROJECT_BINAR
 add_test(NAME cudasim/cases COMMAND cudasim_cases)
 set_tests_properties(cudasim/cases PROPERTIES TIMEOUT 1800 COST 1000 ENVIRONMENT OMP_NUM_THREADS=1)
 
-add_executable(cudasim_peers peers.c)
-target_link_libraries(cudasim_peers PRIVATE heft_kernels)
-add_test(NAME cudasim/peers COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_peers.py
+add_executable(cudasim_communicator communicator.c)
+target_link_libraries(cudasim_communicator PRIVATE heft_kernels)
+add_test(NAME cudasim/communicator COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_communicator.py
                                     ${PROJECT_BINARY_DIR})
 
 file(GLOB planted_sources CONFIGURE_DEPENDS planted/*.cu)

@@ -17,7 +17,7 @@
 #define CHECKED LIBRARY_FOLDER "/libheft-cudasim-checked.so"
 
 typedef struct {
-    const char *name, *library, *card, *order;
+    const char *name, *library, *gpu, *order;
     bool slow; /* every access is watched */
     const CudaPlugin *plugin;
     Device *device; /* null if the mode is not wanted */
@@ -50,7 +50,7 @@ enum { MODES = sizeof modes / sizeof *modes };
 
 static void enter(const SimulatorMode *mode)
 {
-    setenv("HEFT_CUDASIM_CARD", mode->card, 1);
+    setenv("HEFT_CUDASIM_CARD", mode->gpu, 1);
     setenv("HEFT_CUDASIM_ORDER", mode->order, 1);
 }
 
@@ -66,11 +66,11 @@ static Status open_mode(SimulatorMode *mode)
     if (!entry)
         return FAIL("%s", dlerror());
     const CudaPlugin *plugin = mode->plugin = entry(describe);
-    CudaCard card;
+    CudaGpu gpu;
     enter(mode);
-    TRY(plugin->describe_card(0, &card));
-    TRY(plugin->open_card(0, &mode->device));
-    mode->device->target = cuda_target(card.architecture);
+    TRY(plugin->describe_gpu(0, &gpu));
+    TRY(plugin->open_gpu(0, &mode->device));
+    mode->device->target = cuda_target(gpu.architecture);
     return STATUS_OK;
 }
 
@@ -92,7 +92,7 @@ static Status run_in_mode(const Trial *trial, SimulatorMode *mode)
 }
 
 /* Every mode runs every case, but not the larger ones in every storage. fp32 takes the same kernels on every
- * card, so one card is enough for it; and a slow mode takes the card's own 16-bit format, and the middle
+ * GPU, so one GPU is enough for it; and a slow mode takes the GPU's own 16-bit format, and the middle
  * sizes in fp32. */
 static bool runs_in(const SimulatorMode *mode, const Case *c, Storage storage)
 {

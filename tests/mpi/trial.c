@@ -26,59 +26,59 @@ static void draw(void *out, Dtype dtype, uint64_t seed, int rank, int64_t first,
 }
 
 /* In fp32, in the ranks' order, and rounded once. */
-static void expect_sum(void *out, TrialKind kind, uint64_t seed, int ranks, int64_t first)
+static void expect_sum(void *out, TrialSpec spec, uint64_t seed, int ranks, int64_t first)
 {
-    float *sums = host_zeroed(2 * kind.count, sizeof *sums), *values = sums + kind.count;
+    float *sums = host_zeroed(2 * spec.count, sizeof *sums), *values = sums + spec.count;
     for (int rank = 0; rank < ranks; rank++) {
-        draw(out, kind.dtype, seed, rank, first, kind.count);
-        dtype_to_floats(values, out, kind.dtype, kind.count);
-        for (int64_t i = 0; i < kind.count; i++)
+        draw(out, spec.dtype, seed, rank, first, spec.count);
+        dtype_to_floats(values, out, spec.dtype, spec.count);
+        for (int64_t i = 0; i < spec.count; i++)
             sums[i] += values[i];
     }
-    dtype_from_floats(out, kind.dtype, sums, kind.count);
+    dtype_from_floats(out, spec.dtype, sums, spec.count);
     free(sums);
 }
 
-static void expect(char *to, TrialKind kind, uint64_t seed, Ranks ranks)
+static void expect(char *to, TrialSpec spec, uint64_t seed, Ranks ranks)
 {
-    if (kind.collective == COLLECTIVE_BROADCAST)
-        draw(to, kind.dtype, seed, kind.root, 0, kind.count);
-    else if (kind.collective == COLLECTIVE_ALL_GATHER)
+    if (spec.kind == COLLECTIVE_BROADCAST)
+        draw(to, spec.dtype, seed, spec.root, 0, spec.count);
+    else if (spec.kind == COLLECTIVE_ALL_GATHER)
         for (int rank = 0; rank < ranks.count; rank++)
-            draw(to + rank * kind.count, kind.dtype, seed, rank, 0, kind.count);
+            draw(to + rank * spec.count, spec.dtype, seed, rank, 0, spec.count);
     else
-        expect_sum(to, kind, seed, ranks.count,
-                   kind.collective == COLLECTIVE_REDUCE_SCATTER ? ranks.own * kind.count : 0);
+        expect_sum(to, spec, seed, ranks.count,
+                   spec.kind == COLLECTIVE_REDUCE_SCATTER ? ranks.own * spec.count : 0);
 }
 
-Trial trial_create(TrialKind kind, Ranks ranks)
+Trial trial_create(TrialSpec spec, Ranks ranks)
 {
     static uint64_t seed;
     seed++;
-    int from_parts = kind.collective == COLLECTIVE_REDUCE_SCATTER ? ranks.count : 1;
-    int to_parts = kind.collective == COLLECTIVE_ALL_GATHER ? ranks.count : 1;
-    int64_t part = dtype_bytes(kind.dtype, kind.count);
+    int from_parts = spec.kind == COLLECTIVE_REDUCE_SCATTER ? ranks.count : 1;
+    int to_parts = spec.kind == COLLECTIVE_ALL_GATHER ? ranks.count : 1;
+    int64_t part = dtype_bytes(spec.dtype, spec.count);
     int64_t from = GUARD_BYTES, to = from + from_parts * part + GUARD_BYTES;
-    if (kind.in_place) {
+    if (spec.in_place) {
         from = GUARD_BYTES + (to_parts > 1 ? ranks.own * part : 0);
         to = GUARD_BYTES + (from_parts > 1 ? ranks.own * part : 0);
     }
     Trial trial = {.bytes = MAX(from + from_parts * part, to + to_parts * part) + GUARD_BYTES};
     trial.memory = memset(host_resize(NULL, trial.bytes, 1), GUARD, trial.bytes);
-    draw(trial.memory + from, kind.dtype, seed, ranks.own, 0, from_parts * kind.count);
+    draw(trial.memory + from, spec.dtype, seed, ranks.own, 0, from_parts * spec.count);
     trial.expected = memcpy(host_resize(NULL, trial.bytes, 1), trial.memory, trial.bytes);
-    expect(trial.expected + to, kind, seed, ranks);
-    trial.exchange = (Exchange){kind.collective,     kind.dtype,        kind.count,
-                                trial.memory + from, trial.memory + to, kind.root};
+    expect(trial.expected + to, spec, seed, ranks);
+    trial.collective =
+        (Collective){spec.kind, spec.dtype, spec.count, trial.memory + from, trial.memory + to, spec.root};
     return trial;
 }
 
 void trial_finish(Trial *trial)
 {
-    const Exchange *exchange = &trial->exchange;
+    const Collective *collective = &trial->collective;
     if (memcmp(trial->memory, trial->expected, trial->bytes) != 0)
-        fail_msg("collective %d of %ld %s left the wrong bytes", exchange->collective, (long)exchange->count,
-                 dtype_name(exchange->dtype));
+        fail_msg("collective %d of %ld %s left the wrong bytes", collective->kind, (long)collective->count,
+                 dtype_name(collective->dtype));
     free(trial->memory);
     free(trial->expected);
 }

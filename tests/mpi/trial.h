@@ -1,24 +1,24 @@
-/* One exchange of random numbers, with every byte that it should leave behind on this rank. */
+/* One collective of random numbers, with every byte that it should leave behind on this rank. */
 #pragma once
 
-#include "engine/peers.h"
+#include "engine/communicator.h"
 
 typedef struct {
-    Collective collective;
+    CollectiveKind kind;
     Dtype dtype;
     int64_t count;
     bool in_place;
     int root;
-} TrialKind;
+} TrialSpec;
 
 typedef struct {
-    Exchange exchange;
+    Collective collective;
     char *memory, *expected; /* both operands, with guard bytes around them */
     int64_t bytes;
 } Trial;
 
 /* Every rank must make the same trials in the same order. */
-Trial trial_create(TrialKind kind, Ranks ranks);
+Trial trial_create(TrialSpec spec, Ranks ranks);
 
 /* Checks it, and frees it. */
 void trial_finish(Trial *trial);

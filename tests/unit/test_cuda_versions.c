@@ -5,8 +5,8 @@
 
 static Status check(const char *name, int architecture, int built, int loaded, Dtype dtype)
 {
-    CudaCard card = {.architecture = architecture,
-                     .versions = {.cublaslt = loaded, .cublaslt_headers = built}};
+    CudaGpu card = {.architecture = architecture,
+                    .versions = {.cublaslt = loaded, .cublaslt_headers = built}};
     text_append(card.name, sizeof card.name, "NVIDIA %s", name);
     return cuda_versions_check(&card, dtype);
 }

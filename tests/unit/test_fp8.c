@@ -86,9 +86,9 @@ TEST(a_scale_is_the_least_power_of_two_that_fits)
         for (uint16_t code = 0; code < BF16_INFINITY; code++) {
             float largest = bf16_to_float(code), scale = fp8_scale(fp8_format(d->dtype), largest);
             int exponent;
-            assert_true(frexpf(scale, &exponent) == 0.5f && scale >= FP8_LEAST_SCALE);
+            assert_true(frexpf(scale, &exponent) == 0.5f && scale >= FP8_MIN_SCALE);
             assert_true(largest / scale <= d->largest);
-            assert_true(largest / scale > d->largest / 2 || scale == FP8_LEAST_SCALE);
+            assert_true(largest / scale > d->largest / 2 || scale == FP8_MIN_SCALE);
         }
         assert_true(isnan(fp8_scale(fp8_format(d->dtype), INFINITY)));
         assert_true(isnan(fp8_scale(fp8_format(d->dtype), NAN)));

@@ -1,5 +1,5 @@
 /* All that only nvcc can compile: launches and inline PTX. The simulator has a header of the same name.
- * Fragment layouts are those of the PTX manual. An instruction that a card lacks traps there, so callers
+ * Fragment layouts are those of the PTX manual. An instruction that a GPU lacks traps there, so callers
  * choose by architecture(). */
 #pragma once
 
@@ -21,12 +21,12 @@ static void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, s
     kernel<<<grid, block, shared_bytes, stream>>>(arguments...);
 }
 
-/* What architecture() will be on a card, which runs the newest code that is not newer than itself. */
-static inline int code_architecture(int card)
+/* What architecture() will be on a GPU, which runs the newest code that is not newer than itself. */
+static inline int code_architecture(int gpu)
 {
     int newest = 0;
     for (int compiled : {__CUDA_ARCH_LIST__})
-        newest = compiled / 10 <= card ? compiled / 10 : newest;
+        newest = compiled / 10 <= gpu ? compiled / 10 : newest;
     return newest;
 }
 
@@ -36,7 +36,7 @@ static inline int code_architecture(int card)
 #define COMPILED_ARCHITECTURE 80
 #endif
 
-/* Of the card that this code runs on: 75, 80 and so on. */
+/* Of the GPU that this code runs on: 75, 80 and so on. */
 DEVICE int architecture()
 {
     return COMPILED_ARCHITECTURE;

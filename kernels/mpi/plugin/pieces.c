@@ -14,50 +14,50 @@
 /* A piece is [ranks][lane] bytes, but for a broadcast. */
 static alignas(LANE_ALIGNMENT) char piece[PIECE_BYTES], addends[PIECE_BYTES];
 
-/* A place in the exchanges that are like `kind`, whose counts are taken as lying end to end. */
+/* A place in the collectives that are like `like`, whose counts are taken as lying end to end. */
 typedef struct {
-    const Exchange *kind, *at, *end;
+    const Collective *like, *at, *end;
     int64_t offset; /* in bytes */
 } Place;
 
-/* The bytes of a piece that belong to one exchange. */
+/* The bytes of a piece that belong to one collective. */
 typedef struct {
     const char *from;
     char *to;
-    int64_t bytes, stride; /* from one rank's part of the exchange to the next's */
+    int64_t bytes, stride; /* from one rank's part of the collective to the next's */
 } Stretch;
 
-static bool is_alike(const Exchange *a, const Exchange *b)
+static bool is_alike(const Collective *a, const Collective *b)
 {
-    return a->collective == b->collective && a->dtype == b->dtype &&
-           (a->collective != COLLECTIVE_BROADCAST || a->root == b->root);
+    return a->kind == b->kind && a->dtype == b->dtype &&
+           (a->kind != COLLECTIVE_BROADCAST || a->root == b->root);
 }
 
-static Stretch next_stretch(Place *place, int64_t most_bytes)
+static Stretch next_stretch(Place *place, int64_t max_bytes)
 {
-    const Exchange *exchange = place->at;
-    int64_t offset = place->offset, whole = dtype_bytes(exchange->dtype, exchange->count);
-    int64_t bytes = MIN(most_bytes, whole - offset);
+    const Collective *collective = place->at;
+    int64_t offset = place->offset, whole = dtype_bytes(collective->dtype, collective->count);
+    int64_t bytes = MIN(max_bytes, whole - offset);
     place->offset += bytes;
     if (place->offset == whole) {
         place->offset = 0;
         do
             place->at++;
-        while (place->at < place->end && !is_alike(place->at, place->kind));
+        while (place->at < place->end && !is_alike(place->at, place->like));
     }
-    return (Stretch){(const char *)exchange->from + offset, (char *)exchange->to + offset, bytes, whole};
+    return (Stretch){(const char *)collective->from + offset, (char *)collective->to + offset, bytes, whole};
 }
 
-/* Moves on by at most `most_bytes`, and returns how far. */
-static int64_t advance(Place *place, int64_t most_bytes)
+/* Moves on by at most `max_bytes`, and returns how far. */
+static int64_t advance(Place *place, int64_t max_bytes)
 {
     int64_t bytes = 0;
-    while (bytes < most_bytes && place->at < place->end)
-        bytes += next_stretch(place, most_bytes - bytes).bytes;
+    while (bytes < max_bytes && place->at < place->end)
+        bytes += next_stretch(place, max_bytes - bytes).bytes;
     return bytes;
 }
 
-/* `part` is a rank where the exchanges have one part for each, and else 0. */
+/* `part` is a rank where the collectives have one part for each, and else 0. */
 static void pack(char *packed, Place place, int64_t bytes, int part)
 {
     for (int64_t done = 0; done < bytes;) {
@@ -116,7 +116,7 @@ static bool all_reduce(Courier *courier, Place place, int64_t bytes)
     int64_t lane = round_up(divide_up(bytes, courier->ranks.count), LANE_ALIGNMENT);
     pack(piece, place, bytes, 0);
     memset(piece + bytes, 0, courier->ranks.count * lane - bytes);
-    if (!sum_own_lane(courier, place.kind->dtype, lane) || !share_lanes(courier, lane))
+    if (!sum_own_lane(courier, place.like->dtype, lane) || !share_lanes(courier, lane))
         return false;
     unpack(piece, place, bytes, 0);
     return true;
@@ -126,7 +126,7 @@ static bool reduce_scatter(Courier *courier, Place place, int64_t lane)
 {
     for (int rank = 0; rank < courier->ranks.count; rank++)
         pack(piece + rank * lane, place, lane, rank);
-    if (!sum_own_lane(courier, place.kind->dtype, lane))
+    if (!sum_own_lane(courier, place.like->dtype, lane))
         return false;
     unpack(piece + courier->ranks.own * lane, place, lane, 0);
     return true;
@@ -144,9 +144,9 @@ static bool all_gather(Courier *courier, Place place, int64_t lane)
 
 static bool broadcast(Courier *courier, Place place, int64_t bytes)
 {
-    if (courier->ranks.own == place.kind->root)
+    if (courier->ranks.own == place.like->root)
         pack(piece, place, bytes, 0);
-    int error = MPI_Ibcast(piece, (int)bytes, MPI_BYTE, place.kind->root, MPI_COMM_WORLD, &courier->request);
+    int error = MPI_Ibcast(piece, (int)bytes, MPI_BYTE, place.like->root, MPI_COMM_WORLD, &courier->request);
     if (!courier->complete(courier, error))
         return false;
     unpack(piece, place, bytes, 0);
@@ -165,25 +165,25 @@ static const struct {
 
 static bool carry_alike(Courier *courier, Place place)
 {
-    Collective collective = place.kind->collective;
+    CollectiveKind kind = place.like->kind;
     int64_t lane = PIECE_BYTES / courier->ranks.count / LANE_ALIGNMENT * LANE_ALIGNMENT;
-    int64_t most_bytes = COLLECTIVES[collective].has_parts ? lane : lane * courier->ranks.count;
+    int64_t max_bytes = COLLECTIVES[kind].has_parts ? lane : lane * courier->ranks.count;
     while (place.at < place.end) {
         Place first = place;
-        int64_t bytes = advance(&place, most_bytes);
-        if (!COLLECTIVES[collective].carry(courier, first, bytes))
+        int64_t bytes = advance(&place, max_bytes);
+        if (!COLLECTIVES[kind].carry(courier, first, bytes))
             return false;
     }
     return true;
 }
 
-bool carry_exchanges(Courier *courier, const Exchange *exchanges, int count)
+bool carry_collectives(Courier *courier, const Collective *collectives, int count)
 {
-    for (const Exchange *each = exchanges; each < exchanges + count; each++) {
-        const Exchange *kind = exchanges;
-        while (!is_alike(kind, each))
-            kind++;
-        if (kind == each && !carry_alike(courier, (Place){kind, kind, exchanges + count}))
+    for (const Collective *each = collectives; each < collectives + count; each++) {
+        const Collective *like = collectives;
+        while (!is_alike(like, each))
+            like++;
+        if (like == each && !carry_alike(courier, (Place){like, like, collectives + count}))
             return false;
     }
     return true;

@@ -101,11 +101,11 @@ static Status gather_last(void *all, int bytes, double seconds)
     return gather_in(last_group, all, bytes, seconds);
 }
 
-static Status open_peers(Device *cpu, Peers **peers)
+static Status open_communicator(Device *cpu, Communicator **communicator)
 {
     assert(joined.count > 0);
     sigset_t before = block_signals();
-    Status status = stream_open(cpu, joined, peers);
+    Status status = stream_open(cpu, joined, communicator);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }
@@ -131,7 +131,7 @@ __attribute__((visibility("default"))) MpiPluginEntry heft_mpi_plugin;
 const MpiPlugin *heft_mpi_plugin(void (*describe)(const char *message))
 {
     static const MpiPlugin plugin = {MPI_PLUGIN_VERSION, join,  gather, gather_last,
-                                     open_peers,         leave, abandon};
+                                     open_communicator,  leave, abandon};
     describe_to_program = describe;
     return &plugin;
 }

@@ -12,7 +12,7 @@
 #include "kernels/mpi/plugin/pieces.h"
 
 #define QUEUE_BATCHES 64
-#define BATCH_EXCHANGES 256
+#define BATCH_COLLECTIVES 256
 
 /* MPI moves data only while it is polled, but a thread that spins takes a core from the kernels, of this rank
  * or of the one that it waits for. So it naps, for longer as the wait goes on. In seconds: */
@@ -20,16 +20,16 @@
 #define SHORTEST_NAP 50e-6
 #define LONGEST_NAP 2e-3
 #define NAP_SHARE 0.125 /* of the wait so far */
-#define POLLS_A_NAP 4   /* each takes a collective one stage on at most */
+#define POLLS_PER_NAP 4 /* each takes a collective one stage on at most */
 
-/* A start, or part of a long one. Its exchanges are packed together, so all ranks must cut them alike. */
+/* A start, or part of a long one. Its collectives are packed together, so all ranks must cut them alike. */
 typedef struct {
     int count;
-    Exchange exchanges[BATCH_EXCHANGES];
+    Collective collectives[BATCH_COLLECTIVES];
 } Batch;
 
 typedef struct {
-    Peers peers;
+    Communicator communicator;
     Courier courier;
     pthread_t thread;
 
@@ -85,7 +85,7 @@ static bool complete(Courier *courier, int error)
     double began = seconds_now();
     int finished = 0;
     do {
-        for (int poll = 0; poll < POLLS_A_NAP && error == MPI_SUCCESS && !finished; poll++)
+        for (int poll = 0; poll < POLLS_PER_NAP && error == MPI_SUCCESS && !finished; poll++)
             error = MPI_Test(&courier->request, &finished, MPI_STATUS_IGNORE);
     } while (error == MPI_SUCCESS && !finished && nap(s, began));
     s->error = error; /* which is read only once the stream has halted */
@@ -103,7 +103,7 @@ static void *work(void *stream)
         }
         const Batch *batch = &s->queue[s->done % QUEUE_BATCHES];
         pthread_mutex_unlock(&s->lock);
-        bool carried = carry_exchanges(&s->courier, batch->exchanges, batch->count);
+        bool carried = carry_collectives(&s->courier, batch->collectives, batch->count);
         pthread_mutex_lock(&s->lock);
         if (!carried)
             break;
@@ -128,7 +128,7 @@ static bool await(MpiStream *s, int64_t batches, double deadline)
     return s->done >= batches;
 }
 
-/* With the lock held. Afterwards the worker touches neither MPI nor the exchanges' memory. */
+/* With the lock held. Afterwards the worker touches neither MPI nor the collectives' memory. */
 static void halt(MpiStream *s)
 {
     s->halting = true;
@@ -137,15 +137,15 @@ static void halt(MpiStream *s)
         pthread_cond_wait(&s->for_main, &s->lock);
 }
 
-static int64_t start(Peers *peers, const Exchange *exchanges, int count)
+static int64_t start(Communicator *communicator, const Collective *collectives, int count)
 {
-    MpiStream *s = (MpiStream *)peers;
+    MpiStream *s = (MpiStream *)communicator;
     pthread_mutex_lock(&s->lock);
     for (int first = 0; first < count && await(s, s->queued + 1 - QUEUE_BATCHES, INFINITY);
-         first += BATCH_EXCHANGES) {
+         first += BATCH_COLLECTIVES) {
         Batch *batch = &s->queue[s->queued++ % QUEUE_BATCHES];
-        batch->count = MIN(BATCH_EXCHANGES, count - first);
-        memcpy(batch->exchanges, exchanges + first, batch->count * sizeof *exchanges);
+        batch->count = MIN(BATCH_COLLECTIVES, count - first);
+        memcpy(batch->collectives, collectives + first, batch->count * sizeof *collectives);
     }
     int64_t started = s->queued;
     pthread_mutex_unlock(&s->lock);
@@ -153,17 +153,17 @@ static int64_t start(Peers *peers, const Exchange *exchanges, int count)
     return started;
 }
 
-static void wait_for(Peers *peers, int64_t started)
+static void wait_for(Communicator *communicator, int64_t started)
 {
-    MpiStream *s = (MpiStream *)peers;
+    MpiStream *s = (MpiStream *)communicator;
     pthread_mutex_lock(&s->lock);
     await(s, started, INFINITY);
     pthread_mutex_unlock(&s->lock);
 }
 
-static Status synchronize(Peers *peers, double seconds)
+static Status synchronize(Communicator *communicator, double seconds)
 {
-    MpiStream *s = (MpiStream *)peers;
+    MpiStream *s = (MpiStream *)communicator;
     pthread_mutex_lock(&s->lock);
     if (!await(s, s->queued, seconds_now() + seconds) && !s->halted) {
         s->gave_up = seconds;
@@ -173,7 +173,7 @@ static Status synchronize(Peers *peers, double seconds)
     pthread_mutex_unlock(&s->lock);
     if (!halted)
         return STATUS_OK;
-    TRY(check_mpi(s->error, "an exchange with the other ranks"));
+    TRY(check_mpi(s->error, "a collective with the other ranks"));
     return FAIL("the other ranks did not answer within %g s", s->gave_up);
 }
 
@@ -186,9 +186,9 @@ void stream_halt(void)
     pthread_mutex_unlock(&current->lock);
 }
 
-static void close_stream(Peers *peers)
+static void close_stream(Communicator *communicator)
 {
-    MpiStream *s = (MpiStream *)peers;
+    MpiStream *s = (MpiStream *)communicator;
     stream_halt();
     pthread_join(s->thread, NULL);
     left_unfinished = s->done < s->queued;
@@ -205,24 +205,25 @@ static void describe_library(char *description, size_t size)
     snprintf(description, size, "%.*s", (int)strcspn(text, ",\n"), text);
 }
 
-Status stream_open(Device *cpu, Ranks ranks, Peers **peers)
+Status stream_open(Device *cpu, Ranks ranks, Communicator **communicator)
 {
-    static const PeersTable table = {PEERS_TABLE_VERSION, close_stream, start, wait_for, synchronize};
+    static const CommunicatorTable table = {COMMUNICATOR_TABLE_VERSION, close_stream, start, wait_for,
+                                            synchronize};
     assert(!current);
     if (left_unfinished)
-        return FAIL("an earlier exchange with the other ranks never finished");
+        return FAIL("an earlier collective with the other ranks never finished");
     MpiStream *s = host_zeroed(1, sizeof *s);
-    s->peers = (Peers){&table, cpu, ranks};
-    describe_library(s->peers.description, sizeof s->peers.description);
+    s->communicator = (Communicator){&table, cpu, ranks};
+    describe_library(s->communicator.description, sizeof s->communicator.description);
     s->courier = (Courier){ranks, MPI_REQUEST_NULL, complete};
     s->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     s->for_worker = s->for_main = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     int error = pthread_create(&s->thread, NULL, work, s);
     if (error) {
         free(s);
-        return FAIL("cannot start a thread for the exchanges: %s", strerror(error));
+        return FAIL("cannot start a thread for the collectives: %s", strerror(error));
     }
     current = s;
-    *peers = &s->peers;
+    *communicator = &s->communicator;
     return STATUS_OK;
 }

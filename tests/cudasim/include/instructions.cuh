@@ -8,7 +8,7 @@
 
 #define DEVICE static inline
 
-/* As on a card, the arguments are converted and copied at once. */
+/* As on a GPU, the arguments are converted and copied at once. */
 template <class... Parameters, class... Arguments>
 static void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
                          cudaStream_t stream, Arguments... arguments)
@@ -17,14 +17,14 @@ static void start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, s
     auto closure = bind(arguments...);
     using Closure = decltype(closure);
     static_assert(std::is_trivially_copyable_v<Closure> && alignof(Closure) <= alignof(max_align_t));
-    static_assert(sizeof closure <= sizeof kernel + cudasim::MOST_PARAMETER_BYTES);
+    static_assert(sizeof closure <= sizeof kernel + cudasim::MAX_PARAMETER_BYTES);
     auto run = [](const void *copy) { (*(const Closure *)copy)(); };
     cudasim::launch((const void *)kernel, {grid, block, shared_bytes, run, &closure, sizeof closure}, stream);
 }
 
-static inline int code_architecture(int card)
+static inline int code_architecture(int gpu)
 {
-    return card;
+    return gpu;
 }
 
 DEVICE int architecture()

@@ -1,4 +1,4 @@
-/* Faults in the use of NCCL. Each rank is a process, with a card of its own. */
+/* Faults in the use of NCCL. Each rank is a process, with a GPU of its own. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -149,7 +149,7 @@ EXPERIMENT(rank_has_died)
 }
 
 /* The sound ranks pass for two machines. */
-EXPERIMENT(two_ranks_on_one_card)
+EXPERIMENT(two_ranks_on_one_gpu)
 {
     NcclId id = fork_ranks(2);
     setenv("NCCL_HOSTID", faulty || rank == 0 ? "first" : "second", 1);
@@ -157,7 +157,7 @@ EXPERIMENT(two_ranks_on_one_card)
     finish();
 }
 
-EXPERIMENT(exchange_of_host_memory)
+EXPERIMENT(collective_of_host_memory)
 {
     join(1);
     float on_host[FEW] = {};
@@ -205,7 +205,7 @@ EXPERIMENT(unclosed_group)
     finish();
 }
 
-EXPERIMENT(exchange_not_waited_for)
+EXPERIMENT(collective_not_waited_for)
 {
     join(2);
     cudaStream_t side;

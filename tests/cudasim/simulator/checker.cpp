@@ -37,7 +37,7 @@ struct Shadow {
 
 static Shadow dynamic, arrays;
 static Span stacks, closure, image, last_allocation;
-static uint32_t now, block_barrier, warp_barriers[MOST_FIBERS / LANES];
+static uint32_t now, block_barrier, warp_barriers[MAX_FIBERS / LANES];
 
 static void cover(Shadow &shadow, Span span)
 {

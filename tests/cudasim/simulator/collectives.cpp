@@ -71,11 +71,11 @@ size_t CollectiveCall::round_count() const
     return sizeof(Letter::body) / format_of(type).bytes / (kind == REDUCE_SCATTER ? ranks : 1);
 }
 
-void CollectiveCall::send(size_t first, const Room &room) const
+void CollectiveCall::send(size_t first, const Mailbox &mailbox) const
 {
     size_t size = format_of(type).bytes, bytes = std::min(round_count(), count - first) * size;
     for (size_t part = 0; part < read().bytes / (count * size); part++)
-        memcpy(room.letter(own).body + part * bytes, from + (part * count + first) * size, bytes);
+        memcpy(mailbox.letter(own).body + part * bytes, from + (part * count + first) * size, bytes);
 }
 
 /* to[index] += term[index], rounded to the type. */
@@ -92,10 +92,10 @@ static void add(NcclType type, char *to, const char *term, size_t index)
 }
 
 /* As in NCCL's ring, a sum starts at the rank after the one that finishes it, and is rounded at every hop. */
-void CollectiveCall::receive(size_t first, const Room &room, bool deaf) const
+void CollectiveCall::receive(size_t first, const Mailbox &mailbox, bool deaf) const
 {
     static char zeros[sizeof(Letter::body)];
-    auto body = [&](size_t rank) { return deaf && (int)rank != own ? zeros : room.letter(rank).body; };
+    auto body = [&](size_t rank) { return deaf && (int)rank != own ? zeros : mailbox.letter(rank).body; };
     size_t size = format_of(type).bytes, elements = std::min(round_count(), count - first);
     size_t bytes = elements * size, part = kind == REDUCE_SCATTER ? own * bytes : 0;
     char *result = to + first * size;

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tests/cudasim/simulator/room.h"
+#include "tests/cudasim/simulator/mailbox.h"
 #include "tests/cudasim/simulator/span.h"
 
 namespace cudasim
@@ -32,8 +32,8 @@ struct CollectiveCall {
     size_t round_count() const;
 
     /* One round, which starts at the element `first`. With `deaf`, what other ranks sent arrives as zeros. */
-    void send(size_t first, const Room &room) const;
-    void receive(size_t first, const Room &room, bool deaf) const;
+    void send(size_t first, const Mailbox &mailbox) const;
+    void receive(size_t first, const Mailbox &mailbox, bool deaf) const;
 };
 
 } // namespace cudasim

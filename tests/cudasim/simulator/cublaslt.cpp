@@ -61,7 +61,7 @@ static const char *format_of(const Request &request)
 }
 
 /* Tensor cores are fastest when every address, leading dimension and column is a multiple of 16 bytes. */
-static void trace_product(const Request &request, const Algorithm &algorithm)
+static void trace_matmul(const Request &request, const Algorithm &algorithm)
 {
     bool aligned =
         *std::min_element(algorithm.alignments, algorithm.alignments + MATRICES) == FULL_SPEED_ALIGNMENT;
@@ -101,7 +101,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                               cudaStream_t stream)
 {
     if (!opaque)
-        fault("a product without an algorithm is not simulated");
+        fault("a matmul without an algorithm is not simulated");
     Request request(description, {a_layout, b_layout, c_layout, d_layout});
     const auto &algorithm = inside<const Algorithm>(opaque);
     if (cublasStatus_t status = judge_algorithm(request, algorithm))
@@ -121,7 +121,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
 
     incur(LOADED_KERNELS);
     REQUIRE(afford_late_kernels(), ALLOC_FAILED, "there is no memory to load the kernel");
-    trace_product(request, algorithm);
+    trace_matmul(request, algorithm);
     enqueue(stream, [=, flaws = flaws_of(request, algorithm, operands.beta),
                      used = request.workspace_bytes(algorithm)] {
         if (used)

@@ -6,7 +6,7 @@
 #include <set>
 #include <string.h>
 
-#include "tests/cudasim/simulator/product.h"
+#include "tests/cudasim/simulator/matmul.h"
 #include "tests/cudasim/simulator/span.h"
 
 namespace cudasim
@@ -47,8 +47,8 @@ template <class Contents, class Opaque> static Contents &inside(Opaque *opaque)
 /* An algorithm's serial number and splits, and the sizes that the heuristic or a check approved it for. */
 typedef std::array<int64_t, 9> Approval;
 
-/* A product as the descriptors give it, without its addresses. */
-struct Request : Product {
+/* A matmul as the descriptors give it, without its addresses. */
+struct Request : Matmul {
     bool biased;
 
     Request(cublasLtMatmulDesc_t opaque, std::array<cublasLtMatrixLayout_t, MATRICES> layouts);

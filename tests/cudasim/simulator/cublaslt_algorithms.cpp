@@ -4,7 +4,7 @@
 
 using namespace cudasim;
 
-constexpr int32_t FAULTY_ID = 66, STAGE = 64, LEAST_TERMS_IN_A_SPLIT = 4;
+constexpr int32_t FAULTY_ID = 66, STAGE = 64, MIN_TERMS_IN_A_SPLIT = 4;
 
 /* In the heuristic's order. As on an H100, the faulty algorithm comes first, and several times. */
 static const struct {
@@ -32,7 +32,7 @@ static bool is_offered(const Request &request, const Algorithm &algorithm, const
     bool may_split = preference.reductions & CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     if (algorithm.splits == 1)
         return !may_split || !has_quirk("only-splits");
-    return may_split && request.depth() / algorithm.splits >= LEAST_TERMS_IN_A_SPLIT &&
+    return may_split && request.depth() / algorithm.splits >= MIN_TERMS_IN_A_SPLIT &&
            request.workspace_bytes(algorithm) <= preference.workspace_bytes;
 }
 
@@ -59,7 +59,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
         REQUIRE(algorithm.alignments[matrix] >= request[matrix].element_bytes(), NOT_SUPPORTED,
                 "an alignment is less than an element");
         REQUIRE(!request.a.is_fp8() || algorithm.alignments[matrix] == FULL_SPEED_ALIGNMENT, NOT_SUPPORTED,
-                "FP8 products need addresses aligned to 16 bytes");
+                "FP8 matmuls need addresses aligned to 16 bytes");
     }
     trace("heuristic %ld %ld %ld %d", request.d.rows, request.d.cols, request.depth(), wanted);
     for (; algorithm.rank < std::size(CANDIDATES) && *found < wanted; algorithm.rank++) {

@@ -33,7 +33,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
     case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
         return set(description.b_scale, value, bytes);
     default:
-        fault("the product attribute %d is not simulated", attribute);
+        fault("the matmul attribute %d is not simulated", attribute);
     }
 }
 
@@ -78,10 +78,10 @@ Request::Request(cublasLtMatmulDesc_t opaque, std::array<cublasLtMatrixLayout_t,
     biased = description.epilogue == CUBLASLT_EPILOGUE_BIAS;
     if (!biased && description.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
         fault("the epilogue %u is not simulated", description.epilogue);
-    (Product &)*this = {inside<Layout>(layouts[A]),
-                        inside<Layout>(layouts[B]),
-                        inside<Layout>(layouts[C]),
-                        inside<Layout>(layouts[D]),
-                        description.transpose_a != CUBLAS_OP_N,
-                        description.transpose_b != CUBLAS_OP_N};
+    (Matmul &)*this = {inside<Layout>(layouts[A]),
+                       inside<Layout>(layouts[B]),
+                       inside<Layout>(layouts[C]),
+                       inside<Layout>(layouts[D]),
+                       description.transpose_a != CUBLAS_OP_N,
+                       description.transpose_b != CUBLAS_OP_N};
 }

@@ -13,15 +13,15 @@ constexpr size_t WORKSPACE_ALIGNMENT = 256;
 
 static cublasStatus_t judge_fp8(const Request &r)
 {
-    REQUIRE(card().architecture >= 89, NOT_SUPPORTED, "FP8 products need sm_89");
+    REQUIRE(gpu().architecture >= 89, NOT_SUPPORTED, "FP8 matmuls need sm_89");
     REQUIRE(r.b.is_fp8(), NOT_SUPPORTED, "A is FP8, and B is not");
     REQUIRE(r.a.type == CUDA_R_8F_E4M3 || r.b.type == CUDA_R_8F_E4M3, NOT_SUPPORTED, "A and B are both E5M2");
-    REQUIRE(r.transpose_a && !r.transpose_b, NOT_SUPPORTED, "FP8 products need A transposed, and B not");
+    REQUIRE(r.transpose_a && !r.transpose_b, NOT_SUPPORTED, "FP8 matmuls need A transposed, and B not");
     if (r.d.is_fp8() || (r.biased && r.d.type == CUDA_R_32F))
         fault("an FP8 result, and the bf16 bias of an fp32 one, are not simulated");
     for (int matrix = A; matrix < MATRICES; matrix++)
         REQUIRE((r[matrix].rows | r[matrix].ld) * r[matrix].element_bytes() % FULL_SPEED_ALIGNMENT == 0,
-                NOT_SUPPORTED, "FP8 products need columns and leading dimensions in multiples of 16 bytes");
+                NOT_SUPPORTED, "FP8 matmuls need columns and leading dimensions in multiples of 16 bytes");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -32,7 +32,7 @@ static cublasStatus_t judge_wider_types(const Request &r)
             "A is not of floats");
     REQUIRE(r.b.type == type, NOT_SUPPORTED, "A and B differ in type");
     REQUIRE(r.d.type == type || r.d.type == CUDA_R_32F, NOT_SUPPORTED, "D is neither fp32 nor of A's type");
-    REQUIRE(type != CUDA_R_16BF || card().architecture >= 80, NOT_SUPPORTED, "bf16 products need sm_80");
+    REQUIRE(type != CUDA_R_16BF || gpu().architecture >= 80, NOT_SUPPORTED, "bf16 matmuls need sm_80");
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -42,7 +42,7 @@ static void enter_fiber()
 
 Span all_fiber_stacks()
 {
-    constexpr size_t BYTES = MOST_FIBERS * SLOT_BYTES;
+    constexpr size_t BYTES = MAX_FIBERS * SLOT_BYTES;
     static void *stacks = mmap(nullptr, BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return {(char *)stacks, BYTES};
 }

@@ -8,7 +8,7 @@
 namespace cudasim
 {
 
-constexpr int MOST_FIBERS = 1024;
+constexpr int MAX_FIBERS = 1024;
 
 /* Zeros stand for the stack that the process came with. */
 struct Fiber {
@@ -16,7 +16,7 @@ struct Fiber {
     Span stack;
 };
 
-/* `index` picks one of the MOST_FIBERS stacks. `body` must never return. */
+/* `index` picks one of the MAX_FIBERS stacks. `body` must never return. */
 Fiber make_fiber(int index, void (*body)());
 
 Span all_fiber_stacks();

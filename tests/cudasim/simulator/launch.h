@@ -7,9 +7,9 @@
 namespace cudasim
 {
 
-constexpr size_t MOST_PARAMETER_BYTES = 4096;
+constexpr size_t MAX_PARAMETER_BYTES = 4096;
 
-/* Queues the grid, with a copy of its closure. One beyond the card's limits shows in cudaGetLastError(). */
+/* Queues the grid, with a copy of its closure. One beyond the GPU's limits shows in cudaGetLastError(). */
 void launch(const void *function, const Grid &grid, cudaStream_t stream);
 
 } // namespace cudasim

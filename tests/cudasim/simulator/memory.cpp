@@ -110,7 +110,7 @@ static size_t mapped_bytes(size_t extra)
 
 void *allocate_device(size_t bytes)
 {
-    if (bytes > card().memory_bytes || mapped_bytes(bytes) - mapped_bytes(0) > free_bytes(current_card()))
+    if (bytes > gpu().memory_bytes || mapped_bytes(bytes) - mapped_bytes(0) > free_bytes(current_gpu()))
         return nullptr;
     trace("allocate %zu", bytes);
     const Allocation &allocation = allocate(device, bytes);
@@ -196,8 +196,8 @@ void incur(Overhead overhead)
 bool afford(Overhead overhead)
 {
     incur(overhead);
-    int number = current_card();
-    return bytes_of_this_process(number) + bytes_of_other_processes(number) <= card().memory_bytes;
+    int number = current_gpu();
+    return bytes_of_this_process(number) + bytes_of_other_processes(number) <= gpu().memory_bytes;
 }
 
 bool afford_late_kernels()
@@ -216,25 +216,24 @@ void relieve(Overhead overhead)
     incurred[overhead] = false;
 }
 
-size_t bytes_of_this_process(int card_number)
+size_t bytes_of_this_process(int gpu_number)
 {
     size_t bytes = mapped_bytes(0);
     for (int overhead = 0; overhead < OVERHEAD_COUNT; overhead++)
         bytes += incurred[overhead] ? overhead_bytes[overhead] : 0;
-    return card_number == current_card() ? bytes : 0;
+    return gpu_number == current_gpu() ? bytes : 0;
 }
 
-size_t bytes_of_other_processes(int card_number)
+size_t bytes_of_other_processes(int gpu_number)
 {
-    return setting_bytes("NEIGHBOUR", 0, card_number) +
-           (incurred[LOADED_KERNELS] ? setting_bytes("LATECOMER", 0, card_number) : 0);
+    return setting_bytes("NEIGHBOUR", 0, gpu_number) +
+           (incurred[LOADED_KERNELS] ? setting_bytes("LATECOMER", 0, gpu_number) : 0);
 }
 
-size_t free_bytes(int card_number)
+size_t free_bytes(int gpu_number)
 {
-    size_t total = card(card_number).memory_bytes;
-    return total -
-           std::min(total, bytes_of_this_process(card_number) + bytes_of_other_processes(card_number));
+    size_t total = gpu(gpu_number).memory_bytes;
+    return total - std::min(total, bytes_of_this_process(gpu_number) + bytes_of_other_processes(gpu_number));
 }
 
 } // namespace cudasim

@@ -1,4 +1,4 @@
-/* The card's memory. It is readable only while queued work runs, and each allocation has guard pages. */
+/* The GPU's memory. It is readable only while queued work runs, and each allocation has guard pages. */
 #pragma once
 
 #include "tests/cudasim/simulator/span.h"
@@ -9,7 +9,7 @@ namespace cudasim
 /* Whole pages, with one that cannot be touched on each side. */
 Span map_between_guards(size_t bytes, int protection);
 
-/* Null if the card has too little free, or the host has pinned all that it may. */
+/* Null if the GPU has too little free, or the host has pinned all that it may. */
 void *allocate_device(size_t bytes);
 void *allocate_pinned(size_t bytes);
 
@@ -29,18 +29,18 @@ void close_device_memory();
 /* What takes memory besides allocations. The sizes are typical, not those of any one driver. */
 enum Overhead { CONTEXT, LIBRARY, LOADED_KERNELS, LATE_KERNELS, COMMUNICATOR, OVERHEAD_COUNT };
 void incur(Overhead overhead);
-bool afford(Overhead overhead); /* incurs it, and tells whether the card holds it all */
+bool afford(Overhead overhead); /* incurs it, and tells whether the GPU holds it all */
 void relieve(Overhead overhead);
 
 /* A run's matmuls load kernels that the check's did not. Only a run holds several allocations. */
 bool afford_late_kernels();
 
-/* Each thread's, which the context holds for all the threads that the card can. */
+/* Each thread's, which the context holds for all the threads that the GPU can. */
 void set_stack_bytes(size_t bytes);
 
 /* As the driver counts them. */
-size_t bytes_of_this_process(int card_number);
-size_t bytes_of_other_processes(int card_number);
-size_t free_bytes(int card_number);
+size_t bytes_of_this_process(int gpu_number);
+size_t bytes_of_other_processes(int gpu_number);
+size_t free_bytes(int gpu_number);
 
 } // namespace cudasim

@@ -21,7 +21,7 @@ using namespace cudasim;
 typedef std::chrono::steady_clock Clock;
 
 struct Member {
-    Room room;
+    Mailbox mailbox;
     int own, ranks;
     NcclResult error;
     bool aborted, posted;
@@ -58,8 +58,8 @@ static bool peer_to_peer(const Member &member, const char *flaw)
 
 static void post(Member &member, const std::string &subject)
 {
-    snprintf(member.room.letter(member.own).subject, sizeof(Letter::subject), "%s", subject.c_str());
-    member.room.post();
+    snprintf(member.mailbox.letter(member.own).subject, sizeof(Letter::subject), "%s", subject.c_str());
+    member.mailbox.post();
     member.posted = true;
     member.posted_at = Clock::now();
 }
@@ -73,7 +73,7 @@ static void lose_patience(const Member &member, int missing, bool gone)
                                            : USUAL_PATIENCE;
     if (std::chrono::duration<double>(Clock::now() - member.posted_at).count() < patience)
         return;
-    const char *subject = member.room.letter(member.own).subject;
+    const char *subject = member.mailbox.letter(member.own).subject;
     if (missing < 0)
         fault("NCCL would hang: peer-to-peer is broken, and rank %d waits in %s", member.own, subject);
     fault("NCCL would hang: rank %d waits in %s, but rank %d %s", member.own, subject, missing,
@@ -83,25 +83,25 @@ static void lose_patience(const Member &member, int missing, bool gone)
 /* Whether every rank has posted in this round. It faults if they have not all made the same call. */
 static bool all_have_posted(Member &member)
 {
-    int missing = member.room.missing_rank();
+    int missing = member.mailbox.missing_rank();
     if (missing >= 0) {
-        bool gone = !setting_is("NCCL", "silent") && member.room.has_gone(missing);
+        bool gone = !setting_is("NCCL", "silent") && member.mailbox.has_gone(missing);
         if (gone)
             member.error = warn(NCCL_REMOTE_ERROR, "rank %d has gone", missing);
         lose_patience(member, missing, gone);
         return false;
     }
-    const char *subject = member.room.letter(member.own).subject;
+    const char *subject = member.mailbox.letter(member.own).subject;
     for (int rank = 0; rank < member.ranks; rank++)
-        if (strcmp(member.room.letter(rank).subject, subject) != 0)
+        if (strcmp(member.mailbox.letter(rank).subject, subject) != 0)
             fault("NCCL would hang or corrupt data: rank %d calls %s, but rank %d calls %s", member.own,
-                  subject, rank, member.room.letter(rank).subject);
+                  subject, rank, member.mailbox.letter(rank).subject);
     return true;
 }
 
 static void end_round(Member &member)
 {
-    member.room.next_round();
+    member.mailbox.next_round();
     member.posted = false;
 }
 
@@ -110,7 +110,7 @@ static bool advance(Member &member, const CollectiveCall &call, const std::strin
 {
     for (; *first < call.count && !member.aborted; *first += call.round_count()) {
         if (!member.posted) {
-            call.send(*first, member.room);
+            call.send(*first, member.mailbox);
             post(member, subject);
         }
         if (!all_have_posted(member))
@@ -120,7 +120,7 @@ static bool advance(Member &member, const CollectiveCall &call, const std::strin
             lose_patience(member, -1, false);
             return false;
         }
-        call.receive(*first, member.room, peer_to_peer(member, "p2p-zeros"));
+        call.receive(*first, member.mailbox, peer_to_peer(member, "p2p-zeros"));
         end_round(member);
     }
     return true;
@@ -137,7 +137,7 @@ static void judge_pair(const CollectiveCall &a, const CollectiveCall &b)
 /* NCCL shares a group out among its channels as a whole, so the ranks must group their calls alike. */
 static void launch_group()
 {
-    std::vector<Grouped> calls = std::exchange(group, {});
+    std::vector<Grouped> calls = std::collective(group, {});
     for (size_t i = 0; i < calls.size(); i++) {
         const Grouped &one = calls[i];
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -220,8 +220,8 @@ static NcclResult introduce(Member &member)
 {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    char *place = member.room.letter(member.own).body;
-    snprintf(place, sizeof(Letter::body), "card %d of %s", current_card(),
+    char *place = member.mailbox.letter(member.own).body;
+    snprintf(place, sizeof(Letter::body), "GPU %d of %s", current_gpu(),
              getenv("NCCL_HOSTID") ? getenv("NCCL_HOSTID") : host);
     post(member, "ncclCommInitRank for " + std::to_string(member.ranks) + " ranks");
     while (!all_have_posted(member))
@@ -229,9 +229,9 @@ static NcclResult introduce(Member &member)
             return member.error;
     for (int rank = 0; rank < member.ranks; rank++)
         for (int other = 0; other < rank; other++)
-            if (strcmp(member.room.letter(rank).body, member.room.letter(other).body) == 0)
+            if (strcmp(member.mailbox.letter(rank).body, member.mailbox.letter(other).body) == 0)
                 return warn(NCCL_INVALID_USAGE, "Duplicate GPU: ranks %d and %d are both on %.100s", other,
-                            rank, member.room.letter(rank).body);
+                            rank, member.mailbox.letter(rank).body);
     end_round(member);
     return NCCL_SUCCESS;
 }
@@ -251,8 +251,8 @@ static bool needs_numa()
 
 NcclResult ncclCommInitRank(NcclComm **comm, int ranks, NcclId id, int rank)
 {
-    if (ranks > MOST_RANKS)
-        fault("more than %d ranks are not simulated", MOST_RANKS);
+    if (ranks > MAX_RANKS)
+        fault("more than %d ranks are not simulated", MAX_RANKS);
     if (rank < 0 || rank >= ranks)
         return warn(NCCL_INVALID_ARGUMENT, "there is no rank %d among %d", rank, ranks);
     if (const char *blocking = getenv("NCCL_COMM_BLOCKING"); blocking && strcmp(blocking, "0") == 0)
@@ -262,7 +262,7 @@ NcclResult ncclCommInitRank(NcclComm **comm, int ranks, NcclId id, int rank)
     auto member = std::make_shared<Member>();
     member->own = rank;
     member->ranks = ranks;
-    if (!member->room.enter(id, rank, ranks))
+    if (!member->mailbox.enter(id, rank, ranks))
         return warn(NCCL_SYSTEM_ERROR, "rank %d cannot reach the process that made the id", rank);
     if (NcclResult result = introduce(*member))
         return result;
@@ -283,7 +283,7 @@ NcclResult ncclCommAbort(NcclComm *comm)
     if (group_depth > 0)
         fault("ncclCommAbort within a group: ncclGroupEnd is missing");
     comm->member->aborted = true;
-    comm->member->room.leave();
+    comm->member->mailbox.leave();
     delete comm;
     relieve(COMMUNICATOR);
     while (setting_is("NCCL", "abort-waits"))

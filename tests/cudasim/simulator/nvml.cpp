@@ -24,7 +24,7 @@ static int number_of(const void *device)
 
 static NvmlStatus judge(const void *device)
 {
-    bool known = Span{handles, (size_t)card_count()}.holds(device);
+    bool known = Span{handles, (size_t)gpu_count()}.holds(device);
     return !users ? NVML_ERROR_UNINITIALIZED : known ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
@@ -45,7 +45,7 @@ NvmlStatus nvmlShutdown()
 NvmlStatus nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, const void **device)
 {
     unsigned bus;
-    if (sscanf(bus_id, BUS_ID_FORMAT, &bus) != 1 || bus < 1 || bus > (unsigned)card_count())
+    if (sscanf(bus_id, BUS_ID_FORMAT, &bus) != 1 || bus < 1 || bus > (unsigned)gpu_count())
         return NVML_ERROR_NOT_FOUND;
     *device = &handles[bus - 1];
     return judge(*device);
@@ -55,7 +55,7 @@ NvmlStatus nvmlDeviceGetMemoryInfo(const void *device, NvmlMemory *memory)
 {
     if (NvmlStatus status = judge(device))
         return status;
-    size_t total = card(number_of(device)).memory_bytes, free = free_bytes(number_of(device));
+    size_t total = gpu(number_of(device)).memory_bytes, free = free_bytes(number_of(device));
     *memory = {total, free, total - free};
     return NVML_SUCCESS;
 }

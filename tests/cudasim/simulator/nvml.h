@@ -4,7 +4,7 @@
 namespace cudasim
 {
 
-constexpr char BUS_ID_FORMAT[] = "0000:%02x:00.0"; /* the first card is on bus 1 */
+constexpr char BUS_ID_FORMAT[] = "0000:%02x:00.0"; /* the first GPU is on bus 1 */
 
 enum NvmlStatus {
     NVML_SUCCESS = 0,

@@ -4,7 +4,7 @@
 namespace cudasim
 {
 
-/* For what would be undefined on a card: says what happened and where, and ends the process. */
+/* For what would be undefined on a GPU: says what happened and where, and ends the process. */
 [[noreturn, gnu::format(printf, 1, 2)]] void fault(const char *format, ...);
 
 /* Adds a line to the trace, if there is one. Its first word is the kind of event. */

@@ -14,7 +14,7 @@
 
 using namespace cudasim;
 
-constexpr unsigned MOST_THREADS = 1024;
+constexpr unsigned MAX_THREADS = 1024;
 constexpr dim3 LARGEST_BLOCK = {1024, 1024, 64}, LARGEST_GRID = {0x7fffffff, 65535, 65535};
 
 static cudaError_t last_error;
@@ -28,7 +28,7 @@ static cudaError_t noted(cudaError_t error)
 
 cudaError_t cudaGetLastError()
 {
-    return std::exchange(last_error, cudaSuccess);
+    return std::collective(last_error, cudaSuccess);
 }
 
 const char *cudaGetErrorString(cudaError_t error)
@@ -55,11 +55,11 @@ const char *cudaGetErrorString(cudaError_t error)
     }
 }
 
-static cudaError_t find_card(int index)
+static cudaError_t find_gpu(int index)
 {
     if (setting_is("CARD", "no-driver") || setting_is("CARD", "old-driver"))
         return noted(cudaErrorInsufficientDriver);
-    int visible = (int)visible_cards().size();
+    int visible = (int)visible_gpus().size();
     if (setting_is("CARD", "none") || visible == 0)
         return noted(cudaErrorNoDevice);
     return noted(index >= 0 && index < visible ? cudaSuccess : cudaErrorInvalidDevice);
@@ -76,17 +76,17 @@ cudaError_t cudaDriverGetVersion(int *version)
 /* Like the real one, it leaves the count unwritten when it fails. */
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    if (cudaError_t error = find_card(0))
+    if (cudaError_t error = find_gpu(0))
         return error;
-    *count = (int)visible_cards().size();
+    *count = (int)visible_gpus().size();
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int index)
 {
-    if (cudaError_t error = find_card(index))
+    if (cudaError_t error = find_gpu(index))
         return error;
-    Card simulated = card(visible_cards()[index]);
+    Gpu simulated = gpu(visible_gpus()[index]);
     *properties = {};
     snprintf(properties->name, sizeof properties->name, "Simulated %s", simulated.name);
     properties->major = simulated.architecture / 10;
@@ -94,26 +94,26 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int index)
     properties->totalGlobalMem = simulated.memory_bytes;
     properties->multiProcessorCount = simulated.multiprocessors;
     properties->sharedMemPerBlock = DEFAULT_SHARED_BYTES;
-    properties->sharedMemPerBlockOptin = simulated.most_shared_bytes;
-    properties->maxThreadsPerBlock = MOST_THREADS;
+    properties->sharedMemPerBlockOptin = simulated.max_shared_bytes;
+    properties->maxThreadsPerBlock = MAX_THREADS;
     properties->warpSize = LANES;
     return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int index)
 {
-    if (cudaError_t error = find_card(index))
+    if (cudaError_t error = find_gpu(index))
         return error;
-    snprintf(id, size, BUS_ID_FORMAT, visible_cards()[index] + 1);
+    snprintf(id, size, BUS_ID_FORMAT, visible_gpus()[index] + 1);
     return cudaSuccess;
 }
 
 /* From CUDA 12 on, this makes the context. */
 cudaError_t cudaSetDevice(int index)
 {
-    if (cudaError_t error = find_card(index))
+    if (cudaError_t error = find_gpu(index))
         return error;
-    choose_card(visible_cards()[index]);
+    choose_gpu(visible_gpus()[index]);
     return noted(afford(CONTEXT) ? cudaSuccess : cudaErrorMemoryAllocation);
 }
 
@@ -128,8 +128,8 @@ cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value)
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
     incur(CONTEXT);
-    *free = free_bytes(current_card());
-    *total = card().memory_bytes;
+    *free = free_bytes(current_gpu());
+    *total = gpu().memory_bytes;
     return cudaSuccess;
 }
 
@@ -254,7 +254,7 @@ cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribu
         return noted(value >= -1 && value <= 100 ? cudaSuccess : cudaErrorInvalidValue);
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
         fault("the function attribute %d is not simulated", attribute);
-    if (value < 0 || kernel.static_shared_bytes + value > card().most_shared_bytes)
+    if (value < 0 || kernel.static_shared_bytes + value > gpu().max_shared_bytes)
         return noted(cudaErrorInvalidValue);
     kernel.allowed_shared_bytes = value;
     return cudaSuccess;
@@ -268,10 +268,10 @@ static bool within(dim3 size, dim3 largest)
 static cudaError_t judge_launch(const Kernel &kernel, const Grid &grid)
 {
     if (!within(grid.blocks, LARGEST_GRID) || !within(grid.threads, LARGEST_BLOCK) ||
-        grid.threads.x * grid.threads.y * grid.threads.z > MOST_THREADS)
+        grid.threads.x * grid.threads.y * grid.threads.z > MAX_THREADS)
         return cudaErrorInvalidConfiguration;
     if (grid.shared_bytes > kernel.allowed_shared_bytes ||
-        grid.shared_bytes + kernel.static_shared_bytes > card().most_shared_bytes)
+        grid.shared_bytes + kernel.static_shared_bytes > gpu().max_shared_bytes)
         return cudaErrorInvalidValue;
     return cudaSuccess;
 }
@@ -288,7 +288,7 @@ void cudasim::launch(const void *function, const Grid &grid, cudaStream_t stream
         return;
 
     std::vector<char> closure((const char *)grid.closure, (const char *)grid.closure + grid.closure_bytes);
-    enqueue(stream, [&kernel, queued = grid, closure = std::move(closure), architecture = card().architecture,
+    enqueue(stream, [&kernel, queued = grid, closure = std::move(closure), architecture = gpu().architecture,
                      reverse = setting_is("ORDER", "reverse")]() mutable {
         queued.closure = closure.data();
         run_grid(kernel, queued, architecture, reverse);

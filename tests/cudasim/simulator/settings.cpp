@@ -14,7 +14,7 @@ namespace cudasim
 {
 
 /* Shared memory is from the CUDA programming guide's table of compute capabilities. */
-static const Card CARDS[] = {
+static const Gpu GPUS[] = {
     {"sm_61", 61, 20, 8 * GIBIBYTE, 48 * KIBIBYTE},       {"sm_75", 75, 40, 15 * GIBIBYTE, 64 * KIBIBYTE},
     {"sm_80", 80, 108, 40 * GIBIBYTE, 163 * KIBIBYTE},    {"sm_86", 86, 28, 12 * GIBIBYTE, 99 * KIBIBYTE},
     {"sm_89", 89, 128, 24 * GIBIBYTE, 99 * KIBIBYTE},     {"sm_90", 90, 132, 80 * GIBIBYTE, 227 * KIBIBYTE},
@@ -22,25 +22,25 @@ static const Card CARDS[] = {
     {"GeForce", 89, 128, 24 * GIBIBYTE, 99 * KIBIBYTE},
 };
 
-/* Each thread's card, or null. It cannot be thread_local, which here means a kernel's shared array. */
-static pthread_key_t chosen_card;
-[[maybe_unused]] static const int keyed = pthread_key_create(&chosen_card, nullptr);
+/* Each thread's GPU, or null. It cannot be thread_local, which here means a kernel's shared array. */
+static pthread_key_t chosen_gpu;
+[[maybe_unused]] static const int keyed = pthread_key_create(&chosen_gpu, nullptr);
 
-int card_count()
+int gpu_count()
 {
     return *setting("CARDS") ? atoi(setting("CARDS")) : 1;
 }
 
-/* As in the real runtime, the list ends at the first entry that names no card, and a repeat spoils it. */
-std::vector<int> visible_cards()
+/* As in the real runtime, the list ends at the first entry that names no GPU, and a repeat spoils it. */
+std::vector<int> visible_gpus()
 {
     std::vector<int> visible;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    for (int number = 0; !list && number < card_count(); number++)
+    for (int number = 0; !list && number < gpu_count(); number++)
         visible.push_back(number);
     for (char *end; list; list = *end == ',' ? end + 1 : nullptr) {
         long number = strtol(list, &end, 10);
-        if (end == list || number < 0 || number >= card_count())
+        if (end == list || number < 0 || number >= gpu_count())
             break;
         if (std::count(visible.begin(), visible.end(), number))
             return {};
@@ -49,20 +49,20 @@ std::vector<int> visible_cards()
     return visible;
 }
 
-int current_card()
+int current_gpu()
 {
-    if (void *chosen = pthread_getspecific(chosen_card))
+    if (void *chosen = pthread_getspecific(chosen_gpu))
         return (int)(intptr_t)chosen - 1;
-    std::vector<int> visible = visible_cards();
+    std::vector<int> visible = visible_gpus();
     return visible.empty() ? 0 : visible[0];
 }
 
-void choose_card(int number)
+void choose_gpu(int number)
 {
-    pthread_setspecific(chosen_card, (void *)(intptr_t)(number + 1));
+    pthread_setspecific(chosen_gpu, (void *)(intptr_t)(number + 1));
 }
 
-static std::string setting_for_card(const char *name, int number)
+static std::string setting_for_gpu(const char *name, int number)
 {
     const char *list = setting(name);
     for (; number > 0 && strchr(list, ','); number--)
@@ -70,16 +70,16 @@ static std::string setting_for_card(const char *name, int number)
     return {list, strcspn(list, ",")};
 }
 
-Card card(int number)
+Gpu gpu(int number)
 {
-    std::string name = *setting("CARD") ? setting_for_card("CARD", number) : "sm_89";
-    for (Card known : CARDS) {
+    std::string name = *setting("CARD") ? setting_for_gpu("CARD", number) : "sm_89";
+    for (Gpu known : GPUS) {
         if (name == known.name) {
             known.memory_bytes = setting_bytes("MEMORY", known.memory_bytes, number);
             return known;
         }
     }
-    fault("HEFT_CUDASIM_CARD=%s names no card; try sm_75 or sm_89", name.c_str());
+    fault("HEFT_CUDASIM_CARD=%s names no GPU; try sm_75 or sm_89", name.c_str());
 }
 
 const char *setting(const char *name)
@@ -94,9 +94,9 @@ bool setting_is(const char *name, const char *value)
     return strcmp(setting(name), value) == 0;
 }
 
-size_t setting_bytes(const char *name, size_t otherwise, int card_number)
+size_t setting_bytes(const char *name, size_t otherwise, int gpu_number)
 {
-    std::string value = setting_for_card(name, card_number);
+    std::string value = setting_for_gpu(name, gpu_number);
     const char *text = value.c_str();
     if (!*text)
         return otherwise;

@@ -1,9 +1,9 @@
 /* The simulated machine. It is read from the environment at each use, so that one test can try several.
  *
- *   HEFT_CUDASIM_CARDS      how many cards there are: 1 by default. CUDA_VISIBLE_DEVICES chooses among them
+ *   HEFT_CUDASIM_CARDS      how many GPUs there are: 1 by default. CUDA_VISIBLE_DEVICES chooses among them
  *   HEFT_CUDASIM_CARD       sm_61, sm_75, sm_80, sm_86, sm_89 (the default), sm_90, sm_100 or sm_120;
  *                           GeForce, which is an sm_89; or none, no-driver or old-driver
- *   HEFT_CUDASIM_MEMORY     the card's memory, such as 600M or 8G
+ *   HEFT_CUDASIM_MEMORY     the GPU's memory, such as 600M or 8G
  *   HEFT_CUDASIM_NEIGHBOUR  memory that another process holds all along
  *   HEFT_CUDASIM_LATECOMER  memory that another process takes once the first kernel has been launched
  *   HEFT_CUDASIM_LATE_KERNELS
@@ -30,13 +30,13 @@
  *                           once that rank is known to have gone
  *   HEFT_CUDASIM_ORDER      reverse, to run streams, blocks and threads from last to first
  *   HEFT_CUDASIM_BROKEN     kernels with this in their names do nothing, as if miscompiled
- *   HEFT_CUDASIM_TRACE      a file to add a line to for each allocation, copy, launch, product, split,
- *                           exchange and wait; after a copy's or an exchange's bytes comes its stream,
- *                           numbered from 1 in the order of creation; a launch's line ends with its block's
- *                           threads and dynamic shared memory
+ *   HEFT_CUDASIM_TRACE      a file to add a line to for each allocation, copy, launch, product (a matmul),
+ *                           split, exchange (a collective) and wait; after a copy's or a collective's bytes
+ * comes its stream, numbered from 1 in the order of creation; a launch's line ends with its block's threads
+ * and dynamic shared memory
  *
- * CARD, MEMORY, NEIGHBOUR and LATECOMER may list a value for each card, such as 8G,600M. The last repeats.
- * A process keeps one set of books, so it should use one card at a time. */
+ * GPU, MEMORY, NEIGHBOUR and LATECOMER may list a value for each GPU, such as 8G,600M. The last repeats.
+ * A process keeps one set of books, so it should use one GPU at a time. */
 #pragma once
 
 #include <stddef.h>
@@ -47,28 +47,28 @@ namespace cudasim
 
 constexpr size_t KIBIBYTE = 1 << 10, MEBIBYTE = 1 << 20, GIBIBYTE = 1 << 30;
 
-/* What a block may have on any card without asking, and on the largest card by asking. */
-constexpr size_t DEFAULT_SHARED_BYTES = 48 * KIBIBYTE, MOST_SHARED_BYTES = 227 * KIBIBYTE;
+/* What a block may have on any GPU without asking, and on the largest GPU by asking. */
+constexpr size_t DEFAULT_SHARED_BYTES = 48 * KIBIBYTE, MAX_SHARED_BYTES = 227 * KIBIBYTE;
 
-struct Card {
+struct Gpu {
     const char *name;
     int architecture, multiprocessors;
-    size_t memory_bytes, most_shared_bytes;
+    size_t memory_bytes, max_shared_bytes;
 };
 
-/* Cards are numbered as the machine has them, which is the runtime's index only if all are visible. */
-int card_count();
-std::vector<int> visible_cards();
+/* GPUs are numbered as the machine has them, which is the runtime's index only if all are visible. */
+int gpu_count();
+std::vector<int> visible_gpus();
 
-/* The card that this thread has chosen, or else the first visible one. */
-int current_card();
-void choose_card(int number);
+/* The GPU that this thread has chosen, or else the first visible one. */
+int current_gpu();
+void choose_gpu(int number);
 
-Card card(int number = current_card());
+Gpu gpu(int number = current_gpu());
 
 /* HEFT_CUDASIM_`name`, or an empty string. */
 const char *setting(const char *name);
 bool setting_is(const char *name, const char *value);
-size_t setting_bytes(const char *name, size_t otherwise, int card_number = current_card());
+size_t setting_bytes(const char *name, size_t otherwise, int gpu_number = current_gpu());
 
 } // namespace cudasim

@@ -25,14 +25,14 @@ struct Copy {
 static struct {
     std::vector<Copy> unfinished;
     int groups;
-} copies[MOST_FIBERS];
+} copies[MAX_FIBERS];
 
 static Span dynamic;
 
 /* The dynamic bytes end as near to a guard page as their alignment lets them. */
 void lay_out_shared(size_t dynamic_bytes)
 {
-    static const Span room = map_between_guards(MOST_SHARED_BYTES, PROT_READ | PROT_WRITE);
+    static const Span room = map_between_guards(MAX_SHARED_BYTES, PROT_READ | PROT_WRITE);
     dynamic = {room.start + room.bytes - rounded_up(dynamic_bytes, DYNAMIC_ALIGNMENT), dynamic_bytes};
     ASAN_POISON_MEMORY_REGION(room.start, room.bytes);
     ASAN_UNPOISON_MEMORY_REGION(dynamic.start, dynamic.bytes);

@@ -19,7 +19,7 @@ struct Thread {
     uint3 index;
 };
 
-static Thread threads[MOST_FIBERS];
+static Thread threads[MAX_FIBERS];
 static Fiber host;
 static const Grid *current_grid;
 
@@ -27,7 +27,7 @@ static const Grid *current_grid;
 static struct {
     bool reverse;
     int warps, warps_done;
-    uint32_t alive[MOST_FIBERS / LANES];
+    uint32_t alive[MAX_FIBERS / LANES];
     int barrier_line; /* where threads wait, or 0 */
 } block;
 

@@ -1,6 +1,6 @@
 /* Runs a grid: one block at a time, with a fiber for each thread. A warp runs all the way to its next
  * __syncthreads before another starts, and a lane to its next warp-wide instruction, which is the most skew
- * that a card may show. */
+ * that a GPU may show. */
 #pragma once
 
 #include <stddef.h>
@@ -45,7 +45,7 @@ uint64_t shuffle(unsigned mask, uint64_t value, int source_lane);
 /* Waits for the whole warp to come with the same instruction, which then runs once for all of it. */
 void meet_warp(void (*instruction)());
 
-/* Faults on an earlier card, as the real instruction would. */
+/* Faults on an earlier GPU, as the real instruction would. */
 void require_sm80(const char *instruction);
 
 } // namespace cudasim

@@ -1,24 +1,24 @@
 /* How a norm's threads share its pieces: whole rows, or the heads in a row.
  *
- * A team of threads takes one piece at a time: part of a warp for a narrow one, or else some warps. In a
+ * A group of threads takes one piece at a time: part of a warp for a narrow one, or else some warps. In a
  * known format, a thread holds its packs in registers from pass to pass. Otherwise it reads them again, from
- * the cache, and a block is one team. No thread touches another's packs, so a result may lie over an input.
+ * the cache, and a block is one group. No thread touches another's packs, so a result may lie over an input.
  */
 #pragma once
 
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/reduce.cuh"
 
-enum { MOST_THREADS = 256, HELD_PACKS = 4 };
+enum { MAX_THREADS = 256, HELD_PACKS = 4 };
 
-struct Teams {
-    uint32_t pieces, pieces_a_row;
+struct Groups {
+    uint32_t pieces, pieces_per_row;
     uint32_t lanes, in_block;
     int width;
     float inverse_width;
 };
 
-/* One thread's part in one piece. A team with no piece gets one of no width, since all must meet in sums. */
+/* One thread's part in one piece. A group with no piece gets one of no width, since all must meet in sums. */
 struct Share {
     uint32_t row;
     int start, width; /* of the piece */
@@ -32,13 +32,13 @@ struct Share {
     }
 };
 
-/* Within a block's turn, which is a piece for each of its teams. */
-DEVICE Share share_of(const Teams &teams, uint32_t turn)
+/* Within a block's turn, which is a piece for each of its groups. */
+DEVICE Share share_of(const Groups &groups, uint32_t turn)
 {
-    uint32_t piece = turn * teams.in_block + threadIdx.x / teams.lanes;
-    return {piece / teams.pieces_a_row, (int)(piece % teams.pieces_a_row) * teams.width,
-            piece < teams.pieces ? teams.width : 0, (int)(threadIdx.x % teams.lanes) * PACK,
-            (int)teams.lanes * PACK};
+    uint32_t piece = turn * groups.in_block + threadIdx.x / groups.lanes;
+    return {piece / groups.pieces_per_row, (int)(piece % groups.pieces_per_row) * groups.width,
+            piece < groups.pieces ? groups.width : 0, (int)(threadIdx.x % groups.lanes) * PACK,
+            (int)groups.lanes * PACK};
 }
 
 /* Calls visit(held, col) for each of the thread's packs, with its number among those held. */
@@ -96,19 +96,19 @@ template <Dtype FORMAT> struct Packs {
     }
 };
 
-/* Turns each thread's sums into the means over its team's piece. The whole block must call it. */
-template <int COUNT> DEVICE void team_means(const Teams &teams, float (&sums)[COUNT])
+/* Turns each thread's sums into the means over its group's piece. The whole block must call it. */
+template <int COUNT> DEVICE void group_means(const Groups &groups, float (&sums)[COUNT])
 {
-    __shared__ float by_warp[MOST_THREADS / WARP][COUNT];
+    __shared__ float by_warp[MAX_THREADS / WARP][COUNT];
     UNROLLED (i, COUNT)
-        sums[i] = warp_reduce(sums[i], Sum(), (int)min(teams.lanes, (uint32_t)WARP)) * teams.inverse_width;
-    if (teams.lanes <= WARP)
+        sums[i] = warp_reduce(sums[i], Sum(), (int)min(groups.lanes, (uint32_t)WARP)) * groups.inverse_width;
+    if (groups.lanes <= WARP)
         return;
     if (lane_index() == 0)
         UNROLLED (i, COUNT)
             by_warp[threadIdx.x / WARP][i] = sums[i];
     __syncthreads();
-    uint32_t warps = teams.lanes / WARP, first = threadIdx.x / teams.lanes * warps;
+    uint32_t warps = groups.lanes / WARP, first = threadIdx.x / groups.lanes * warps;
     UNROLLED (i, COUNT)
         sums[i] = by_warp[first][i];
 #pragma unroll 1

@@ -1,4 +1,4 @@
-#include "tests/cudasim/simulator/product.h"
+#include "tests/cudasim/simulator/matmul.h"
 
 #include <algorithm>
 #include <cblas.h>
@@ -49,32 +49,31 @@ static float rounded(const Layout &layout, float value)
                                        : widen_bf16(round_to_bf16(value));
 }
 
-void compute(const Product &product, const Operands &operands, const Flaws &flaws)
+void compute(const Matmul &matmul, const Operands &operands, const Flaws &flaws)
 {
-    int m = (int)product.d.rows, n = (int)product.d.cols, k = (int)(product.depth() - flaws.terms_lost);
-    std::vector<float> a = widened(product.a, operands.a), b = widened(product.b, operands.b),
-                       d((size_t)m * n);
+    int m = (int)matmul.d.rows, n = (int)matmul.d.cols, k = (int)(matmul.depth() - flaws.terms_lost);
+    std::vector<float> a = widened(matmul.a, operands.a), b = widened(matmul.b, operands.b), d((size_t)m * n);
     float alpha = operands.alpha;
     for (const float *scale : {operands.a_scale, operands.b_scale})
         alpha *= scale ? *scale : 1;
-    cblas_sgemm(CblasColMajor, product.transpose_a ? CblasTrans : CblasNoTrans,
-                product.transpose_b ? CblasTrans : CblasNoTrans, m, n, k, alpha, a.data(),
-                (int)product.a.rows, b.data(), (int)product.b.rows, 0, d.data(), m);
+    cblas_sgemm(CblasColMajor, matmul.transpose_a ? CblasTrans : CblasNoTrans,
+                matmul.transpose_b ? CblasTrans : CblasNoTrans, m, n, k, alpha, a.data(), (int)matmul.a.rows,
+                b.data(), (int)matmul.b.rows, 0, d.data(), m);
 
     std::vector<float> c, bias;
     if (operands.beta != 0)
-        c = widened(product.c, operands.c);
+        c = widened(matmul.c, operands.c);
     if (operands.bias && !flaws.loses_bias)
-        bias = widened({product.d.type, m, 1, m}, operands.bias);
+        bias = widened({matmul.d.type, m, 1, m}, operands.bias);
     for (int64_t col = 0; col < n; col++) {
         for (int64_t row = 0; row < m; row++) {
             float sum = d[col * m + row];
             if (!c.empty())
-                sum = (flaws.rounds_before_addend ? rounded(product.d, sum) : sum) +
+                sum = (flaws.rounds_before_addend ? rounded(matmul.d, sum) : sum) +
                       operands.beta * c[col * m + row];
             if (!bias.empty())
-                sum = (flaws.rounds_before_bias ? rounded(product.d, sum) : sum) + bias[row];
-            store(product.d, operands.d, row, col, sum);
+                sum = (flaws.rounds_before_bias ? rounded(matmul.d, sum) : sum) + bias[row];
+            store(matmul.d, operands.d, row, col, sum);
         }
     }
 }

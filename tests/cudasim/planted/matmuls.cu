@@ -1,4 +1,4 @@
-/* Faults in the use of cuBLASLt. Each experiment changes a sound product in one way. */
+/* Faults in the use of cuBLASLt. Each experiment changes a sound matmul in one way. */
 #include <cublasLt.h>
 
 #include "tests/cudasim/planted/planted.cuh"
@@ -86,8 +86,8 @@ struct Multiplication {
     }
 };
 
-/* `before` comes ahead of the choice of an algorithm, and `after` between that and the product. */
-#define PRODUCT_EXPERIMENT(name, before, after)                                                              \
+/* `before` comes ahead of the choice of an algorithm, and `after` between that and the matmul. */
+#define MATMUL_EXPERIMENT(name, before, after)                                                               \
     EXPERIMENT(name)                                                                                         \
     {                                                                                                        \
         Multiplication m;                                                                                    \
@@ -121,36 +121,36 @@ static void set_fp8(Multiplication &m, cudaDataType a = CUDA_R_8F_E4M3, int dept
 static const float HOST_SCALE = 1;
 
 /* clang-format off */
-PRODUCT_EXPERIMENT(fp8_on_turing, if (faulty) set_fp8(m), )
-PRODUCT_EXPERIMENT(fp8_both_e5m2, set_fp8(m, faulty ? CUDA_R_8F_E5M2 : CUDA_R_8F_E4M3), )
-PRODUCT_EXPERIMENT(fp8_not_padded, set_fp8(m, CUDA_R_8F_E4M3, 16 - faulty), )
-PRODUCT_EXPERIMENT(fp8_not_tn, set_fp8(m); if (faulty) m.set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T), )
-PRODUCT_EXPERIMENT(fp8_misaligned, set_fp8(m); m.prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 16 >> faulty), )
-PRODUCT_EXPERIMENT(fp8_scale_on_host, set_fp8(m),
+MATMUL_EXPERIMENT(fp8_on_turing, if (faulty) set_fp8(m), )
+MATMUL_EXPERIMENT(fp8_both_e5m2, set_fp8(m, faulty ? CUDA_R_8F_E5M2 : CUDA_R_8F_E4M3), )
+MATMUL_EXPERIMENT(fp8_not_padded, set_fp8(m, CUDA_R_8F_E4M3, 16 - faulty), )
+MATMUL_EXPERIMENT(fp8_not_tn, set_fp8(m); if (faulty) m.set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T), )
+MATMUL_EXPERIMENT(fp8_misaligned, set_fp8(m); m.prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 16 >> faulty), )
+MATMUL_EXPERIMENT(fp8_scale_on_host, set_fp8(m),
                    m.set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, faulty ? &HOST_SCALE : counting(1)))
-PRODUCT_EXPERIMENT(scale_without_fp8, , if (faulty) m.set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, counting(1)))
-PRODUCT_EXPERIMENT(mixed_factors, set_types(m, CUDA_R_16F, faulty ? CUDA_R_32F : CUDA_R_16F, CUDA_R_32F), )
-PRODUCT_EXPERIMENT(narrow_result, set_types(m, CUDA_R_32F, CUDA_R_32F, faulty ? CUDA_R_16F : CUDA_R_32F), )
-PRODUCT_EXPERIMENT(bf16_on_turing, if (faulty) set_types(m, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF), )
-PRODUCT_EXPERIMENT(short_leading_dimension, m.a.lay_out(CUDA_R_32F, SIDE, SIDE, SIDE - faulty), )
-PRODUCT_EXPERIMENT(shapes_disagree, m.a.lay_out(CUDA_R_32F, SIDE, SIDE - faulty), )
-PRODUCT_EXPERIMENT(empty_product, set_columns(m, !faulty), )
-PRODUCT_EXPERIMENT(wide_attribute, if (faulty) m.set(CUBLASLT_MATMUL_DESC_TRANSA, (int64_t)CUBLAS_OP_T), )
-PRODUCT_EXPERIMENT(short_bias, m.add_bias(counting(SIDE - faulty)), )
-PRODUCT_EXPERIMENT(misaligned_bias, m.add_bias(counting(2 * SIDE) + 4 - faulty), )
-PRODUCT_EXPERIMENT(misaligned_workspace, , m.workspace += faulty ? 128 : 256)
-PRODUCT_EXPERIMENT(small_workspace, , m.workspace_bytes = m.choice.workspaceSize - faulty)
-PRODUCT_EXPERIMENT(result_in_workspace, , if (faulty) m.d.data = (float *)m.workspace)
-PRODUCT_EXPERIMENT(result_is_a_factor, , if (faulty) m.d.data = m.a.data)
-PRODUCT_EXPERIMENT(matrix_past_end, , m.a.data += ELEMENTS + 4 * faulty)
-PRODUCT_EXPERIMENT(alignment_not_declared,
+MATMUL_EXPERIMENT(scale_without_fp8, , if (faulty) m.set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, counting(1)))
+MATMUL_EXPERIMENT(mixed_factors, set_types(m, CUDA_R_16F, faulty ? CUDA_R_32F : CUDA_R_16F, CUDA_R_32F), )
+MATMUL_EXPERIMENT(narrow_result, set_types(m, CUDA_R_32F, CUDA_R_32F, faulty ? CUDA_R_16F : CUDA_R_32F), )
+MATMUL_EXPERIMENT(bf16_on_turing, if (faulty) set_types(m, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF), )
+MATMUL_EXPERIMENT(short_leading_dimension, m.a.lay_out(CUDA_R_32F, SIDE, SIDE, SIDE - faulty), )
+MATMUL_EXPERIMENT(shapes_disagree, m.a.lay_out(CUDA_R_32F, SIDE, SIDE - faulty), )
+MATMUL_EXPERIMENT(empty_matmul, set_columns(m, !faulty), )
+MATMUL_EXPERIMENT(wide_attribute, if (faulty) m.set(CUBLASLT_MATMUL_DESC_TRANSA, (int64_t)CUBLAS_OP_T), )
+MATMUL_EXPERIMENT(short_bias, m.add_bias(counting(SIDE - faulty)), )
+MATMUL_EXPERIMENT(misaligned_bias, m.add_bias(counting(2 * SIDE) + 4 - faulty), )
+MATMUL_EXPERIMENT(misaligned_workspace, , m.workspace += faulty ? 128 : 256)
+MATMUL_EXPERIMENT(small_workspace, , m.workspace_bytes = m.choice.workspaceSize - faulty)
+MATMUL_EXPERIMENT(result_in_workspace, , if (faulty) m.d.data = (float *)m.workspace)
+MATMUL_EXPERIMENT(result_is_a_factor, , if (faulty) m.d.data = m.a.data)
+MATMUL_EXPERIMENT(matrix_past_end, , m.a.data += ELEMENTS + 4 * faulty)
+MATMUL_EXPERIMENT(alignment_not_declared,
                    if (!faulty) m.prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4), m.a.data++)
-PRODUCT_EXPERIMENT(algorithm_for_other_strides, , m.a.lay_out(CUDA_R_32F, SIDE, SIDE, SIDE + 4 - faulty); m.check())
-PRODUCT_EXPERIMENT(algorithm_for_other_epilogue, , if (faulty) m.add_bias(counting(SIDE)))
-PRODUCT_EXPERIMENT(algorithm_for_other_sizes, , set_columns(m, 3); if (!faulty) m.check())
+MATMUL_EXPERIMENT(algorithm_for_other_strides, , m.a.lay_out(CUDA_R_32F, SIDE, SIDE, SIDE + 4 - faulty); m.check())
+MATMUL_EXPERIMENT(algorithm_for_other_epilogue, , if (faulty) m.add_bias(counting(SIDE)))
+MATMUL_EXPERIMENT(algorithm_for_other_sizes, , set_columns(m, 3); if (!faulty) m.check())
 /* clang-format on */
 
-EXPERIMENT(product_not_transposed)
+EXPERIMENT(matmul_not_transposed)
 {
     Multiplication m;
     m.set(CUBLASLT_MATMUL_DESC_TRANSA, faulty ? CUBLAS_OP_N : CUBLAS_OP_T);

@@ -9,7 +9,7 @@
 namespace cudasim
 {
 
-constexpr int MOST_RANKS = 16;
+constexpr int MAX_RANKS = 16;
 
 struct Letter {
     char subject[160];
@@ -18,12 +18,12 @@ struct Letter {
 
 NcclId make_room();
 
-class Room
+class Mailbox
 {
   public:
-    Room() = default;
-    Room(const Room &) = delete;
-    ~Room();
+    Mailbox() = default;
+    Mailbox(const Mailbox &) = delete;
+    ~Mailbox();
 
     /* False if the id's maker has gone. */
     bool enter(const NcclId &id, int rank, int ranks);

@@ -1,31 +1,30 @@
-#include "engine/exchanges.h"
+#include "engine/collectives.h"
 
 #include <stdlib.h>
 
 #include "engine/passes/workspaces.h"
 
 typedef struct {
-    Exchange *items;
+    Collective *items;
     int count;
 } List;
 
-static bool continues(const Exchange *last, const Exchange *next)
+static bool continues(const Collective *last, const Collective *next)
 {
-    bool has_shares =
-        next->collective == COLLECTIVE_REDUCE_SCATTER || next->collective == COLLECTIVE_ALL_GATHER;
-    if (has_shares || !last->to || last->collective != next->collective || last->dtype != next->dtype)
+    bool has_shares = next->kind == COLLECTIVE_REDUCE_SCATTER || next->kind == COLLECTIVE_ALL_GATHER;
+    if (has_shares || !last->to || last->kind != next->kind || last->dtype != next->dtype)
         return false;
     int64_t bytes = dtype_bytes(last->dtype, last->count);
     return (const char *)last->from + bytes == next->from && (char *)last->to + bytes == next->to;
 }
 
-static void add(List *list, Collective collective, View from, View to, int64_t bytes)
+static void add(List *list, CollectiveKind kind, View from, View to, int64_t bytes)
 {
-    Exchange exchange = {collective, to.dtype, dtype_elements(to.dtype, bytes), from.data, to.data};
-    if (list->count > 0 && continues(&list->items[list->count - 1], &exchange))
-        list->items[list->count - 1].count += exchange.count;
+    Collective collective = {kind, to.dtype, dtype_elements(to.dtype, bytes), from.data, to.data};
+    if (list->count > 0 && continues(&list->items[list->count - 1], &collective))
+        list->items[list->count - 1].count += collective.count;
     else if (bytes > 0)
-        list->items[list->count++] = exchange;
+        list->items[list->count++] = collective;
 }
 
 static Shape shape_of(View view)
@@ -62,9 +61,9 @@ static void add_all_gather(List *list, View sharded, View whole, Ranks ranks)
     add(list, COLLECTIVE_BROADCAST, from_byte(sharded, share), from_byte(whole, dealt), rest);
 }
 
-int list_exchanges(const Call *call, Ranks ranks, Exchange *exchanges)
+int list_collectives(const Call *call, Ranks ranks, Collective *collectives)
 {
-    List list = {exchanges};
+    List list = {collectives};
     for (int slot = 0; slot < call->slot_count; slot += op_info(call->op)->group_size) {
         View view = call->values[slot];
         int64_t bytes = view_exists(view) ? shape_bytes(shape_of(view)) : 0;
@@ -82,12 +81,12 @@ int list_exchanges(const Call *call, Ranks ranks, Exchange *exchanges)
     return list.count;
 }
 
-static int64_t sent_bytes(const Exchange *exchange, int ranks)
+static int64_t sent_bytes(const Collective *collective, int ranks)
 {
-    int64_t bytes = dtype_bytes(exchange->dtype, exchange->count);
-    if (exchange->collective == COLLECTIVE_ALL_REDUCE)
+    int64_t bytes = dtype_bytes(collective->dtype, collective->count);
+    if (collective->kind == COLLECTIVE_ALL_REDUCE)
         return 2 * bytes * (ranks - 1) / ranks;
-    return exchange->collective == COLLECTIVE_BROADCAST ? bytes : bytes * (ranks - 1);
+    return collective->kind == COLLECTIVE_BROADCAST ? bytes : bytes * (ranks - 1);
 }
 
 int64_t node_sent_bytes(const Graph *graph, const Node *node)
@@ -95,12 +94,13 @@ int64_t node_sent_bytes(const Graph *graph, const Node *node)
     if (!op_is_collective(node->op))
         return 0;
     View *views = host_zeroed(node_operand_count(node), sizeof *views);
-    Exchange *exchanges = host_zeroed((size_t)EXCHANGES_A_SLOT * node->slot_count, sizeof *exchanges);
+    Collective *collectives =
+        host_zeroed((size_t)COLLECTIVES_PER_SLOT * node->slot_count, sizeof *collectives);
     Call call = describe_call(graph, node, graph->capacity, views);
     int64_t bytes = 0;
-    for (int i = list_exchanges(&call, graph->ranks, exchanges) - 1; i >= 0; i--)
-        bytes += sent_bytes(&exchanges[i], graph->ranks.count);
-    free(exchanges);
+    for (int i = list_collectives(&call, graph->ranks, collectives) - 1; i >= 0; i--)
+        bytes += sent_bytes(&collectives[i], graph->ranks.count);
+    free(collectives);
     free(views);
     return bytes;
 }

@@ -1,7 +1,7 @@
 /* One matmul through cuBLASLt, around its known faults. */
 #pragma once
 
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 
 /* Tensor cores run at full speed where every address, stride and contiguous side is a multiple of this. */
 #define FAST_ALIGNMENT 16
@@ -15,8 +15,8 @@ static inline uint32_t alignment_of(View view)
 }
 
 /* Whether the library may be asked for it. */
-bool library_takes(const Launch &launch, const Product &product);
+bool library_takes(const Launch &launch, const Matmul &matmul);
 
 /* False if the library refused every algorithm, and so has written nothing. Any other failure is kept for
- * products_fault(). */
-bool multiply_by_library(const Launch &launch, View workspace, const Product &product);
+ * cublas_fault(). */
+bool multiply_by_library(const Launch &launch, View workspace, const Matmul &matmul);

@@ -1,14 +1,14 @@
 /* Which kernel takes a matmul, and in what pieces. */
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 
-#include "kernels/cuda/product_library.cuh"
+#include "kernels/cuda/matmul_library.cuh"
 
 #define WORTH_TRIMMING 64 /* elements: the ragged end of a longer side is multiplied apart */
-#define MOST_ROWS MIB     /* of a result, in one call */
+#define MAX_ROWS MIB      /* of a result, in one call */
 
-/* The share of a product that gives some rows and columns of its result, from some of its depth. */
-static Product share_of(Product p, int64_t row, int64_t rows, int64_t col, int64_t cols, int64_t k,
-                        int64_t depth)
+/* The share of a matmul that gives some rows and columns of its result, from some of its depth. */
+static Matmul share_of(Matmul p, int64_t row, int64_t rows, int64_t col, int64_t cols, int64_t k,
+                       int64_t depth)
 {
     p.out = view_cols(view_rows(p.out, row, rows), col, cols);
     p.out.add |= k > 0;
@@ -18,9 +18,9 @@ static Product share_of(Product p, int64_t row, int64_t rows, int64_t col, int64
     return p;
 }
 
-/* One odd side, such as GPT-2's 50,257 words, would take a whole product off the fast kernels. Where
+/* One odd side, such as GPT-2's 50,257 words, would take a whole matmul off the fast kernels. Where
  * trimming it leaves all aligned, this gives the aligned bulk and the few rows or columns that are left. */
-static bool trim(const Product &p, Product *bulk, Product *rest)
+static bool trim(const Matmul &p, Matmul *bulk, Matmul *rest)
 {
     if (p.a.view.dtype == DTYPE_F32 || alignment_of(p.a.view) < FAST_ALIGNMENT ||
         alignment_of(p.b.view) < FAST_ALIGNMENT || alignment_of(p.out) < FAST_ALIGNMENT)
@@ -43,20 +43,20 @@ static bool trim(const Product &p, Product *bulk, Product *rest)
 }
 
 /* A batch of images has millions of rows, and some versions of the library fail at 65,535 x 32. */
-static bool shorten(const Product &p, Product *bulk, Product *rest)
+static bool shorten(const Matmul &p, Matmul *bulk, Matmul *rest)
 {
-    if (p.out.rows <= MOST_ROWS)
+    if (p.out.rows <= MAX_ROWS)
         return false;
-    *bulk = share_of(p, 0, MOST_ROWS, 0, p.out.cols, 0, factor_cols(p.a));
-    *rest = share_of(p, MOST_ROWS, p.out.rows - MOST_ROWS, 0, p.out.cols, 0, factor_cols(p.a));
+    *bulk = share_of(p, 0, MAX_ROWS, 0, p.out.cols, 0, factor_cols(p.a));
+    *rest = share_of(p, MAX_ROWS, p.out.rows - MAX_ROWS, 0, p.out.cols, 0, factor_cols(p.a));
     return true;
 }
 
-void multiply(const Launch &launch, View workspace, const Product &p)
+void multiply(const Launch &launch, View workspace, const Matmul &p)
 {
     if (p.out.rows == 0 || p.out.cols == 0)
         return;
-    Product bulk, rest;
+    Matmul bulk, rest;
     bool taken = library_takes(launch, p);
     if (has_few_rows(p)) {
         multiply_few_rows(launch, p);

@@ -1,4 +1,4 @@
-/* Sums of matrix products, in any mix of dtypes. Threads take tiles of the result; each widens or expands
+/* Sums of matmuls, in any mix of dtypes. Threads take tiles of the result; each widens or expands
  * what it reads, sums in fp32, and rounds once. Where the processor is faster so, bf16 factors are multiplied
  * as they are, and a quantised one beside them is expanded to bf16, as on a GPU. */
 #pragma once
@@ -20,18 +20,18 @@ typedef struct {
     bool a_may_round;                           /* from fp32, to be multiplied with a b in bf16 */
 } Term;
 
-#define PRODUCT_MAX_TERMS (2 * LINEAR_MAX_PARTS)
+#define MATMUL_MAX_TERMS (2 * LINEAR_MAX_PARTS)
 
 /* out = start + the sum of the terms, plus what was there if out.add. */
 typedef struct {
     View out;
     const Scattered *scattered; /* optional: `out` is then its shape */
     View start;                 /* optional. A stride of 0 repeats one row: a bias */
-    Term terms[PRODUCT_MAX_TERMS];
+    Term terms[MATMUL_MAX_TERMS];
     int term_count;
-} Product;
+} Matmul;
 
-/* What some products need of each thread's buffers. */
+/* What some matmuls need of each thread's buffers. */
 typedef struct {
     int64_t longest_side; /* of any matrix */
     bool copies;          /* some matrix is scattered, or is not fp32 */
@@ -47,8 +47,8 @@ typedef struct {
 
 Tiles take_tiles(Launch *launch, TileNeeds needs);
 
-/* Computes products that do not depend on one another. Put the largest first. */
-void compute_products(const Launch *launch, const Tiles *tiles, const Product *products, int count);
+/* Computes matmuls that do not depend on one another. Put the largest first. */
+void compute_matmuls(const Launch *launch, const Tiles *tiles, const Matmul *matmuls, int count);
 
 /* Widens or expands a matrix's block at (row, col) into an fp32 tile. */
 void read_tile(const Simd *simd, View matrix, View tile, int64_t row, int64_t col);

@@ -1,4 +1,4 @@
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/matmul.h"
 
 enum {
     TILE_SIDE = 576, /* larger tiles repay their widening and packing better; smaller ones stay in cache */
@@ -7,7 +7,7 @@ enum {
     WIDE_TILE_ROWS = 208,
     TILE_GRANULE = 16,
     THIN = 32,    /* up to so many columns of the result, a is read too few times to repay a copy */
-    FEW_ROWS = 4, /* up to here, a product only streams its weights: dot products need no packing */
+    FEW_ROWS = 4, /* up to here, a matmul only streams its weights: dot products need no packing */
     DEEP_SUM = 2048,
 };
 
@@ -25,7 +25,7 @@ int64_t share_floats(View out, int64_t depth)
 Tiles take_tiles(Launch *launch, TileNeeds needs)
 {
     int64_t side = MIN(round_up(needs.longest_side, TILE_GRANULE), TILE_SIDE),
-            depth = MIN(side, PRODUCT_DEPTH);
+            depth = MIN(side, MATMUL_DEPTH);
     View a = take_thread_rows(launch, side * depth),
          b = take_thread_rows(launch, needs.copies ? side * depth : 0);
     int64_t sums = needs.copies ? MIN(side, TILE_ROWS) * side : 0;
@@ -123,7 +123,7 @@ static Factor load_b(const Simd *simd, const Term *term, int64_t col, int64_t k,
 }
 
 /* sum (+)= a times the block of the term's quantised b at (k, col). That is expanded a strip at a time, into
- * the cache; unless it is transposed, the product reads it from there with no further packing. */
+ * the cache; unless it is transposed, the matmul reads it from there with no further packing. */
 static void add_expanded(const Simd *simd, View sum, bool add, const Term *term, Factor a, int64_t k,
                          int64_t col, const Buffers *buffers)
 {
@@ -178,7 +178,7 @@ static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term,
     bool whole = by_dots && sum.rows * depth <= buffers->floats;
     bool pairs = simd->pair_up && is_in_bf16(term) && !by_dots;
     bool through_fp32 = term->scattered_a || term->scattered_b || dtype_is_quantised(term->b.view.dtype);
-    int64_t longest = pairs && !through_fp32 ? 2 * PRODUCT_DEPTH : PRODUCT_DEPTH;
+    int64_t longest = pairs && !through_fp32 ? 2 * MATMUL_DEPTH : MATMUL_DEPTH;
     int64_t step = whole ? depth : even_side(depth, divide_up(depth, longest));
     for (int64_t k = first; k < end; k += step, started = true) {
         int64_t count = MIN(step, end - k);
@@ -194,23 +194,23 @@ static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term,
     return true;
 }
 
-static void add_terms(const Simd *simd, const Buffers *buffers, const Product *product, Share share,
+static void add_terms(const Simd *simd, const Buffers *buffers, const Matmul *matmul, Share share,
                       int64_t row, int64_t col, View sum, bool started)
 {
-    for (int t = 0; t < product->term_count; t++)
-        started = add_term(simd, buffers, &product->terms[t], share, row, col, sum, started);
+    for (int t = 0; t < matmul->term_count; t++)
+        started = add_term(simd, buffers, &matmul->terms[t], share, row, col, sum, started);
     if (!started)
         zero_view(sum);
 }
 
-static void compute_tile(const Simd *simd, const Buffers *buffers, const Product *product, int64_t row,
+static void compute_tile(const Simd *simd, const Buffers *buffers, const Matmul *matmul, int64_t row,
                          int64_t col, View out)
 {
-    bool started = out.add, in_place = out.dtype == DTYPE_F32 && !product->scattered;
+    bool started = out.add, in_place = out.dtype == DTYPE_F32 && !matmul->scattered;
     View sum = in_place || started ? load_tile(simd, out, buffers->sum)
                                    : view_dense(buffers->sum, DTYPE_F32, out.rows, out.cols);
-    if (view_exists(product->start)) {
-        View start = view_block(product->start, row, out.rows, col, out.cols);
+    if (view_exists(matmul->start)) {
+        View start = view_block(matmul->start, row, out.rows, col, out.cols);
         for (int64_t i = 0; i < out.rows; i++) {
             float *to = view_at(sum, i, 0);
             if (started)
@@ -220,36 +220,35 @@ static void compute_tile(const Simd *simd, const Buffers *buffers, const Product
         }
         started = true;
     }
-    add_terms(simd, buffers, product, WHOLE, row, col, sum, started);
-    if (product->scattered)
-        product->scattered->copy(simd, product->scattered, sum, row, col);
+    add_terms(simd, buffers, matmul, WHOLE, row, col, sum, started);
+    if (matmul->scattered)
+        matmul->scattered->copy(simd, matmul->scattered, sum, row, col);
     else if (!in_place)
         store_tile(simd, out, sum);
 }
 
 /* This and the next are for every thread of a team to call. */
-static void compute_by_tiles(const Launch *launch, const Buffers *buffers, const Product *product)
+static void compute_by_tiles(const Launch *launch, const Buffers *buffers, const Matmul *matmul)
 {
-    View out = product->out;
+    View out = matmul->out;
     Tiling tiling = choose_tiling(out, launch->threads, buffers->only_a);
 #pragma omp for schedule(dynamic) nowait
     for (int64_t tile = 0; tile < tiling.down * tiling.across; tile++) {
         int64_t row = tile / tiling.across * tiling.rows, col = tile % tiling.across * tiling.cols;
         View block =
             view_block(out, row, MIN(tiling.rows, out.rows - row), col, MIN(tiling.cols, out.cols - col));
-        compute_tile(launch->simd, buffers, product, row, col, block);
+        compute_tile(launch->simd, buffers, matmul, row, col, block);
     }
 }
 
-static void compute_by_shares(const Launch *launch, const Buffers *buffers, const Product *product,
-                              View shares)
+static void compute_by_shares(const Launch *launch, const Buffers *buffers, const Matmul *matmul, View shares)
 {
     const Simd *simd = launch->simd;
-    View out = product->out;
+    View out = matmul->out;
 #pragma omp for schedule(static,                                                                             \
                          1) /* so that no thread writes the sums of another, which may be using them */
     for (int share = 0; share < launch->threads; share++)
-        add_terms(simd, buffers, product, (Share){share, launch->threads}, 0, 0,
+        add_terms(simd, buffers, matmul, (Share){share, launch->threads}, 0, 0,
                   view_dense(view_at(shares, share, 0), DTYPE_F32, out.rows, out.cols), false);
 #pragma omp for
     for (int64_t row = 0; row < out.rows; row++) {
@@ -260,32 +259,32 @@ static void compute_by_shares(const Launch *launch, const Buffers *buffers, cons
 }
 
 /* Only a parameter's gradient, whose sum runs over a batch's rows, has room kept for its shares. */
-static bool goes_by_shares(const Product *product)
+static bool goes_by_shares(const Matmul *matmul)
 {
-    Factor a = product->terms[0].a;
-    return a.transposed && share_floats(product->out, factor_cols(a)) > 0;
+    Factor a = matmul->terms[0].a;
+    return a.transposed && share_floats(matmul->out, factor_cols(a)) > 0;
 }
 
-/* Waking threads costs more than they save on a few small products. The tiles stay the same. */
-static int threads_for_products(const Launch *launch, const Product *products, int count)
+/* Waking threads costs more than they save on a few small matmuls. The tiles stay the same. */
+static int threads_for_matmuls(const Launch *launch, const Matmul *matmuls, int count)
 {
     int64_t work = 0;
-    for (const Product *p = products; p < products + count; p++)
+    for (const Matmul *p = matmuls; p < matmuls + count; p++)
         for (int t = 0; t < p->term_count; t++)
             work += p->out.rows * p->out.cols * MAX(factor_cols(p->terms[t].a), 1);
     return work < 16 * KIB ? 1 : threads_now(launch->threads);
 }
 
-void compute_products(const Launch *launch, const Tiles *tiles, const Product *products, int count)
+void compute_matmuls(const Launch *launch, const Tiles *tiles, const Matmul *matmuls, int count)
 {
     if (count == 0)
         return;
-#pragma omp parallel num_threads(threads_for_products(launch, products, count))
-    for (const Product *product = products; product < products + count; product++) {
+#pragma omp parallel num_threads(threads_for_matmuls(launch, matmuls, count))
+    for (const Matmul *matmul = matmuls; matmul < matmuls + count; matmul++) {
         Buffers buffers = my_buffers(tiles);
-        if (goes_by_shares(product))
-            compute_by_shares(launch, &buffers, product, tiles->sums);
-        else if (product->out.rows > 0)
-            compute_by_tiles(launch, &buffers, product);
+        if (goes_by_shares(matmul))
+            compute_by_shares(launch, &buffers, matmul, tiles->sums);
+        else if (matmul->out.rows > 0)
+            compute_by_tiles(launch, &buffers, matmul);
     }
 }

@@ -30,7 +30,7 @@ struct Layout {
 };
 
 /* d = alpha op(a) op(b) + beta c + bias. The bias, if any, has d's type and an element for each row. */
-struct Product {
+struct Matmul {
     Layout a, b, c, d;
     bool transpose_a, transpose_b;
 
@@ -44,7 +44,7 @@ struct Operands {
     const void *a, *b, *c, *bias;
     void *d;
     float alpha, beta;
-    const float *a_scale, *b_scale; /* optional: they multiply alpha, and are read as the product runs */
+    const float *a_scale, *b_scale; /* optional: they multiply alpha, and are read as the matmul runs */
 };
 
 /* How the real library may depart from summing in fp32 and rounding once. */
@@ -54,6 +54,6 @@ struct Flaws {
 };
 
 /* With beta 0, c is not read. */
-void compute(const Product &product, const Operands &operands, const Flaws &flaws);
+void compute(const Matmul &matmul, const Operands &operands, const Flaws &flaws);
 
 } // namespace cudasim

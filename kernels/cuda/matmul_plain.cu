@@ -1,7 +1,7 @@
-/* A tiled product in fp32 arithmetic. It serves bf16 on cards that have no bf16 tensor cores, and whatever
+/* A tiled matmul in fp32 arithmetic. It serves bf16 on GPUs that have no bf16 tensor cores, and whatever
  * cuBLASLt refuses. */
+#include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/product.cuh"
 
 extern "C" {
 #include "engine/base/fp8.h"
@@ -40,7 +40,7 @@ DEVICE void load_panel(Panel &panel, View view, bool by_depth, int64_t first, in
         panel.at[by_depth ? k : k + j][by_depth ? i + j : i] = pack.v[j];
 }
 
-DEVICE void store_square(const Product &p, const Pack (&sums)[PACK], int64_t row, int64_t col)
+DEVICE void store_square(const Matmul &p, const Pack (&sums)[PACK], int64_t row, int64_t col)
 {
     Pack bias = view_exists(p.bias) ? load_pack(p.bias, 0, col) : Pack{};
     float scale = p.scale;
@@ -56,7 +56,7 @@ DEVICE void store_square(const Product &p, const Pack (&sums)[PACK], int64_t row
 }
 
 static __global__ void __launch_bounds__(THREADS)
-    plain_product_kernel(const __grid_constant__ Product p, int64_t depth)
+    plain_matmul_kernel(const __grid_constant__ Matmul p, int64_t depth)
 {
     __shared__ Panel a, b;
     int64_t across = divide_up(p.out.cols, SIDE), row = blockIdx.x / across * SIDE,
@@ -84,8 +84,8 @@ static __global__ void __launch_bounds__(THREADS)
         store_square(p, sums, row + down, col + along);
 }
 
-void multiply_plainly(const Launch &launch, const Product &p)
+void multiply_plainly(const Launch &launch, const Matmul &p)
 {
     unsigned tiles = (unsigned)(divide_up(p.out.rows, SIDE) * divide_up(p.out.cols, SIDE));
-    start_kernel(plain_product_kernel, tiles, THREADS, 0, launch.stream, p, factor_cols(p.a));
+    start_kernel(plain_matmul_kernel, tiles, THREADS, 0, launch.stream, p, factor_cols(p.a));
 }

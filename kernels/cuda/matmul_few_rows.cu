@@ -1,6 +1,6 @@
 /* A few rows times unquantised weights. One column is the same with the factors' roles exchanged. */
 #include "kernels/cuda/few_rows.cuh"
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 
 /* For rows of whole, aligned packs. Knowing that and the dtype leaves few instructions beside the loads. */
 template <Dtype DTYPE> struct WideReader {
@@ -45,13 +45,13 @@ static bool has_wide_packs(View view)
     return (uintptr_t)view.data % sizeof(uint4) == 0 && view.stride % PACK == 0 && view.cols % PACK == 0;
 }
 
-bool has_few_rows(const Product &p)
+bool has_few_rows(const Matmul &p)
 {
     return !p.a.transposed && p.b.transposed && !dtype_is_fp8(p.a.view.dtype) &&
            (p.out.rows <= FEW_ROWS || p.out.cols == 1);
 }
 
-void multiply_few_rows(const Launch &launch, const Product &p)
+void multiply_few_rows(const Launch &launch, const Matmul &p)
 {
     Dots dots = {p.out, p.bias, p.scale, (int)factor_cols(p.a), p.out.rows > FEW_ROWS};
     View x = dots.turned ? p.b.view : p.a.view, weights = dots.turned ? p.a.view : p.b.view;

@@ -1,6 +1,6 @@
 /* NVIDIA's bug 6580689: algorithm 66 drops the last K % splits terms when K / splits is a whole number of its
  * stages. The guard goes by shape, so it holds whichever versions have the fault. */
-#include "kernels/cuda/product_split.cuh"
+#include "kernels/cuda/matmul_split.cuh"
 
 constexpr int32_t FAULTY_ALGORITHM = 66;
 

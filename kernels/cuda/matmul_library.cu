@@ -1,18 +1,18 @@
 /* cuBLASLt's matrices are column-major, so it reads ours as their transposes, and is asked for b^T a^T. */
-#include "kernels/cuda/product_library.cuh"
+#include "kernels/cuda/matmul_library.cuh"
 
 #include <cublasLt.h>
 #include <stdio.h>
 
 #include <array>
 
-#include "kernels/cuda/product_split.cuh"
+#include "kernels/cuda/matmul_split.cuh"
 
 #define TRIFLING (64 * MIB) /* multiply-adds */
 #define REMEMBERED 4096     /* algorithms. Token counts vary, and each count has its own */
-#define MOST_CANDIDATES 16
+#define MAX_CANDIDATES 16
 
-/* With a beta of exactly 1, cuBLASLt on sm_90 rounds a product to 16 bits before it adds what the result
+/* With a beta of exactly 1, cuBLASLt on sm_90 rounds a matmul to 16 bits before it adds what the result
  * held, which loses a small addend. With any other it adds in fp32, and takes no longer. */
 #define NEARLY_ONE (1.0f + 0x1p-23f)
 
@@ -25,7 +25,7 @@ struct Choice {
     cublasLtMatmulAlgo_t algorithm;
 };
 
-struct Products {
+struct Cublas {
     cublasLtHandle_t handle;
     Choice choices[REMEMBERED]; /* by the key's hash; a newer one takes an older one's place */
     CublasUse use;
@@ -39,10 +39,10 @@ struct Description {
     cublasLtMatrixLayoutOpaque_t first, second, out;
 };
 
-struct Matmul {
+struct Request {
     const Launch &launch;
     View workspace;
-    const Product &p;
+    const Matmul &p;
     Description d;
 };
 
@@ -55,8 +55,8 @@ struct Search {
 /* Most steps have a new count of tokens, so the first asks for little. The other schemes of reduction round
  * partial sums to the result's dtype. */
 static const Search SEARCHES[] = {{1, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
-                                  {MOST_CANDIDATES, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
-                                  {MOST_CANDIDATES, CUBLASLT_REDUCTION_SCHEME_NONE}};
+                                  {MAX_CANDIDATES, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+                                  {MAX_CANDIDATES, CUBLASLT_REDUCTION_SCHEME_NONE}};
 
 #define TRY_LIBRARY(call)                                                                                    \
     do {                                                                                                     \
@@ -64,37 +64,37 @@ static const Search SEARCHES[] = {{1, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
             return tried;                                                                                    \
     } while (0)
 
-Status products_open(Products **products)
+Status cublas_open(Cublas **cublas)
 {
     cublasLtHandle_t handle;
     if (cublasStatus_t status = cublasLtCreate(&handle))
         return FAIL("cuBLASLt cannot start: %s", cublasLtGetStatusString(status));
-    *products = new Products();
-    (*products)->handle = handle;
+    *cublas = new Cublas();
+    (*cublas)->handle = handle;
     return STATUS_OK;
 }
 
-void products_close(Products *products)
+void cublas_close(Cublas *cublas)
 {
-    if (products)
-        cublasLtDestroy(products->handle);
-    delete products;
+    if (cublas)
+        cublasLtDestroy(cublas->handle);
+    delete cublas;
 }
 
-const char *products_fault(const Products *products)
+const char *cublas_fault(const Cublas *cublas)
 {
-    return products->fault[0] ? products->fault : nullptr;
+    return cublas->fault[0] ? cublas->fault : nullptr;
 }
 
-CublasUse products_use(const Products *products)
+CublasUse cublas_use(const Cublas *cublas)
 {
-    return products->use;
+    return cublas->use;
 }
 
-void products_resume(Products *products, bool with_library)
+void cublas_resume(Cublas *cublas, bool with_library)
 {
-    products->fault[0] = 0;
-    products->bypassed = !with_library;
+    cublas->fault[0] = 0;
+    cublas->bypassed = !with_library;
 }
 
 static cublasStatus_t describe_matrix(cublasLtMatrixLayoutOpaque_t *layout, View view)
@@ -113,7 +113,7 @@ static cublasStatus_t set(Description *d, cublasLtMatmulDescAttributes_t name, V
     return cublasLtMatmulDescSetAttribute(&d->operation, name, &value, sizeof value);
 }
 
-static cublasStatus_t describe(const Product &p, Description *d)
+static cublasStatus_t describe(const Matmul &p, Description *d)
 {
     TRY_LIBRARY(cublasLtMatmulDescInit(&d->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_TRANSA, (int32_t)(p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N)));
@@ -131,7 +131,7 @@ static cublasStatus_t describe(const Product &p, Description *d)
     return describe_matrix(&d->out, p.out);
 }
 
-static Key key_of(const Product &p, View workspace)
+static Key key_of(const Matmul &p, View workspace)
 {
     int64_t forms = p.a.transposed | p.b.transposed << 1 | view_exists(p.bias) << 2 | p.out.add << 3 |
                     p.a.view.dtype << 8 | p.out.dtype << 16 | p.b.view.dtype << 24;
@@ -146,7 +146,7 @@ static bool is_refusal(cublasStatus_t status)
 }
 
 /* In the library's own order, never a timed one: the same shapes must give the same bits. */
-static cublasStatus_t list_candidates(Matmul &m, Search search, cublasLtMatmulHeuristicResult_t *candidates,
+static cublasStatus_t list_candidates(Request &m, Search search, cublasLtMatmulHeuristicResult_t *candidates,
                                       int *found)
 {
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -160,22 +160,22 @@ static cublasStatus_t list_candidates(Matmul &m, Search search, cublasLtMatmulHe
     TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(m.p.a.view)));
     TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(m.p.out)));
     TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(m.p.out)));
-    return cublasLtMatmulAlgoGetHeuristic(m.launch.products->handle, &m.d.operation, &m.d.first, &m.d.second,
+    return cublasLtMatmulAlgoGetHeuristic(m.launch.cublas->handle, &m.d.operation, &m.d.first, &m.d.second,
                                           &m.d.out, &m.d.out, &preference, search.candidates, candidates,
                                           found);
 }
 
-static bool can_run(Matmul &m, const cublasLtMatmulAlgo_t &algorithm)
+static bool can_run(Request &m, const cublasLtMatmulAlgo_t &algorithm)
 {
     cublasLtMatmulHeuristicResult_t result;
-    return cublasLtMatmulAlgoCheck(m.launch.products->handle, &m.d.operation, &m.d.first, &m.d.second,
-                                   &m.d.out, &m.d.out, &algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
+    return cublasLtMatmulAlgoCheck(m.launch.cublas->handle, &m.d.operation, &m.d.first, &m.d.second, &m.d.out,
+                                   &m.d.out, &algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
            result.workspaceSize <= (size_t)m.workspace.cols;
 }
 
 /* Whether it sums every term, as it is or once it has a nearby count of splits. That keeps a thin result's
  * speed, where the next candidate may not split at all. */
-static bool make_sound(Matmul &m, cublasLtMatmulAlgo_t *algorithm)
+static bool make_sound(Request &m, cublasLtMatmulAlgo_t *algorithm)
 {
     int64_t depth = factor_cols(m.p.a);
     if (!split_loses_terms(*algorithm, depth))
@@ -188,19 +188,19 @@ static bool make_sound(Matmul &m, cublasLtMatmulAlgo_t *algorithm)
     return false;
 }
 
-static cublasStatus_t run(Matmul &m, const cublasLtMatmulAlgo_t &algorithm)
+static cublasStatus_t run(Request &m, const cublasLtMatmulAlgo_t &algorithm)
 {
-    const Product &p = m.p;
+    const Matmul &p = m.p;
     float beta = !p.out.add ? 0.0f : p.out.dtype == DTYPE_F32 ? 1.0f : NEARLY_ONE;
-    return cublasLtMatmul(m.launch.products->handle, &m.d.operation, &p.scale, p.b.view.data, &m.d.first,
+    return cublasLtMatmul(m.launch.cublas->handle, &m.d.operation, &p.scale, p.b.view.data, &m.d.first,
                           p.a.view.data, &m.d.second, &beta, p.out.data, &m.d.out, p.out.data, &m.d.out,
                           &algorithm, m.workspace.data, m.workspace.cols, m.launch.stream);
 }
 
 /* Runs the first sound candidate that the library does not refuse. */
-static cublasStatus_t run_first_candidate(Matmul &m, Search search, cublasLtMatmulAlgo_t *chosen)
+static cublasStatus_t run_first_candidate(Request &m, Search search, cublasLtMatmulAlgo_t *chosen)
 {
-    cublasLtMatmulHeuristicResult_t candidates[MOST_CANDIDATES];
+    cublasLtMatmulHeuristicResult_t candidates[MAX_CANDIDATES];
     int found = 0;
     TRY_LIBRARY(list_candidates(m, search, candidates, &found));
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
@@ -212,14 +212,14 @@ static cublasStatus_t run_first_candidate(Matmul &m, Search search, cublasLtMatm
     return status;
 }
 
-static cublasStatus_t call_library(Matmul &m)
+static cublasStatus_t call_library(Request &m)
 {
     TRY_LIBRARY(describe(m.p, &m.d));
     Key key = key_of(m.p, m.workspace);
     uint64_t hash = 0;
     for (int64_t value : key)
         hash = random_fold(hash, value);
-    Choice &choice = m.launch.products->choices[hash % REMEMBERED];
+    Choice &choice = m.launch.cublas->choices[hash % REMEMBERED];
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     if (choice.key == key)
         return choice.refused ? status : run(m, choice.algorithm);
@@ -233,11 +233,11 @@ static cublasStatus_t call_library(Matmul &m)
     return status;
 }
 
-bool library_takes(const Launch &launch, const Product &p)
+bool library_takes(const Launch &launch, const Matmul &p)
 {
     /* NVIDIA's bug 5104822: the bias of one row or one column may be wrong. */
     bool thin_with_bias = view_exists(p.bias) && (p.out.rows == 1 || p.out.cols == 1);
-    if (thin_with_bias || launch.products->bypassed)
+    if (thin_with_bias || launch.cublas->bypassed)
         return false;
     Dtype in = p.a.view.dtype;
     if (dtype_is_fp8(in))
@@ -250,7 +250,7 @@ bool library_takes(const Launch &launch, const Product &p)
 }
 
 /* The library promises no kernel for every such shape, and the plain kernel takes little time over it. */
-static bool is_odd_and_small(const Product &p)
+static bool is_odd_and_small(const Matmul &p)
 {
     auto odd = [](View view) {
         return alignment_of(view) < FAST_ALIGNMENT || view.cols % (FAST_ALIGNMENT / 2);
@@ -259,22 +259,22 @@ static bool is_odd_and_small(const Product &p)
            p.out.rows * p.out.cols * factor_cols(p.a) < TRIFLING;
 }
 
-template <size_t SIZE> static void keep_first(char (&text)[SIZE], const Product &p, cublasStatus_t status)
+template <size_t SIZE> static void keep_first(char (&text)[SIZE], const Matmul &p, cublasStatus_t status)
 {
     if (!text[0])
         snprintf(text, SIZE, "%lld x %lld x %lld: %s", (long long)p.out.rows, (long long)factor_cols(p.a),
                  (long long)p.out.cols, cublasLtGetStatusString(status));
 }
 
-bool multiply_by_library(const Launch &launch, View workspace, const Product &p)
+bool multiply_by_library(const Launch &launch, View workspace, const Matmul &p)
 {
-    Matmul matmul = {launch, workspace, p};
-    cublasStatus_t status = call_library(matmul);
-    CublasUse &use = launch.products->use;
+    Request request = {launch, workspace, p};
+    cublasStatus_t status = call_library(request);
+    CublasUse &use = launch.cublas->use;
     if (!is_refusal(status)) {
         use.matmuls++;
         if (status != CUBLAS_STATUS_SUCCESS)
-            keep_first(launch.products->fault, p, status);
+            keep_first(launch.cublas->fault, p, status);
         return true;
     }
     if (!is_odd_and_small(p)) {

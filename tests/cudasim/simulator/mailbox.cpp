@@ -1,4 +1,4 @@
-#include "tests/cudasim/simulator/room.h"
+#include "tests/cudasim/simulator/mailbox.h"
 
 #include <atomic>
 #include <errno.h>
@@ -19,14 +19,14 @@ namespace cudasim
 
 /* Two letters are enough: nobody starts a round before all have posted in the last, and so have read the one
  * before it. */
-struct Seat {
+struct RankSlot {
     std::atomic<unsigned long> posts;
     Letter letters[2];
 };
 
 struct Shared {
     std::atomic<unsigned> bell; /* it counts everyone's posts */
-    Seat seats[MOST_RANKS];
+    RankSlot slots[MAX_RANKS];
 };
 
 /* What an id holds. */
@@ -49,7 +49,7 @@ NcclId make_room()
 }
 
 /* A rank locks one byte of the file while it is there. Linux unlocks it however the process ends. */
-static struct flock seat_lock(int rank)
+static struct flock rank_lock(int rank)
 {
     struct flock lock = {};
     lock.l_type = F_WRLCK;
@@ -58,7 +58,7 @@ static struct flock seat_lock(int rank)
     return lock;
 }
 
-bool Room::enter(const NcclId &id, int rank, int ranks)
+bool Mailbox::enter(const NcclId &id, int rank, int ranks)
 {
     Address address;
     memcpy(&address, id.bytes, sizeof address);
@@ -74,13 +74,13 @@ bool Room::enter(const NcclId &id, int rank, int ranks)
     shared = (Shared *)memory;
     own = rank;
     count = ranks;
-    struct flock lock = seat_lock(rank);
-    if (fcntl(file, F_OFD_SETLK, &lock) != 0 || shared->seats[rank].posts > 0)
+    struct flock lock = rank_lock(rank);
+    if (fcntl(file, F_OFD_SETLK, &lock) != 0 || shared->slots[rank].posts > 0)
         fault("NCCL would hang: rank %d has joined twice with one id", rank);
     return true;
 }
 
-void Room::leave()
+void Mailbox::leave()
 {
     if (shared)
         munmap(shared, sizeof(Shared));
@@ -90,36 +90,36 @@ void Room::leave()
     file = -1;
 }
 
-Room::~Room()
+Mailbox::~Mailbox()
 {
     leave();
 }
 
-Letter &Room::letter(int rank) const
+Letter &Mailbox::letter(int rank) const
 {
-    return shared->seats[rank].letters[round % 2];
+    return shared->slots[rank].letters[round % 2];
 }
 
-void Room::post()
+void Mailbox::post()
 {
-    shared->seats[own].posts = round + 1;
+    shared->slots[own].posts = round + 1;
     shared->bell++;
     syscall(SYS_futex, &shared->bell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void Room::next_round()
+void Mailbox::next_round()
 {
     round++;
 }
 
-int Room::missing_rank() const
+int Mailbox::missing_rank() const
 {
     constexpr timespec NAP = {0, 50'000'000};
     for (bool napped = false;;) {
         unsigned rung = shared->bell;
         int missing = -1;
         for (int rank = count - 1; rank >= 0; rank--)
-            if (shared->seats[rank].posts <= round && (missing < 0 || !napped || !has_gone(missing)))
+            if (shared->slots[rank].posts <= round && (missing < 0 || !napped || !has_gone(missing)))
                 missing = rank;
         if (missing < 0 || napped)
             return missing;
@@ -128,12 +128,12 @@ int Room::missing_rank() const
     }
 }
 
-bool Room::has_gone(int rank) const
+bool Mailbox::has_gone(int rank) const
 {
-    struct flock lock = seat_lock(rank);
-    bool came = shared->seats[rank].posts > 0;
+    struct flock lock = rank_lock(rank);
+    bool came = shared->slots[rank].posts > 0;
     return came && fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK &&
-           shared->seats[rank].posts <= round;
+           shared->slots[rank].posts <= round;
 }
 
 } // namespace cudasim

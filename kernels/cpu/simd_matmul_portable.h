@@ -1,4 +1,4 @@
-/* What stands for simd_product.h on other processors: plain loops, and OpenBLAS. */
+/* What stands for simd_matmul.h on other processors: plain loops, and OpenBLAS. */
 #pragma once
 
 #include "kernels/cpu/blas.h"
@@ -36,9 +36,9 @@ static void multiply_matrices(View out, bool add, float scale, Factor a, Factor 
 static void dot_rows(float *out, const float *a, const View *b)
 {
     for (int64_t row = 0; row < b->rows; row++) {
-        float sum = 0, run[PRODUCT_DEPTH];
-        for (int64_t k = 0; k < b->cols; k += PRODUCT_DEPTH) {
-            View part = view_block(*b, row, 1, k, MIN(PRODUCT_DEPTH, b->cols - k));
+        float sum = 0, run[MATMUL_DEPTH];
+        for (int64_t k = 0; k < b->cols; k += MATMUL_DEPTH) {
+            View part = view_block(*b, row, 1, k, MIN(MATMUL_DEPTH, b->cols - k));
             widen_rows(run, 0, &part);
 #pragma omp simd reduction(+ : sum)
             for (int64_t i = 0; i < part.cols; i++)

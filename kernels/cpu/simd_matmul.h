@@ -1,4 +1,4 @@
-/* The matrix product for AVX2 and AVX-512, which simd.c includes. sgemm would pack both factors again after
+/* The matmul for AVX2 and AVX-512, which simd.c includes. sgemm would pack both factors again after
  * heft had widened them; this reads `a` in place, and widens `b` as it packs it.
  *
  * A panel of b, a few columns wide, stays in the first cache while groups of a's rows pass over it. Their
@@ -167,7 +167,7 @@ __attribute__((noinline)) static void store_part(const Pass *pass, float *out, c
 }
 
 /* Left to choose the instruction, gcc moves the sums between registers until some spill. */
-INLINED Vector add_product(Vector sum, Vector a, Vector b, bool pairs)
+INLINED Vector add_matmul(Vector sum, Vector a, Vector b, bool pairs)
 {
     if (pairs) /* NOLINT(bugprone-branch-clone): it does not read assembly */
         __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -191,7 +191,7 @@ INLINED void multiply_group(const Pass *pass, float *out, const float *a, int ro
         Vector row[2] = {((const Vector *)b)[0], ((const Vector *)b)[vectors - 1]};
         UNROLLED (i, rows)
             UNROLLED (j, vectors)
-                sums[i][j] = add_product(sums[i][j], a[i * row_step] - (Vector){0}, row[j], pairs);
+                sums[i][j] = add_matmul(sums[i][j], a[i * row_step] - (Vector){0}, row[j], pairs);
         a += depth_step, b += panel_stride;
     } while (--left > 0);
 
@@ -259,10 +259,10 @@ static bool needs_no_packing(Factor b)
 
 static void multiply_matrices(View out, bool add, float scale, Factor a, Factor b)
 {
-    _Alignas(CACHE_LINE) float panel[PRODUCT_DEPTH * PANEL];
+    _Alignas(CACHE_LINE) float panel[MATMUL_DEPTH * PANEL];
     int64_t each = a.view.dtype == DTYPE_BF16 ? 2 : 1; /* elements in a float's place */
-    for (int64_t k = 0; k < factor_cols(a); k += each * PRODUCT_DEPTH) {
-        int64_t depth = MIN(each * PRODUCT_DEPTH, factor_cols(a) - k);
+    for (int64_t k = 0; k < factor_cols(a); k += each * MATMUL_DEPTH) {
+        int64_t depth = MIN(each * MATMUL_DEPTH, factor_cols(a) - k);
         Pass pass = {.depth = divide_up(depth, each),
                      .row_step = a.transposed ? 1 : a.view.stride / each,
                      .depth_step = a.transposed ? a.view.stride : 1,
