@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/passes/workspaces.h"
-
 typedef struct {
     Collective *items;
     int count;

@@ -1,6 +1,7 @@
 #include "engine/graph.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -204,4 +205,92 @@ bool node_may_overwrite(const Graph *graph, const Node *node, const Operand *res
         return false;
     Shape a = graph_tensor(graph, result->tensor)->shape, b = graph_tensor(graph, input->tensor)->shape;
     return a.dtype == b.dtype && a.rows == b.rows && a.cols == b.cols;
+}
+
+Ticket first_free_ticket(const Program *program)
+{
+    Ticket ticket = 0;
+    for (int n = 0; n < program->nodes.count; n++)
+        if (program->nodes.items[n]->op == OP_WAIT)
+            ticket = MAX(ticket, program->nodes.items[n]->attrs.ticket + 1);
+    return ticket;
+}
+
+void append_wait(const Cursor *at, Ticket *pending)
+{
+    if (*pending != NO_TICKET)
+        append_bare_node(at, OP_WAIT, "wait", &(Attrs){.ticket = *pending}, 0);
+    *pending = NO_TICKET;
+}
+
+/* The node by which node `start` has certainly finished. */
+static int end_of(const Program *program, int start)
+{
+    const Node *node = program->nodes.items[start];
+    if (!op_info(node->op)->starts_side)
+        return start;
+    int n = start;
+    while (n + 1 < program->nodes.count) {
+        const Node *later = program->nodes.items[++n];
+        if (later->op == OP_WAIT && later->attrs.ticket == node->attrs.ticket)
+            break;
+    }
+    return n;
+}
+
+Lifetime *find_lifetimes(const Graph *graph, const Program *program)
+{
+    Lifetime *lifetimes = host_zeroed(graph->tensors.count, sizeof *lifetimes);
+    for (Tensor t = 0; t < graph->tensors.count; t++)
+        lifetimes[t] = (Lifetime){INT_MAX, -1};
+    for (int n = 0; n < program->nodes.count; n++) {
+        const Node *node = program->nodes.items[n];
+        int end = end_of(program, n);
+        for (int i = 0; i < node_operand_count(node); i++) {
+            Tensor tensor = node->operands[i].tensor;
+            if (tensor != NO_TENSOR)
+                lifetimes[tensor] =
+                    (Lifetime){MIN(lifetimes[tensor].first, n), MAX(lifetimes[tensor].last, end)};
+        }
+    }
+    return lifetimes;
+}
+
+static View operand_view(const Graph *graph, const Node *node, const Operand *operand,
+                         const int64_t counts[EXTENT_COUNT])
+{
+    Shape shape = graph_tensor(graph, operand->tensor)->shape;
+    if (operand->count)
+        return view_dense(NULL, shape.dtype, 1, operand->count);
+    if (shape.extent == EXTENT_TOKENS && node->chunk.count)
+        shape.rows = MIN(MAX(counts[EXTENT_TOKENS] - node->chunk.first, 0), node->chunk.count);
+    else if (shape.extent != EXTENT_FIXED)
+        shape.rows = shape.rows / graph->capacity[shape.extent] * counts[shape.extent];
+    return view_dense(NULL, shape.dtype, shape.rows, shape.cols);
+}
+
+int64_t operand_offset(const Graph *graph, const Node *node, const Operand *operand)
+{
+    const TensorInfo *info = graph_tensor(graph, operand->tensor);
+    Shape shape = info->shape;
+    if (info->share_bytes && operand->count)
+        return held_offset(graph, info, dtype_bytes(shape.dtype, operand->first));
+    bool of_all_tokens = shape.extent == EXTENT_TOKENS && shape.rows > node->chunk.count;
+    return dtype_bytes(shape.dtype, of_all_tokens ? node->chunk.first * shape.cols : operand->first);
+}
+
+Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT], View *views)
+{
+    for (int i = 0; i < node_operand_count(node); i++)
+        views[i] = operand_view(graph, node, &node->operands[i], counts);
+    return (Call){
+        .op = node->op,
+        .backward = node->backward,
+        .attrs = &node->attrs,
+        .slot_count = node->slot_count,
+        .values = views,
+        .gradients = views + node->slot_count,
+        .workspace = views[2 * node->slot_count],
+        .stream = op_info(node->op)->starts_side ? STREAM_SIDE : STREAM_MAIN,
+    };
 }

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/base/util.h"
-#include "engine/ops.h"
+#include "engine/call.h"
 #include "engine/ranks.h"
 
 typedef int32_t Tensor;
 #define NO_TENSOR 0
 #define NEW_TENSOR (-1) /* in a result's slot: make one by the op's shape rule */
 #define NO_LAYER (-1)
+#define NO_TICKET (-1)
 
 /* What the ledger counts a tensor as. */
 typedef enum {
@@ -171,3 +172,24 @@ Node *append_node(const Cursor *at, Op op, const char *name, const Attrs *attrs,
 
 /* Whether the node's kernel is right even when `result` is stored exactly over `input`. */
 bool node_may_overwrite(const Graph *graph, const Node *node, const Operand *result, const Operand *input);
+
+/* The first ticket that the program does not use. */
+Ticket first_free_ticket(const Program *program);
+
+/* Appends the wait for `*pending`, if there is such a ticket, and clears it. */
+void append_wait(const Cursor *at, Ticket *pending);
+
+/* The nodes from a tensor's first use to its last, both included. An unused one has first > last. */
+typedef struct {
+    int first, last;
+} Lifetime;
+
+/* A new array, by Tensor. What a side-stream node uses lives until its wait. */
+Lifetime *find_lifetimes(const Graph *graph, const Program *program);
+
+/* Describes a node as its kernel sees it when the batch has `counts`, but with no data. `views` needs room
+ * for each of the node's operands, and gets them in their order. */
+Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT], View *views);
+
+/* The bytes from the start of an operand's tensor to the start of what the node's kernel sees of it. */
+int64_t operand_offset(const Graph *graph, const Node *node, const Operand *operand);

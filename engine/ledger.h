@@ -1,7 +1,6 @@
 /* A plan's bytes, by kind. */
 #pragma once
 
-#include "engine/passes/lifetimes.h"
 #include "engine/plan.h"
 
 typedef struct {

@@ -4,10 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/passes/lifetimes.h"
-#include "engine/passes/verify.h"
-#include "engine/passes/workspaces.h"
-
 /* Bytes that one tensor takes, or a chain of tensors that each overwrite or follow the one before. */
 typedef struct {
     Tensor owner; /* the first of them */
@@ -192,6 +188,28 @@ static void place_program(Plan *plan, const Program *program, Reuse reuse)
     free(p.owners);
     free(p.within);
     free(p.sizes);
+}
+
+/* Gives each node whose kernel needs one a workspace tensor, which lives for that node alone. */
+static void add_workspaces(Graph *graph, Program *program, const Target *target)
+{
+    for (int n = 0; n < program->nodes.count; n++) {
+        Node *node = program->nodes.items[n];
+        if (node->op >= KERNEL_OPS)
+            continue;
+        View *views = host_zeroed(node_operand_count(node), sizeof *views);
+        Call call = describe_call(graph, node, graph->capacity, views);
+        int64_t bytes = target->workspace_bytes(target, &call);
+        free(views);
+
+        *node_workspace(node) = (Operand){NO_TENSOR, ACCESS_WRITE};
+        if (bytes == 0)
+            continue;
+        char *name = text_format("%s.workspace", node->name);
+        node_workspace(node)->tensor =
+            graph_add_transient(graph, name, fixed_shape(DTYPE_BYTE, 1, bytes), KIND_WORKSPACE, node->layer);
+        free(name);
+    }
 }
 
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)

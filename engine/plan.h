@@ -37,4 +37,8 @@ typedef enum { PLAN_REUSE, PLAN_NO_REUSE } Reuse;
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan);
 void plan_free(Plan *plan);
 
+/* Proves that a plan is safe to run, or names the node and the tensors at fault. It shares nothing with the
+ * planner: it knows no lifetimes, but plays each program through and tracks whose bytes are intact. */
+Status verify_plan(const Plan *plan);
+
 const char *region_name(Region region);

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/passes/lifetimes.h"
-
 Groups find_groups(const Graph *graph, const Program *program, TrainedList all, int64_t min_bytes)
 {
     Lifetime *lifetimes = find_lifetimes(graph, program);

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/passes/tickets.h"
-
 /* A bucket is large enough to hide a collective's latency, but even an adapter gets a few, since only the
  * last one's time is not hidden. */
 #define USUAL_BUCKET (25 * MIB)

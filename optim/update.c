@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "engine/passes/offload.h"
+#include "engine/passes/passes.h"
 #include "optim/reduce.h"
 
 static void update_group(void *updater, const Cursor *at, const Group *group)

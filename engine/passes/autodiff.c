@@ -1,4 +1,4 @@
-#include "engine/passes/autodiff.h"
+#include "engine/passes/passes.h"
 
 #include <assert.h>
 #include <stdlib.h>

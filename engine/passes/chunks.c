@@ -1,4 +1,4 @@
-#include "engine/passes/chunks.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,6 @@
-#include "engine/passes/offload.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
-
-#include "engine/passes/lifetimes.h"
-#include "engine/passes/tickets.h"
 
 /* One tensor, or a slice of one, and its place in host memory. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "engine/passes/recompute.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
 #include <string.h>

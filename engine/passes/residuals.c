@@ -1,8 +1,6 @@
-#include "engine/passes/residuals.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
-
-#include "engine/passes/lifetimes.h"
 
 static bool is_transient_add(const Graph *graph, const Node *node)
 {

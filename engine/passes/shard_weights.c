@@ -1,8 +1,6 @@
-#include "engine/passes/shard_weights.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
-
-#include "engine/passes/tickets.h"
 
 typedef struct {
     Tensor sharded, whole;

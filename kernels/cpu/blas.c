@@ -6,7 +6,7 @@
 
 #include "engine/base/util.h"
 #include "kernels/cpu/device.h"
-#include "kernels/cpu/limits.h"
+#include "kernels/cpu/system.h"
 
 #define LIBRARY "libopenblas.so.0"
 #define BUFFER_BYTES (129 * MIB)                /* it maps one for each call in progress */

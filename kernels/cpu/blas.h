@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/base/status.h"
-#include "kernels/factor.h"
+#include "kernels/common/factor.h"
 
 /* What blas_open() would still map. Little of it is ever touched. */
 int64_t blas_mapped_bytes(int threads);

@@ -9,8 +9,7 @@
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/launch.h"
-#include "kernels/cpu/limits.h"
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/system.h"
 
 /* Resident beyond the plan, as docs/memory.md measures it: the program with its libraries and the buffers
  * of loading and saving, and each thread's stack and OpenBLAS packing space. */

@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "kernels/common/lookup.h"
 #include "kernels/cpu/launch.h"
-#include "kernels/lookup.h"
 
 void cpu_gather(Launch *launch, const Call *call)
 {

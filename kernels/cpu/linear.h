@@ -1,8 +1,8 @@
 /* OP_LINEAR's arithmetic, which the head also runs on each chunk of its rows, and convolution on patches. */
 #pragma once
 
+#include "kernels/common/linear_operands.h"
 #include "kernels/cpu/matmul.h"
-#include "kernels/linear_operands.h"
 
 typedef struct {
     LinearOperands of;
@@ -23,3 +23,8 @@ void linear_take_workspace(Launch *launch, Linear *linear, bool backward);
 
 void linear_forward(const Launch *launch, const Linear *linear);
 void linear_backward(const Launch *launch, const Linear *linear);
+
+/* FP8 as a GPU computes it: each operand is rounded into a bf16 copy, which holds any FP8 number times its
+ * scale exactly, and the usual matmuls read the copies. This fills `to` with `count` bf16 matrices, one under
+ * another, rounded to `format` with one scale. Every `step`-th view of `from` is one of them. */
+void fp8_round(const Launch *launch, View to, Dtype format, const View *from, int count, int step);

@@ -2,11 +2,11 @@
  * A result may be stored exactly over an input. */
 #pragma once
 
+#include "engine/base/codes.h"
 #include "engine/base/quantised.h"
 #include "engine/call.h"
-#include "kernels/arithmetic.h"
-#include "kernels/cpu/moment_codes.h"
-#include "kernels/factor.h"
+#include "kernels/common/arithmetic.h"
+#include "kernels/common/factor.h"
 
 /* A matmul's sum goes in runs of this length. */
 #define MATMUL_DEPTH 256
@@ -23,6 +23,18 @@ static inline void prefetch(const void *from, int64_t bytes)
 {
     __builtin_prefetch((const void *)((uintptr_t)from + bytes)); /* NOLINT(performance-no-int-to-ptr) */
 }
+
+#define CODE_BUCKET_MASK ((1u << CODE_BUCKET_SHIFT) - 1)
+
+/* A table of codes.h in a form that encodes with one lookup rather than two. Lookups dominate an 8-bit update
+ * on a CPU, which has the cache for the larger table. */
+typedef struct {
+    const CodeTable *table;
+
+    /* The code of a bucket's start, above CODE_BUCKET_SHIFT bits. Added to a magnitude's own low bits, those
+     * carry just when it lies past the bucket's midpoint. */
+    uint32_t buckets[CODE_BUCKETS];
+} MomentCodes;
 
 /* One block of an 8-bit moment. */
 typedef struct {

@@ -1,6 +1,40 @@
 /* The gradient's norm and the update, each in one pass over many slices. */
+#include <pthread.h>
+
 #include "engine/base/random.h"
 #include "kernels/cpu/launch.h"
+
+static MomentCodes mean_table, variance_table;
+static pthread_once_t built = PTHREAD_ONCE_INIT;
+
+static void build(MomentCodes *codes, const CodeTable *table)
+{
+    codes->table = table;
+    for (uint32_t bucket = 0; bucket < CODE_BUCKETS; bucket++) {
+        uint32_t first = (CODE_FIRST_BUCKET + bucket) << CODE_BUCKET_SHIFT, last = first | CODE_BUCKET_MASK;
+        uint32_t code = code_encode(table, float_from_bits(first)),
+                 midpoint = float_bits(table->midpoints[code]);
+        codes->buckets[bucket] = code << CODE_BUCKET_SHIFT | (midpoint < last ? last - midpoint : 0);
+    }
+}
+
+static void build_both(void)
+{
+    build(&mean_table, codes_signed());
+    build(&variance_table, codes_unsigned());
+}
+
+static const MomentCodes *mean_codes(void)
+{
+    pthread_once(&built, build_both);
+    return &mean_table;
+}
+
+static const MomentCodes *variance_codes(void)
+{
+    pthread_once(&built, build_both);
+    return &variance_table;
+}
 
 enum { RUN = 2048 }; /* elements at a time: they stay in the first cache, and a float sums them well */
 

@@ -5,12 +5,12 @@
 
 #include <map>
 
+#include "kernels/common/resident.h"
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/errors.cuh"
 #include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/meter.cuh"
 #include "kernels/cuda/staging.cuh"
-#include "kernels/resident.h"
 
 /* The driver keeps a stack for every thread that a GPU can hold: 264 MiB on an H100, at its default of 1 KiB.
  * heft's kernels use none, and those of cuBLASLt 13.1 at most 176 bytes, except on sm_90. There its kernels

@@ -2,7 +2,7 @@
  * over an input. */
 #include "kernels/cuda/pack.cuh"
 
-#include "kernels/arithmetic.h"
+#include "kernels/common/arithmetic.h"
 
 template <Dtype FORMAT> static __global__ void add_kernel(View y, View x, View other)
 {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "engine/base/util.h"
-#include "kernels/linear_operands.h"
+#include "kernels/common/linear_operands.h"
 
 #define FP8_GRANULE 16
 #define FP8_SEARCH_BLOCKS 512 /* the most that look for a tensor's largest magnitude */

@@ -5,8 +5,8 @@
  * beforehand. */
 #include "kernels/cuda/pack.cuh"
 
+#include "kernels/common/lookup.h"
 #include "kernels/cuda/rows_space.h"
-#include "kernels/lookup.h"
 
 static __global__ void gather_kernel(View y, View table, Lookup lookup)
 {

@@ -6,7 +6,7 @@
 #include "kernels/cuda/linear_space.h"
 
 extern "C" {
-#include "kernels/linear_operands.h"
+#include "kernels/common/linear_operands.h"
 }
 
 void linear_forward(const Launch &launch, const LinearOperands &linear, const LinearSpace &space);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/plugins.h"
+#include "kernels/common/plugins.h"
 
 #define DRIVER_FILE "libcuda.so.1"
 #define WSL_DRIVER_PATH "/usr/lib/wsl/lib/" DRIVER_FILE

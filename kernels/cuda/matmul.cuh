@@ -5,8 +5,8 @@
 #include "kernels/cuda/launch.cuh"
 
 extern "C" {
+#include "kernels/common/factor.h"
 #include "kernels/cuda/plugin.h"
-#include "kernels/factor.h"
 }
 
 /* out = scale a b + bias, plus what was there if out.add. Any size may be zero. */

@@ -3,7 +3,7 @@
 
 #include "engine/base/util.h"
 #include "engine/call.h"
-#include "kernels/arithmetic.h"
+#include "kernels/common/arithmetic.h"
 
 #define GATHER_RUN 16
 

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stddef.h>
 
-#include "kernels/plugins.h"
+#include "kernels/common/plugins.h"
 
 Status mpi_plugin_open(const MpiPlugin **plugin)
 {

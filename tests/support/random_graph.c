@@ -1,7 +1,7 @@
 #include "tests/support/random_graph.h"
 
 #include "engine/base/random.h"
-#include "engine/passes/autodiff.h"
+#include "engine/passes/passes.h"
 
 #define MAX_LAYERS 24
 #define RATE 0.2f

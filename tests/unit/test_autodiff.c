@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/passes/autodiff.h"
-#include "engine/passes/lifetimes.h"
+#include "engine/graph.h"
+#include "engine/passes/passes.h"
 #include "kernels/check/reference.h"
 #include "tests/support/near.h"
 #include "tests/support/random_graph.h"

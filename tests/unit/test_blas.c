@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/device.h"
-#include "kernels/cpu/limits.h"
+#include "kernels/cpu/system.h"
 #include "tests/support/support.h"
 
 enum { THREADS = 2, SIDE = 256 };

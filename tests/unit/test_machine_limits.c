@@ -1,7 +1,7 @@
 /* The limits of control groups, read from made-up trees. */
 #include <math.h>
 
-#include "kernels/cpu/limits.h"
+#include "kernels/cpu/system.h"
 #include "tests/support/support.h"
 
 #define V2 "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

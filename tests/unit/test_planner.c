@@ -1,8 +1,8 @@
 /* However memory is shared, poisoned or delayed, a random graph's training step gives the same bytes. */
 #include <stdlib.h>
 
+#include "engine/graph.h"
 #include "engine/ledger.h"
-#include "engine/passes/lifetimes.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"
 

@@ -1,7 +1,6 @@
 /* Folding the residual stream's sums into its norms changes no byte of a step, and costs almost no memory. */
 #include "engine/ledger.h"
-#include "engine/passes/autodiff.h"
-#include "engine/passes/residuals.h"
+#include "engine/passes/passes.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"
 

@@ -2,11 +2,7 @@
 #include <math.h>
 
 #include "engine/base/random.h"
-#include "engine/passes/autodiff.h"
-#include "engine/passes/chunks.h"
-#include "engine/passes/offload.h"
-#include "engine/passes/recompute.h"
-#include "engine/passes/residuals.h"
+#include "engine/passes/passes.h"
 #include "optim/update.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"

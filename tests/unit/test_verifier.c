@@ -1,6 +1,6 @@
 /* Each test plants one fault in a plan or a program, which the verifier must name. */
-#include "engine/passes/autodiff.h"
-#include "engine/passes/verify.h"
+#include "engine/passes/passes.h"
+#include "engine/plan.h"
 #include "tests/support/support.h"
 #include "tests/support/toy.h"
 

@@ -1,4 +1,4 @@
-#include "engine/passes/verify.h"
+#include "engine/plan.h"
 
 #include <stdlib.h>
 

@@ -1,13 +1,16 @@
-#include "kernels/cpu/limits.h"
+#include "kernels/cpu/system.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "engine/base/util.h"
+#include "kernels/common/resident.h"
 
 #define NO_LIMIT ((int64_t)1 << 62)
 
@@ -160,4 +163,50 @@ int64_t limit_on_mappings(void)
 {
     int64_t addresses = left_of(RLIMIT_AS, "VmSize:"), data = left_of(RLIMIT_DATA, "VmData:");
     return MAX(MIN(addresses, data), 0);
+}
+
+static int64_t page_bytes(void)
+{
+    return sysconf(_SC_PAGESIZE);
+}
+
+/* The region's pages, and one more that no one may touch: it catches overruns, and keeps the kernel from
+ * merging two regions into one mapping. */
+static int64_t mapped_bytes(int64_t bytes)
+{
+    return round_up(bytes, page_bytes()) + page_bytes();
+}
+
+/* Pages come only as they are touched, so a resident one is one that was used. */
+Status cpu_allocate(Device *device, int64_t bytes, void **memory)
+{
+    (void)device;
+    int64_t mapped = mapped_bytes(bytes), usable = mapped - page_bytes();
+    char *pages = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) {
+        const char *reason = strerror(errno);
+        return FAIL_NO_FIT("%s", mapped > limit_on_mappings() ? "ulimit -v or -d leaves too little" : reason);
+    }
+    mprotect(pages + usable, page_bytes(), PROT_NONE);
+    madvise(pages, usable, MADV_HUGEPAGE);
+    *memory = pages;
+    return STATUS_OK;
+}
+
+void cpu_release(Device *device, void *memory, int64_t bytes)
+{
+    (void)device;
+    munmap(memory, mapped_bytes(bytes));
+}
+
+int64_t cpu_used_bytes(Device *device, void *memory, int64_t bytes)
+{
+    (void)device;
+    return resident_bytes(memory, bytes);
+}
+
+int64_t cpu_peak_bytes(Device *device)
+{
+    (void)device;
+    return KIB * system_number("/proc/self", "status", "VmHWM:", 0);
 }

@@ -1,4 +1,4 @@
-#include "kernels/plugins.h"
+#include "kernels/common/plugins.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>

@@ -1,0 +1,41 @@
+/* The passes that turn a forward program into a training step, in the order in which they run. */
+#pragma once
+
+#include "engine/device.h"
+#include "engine/graph.h"
+
+/* Appends the backward pass of a program that ends in a loss. Gradients are made only where a trained
+ * parameter needs them; they read only what the descriptors keep, and cheap results are computed again. */
+void append_backward(Graph *graph, Program *program);
+
+/* Gradient checkpointing. Each layer's backward pass starts by running again those of its forward nodes whose
+ * results it reads, so that only the layer's inputs are kept. The same kernels run on the same numbers, and
+ * no result changes. It must follow autodiff directly. */
+void recompute_layers(Graph *graph, Program *program);
+
+/* Folds each OP_ADD into an OP_NORM next to it: the norm of its sum, or the backward norm whose gradient it
+ * adds to. That saves a launch and a pass over memory, and changes no result. It must follow autodiff. */
+void fold_residuals(const Graph *graph, Program *program);
+
+/* Keeps a layer's saved activations (with recompute, its input) in host memory. They leave during the next
+ * layer and return during its backward pass. The copies run on the side stream and change no result. */
+void offload_activations(Graph *graph, Program *program);
+
+/* Gives each OP_UPDATE whose state is in host memory a copy of it on the device. While one node's goes back,
+ * the next one's comes. */
+void stage_updates(Graph *graph, Program *program);
+
+/* Takes a long batch through each run of nodes that are marked by_chunks one chunk of tokens at a time. A
+ * tensor that only such nodes use becomes one tensor a chunk, so that with recompute the wide ones never
+ * exist whole. Chunks are of `size`, or larger where there would be too many.
+ *
+ * Parameters' gradients are rounded once a chunk, so the chunks depend only on shapes and the device. */
+void split_into_chunks(Graph *graph, Program *program, ChunkSize size);
+
+/* ZeRO 3: shards the parameters on the device that `program` does not write, frozen and quantised ones too.
+ */
+void shard_weights(Graph *graph, const Program *program);
+
+/* Has each layer read whole copies of its sharded parameters, which are gathered during the layer before it.
+ * It changes no result. */
+void gather_weights(Graph *graph, Program *program);

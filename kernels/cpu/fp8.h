@@ -1,9 +1,0 @@
-/* FP8 as a GPU computes it. Each operand is rounded into a bf16 copy, which holds any FP8 number times its
- * scale exactly, and the usual matmuls read the copies. */
-#pragma once
-
-#include "kernels/cpu/launch.h"
-
-/* Fills `to` with `count` bf16 matrices, one under another, rounded to `format` with one scale. Every
- * `step`-th view of `from` is one of them. */
-void fp8_round(const Launch *launch, View to, Dtype format, const View *from, int count, int step);
