@@ -20,20 +20,25 @@ struct Target {
     int64_t communicator_overhead; /* and beyond that with other ranks: NCCL or MPI, and their buffers */
     int64_t page_bytes; /* each region takes a whole number of these; 0 where that is too little to count */
     bool slow_bf16;     /* it has no bf16 matmuls, so fp16 is the default */
-    bool lacks_fp8;     /* it cannot run an OP_LINEAR that asks for it */
-    int32_t most_head_size;  /* that its attention takes; 0 for no limit */
-    int threads;             /* of the CPU back end */
+    int architecture;   /* of a GPU: 75, 80 and so on */
+    int threads;        /* of the CPU back end */
     bool shares_host_memory; /* so offloading saves nothing */
     ChunkSize chunk;
 
-    /* The most workspace that `call` takes, with its rows or any fewer. Its views have no data. */
+    /* Fails, saying why, if the device has no kernel for `call`. Here and below, its views have no data. */
+    Status (*supports)(const Target *target, const Call *call);
+
+    /* The largest workspace that a supported `call` takes, with its rows or any fewer. */
     int64_t (*workspace_bytes)(const Target *target, const Call *call);
 };
+
+/* Whether it supports an OP_LINEAR in FP8. If not, the status message says why. */
+bool target_supports_fp8(const Target *target);
 
 typedef struct Device Device;
 typedef struct Event Event;
 
-#define DEVICE_TABLE_VERSION 2
+#define DEVICE_TABLE_VERSION 3
 
 typedef struct {
     int version;

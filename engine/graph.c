@@ -294,3 +294,24 @@ Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EX
         .stream = op_info(node->op)->starts_side ? STREAM_SIDE : STREAM_MAIN,
     };
 }
+
+Cost call_cost(const Graph *graph, const Node *node, const Call *call, const int32_t *layout)
+{
+    const OpInfo *info = op_info(node->op);
+    OpWork work = info->work ? info->work(call, layout) : (OpWork){0};
+    Cost cost = {work.flops, node->phase == PHASE_RECOMPUTE ? 0 : work.model_flops,
+                 .matmul_rows = work.matmul_rows, .fp8 = work.fp8};
+    for (int i = 0; i < 2 * node->slot_count; i++) {
+        const Operand *operand = &node->operands[i];
+        int slot = i % node->slot_count;
+        View view = (i == slot ? call->values : call->gradients)[slot];
+        if (slot != X && slot == work.table_slot)
+            view.rows = MIN(view.rows, work.table_rows);
+        double bytes = (double)dtype_bytes(view.dtype, view.rows * view.cols);
+        if (graph_tensor(graph, operand->tensor)->kind == KIND_HOST)
+            cost.host_bytes += bytes;
+        else
+            cost.bytes += work.rewrites && operand->access == ACCESS_UPDATE ? 2 * bytes : bytes;
+    }
+    return cost;
+}

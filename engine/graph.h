@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/base/util.h"
-#include "engine/call.h"
+#include "engine/op_info.h"
 #include "engine/ranks.h"
 
 typedef int32_t Tensor;
@@ -193,3 +193,14 @@ Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EX
 
 /* The bytes from the start of an operand's tensor to the start of what the node's kernel sees of it. */
 int64_t operand_offset(const Graph *graph, const Node *node, const Operand *operand);
+
+/* What a call costs. Time estimates, a model's FLOPs and the profile all count this way. */
+typedef struct {
+    double flops, model_flops; /* as in OpWork; a recomputed node has no model FLOPs */
+    double bytes, host_bytes;  /* moved to and from device memory, and host memory */
+    int64_t matmul_rows;
+    bool fp8;
+} Cost;
+
+/* `call` is the node's. `layout` is as in OpInfo.work: null gives the worst case. */
+Cost call_cost(const Graph *graph, const Node *node, const Call *call, const int32_t *layout);

@@ -1,7 +1,8 @@
-/* One descriptor an op. ops.h says what each computes. */
-#include "engine/ops.h"
-
+/* Each op's descriptor, with its shape rule and its cost. ops.h says what it computes. */
 #include <assert.h>
+
+#include "engine/base/util.h"
+#include "engine/op_info.h"
 
 static Shape same_rows(Shape like, Dtype dtype, int64_t cols)
 {
@@ -12,6 +13,12 @@ static Shape gather_shape(const Attrs *attrs, const Shape *in, int slot_count, i
 {
     (void)attrs, (void)slot_count, (void)slot;
     return same_rows(in[X], in[GATHER_TABLE].dtype, in[GATHER_TABLE].cols);
+}
+
+static OpWork gather_work(const Call *call, const int32_t *layout)
+{
+    (void)layout;
+    return (OpWork){.table_slot = GATHER_TABLE, .table_rows = call->values[X].rows};
 }
 
 static Shape activation_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
@@ -30,6 +37,37 @@ static Shape linear_shape(const Attrs *attrs, const Shape *in, int slot_count, i
     return same_rows(in[X], slot == Y && attrs->linear.fp32_result ? DTYPE_F32 : in[X].dtype, cols);
 }
 
+/* Each matrix takes one matmul forward, one for its input's gradient and one for its own. */
+static OpWork parts_work(const Call *call, int64_t rows)
+{
+    static const int matrices[] = {PART_WEIGHT, PART_DOWN, PART_UP};
+    double multiplies = 0;
+    for (int part = op_info(call->op)->first_part; part < call->slot_count; part += PART_SLOTS) {
+        bool to_x = view_exists(call->gradients[X]),
+             adapting = view_exists(call->gradients[part + PART_DOWN]);
+        for (int i = 0; i < COUNT_OF(matrices); i++) {
+            int slot = part + matrices[i];
+            int matmuls = !call->backward + (to_x || (adapting && matrices[i] == PART_UP)) +
+                          view_exists(call->gradients[slot]);
+            multiplies += (double)(matmuls * call->values[slot].rows * call->values[slot].cols);
+        }
+    }
+    double flops = 2 * multiplies * (double)rows;
+    return (OpWork){flops, flops, rows, call->attrs->linear.fp8};
+}
+
+static OpWork linear_work(const Call *call, const int32_t *layout)
+{
+    (void)layout;
+    return parts_work(call, (call->backward ? call->gradients : call->values)[Y].rows);
+}
+
+static OpWork head_loss_work(const Call *call, const int32_t *layout)
+{
+    (void)layout;
+    return parts_work(call, call->values[HEAD_LOSS_IDS].rows);
+}
+
 static Shape rope_table_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
     (void)attrs, (void)slot_count, (void)slot;
@@ -43,6 +81,47 @@ static Shape attention_shape(const Attrs *attrs, const Shape *in, int slot_count
     assert(in[X].cols == (heads.queries + 2 * heads.keys) * heads.size);
     return slot == Y ? same_rows(in[X], in[X].dtype, heads.queries * heads.size)
                      : same_rows(in[X], DTYPE_F32, heads.queries);
+}
+
+static double triangle(int64_t side)
+{
+    return side > 0 ? (double)side * (double)(side + 1) / 2 : 0;
+}
+
+/* The pairs of a query and a key that it sees, in one head of one sequence. */
+static double pairs_within(const AttentionAttrs *a, int64_t length)
+{
+    double all = a->causal ? triangle(length) : (double)length * (double)length;
+    return all - (a->window ? triangle(length - a->window) : 0);
+}
+
+/* Two matmuls forward. Backward has four, and computes the scores again. */
+static OpWork pairs_work(const Call *call, double pairs)
+{
+    Heads heads = call->attrs->attention.heads;
+    double matmul = 2 * pairs * heads.queries * heads.size;
+    return call->backward ? (OpWork){5 * matmul, 4 * matmul} : (OpWork){2 * matmul, 2 * matmul};
+}
+
+/* At worst, every sequence has the longest length. */
+static OpWork attention_work(const Call *call, const int32_t *spans)
+{
+    const AttentionAttrs *a = &call->attrs->attention;
+    double pairs = spans ? 0 : pairs_within(a, a->longest) * (double)call->values[X].rows / a->longest;
+    for (int64_t i = 0; spans && i < call->values[ATTENTION_SPANS].rows; i++)
+        pairs += pairs_within(a, spans[2 * i + 1] - spans[2 * i]);
+    return pairs_work(call, pairs);
+}
+
+/* At worst, the tokens fill the cache. */
+static OpWork cached_attention_work(const Call *call, const int32_t *positions)
+{
+    const AttentionAttrs *a = &call->attrs->attention;
+    int64_t count = call->values[X].rows, first = positions && count ? positions[0] : a->longest - count;
+    OpWork work = pairs_work(call, pairs_within(a, first + count) - pairs_within(a, first));
+    work.table_slot = CACHED_ATTENTION_CACHE;
+    work.table_rows = count ? first + count - (a->window ? MAX(first + 1 - a->window, 0) : 0) : 0;
+    return work;
 }
 
 static Shape windowed(Shape x, Window window, int64_t cols)
@@ -87,6 +166,12 @@ static Shape class_token_shape(const Attrs *attrs, const Shape *in, int slot_cou
     return (Shape){in[X].dtype, EXTENT_TOKENS, in[X].rows + in[X].rows / attrs->pixels, in[X].cols};
 }
 
+static OpWork update_work(const Call *call, const int32_t *layout)
+{
+    (void)call, (void)layout;
+    return (OpWork){.rewrites = true};
+}
+
 /* clang-format off */
 #define INPUT(name, keep)  {name, ACCESS_READ, keep, .differentiable = true}
 #define WEIGHT(name)       {name, ACCESS_READ, KEEP_ALWAYS, .differentiable = true}
@@ -95,129 +180,145 @@ static Shape class_token_shape(const Attrs *attrs, const Shape *in, int slot_cou
 #define UPDATED(name)      {name, ACCESS_UPDATE}
 #define LINEAR_PART        WEIGHT("weight"), WEIGHT("bias"), WEIGHT("down"), WEIGHT("up")
 
-static const OpInfo OPS[OP_COUNT] = {
-    [OP_GATHER] = {
-        "gather", {CONSTANT("x"), RESULT("y", KEEP_NEVER), INPUT("table", KEEP_NEVER), CONSTANT("places")},
-        .shape = gather_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_ADD] = {
-        "add", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), INPUT("other", KEEP_NEVER)},
-        .gradient = GRADIENT_PASS, .forward_overwrites = OVERWRITE_X,
-    },
-    [OP_DROPOUT] = {
-        "dropout", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("keys")},
-        .gradient = GRADIENT_BACKWARD,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
-    },
-    [OP_NORM] = {
-        "norm",
-        {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("weight"), WEIGHT("bias"), CONSTANT("addend"),
-         RESULT("sum", KEEP_NEVER)},
-        .gradient = GRADIENT_BACKWARD, .cheap = true,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
-    },
-    [OP_ACTIVATION] = {
-        "activation", {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER)},
-        .shape = activation_shape, .gradient = GRADIENT_BACKWARD, .cheap = true,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_X,
-    },
-    [OP_LINEAR] = {
-        "linear",
-        {INPUT("x", KEEP_TO_TRAIN), RESULT("y", KEEP_NEVER), RESULT("low", KEEP_TO_TRAIN), CONSTANT("keys"),
-         LINEAR_PART},
-        .group_start = LINEAR_PARTS, .group_size = PART_SLOTS,
-        .shape = linear_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_HEAD_NORM] = {
-        "head_norm",
-        {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("query_weight"), WEIGHT("key_weight")},
-        .gradient = GRADIENT_BACKWARD, .cheap = true,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
-    },
-    [OP_ROPE_TABLE] = {
-        "rope_table", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("frequencies")},
-        .shape = rope_table_shape,
-    },
-    [OP_ROPE] = {
-        "rope", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("table")},
-        .gradient = GRADIENT_BACKWARD, .cheap = true,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
-    },
-    [OP_ATTENTION] = {
-        "attention",
-        {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_ALWAYS), RESULT("log_sum", KEEP_ALWAYS), CONSTANT("spans"),
-         CONSTANT("keys")},
-        .shape = attention_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_CACHED_ATTENTION] = {
-        "cached_attention", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("positions"), UPDATED("cache")},
-        .shape = attention_shape,
-    },
-    [OP_CONVOLUTION] = {
-        "convolution",
-        {INPUT("x", KEEP_TO_TRAIN), RESULT("y", KEEP_NEVER), RESULT("low", KEEP_TO_TRAIN), CONSTANT("keys"),
-         LINEAR_PART},
-        .shape = convolution_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_BATCH_NORM] = {
-        "batch_norm",
-        {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_ALWAYS), WEIGHT("weight"), WEIGHT("bias"),
-         INPUT("residual", KEEP_NEVER), RESULT("statistics", KEEP_ALWAYS), UPDATED("running_mean"),
-         UPDATED("running_variance")},
-        .shape = batch_norm_shape, .gradient = GRADIENT_BACKWARD,
-        .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
-    },
-    [OP_MAX_POOL] = {
-        "max_pool", {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER)},
-        .shape = max_pool_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_MEAN_POOL] = {
-        "mean_pool", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
-        .shape = mean_pool_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_CLASS_TOKEN] = {
-        "class_token", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), WEIGHT("token")},
-        .shape = class_token_shape, .gradient = GRADIENT_BACKWARD,
-    },
-    [OP_HEAD_LOSS] = {
-        "head_loss",
-        {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("rows"), CONSTANT("ids"), CONSTANT("keys"),
-         CONSTANT("step"), LINEAR_PART},
-        .gradient = GRADIENT_FUSED,
-    },
-    [OP_CLASS_LOSS] = {
-        "class_loss", {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("ids"), CONSTANT("step")},
-        .gradient = GRADIENT_FUSED,
-    },
-    [OP_SQUARED_NORM] = {
-        "squared_norm", {RESULT("total", KEEP_NEVER), CONSTANT("slice")},
-        .group_start = SQUARED_NORM_SLICES, .group_size = 1,
-    },
-    [OP_UPDATE] = {
-        "update",
-        {CONSTANT("step"), CONSTANT("squared_norm"), CONSTANT("origins"), UPDATED("weight"), CONSTANT("gradient"),
-         UPDATED("master"), UPDATED("mean"), UPDATED("variance"), UPDATED("mean_scales"),
-         UPDATED("variance_scales")},
-        .group_start = UPDATE_SLICES, .group_size = UPDATE_SLOTS,
-    },
-    [OP_ACCUMULATE] = {"accumulate", {CONSTANT("x"), {"y", ACCESS_ACCUMULATE}}, .group_size = PAIR_SLOTS},
-    [OP_COPY] = {"copy", {CONSTANT("x"), RESULT("y", KEEP_NEVER)}, .group_size = PAIR_SLOTS, .starts_side = true},
-    [OP_WAIT] = {"wait"},
-    [OP_ALL_REDUCE] = {"all_reduce", {UPDATED("x")}, .group_size = 1, .starts_side = true},
-    [OP_REDUCE_SCATTER] = {"reduce_scatter", {UPDATED("x")}, .group_size = 1, .starts_side = true},
-    [OP_ALL_GATHER] = {"all_gather", {CONSTANT("x"), UPDATED("y")}, .group_size = PAIR_SLOTS, .starts_side = true},
-    [OP_BROADCAST] = {"broadcast", {UPDATED("x")}, .group_size = 1, .starts_side = true},
+static const OpInfo gather_info = {
+    "gather", {CONSTANT("x"), RESULT("y", KEEP_NEVER), INPUT("table", KEEP_NEVER), CONSTANT("places")},
+    .shape = gather_shape, .gradient = GRADIENT_BACKWARD,
+    .work = gather_work,
+};
+static const OpInfo add_info = {
+    "add", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), INPUT("other", KEEP_NEVER)},
+    .gradient = GRADIENT_PASS, .forward_overwrites = OVERWRITE_X,
+};
+static const OpInfo dropout_info = {
+    "dropout", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("keys")},
+    .gradient = GRADIENT_BACKWARD,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo norm_info = {
+    "norm",
+    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("weight"), WEIGHT("bias"), CONSTANT("addend"),
+     RESULT("sum", KEEP_NEVER)},
+    .gradient = GRADIENT_BACKWARD, .cheap = true,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo activation_info = {
+    "activation", {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER)},
+    .shape = activation_shape, .gradient = GRADIENT_BACKWARD, .cheap = true,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_X,
+};
+static const OpInfo linear_info = {
+    "linear",
+    {INPUT("x", KEEP_TO_TRAIN), RESULT("y", KEEP_NEVER), RESULT("low", KEEP_TO_TRAIN), CONSTANT("keys"),
+     LINEAR_PART},
+    .group_start = LINEAR_PARTS, .group_size = PART_SLOTS,
+    .shape = linear_shape, .gradient = GRADIENT_BACKWARD,
+    .first_part = LINEAR_PARTS, .work = linear_work,
+};
+static const OpInfo head_norm_info = {
+    "head_norm",
+    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("query_weight"), WEIGHT("key_weight")},
+    .gradient = GRADIENT_BACKWARD, .cheap = true,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo rope_table_info = {
+    "rope_table", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("frequencies")},
+    .shape = rope_table_shape,
+};
+static const OpInfo rope_info = {
+    "rope", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("table")},
+    .gradient = GRADIENT_BACKWARD, .cheap = true,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo attention_info = {
+    "attention",
+    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_ALWAYS), RESULT("log_sum", KEEP_ALWAYS), CONSTANT("spans"),
+     CONSTANT("keys")},
+    .shape = attention_shape, .gradient = GRADIENT_BACKWARD,
+    .work = attention_work, .layout_slot = ATTENTION_SPANS,
+};
+static const OpInfo cached_attention_info = {
+    "cached_attention", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("positions"), UPDATED("cache")},
+    .shape = attention_shape,
+    .work = cached_attention_work, .layout_slot = CACHED_ATTENTION_POSITIONS,
+};
+static const OpInfo convolution_info = {
+    "convolution",
+    {INPUT("x", KEEP_TO_TRAIN), RESULT("y", KEEP_NEVER), RESULT("low", KEEP_TO_TRAIN), CONSTANT("keys"),
+     LINEAR_PART},
+    .shape = convolution_shape, .gradient = GRADIENT_BACKWARD,
+    .first_part = LINEAR_PARTS, .work = linear_work,
+};
+static const OpInfo batch_norm_info = {
+    "batch_norm",
+    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_ALWAYS), WEIGHT("weight"), WEIGHT("bias"),
+     INPUT("residual", KEEP_NEVER), RESULT("statistics", KEEP_ALWAYS), UPDATED("running_mean"),
+     UPDATED("running_variance")},
+    .shape = batch_norm_shape, .gradient = GRADIENT_BACKWARD,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo max_pool_info = {
+    "max_pool", {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER)},
+    .shape = max_pool_shape, .gradient = GRADIENT_BACKWARD,
+};
+static const OpInfo mean_pool_info = {
+    "mean_pool", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
+    .shape = mean_pool_shape, .gradient = GRADIENT_BACKWARD,
+};
+static const OpInfo class_token_info = {
+    "class_token", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), WEIGHT("token")},
+    .shape = class_token_shape, .gradient = GRADIENT_BACKWARD,
+};
+static const OpInfo head_loss_info = {
+    "head_loss",
+    {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("rows"), CONSTANT("ids"), CONSTANT("keys"),
+     CONSTANT("step"), LINEAR_PART},
+    .gradient = GRADIENT_FUSED,
+    .first_part = HEAD_LOSS_PART, .work = head_loss_work,
+};
+static const OpInfo class_loss_info = {
+    "class_loss", {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("ids"), CONSTANT("step")},
+    .gradient = GRADIENT_FUSED,
+};
+static const OpInfo squared_norm_info = {
+    "squared_norm", {RESULT("total", KEEP_NEVER), CONSTANT("slice")},
+    .group_start = SQUARED_NORM_SLICES, .group_size = 1,
+};
+static const OpInfo update_info = {
+    "update",
+    {CONSTANT("step"), CONSTANT("squared_norm"), CONSTANT("origins"), UPDATED("weight"), CONSTANT("gradient"),
+     UPDATED("master"), UPDATED("mean"), UPDATED("variance"), UPDATED("mean_scales"),
+     UPDATED("variance_scales")},
+    .group_start = UPDATE_SLICES, .group_size = UPDATE_SLOTS,
+    .work = update_work,
+};
+static const OpInfo accumulate_info = {
+    "accumulate", {CONSTANT("x"), {"y", ACCESS_ACCUMULATE}}, .group_size = PAIR_SLOTS,
+};
+static const OpInfo copy_info = {
+    "copy", {CONSTANT("x"), RESULT("y", KEEP_NEVER)}, .group_size = PAIR_SLOTS, .starts_side = true,
+};
+
+#define COLLECTIVE(name, size, ...) &(const OpInfo){name, {__VA_ARGS__}, .group_size = (size), .starts_side = true}
+#define DESCRIPTOR(op, name)        [op] = &name##_info,
+
+static const OpInfo *const OPS[OP_COUNT] = {
+    [OP_WAIT] = &(const OpInfo){"wait"},
+    [OP_ALL_REDUCE] = COLLECTIVE("all_reduce", 1, UPDATED("x")),
+    [OP_REDUCE_SCATTER] = COLLECTIVE("reduce_scatter", 1, UPDATED("x")),
+    [OP_ALL_GATHER] = COLLECTIVE("all_gather", PAIR_SLOTS, CONSTANT("x"), UPDATED("y")),
+    [OP_BROADCAST] = COLLECTIVE("broadcast", 1, UPDATED("x")),
+    EACH_KERNEL_OP(DESCRIPTOR, DESCRIPTOR)
 };
 /* clang-format on */
 
 const OpInfo *op_info(Op op)
 {
-    return &OPS[op];
+    return OPS[op];
 }
 
 const SlotInfo *op_slot(Op op, int slot)
 {
-    const OpInfo *info = &OPS[op];
+    const OpInfo *info = OPS[op];
     if (info->group_size && slot >= info->group_start)
         slot = info->group_start + (slot - info->group_start) % info->group_size;
     assert(slot < OP_MAX_SLOTS && info->slots[slot].name);

@@ -10,38 +10,52 @@
 
 #include "engine/shape.h"
 
+/* Every op that has kernels, as FORWARD(op, name), or as BOTH(op, name) if it has a backward kernel too. All
+ * the tables of ops are made from this list, so the build fails unless each has
+ *
+ *     NAME_info                      in engine/ops.c: its descriptor
+ *     NAME_check                     in kernels/check/ops/: its reference and its cases
+ *     cpu_NAME, cpu_NAME_backward    in kernels/cpu/
+ *     cuda_NAME, cuda_NAME_backward  in kernels/cuda/
+ *     NAME_rule                      in a *_space.h there: its workspace and its limits on a GPU */
+/* clang-format off */
+#define EACH_KERNEL_OP(FORWARD, BOTH) \
+    BOTH(OP_GATHER, gather) \
+    FORWARD(OP_ADD, add) \
+    BOTH(OP_DROPOUT, dropout) \
+    BOTH(OP_NORM, norm) \
+    BOTH(OP_ACTIVATION, activation) \
+    BOTH(OP_LINEAR, linear) \
+    BOTH(OP_HEAD_NORM, head_norm) \
+    FORWARD(OP_ROPE_TABLE, rope_table) \
+    BOTH(OP_ROPE, rope) \
+    BOTH(OP_ATTENTION, attention) \
+    FORWARD(OP_CACHED_ATTENTION, cached_attention) \
+    BOTH(OP_CONVOLUTION, convolution) \
+    BOTH(OP_BATCH_NORM, batch_norm) \
+    BOTH(OP_MAX_POOL, max_pool) \
+    BOTH(OP_MEAN_POOL, mean_pool) \
+    BOTH(OP_CLASS_TOKEN, class_token) \
+    FORWARD(OP_HEAD_LOSS, head_loss) \
+    FORWARD(OP_CLASS_LOSS, class_loss) \
+    FORWARD(OP_SQUARED_NORM, squared_norm) \
+    FORWARD(OP_UPDATE, update) \
+    FORWARD(OP_ACCUMULATE, accumulate) \
+    FORWARD(OP_COPY, copy)
+
+#define OP_ENUMERATOR(op, name) op,
 typedef enum {
-    OP_GATHER,
-    OP_ADD,
-    OP_DROPOUT,
-    OP_NORM,
-    OP_ACTIVATION,
-    OP_LINEAR,
-    OP_HEAD_NORM,
-    OP_ROPE_TABLE,
-    OP_ROPE,
-    OP_ATTENTION,
-    OP_CACHED_ATTENTION,
-    OP_CONVOLUTION,
-    OP_BATCH_NORM,
-    OP_MAX_POOL,
-    OP_MEAN_POOL,
-    OP_CLASS_TOKEN,
-    OP_HEAD_LOSS,
-    OP_CLASS_LOSS,
-    OP_SQUARED_NORM,
-    OP_UPDATE,
-    OP_ACCUMULATE,
-    OP_COPY,
-    OP_WAIT, /* it and those after it have no kernel */
+    EACH_KERNEL_OP(OP_ENUMERATOR, OP_ENUMERATOR) /* and then those with no kernel: */
+    OP_WAIT,
     OP_ALL_REDUCE,
     OP_REDUCE_SCATTER,
     OP_ALL_GATHER,
     OP_BROADCAST,
     OP_COUNT
 } Op;
+/* clang-format on */
 
-#define KERNEL_OPS OP_WAIT /* the number of ops that have one */
+#define KERNEL_OPS OP_WAIT /* how many ops have kernels */
 
 static inline bool op_is_collective(Op op)
 {
@@ -289,52 +303,3 @@ typedef union {
     UpdateAttrs update;
     Ticket ticket;
 } Attrs;
-
-typedef enum {
-    ACCESS_READ,
-    ACCESS_WRITE,     /* every element, whatever was there */
-    ACCESS_UPDATE,    /* read and written */
-    ACCESS_ACCUMULATE /* written by its first writer in a step, and added to by the rest */
-} Access;
-
-/* Whether the backward pass reads a slot's value. It gets persistent tensors in any case. */
-typedef enum { KEEP_NEVER, KEEP_ALWAYS, KEEP_TO_TRAIN /* only for a parameter's gradient */ } Keep;
-
-typedef struct {
-    const char *name;
-    Access access;
-    Keep keep;
-    bool differentiable; /* an input that can get a gradient */
-} SlotInfo;
-
-typedef enum {
-    GRADIENT_NONE,     /* it ends a path: its inputs get no gradient */
-    GRADIENT_BACKWARD, /* a backward node with the same slots */
-    GRADIENT_PASS,     /* each input's gradient is y's, with no node */
-    GRADIENT_FUSED     /* y is the loss, and the forward node writes the gradients */
-} GradientRule;
-
-/* What the main result (y forward, x's gradient backward) may overwrite, where that dies at the node. */
-typedef enum { OVERWRITE_NOTHING, OVERWRITE_X, OVERWRITE_Y_GRADIENT } Overwrite;
-
-#define OP_MAX_SLOTS 10
-
-/* All that the engine knows of an op. */
-typedef struct {
-    const char *name;
-    SlotInfo slots[OP_MAX_SLOTS];
-    int group_start, group_size; /* the slots that repeat, if any */
-
-    /* The shape of the result in `slot`, from those of the inputs. Null means the shape of x. */
-    Shape (*shape)(const Attrs *attrs, const Shape *inputs, int slot_count, int slot);
-
-    GradientRule gradient;
-    Overwrite forward_overwrites, backward_overwrites;
-    bool cheap;       /* backward computes y again rather than keep it */
-    bool starts_side; /* it runs beside the main stream until its OP_WAIT */
-} OpInfo;
-
-const OpInfo *op_info(Op op);
-
-/* The descriptor of `slot`, through any repeats of the op's group. */
-const SlotInfo *op_slot(Op op, int slot);

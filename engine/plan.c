@@ -190,34 +190,43 @@ static void place_program(Plan *plan, const Program *program, Reuse reuse)
     free(p.sizes);
 }
 
-/* Gives each node whose kernel needs one a workspace tensor, which lives for that node alone. */
-static void add_workspaces(Graph *graph, Program *program, const Target *target)
+bool target_supports_fp8(const Target *target)
 {
-    for (int n = 0; n < program->nodes.count; n++) {
-        Node *node = program->nodes.items[n];
-        if (node->op >= KERNEL_OPS)
-            continue;
-        View *views = host_zeroed(node_operand_count(node), sizeof *views);
-        Call call = describe_call(graph, node, graph->capacity, views);
-        int64_t bytes = target->workspace_bytes(target, &call);
-        free(views);
+    enum { SLOTS = LINEAR_PARTS + PART_SLOTS };
+    View matrix = view_dense(NULL, DTYPE_BF16, 16, 16), gradients[SLOTS] = {0};
+    View values[SLOTS] = {[X] = matrix, [Y] = matrix, [LINEAR_PARTS + PART_WEIGHT] = matrix};
+    Call call = {OP_LINEAR, false, &(Attrs){.linear.fp8 = true}, SLOTS, values, gradients};
+    return target->supports(target, &call) == STATUS_OK;
+}
 
-        *node_workspace(node) = (Operand){NO_TENSOR, ACCESS_WRITE};
-        if (bytes == 0)
-            continue;
+/* Asks the target whether it can run the node, and adds any workspace that it needs for that node alone. */
+static Status add_workspace(Graph *graph, Node *node, const Target *target)
+{
+    View *views = host_zeroed(node_operand_count(node), sizeof *views);
+    Call call = describe_call(graph, node, graph->capacity, views);
+    Status status = target->supports(target, &call);
+    int64_t bytes = status == STATUS_OK ? target->workspace_bytes(target, &call) : 0;
+    free(views);
+
+    *node_workspace(node) = (Operand){NO_TENSOR, ACCESS_WRITE};
+    if (bytes > 0) {
         char *name = text_format("%s.workspace", node->name);
         node_workspace(node)->tensor =
             graph_add_transient(graph, name, fixed_shape(DTYPE_BYTE, 1, bytes), KIND_WORKSPACE, node->layer);
         free(name);
     }
+    return status;
 }
 
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
 {
     assert(graph->program_count > 0);
     *plan = (Plan){.graph = graph, .alignment = target->alignment};
-    for (int i = 0; i < graph->program_count; i++)
-        add_workspaces(graph, &graph->programs[i], target);
+    for (const Program *program = graph->programs; program < graph->programs + graph->program_count;
+         program++)
+        for (int n = 0; n < program->nodes.count; n++)
+            if (program->nodes.items[n]->op < KERNEL_OPS)
+                TRY(add_workspace(graph, program->nodes.items[n], target));
     for (int i = 0; i < graph->program_count; i++)
         place_program(plan, &graph->programs[i], reuse);
     return verify_plan(plan);

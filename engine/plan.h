@@ -32,8 +32,8 @@ typedef struct {
 /* Without reuse no two tensors of a program share a byte, which tests compare against. */
 typedef enum { PLAN_REUSE, PLAN_NO_REUSE } Reuse;
 
-/* Adds workspaces to a finished graph, places every tensor and verifies the result. The graph must outlive
- * the plan. Call plan_free() whatever this returns. */
+/* Adds workspaces to a finished graph, places every tensor and verifies the result. It fails if the target
+ * does not support a node. The graph must outlive the plan. Call plan_free() whatever this returns. */
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan);
 void plan_free(Plan *plan);
 

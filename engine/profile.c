@@ -12,6 +12,22 @@ void usage_add(Usage *sum, Usage term)
     sum->rows += term.rows;
 }
 
+static int64_t largest_layout(const Graph *graph)
+{
+    int64_t largest = 0;
+    for (const Program *program = graph->programs; program < graph->programs + graph->program_count;
+         program++) {
+        for (int n = 0; n < program->nodes.count; n++) {
+            const Node *node = program->nodes.items[n];
+            int slot = op_info(node->op)->layout_slot;
+            if (slot)
+                largest =
+                    MAX(largest, shape_elements(graph_tensor(graph, node->operands[slot].tensor)->shape));
+        }
+    }
+    return largest;
+}
+
 Profile *profile_create(const Graph *graph, Device *device)
 {
     Profile *p = host_zeroed(1, sizeof *p);
@@ -20,7 +36,7 @@ Profile *profile_create(const Graph *graph, Device *device)
     for (int i = 0; i < graph->program_count; i++)
         p->usage[i] = host_zeroed(graph->programs[i].nodes.count, sizeof(Usage));
     p->launches = host_zeroed(TRACED_LAUNCHES, sizeof *p->launches);
-    p->spans = host_zeroed(2 * graph->capacity[EXTENT_SEQUENCES], sizeof *p->spans);
+    p->layout = host_zeroed(largest_layout(graph), sizeof *p->layout);
     return p;
 }
 
@@ -31,7 +47,7 @@ void profile_free(Profile *p)
     for (int i = 0; i < GRAPH_MAX_PROGRAMS; i++)
         free(p->usage[i]);
     free(p->launches);
-    free(p->spans);
+    free(p->layout);
     free(p);
 }
 
@@ -64,23 +80,15 @@ double profile_clock(const Profile *p)
     return seconds_now();
 }
 
-/* The first elements of an operand, in the profile's own memory. */
-static const int32_t *read_back(const Profile *p, View view, int64_t count)
+/* The contents of the operand that decides the call's work, if it has one. */
+static const int32_t *read_layout(const Profile *p, const Call *call)
 {
-    (void)p->device->table->download(p->device, p->spans, view.data, dtype_bytes(view.dtype, count));
-    return p->spans;
-}
-
-static Attended attended_by(const Profile *p, const Call *call)
-{
-    if (!op_attends(call->op) || call->values[X].rows == 0)
-        return (Attended){0};
-    const AttentionAttrs *attrs = &call->attrs->attention;
-    if (call->op == OP_CACHED_ATTENTION)
-        return attended_in_cache(attrs, *read_back(p, call->values[CACHED_ATTENTION_POSITIONS], 1),
-                                 call->values[X].rows);
-    View spans = call->values[ATTENTION_SPANS];
-    return attended_in_spans(attrs, read_back(p, spans, 2 * spans.rows), spans.rows);
+    int slot = op_info(call->op)->layout_slot;
+    View view = slot ? call->values[slot] : (View){0};
+    if (view.rows > 0)
+        (void)p->device->table->download(p->device, p->layout, view.data,
+                                         dtype_bytes(view.dtype, view.rows * view.cols));
+    return p->layout;
 }
 
 static void trace(Profile *p, Launch launch)
@@ -98,9 +106,9 @@ void profile_record(Profile *p, const Program *program, int node, const Call *ca
     const Node *ran = program->nodes.items[node];
     /* Of work on another stream only the start is timed, so a rate would mean nothing. */
     Cost cost =
-        call->stream == STREAM_MAIN ? call_cost(p->graph, ran, call, attended_by(p, call)) : (Cost){0};
+        call->stream == STREAM_MAIN ? call_cost(p->graph, ran, call, read_layout(p, call)) : (Cost){0};
     double bytes = cost.bytes + cost.host_bytes;
     usage_add(&p->usage[program->index][node],
-              (Usage){1, end - start, cost.flops, cost.model_flops, bytes, (double)matmul_rows(call)});
+              (Usage){1, end - start, cost.flops, cost.model_flops, bytes, (double)cost.matmul_rows});
     trace(p, (Launch){ran, start, end, (float)cost.flops, (float)bytes});
 }

@@ -1,8 +1,8 @@
 /* Where the time of a step goes, node by node. All its memory is taken when it is made. */
 #pragma once
 
-#include "engine/cost.h"
 #include "engine/device.h"
+#include "engine/graph.h"
 
 /* The first steps are also kept launch by launch, as far as both of these allow. */
 #define TRACED_STEPS 10
@@ -42,7 +42,7 @@ typedef struct {
 
     bool warm, recording;
     TracedStep current;
-    int32_t *spans; /* room for a batch's */
+    int32_t *layout; /* a host copy of a call's, for OpInfo.work */
 } Profile;
 
 /* The graph and the device must outlive it. */

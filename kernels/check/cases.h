@@ -1,4 +1,4 @@
-/* The one table of cases that every back end's kernels must pass. */
+/* A case: one use of an op that every back end's kernels must get right. Each op lists its own, in ops/. */
 #pragma once
 
 #include "engine/ops.h"
@@ -47,27 +47,26 @@ typedef struct {
     int32_t step;          /* update */
     double centre, spread; /* of x's elements; spread 0 is unit variance */
 
-    CasePart parts[LINEAR_MAX_PARTS];   /* up to the first with no `out` */
-    int32_t lengths[CASE_MAX_LENGTHS];  /* of sequences, slices or pairs, up to the first 0 */
-    int32_t slices;                     /* if there are more than the lengths, which then repeat */
-    float loss_scale;                   /* the losses, update; 0 is 1 */
-    int64_t table_rows, places;         /* gather */
-    int64_t targets;                    /* head_loss */
-    int64_t first_position;             /* rope_table, cached_attention */
-    float squared_norm;                 /* update */
-    Dtype quantised;                    /* linear, convolution: the format of its frozen weights */
-    bool bias, addend;                  /* norm */
-    bool residual, replayed;            /* batch_norm; recompute replays it without running statistics */
-    bool ties;                          /* max_pool: x holds whole numbers */
-    bool of_activation;                 /* gather: the table is no parameter */
-    bool master, eight_bit, stochastic; /* update */
-    bool on_host;                       /* gather: the table; copy: one of each pair */
-    bool fp8;                           /* linear: it runs in STORAGE_FP8 alone */
+    CasePart parts[LINEAR_MAX_PARTS];  /* up to the first with no `out` */
+    int32_t lengths[CASE_MAX_LENGTHS]; /* of sequences, slices or pairs, up to the first 0 */
+    int32_t slices;                    /* if there are more than the lengths, which then repeat */
+    float loss_scale;                  /* the losses, update; 0 is 1 */
+    int64_t table_rows, places;        /* gather */
+    int64_t targets;                   /* head_loss */
+    int64_t first_position;            /* rope_table, cached_attention */
+    float squared_norm;                /* update */
+    Dtype quantised;                   /* linear, convolution: the format of its frozen weights */
+    unsigned options;                  /* flags that the op's own file defines */
+    bool eight_bit;                    /* update: the moments */
+    bool whole_x;                      /* x holds whole numbers, so some tie */
+    bool no_slope;       /* finite differences do not give its gradients: it has ties, padding or an addend */
+    bool on_host;        /* gather: the table; copy: one of each pair */
+    bool fp8;            /* linear: it runs in STORAGE_FP8 alone */
     bool advisory;       /* a library that fails it loses a little accuracy, and may still be used */
     bool fp32_gradients; /* of parameters, in a 16-bit storage that has none otherwise */
 } Case;
 
-extern const Case CHECK_CASES[];
-extern const int CHECK_CASE_COUNT;
+/* The first of all the ops' cases if `c` is null, and null after the last. */
+const Case *next_case(const Case *c);
 
 bool case_runs_in(const Case *c, Storage storage);

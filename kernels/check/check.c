@@ -72,7 +72,7 @@ Status check_case(Device *device, const Case *c, Storage storage)
 
 bool device_takes(const Device *device, Storage storage)
 {
-    return storage != STORAGE_FP8 || !device->target.lacks_fp8;
+    return storage != STORAGE_FP8 || target_supports_fp8(&device->target);
 }
 
 static bool is_used(const Case *c, const UsedFormats *used)
@@ -85,7 +85,7 @@ static bool is_used(const Case *c, const UsedFormats *used)
 
 Status check_formats(Device *device, const UsedFormats *used, CaseCheck *check)
 {
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++) {
+    for (const Case *c = next_case(NULL); c; c = next_case(c)) {
         if (c->size != CASE_SMALL || !is_used(c, used))
             continue;
         Case as_used = *c;

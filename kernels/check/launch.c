@@ -1,11 +1,9 @@
 #include "kernels/check/launch.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "engine/base/random.h"
 #include "engine/base/util.h"
-#include "kernels/check/tolerance.h"
 
 #define GUARD_BYTES 512
 #define SPARE_ROWS 45 /* by which a larger capacity exceeds the rows that are run */
@@ -62,7 +60,8 @@ static bool may_run_in_place(const Problem *p, bool backward)
 
 bool mode_applies(Mode mode, const Problem *p, bool backward)
 {
-    bool has_parts = p->op == OP_LINEAR && p->slot_count > LINEAR_PARTS + PART_SLOTS;
+    int first_part = op_info(p->op)->first_part;
+    bool has_parts = first_part && p->slot_count > first_part + PART_SLOTS;
     switch (mode) {
     case MODE_IN_PLACE:
         return may_run_in_place(p, backward);
@@ -105,8 +104,6 @@ static Piece value_piece(const Launch *l, int slot)
         return (Piece){0};
     if (l->backward)
         return (Piece){.input = access == ACCESS_READ ? given : solved};
-    if (l->trial->c->op == OP_SQUARED_NORM && slot == SQUARED_NORM_TOTAL)
-        access = ACCESS_ACCUMULATE; /* as every node's is after a step's first */
     switch (access) {
     case ACCESS_READ:
         return (Piece){.input = given};
@@ -178,7 +175,8 @@ static void describe_operands(Launch *l)
 static int follower(const Launch *l, int i)
 {
     int slot = i % l->slot_count;
-    if ((l->mode != MODE_ADJACENT && l->mode != MODE_ADJACENT_ADD) || slot < LINEAR_PARTS)
+    if ((l->mode != MODE_ADJACENT && l->mode != MODE_ADJACENT_ADD) ||
+        slot < op_info(l->trial->c->op)->first_part)
         return 0;
     for (int ahead = PART_SLOTS; slot + ahead < l->slot_count; ahead += PART_SLOTS)
         if (view_exists(l->views[i + ahead]))
@@ -308,18 +306,6 @@ static bool is_unchanged(const Launch *l, int64_t begin, int64_t end)
     return memcmp(l->before + begin, l->after + begin, end - begin) == 0;
 }
 
-static Status compare(const Piece *piece, Matrix got, Tolerance tolerance)
-{
-    for (int64_t i = 0; i < got.rows * got.cols; i++) {
-        double wanted = piece->wanted.data[i] + (matrix_exists(piece->earlier) ? piece->earlier.data[i] : 0);
-        Interval allowed = tolerated(&tolerance, i, wanted);
-        if (!(fabs(got.data[i] - allowed.centre) <= allowed.radius))
-            return FAIL("is %.9g at [%" PRId64 ", %" PRId64 "], but should be within %.3g of %.9g",
-                        got.data[i], i / got.cols, i % got.cols, allowed.radius, allowed.centre);
-    }
-    return STATUS_OK;
-}
-
 static uint64_t fold_elements(uint64_t digest, Matrix m)
 {
     for (int64_t i = 0; i < m.rows * m.cols; i++)
@@ -342,8 +328,9 @@ static Status judge_piece(const Launch *l, int i, uint64_t *digest)
     Matrix got = matrix_zeros(piece->wanted.dtype, piece->wanted.rows, piece->wanted.cols);
     matrix_load(got, l->after + piece->offset);
     *digest = fold_elements(*digest, got);
-    Status status = compare(
-        piece, got, tolerance_of(&l->trial->solved, i % l->slot_count, i >= l->slot_count, l->views[i].add));
+    Status status = compare_within(
+        got, piece->wanted, piece->earlier,
+        tolerance_of(&l->trial->solved, (Result){i % l->slot_count, i >= l->slot_count, l->views[i].add}));
     matrix_free(got);
     return status;
 }

@@ -23,40 +23,22 @@ typedef struct {
     const Simd *simd;
 } Cpu;
 
-static const struct {
-    Kernel *forward, *backward;
-} KERNELS[OP_COUNT] = {
-    [OP_GATHER] = {cpu_gather, cpu_gather_backward},
-    [OP_ADD] = {cpu_add},
-    [OP_DROPOUT] = {cpu_dropout, cpu_dropout},
-    [OP_NORM] = {cpu_norm, cpu_norm_backward},
-    [OP_ACTIVATION] = {cpu_activation, cpu_activation_backward},
-    [OP_LINEAR] = {cpu_linear, cpu_linear_backward},
-    [OP_HEAD_NORM] = {cpu_head_norm, cpu_head_norm_backward},
-    [OP_ROPE_TABLE] = {cpu_rope_table},
-    [OP_ROPE] = {cpu_rope, cpu_rope},
-    [OP_ATTENTION] = {cpu_attention, cpu_attention_backward},
-    [OP_CACHED_ATTENTION] = {cpu_cached_attention},
-    [OP_CONVOLUTION] = {cpu_convolution, cpu_convolution_backward},
-    [OP_BATCH_NORM] = {cpu_batch_norm, cpu_batch_norm_backward},
-    [OP_MAX_POOL] = {cpu_max_pool, cpu_max_pool_backward},
-    [OP_MEAN_POOL] = {cpu_mean_pool, cpu_mean_pool_backward},
-    [OP_CLASS_TOKEN] = {cpu_class_token, cpu_class_token_backward},
-    [OP_HEAD_LOSS] = {cpu_head_loss},
-    [OP_CLASS_LOSS] = {cpu_class_loss},
-    [OP_SQUARED_NORM] = {cpu_squared_norm},
-    [OP_UPDATE] = {cpu_update},
-    [OP_ACCUMULATE] = {cpu_accumulate},
-    [OP_COPY] = {cpu_copy},
-};
+#define FORWARD_KERNEL(op, name) [op] = {cpu_##name},
+#define BOTH_KERNELS(op, name) [op] = {cpu_##name, cpu_##name##_backward},
+static Kernel *const KERNELS[KERNEL_OPS][2] = {EACH_KERNEL_OP(FORWARD_KERNEL, BOTH_KERNELS)};
 
 /* Returns the workspace that the kernel took. With no `simd`, taking it is all that the kernel does. */
 static int64_t run_kernel(const Call *call, const Simd *simd, int threads)
 {
-    Kernel *kernel = call->backward ? KERNELS[call->op].backward : KERNELS[call->op].forward;
     Launch launch = {simd, threads, {call->workspace.data}};
-    kernel(&launch, call);
+    KERNELS[call->op][call->backward](&launch, call);
     return launch.scratch.used;
+}
+
+static Status supports_all(const Target *target, const Call *call)
+{
+    (void)target, (void)call;
+    return STATUS_OK;
 }
 
 static int64_t workspace_bytes(const Target *target, const Call *call)
@@ -204,6 +186,7 @@ Device *cpu_device_open(int threads, SimdLevel simd)
         .threads = threads,
         .shares_host_memory = true,
         .chunk = {1024, 4 * MIB},
+        .supports = supports_all,
         .workspace_bytes = workspace_bytes,
     };
     text_append(cpu->device.description, sizeof cpu->device.description, "CPU, %d thread%s, %s", threads,

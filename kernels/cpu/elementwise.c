@@ -17,11 +17,9 @@ void cpu_add(Launch *launch, const Call *call)
     }
 }
 
-/* Forward and backward: the gradient goes through the same mask. */
-void cpu_dropout(Launch *launch, const Call *call)
+/* The gradient goes through the same mask. */
+static void drop(Launch *launch, const Call *call, View to, View from)
 {
-    View from = call->backward ? call->gradients[Y] : call->values[X];
-    View to = call->backward ? call->gradients[X] : call->values[Y];
     View buffers = take_thread_rows(launch, to.cols);
     if (only_sizing(launch))
         return;
@@ -35,6 +33,16 @@ void cpu_dropout(Launch *launch, const Call *call)
                       attrs.rate, to.cols);
         store_row(simd, to, row, kept);
     }
+}
+
+void cpu_dropout(Launch *launch, const Call *call)
+{
+    drop(launch, call, call->values[Y], call->values[X]);
+}
+
+void cpu_dropout_backward(Launch *launch, const Call *call)
+{
+    drop(launch, call, call->gradients[X], call->gradients[Y]);
 }
 
 void cpu_activation(Launch *launch, const Call *call)

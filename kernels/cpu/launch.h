@@ -19,17 +19,9 @@ typedef struct {
 
 typedef void Kernel(Launch *launch, const Call *call);
 
-Kernel cpu_gather, cpu_gather_backward;
-Kernel cpu_add, cpu_dropout, cpu_activation, cpu_activation_backward, cpu_accumulate, cpu_copy;
-Kernel cpu_norm, cpu_norm_backward, cpu_head_norm, cpu_head_norm_backward;
-Kernel cpu_linear, cpu_linear_backward;
-Kernel cpu_rope_table, cpu_rope;
-Kernel cpu_attention, cpu_attention_backward, cpu_cached_attention;
-Kernel cpu_convolution, cpu_convolution_backward, cpu_batch_norm, cpu_batch_norm_backward;
-Kernel cpu_max_pool, cpu_max_pool_backward, cpu_mean_pool, cpu_mean_pool_backward;
-Kernel cpu_class_token, cpu_class_token_backward;
-Kernel cpu_head_loss, cpu_class_loss;
-Kernel cpu_squared_norm, cpu_update;
+#define DECLARE_FORWARD(op, name) Kernel cpu_##name;
+#define DECLARE_BOTH(op, name) Kernel cpu_##name, cpu_##name##_backward;
+EACH_KERNEL_OP(DECLARE_FORWARD, DECLARE_BOTH)
 
 static inline bool only_sizing(const Launch *launch)
 {

@@ -19,12 +19,10 @@ void cpu_rope_table(Launch *launch, const Call *call)
     }
 }
 
-/* Forward and backward: the gradient turns the other way. */
-void cpu_rope(Launch *launch, const Call *call)
+/* The gradient turns the other way. */
+static void turn(Launch *launch, const Call *call, View to, View from)
 {
     Heads heads = call->attrs->heads;
-    View from = call->backward ? call->gradients[Y] : call->values[X];
-    View to = call->backward ? call->gradients[X] : call->values[Y];
     int64_t turned = (heads.queries + heads.keys) * heads.size;
     View buffers = take_thread_rows(launch, turned);
     if (only_sizing(launch))
@@ -42,4 +40,14 @@ void cpu_rope(Launch *launch, const Call *call)
             simd->rotate(y + at, x + at, table, call->backward ? -1.0f : 1.0f, heads.size / 2);
         store_row(simd, to, row, y);
     }
+}
+
+void cpu_rope(Launch *launch, const Call *call)
+{
+    turn(launch, call, call->values[Y], call->values[X]);
+}
+
+void cpu_rope_backward(Launch *launch, const Call *call)
+{
+    turn(launch, call, call->gradients[X], call->gradients[Y]);
 }

@@ -12,8 +12,6 @@ extern "C" {
 #include "kernels/cuda/attention_space.h"
 }
 
-enum { MAX_HEAD_SIZE = 128 };
-
 /* Row i meets rows i - before to i + after, as far as the sequence has them. */
 struct Band {
     int before, after;

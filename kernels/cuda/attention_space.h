@@ -1,8 +1,9 @@
-/* Attention's workspace, which the planner (in C) and the kernels share. */
+/* Attention's workspace (see space.h). */
 #pragma once
 
-#include "engine/base/util.h"
-#include "engine/call.h"
+#include "kernels/cuda/space.h"
+
+enum { MAX_HEAD_SIZE = 128 };
 
 /* One block could sum a tile of keys' gradients over their whole group of query heads, but few key heads and
  * few tokens would then leave most of a GPU idle. So a group is dealt out in shares, whose sums are added
@@ -50,4 +51,19 @@ static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *
     space.stretch_sums =
         scratch_take(scratch, DTYPE_F32, (int64_t)heads.queries * space.stretches, heads.size + 2);
     return space;
+}
+
+static inline Status attention_rule(Sizing s)
+{
+    int size = s.call->attrs->attention.heads.size;
+    if (size > MAX_HEAD_SIZE)
+        return FAIL("attention on this GPU takes heads of at most %d, not %d; use --device cpu",
+                    MAX_HEAD_SIZE, size);
+    take_attention_space(s.scratch, s.call);
+    return STATUS_OK;
+}
+
+static inline Status cached_attention_rule(Sizing s)
+{
+    return attention_rule(s);
 }

@@ -156,23 +156,32 @@ static void backward_implicitly(const Launch &launch, const Call &call, View *gr
         d_weight = {};
 }
 
-/* Forward and backward. */
+/* The implicit kernels take no bias and no adapter. */
+static bool is_bare(const Call &call)
+{
+    const View *part = call.values + LINEAR_PARTS;
+    return !view_exists(part[PART_BIAS]) && !view_exists(call.gradients[LINEAR_PARTS + PART_BIAS]) &&
+           !view_exists(part[PART_UP]);
+}
+
 void cuda_convolution(Launch &launch, const Call &call)
 {
-    const View *v = call.values, *part = v + LINEAR_PARTS;
+    const View *v = call.values;
+    if (!is_bare(call) || !convolve_implicitly(launch, call.attrs->convolution.window, v[Y], v[X],
+                                               v[LINEAR_PARTS + PART_WEIGHT]))
+        convolve_by_patches(launch, call);
+}
+
+void cuda_convolution_backward(Launch &launch, const Call &call)
+{
     View gradients[LINEAR_PARTS + PART_SLOTS];
     memcpy(gradients, call.gradients, sizeof gradients);
-    Call rest = call;
-    rest.gradients = gradients;
-    bool bare = !view_exists(part[PART_BIAS]) && !view_exists(gradients[LINEAR_PARTS + PART_BIAS]) &&
-                !view_exists(part[PART_UP]);
-    if (bare && call.backward) {
+    if (is_bare(call)) {
         backward_implicitly(launch, call, gradients);
         if (!view_exists(gradients[X]) && !view_exists(gradients[LINEAR_PARTS + PART_WEIGHT]))
             return;
-    } else if (bare &&
-               convolve_implicitly(launch, call.attrs->convolution.window, v[Y], v[X], part[PART_WEIGHT])) {
-        return;
     }
+    Call rest = call;
+    rest.gradients = gradients;
     convolve_by_patches(launch, rest);
 }

@@ -1,4 +1,4 @@
-/* The workspace of the convolution, which the planner (in C) and the kernels share. */
+/* The workspace of the convolution (see space.h). */
 #pragma once
 
 #include "kernels/cuda/linear_space.h"
@@ -60,3 +60,5 @@ static inline ConvolutionSpace take_convolution_space(Scratch *scratch, const Ca
         take_space_for_parts(scratch, &call->attrs->linear, space.parts, space.sums, 1, y, call->backward);
     return space;
 }
+
+WORKSPACE_RULE(convolution, take_convolution_space(scratch, call))

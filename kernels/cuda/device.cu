@@ -69,64 +69,9 @@ static void watch(Gpu *gpu, cudaError_t error, const char *doing)
         keep_fault(gpu, doing, cudaGetErrorString(error));
 }
 
-static Launcher *launcher_of(const Call &call)
-{
-    bool backward = call.backward;
-    switch (call.op) {
-    case OP_GATHER:
-        return backward ? cuda_gather_backward : cuda_gather;
-    case OP_ADD:
-        return cuda_add;
-    case OP_DROPOUT:
-        return cuda_dropout;
-    case OP_NORM:
-        return backward ? cuda_norm_backward : cuda_norm;
-    case OP_ACTIVATION:
-        return backward ? cuda_activation_backward : cuda_activation;
-    case OP_LINEAR:
-        return backward ? cuda_linear_backward : cuda_linear;
-    case OP_HEAD_NORM:
-        return backward ? cuda_head_norm_backward : cuda_head_norm;
-    case OP_ROPE_TABLE:
-        return cuda_rope_table;
-    case OP_ROPE:
-        return cuda_rope;
-    case OP_ATTENTION:
-        return backward ? cuda_attention_backward : cuda_attention;
-    case OP_CACHED_ATTENTION:
-        return cuda_cached_attention;
-    case OP_CONVOLUTION:
-        return cuda_convolution;
-    case OP_BATCH_NORM:
-        return backward ? cuda_batch_norm_backward : cuda_batch_norm;
-    case OP_MAX_POOL:
-        return backward ? cuda_max_pool_backward : cuda_max_pool;
-    case OP_MEAN_POOL:
-        return backward ? cuda_mean_pool_backward : cuda_mean_pool;
-    case OP_CLASS_TOKEN:
-        return backward ? cuda_class_token_backward : cuda_class_token;
-    case OP_HEAD_LOSS:
-        return cuda_head_loss;
-    case OP_CLASS_LOSS:
-        return cuda_class_loss;
-    case OP_SQUARED_NORM:
-        return cuda_squared_norm;
-    case OP_UPDATE:
-        return cuda_update;
-    case OP_ACCUMULATE:
-        return cuda_accumulate;
-    case OP_COPY:
-        return cuda_copy;
-    case OP_WAIT:
-    case OP_ALL_REDUCE:
-    case OP_REDUCE_SCATTER:
-    case OP_ALL_GATHER:
-    case OP_BROADCAST:
-    case OP_COUNT: /* with no default, the compiler notices an op that is missing */
-        break;
-    }
-    return nullptr;
-}
+#define FORWARD_LAUNCHER(op, name) {cuda_##name},
+#define BOTH_LAUNCHERS(op, name) {cuda_##name, cuda_##name##_backward},
+static Launcher *const LAUNCHERS[KERNEL_OPS][2] = {EACH_KERNEL_OP(FORWARD_LAUNCHER, BOTH_LAUNCHERS)};
 
 static void launch(Device *device, const Call *call)
 {
@@ -137,7 +82,7 @@ static void launch(Device *device, const Call *call)
                      gpu->codes,
                      {(char *)call->workspace.data}};
     cudaGetLastError(); /* NCCL 2.28.3 leaves a harmless one pending */
-    launcher_of (*call)(launch, *call);
+    LAUNCHERS[call->op][call->backward](launch, *call);
     assert(launch.scratch.used <= call->workspace.cols);
     watch(gpu, cudaGetLastError(), "start a kernel");
     if (const char *fault = cublas_fault(gpu->cublas))

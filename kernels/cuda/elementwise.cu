@@ -34,13 +34,21 @@ static __global__ void dropout_kernel(View to, View from, const uint64_t *keys, 
     });
 }
 
-/* Forward and backward: the gradient goes through the same mask. */
-void cuda_dropout(Launch &launch, const Call &call)
+/* The gradient goes through the same mask. */
+static void drop(Launch &launch, const Call &call, View to, View from)
 {
-    View from = call.backward ? call.gradients[Y] : call.values[X];
-    View to = call.backward ? call.gradients[X] : call.values[Y];
     start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), dropout_kernel), to, from,
                    (const uint64_t *)call.values[DROPOUT_KEYS].data, call.attrs->dropout);
+}
+
+void cuda_dropout(Launch &launch, const Call &call)
+{
+    drop(launch, call, call.values[Y], call.values[X]);
+}
+
+void cuda_dropout_backward(Launch &launch, const Call &call)
+{
+    drop(launch, call, call.gradients[X], call.gradients[Y]);
 }
 
 struct Activated {

@@ -1,8 +1,7 @@
-/* The workspace of batch norm and pooling, which the planner (in C) and the kernels share. */
+/* The workspace of batch norm and pooling (see space.h). */
 #pragma once
 
-#include "engine/base/util.h"
-#include "engine/call.h"
+#include "kernels/cuda/space.h"
 
 enum {
     STRIP_THREADS = 256,
@@ -56,3 +55,8 @@ static inline View take_winners(Scratch *scratch, View dy)
 {
     return scratch_take(scratch, DTYPE_U64, dy.rows, divide_up(dy.cols, 8));
 }
+
+WORKSPACE_RULE(batch_norm, take_batch_norm_space(scratch, call))
+WORKSPACE_RULE(max_pool, take_winners(scratch, call->gradients[Y]))
+NO_WORKSPACE(mean_pool)
+NO_WORKSPACE(class_token)

@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "engine/base/random.h"
+#include "engine/base/status.h"
 #include "engine/base/util.h"
 #include "engine/call.h"
 }
@@ -25,17 +26,9 @@ struct Launch {
 
 typedef void Launcher(Launch &launch, const Call &call);
 
-Launcher cuda_gather, cuda_gather_backward;
-Launcher cuda_add, cuda_dropout, cuda_activation, cuda_activation_backward, cuda_copy;
-Launcher cuda_norm, cuda_norm_backward, cuda_head_norm, cuda_head_norm_backward;
-Launcher cuda_linear, cuda_linear_backward;
-Launcher cuda_rope_table, cuda_rope;
-Launcher cuda_attention, cuda_attention_backward, cuda_cached_attention;
-Launcher cuda_convolution, cuda_batch_norm, cuda_batch_norm_backward;
-Launcher cuda_max_pool, cuda_max_pool_backward, cuda_mean_pool, cuda_mean_pool_backward;
-Launcher cuda_class_token, cuda_class_token_backward;
-Launcher cuda_head_loss, cuda_class_loss;
-Launcher cuda_squared_norm, cuda_update, cuda_accumulate;
+#define DECLARE_FORWARD(op, name) Launcher cuda_##name;
+#define DECLARE_BOTH(op, name) Launcher cuda_##name, cuda_##name##_backward;
+EACH_KERNEL_OP(DECLARE_FORWARD, DECLARE_BOTH)
 
 enum { WARP = 32 };
 constexpr unsigned ALL_LANES = 0xffffffffu;

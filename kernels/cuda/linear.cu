@@ -210,7 +210,7 @@ static void adapter_gradients(const Launch &launch, const LinearOperands &l, con
         gradients.add({s.gradient[PART_DOWN], dropout_scale(l), transposed(s.d_low),
                        plain(adapter_input(launch, l, s, space))});
         if (l.attrs->lora_dropout > 0) /* the next adapter's input takes this one's place */
-            multiply_all(launch, space.library, std::collective(gradients, {}));
+            multiply_all(launch, space.library, std::exchange(gradients, {}));
     });
     multiply_all(launch, space.library, gradients);
 }

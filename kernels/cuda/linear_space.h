@@ -1,9 +1,8 @@
-/* The workspace of the linear layers and the losses, which the planner (in C) and the kernels share. */
+/* The workspace of the linear layers and the losses (see space.h). */
 #pragma once
 
-#include "engine/base/util.h"
-#include "engine/call.h"
 #include "kernels/cuda/fp8_space.h"
+#include "kernels/cuda/space.h"
 
 /* For cuBLASLt's own use: NVIDIA recommends 32 MiB from Hopper on, and earlier GPUs need no more. Split
  * sums are what take it, so a small matmul gets less. */
@@ -101,6 +100,14 @@ static inline LinearSpace take_linear_space(Scratch *scratch, const Call *call)
     return space;
 }
 
+static inline Status linear_rule(Sizing s)
+{
+    if (s.call->attrs->linear.fp8 && s.architecture < 89)
+        return FAIL("FP8 matmuls need a GPU of sm_89 or later, and this one is sm_%d", s.architecture);
+    take_linear_space(s.scratch, s.call);
+    return STATUS_OK;
+}
+
 /* One chunk of targets. */
 typedef struct {
     View x, dx, low, keys;
@@ -141,3 +148,6 @@ static inline View take_class_losses(Scratch *scratch, const Call *call)
 {
     return scratch_take(scratch, DTYPE_F32, 1, call->values[X].rows);
 }
+
+WORKSPACE_RULE(head_loss, take_head_space(scratch, call))
+WORKSPACE_RULE(class_loss, take_class_losses(scratch, call))

@@ -70,14 +70,22 @@ static __global__ void rope_kernel(View to, View from, View table, int heads, fl
     });
 }
 
-/* Forward and backward: the gradient turns the other way. */
-void cuda_rope(Launch &launch, const Call &call)
+/* The gradient turns the other way. */
+static void turn(Launch &launch, const Call &call, View to, View from)
 {
-    View from = call.backward ? call.gradients[Y] : call.values[X];
-    View to = call.backward ? call.gradients[X] : call.values[Y];
     int heads = call.attrs->heads.queries + call.attrs->heads.keys, size = call.attrs->heads.size;
     Dtype format = format_of({view_cols(to, 0, size / 2), from});
     start_on_packs(launch, view_cols(to, 0, heads * round_up(size / 2, PACK)), IN_FORMAT(format, rope_kernel),
                    to, from, call.values[ROPE_TABLE], heads, call.backward ? -1.0f : 1.0f);
     copy_last_columns(launch, to, from, heads * size);
+}
+
+void cuda_rope(Launch &launch, const Call &call)
+{
+    turn(launch, call, call.values[Y], call.values[X]);
+}
+
+void cuda_rope_backward(Launch &launch, const Call &call)
+{
+    turn(launch, call, call.gradients[X], call.gradients[Y]);
 }

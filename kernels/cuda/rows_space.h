@@ -1,9 +1,16 @@
-/* The workspace of the gather, the norms and the update, which the planner (in C) and the kernels share. */
+/* The rules of the ops that work row by row or element by element (see space.h). */
 #pragma once
 
-#include "engine/base/util.h"
-#include "engine/call.h"
 #include "kernels/common/arithmetic.h"
+#include "kernels/cuda/space.h"
+
+NO_WORKSPACE(add)
+NO_WORKSPACE(dropout)
+NO_WORKSPACE(activation)
+NO_WORKSPACE(rope_table)
+NO_WORKSPACE(rope)
+NO_WORKSPACE(accumulate)
+NO_WORKSPACE(copy)
 
 #define GATHER_RUN 16
 
@@ -20,6 +27,8 @@ static inline GatherSpace take_gather_space(Scratch *scratch, View dy)
     return space;
 }
 
+WORKSPACE_RULE(gather, take_gather_space(scratch, call->gradients[Y]))
+
 /* A norm's parameters get a partial sum from each block of threads: enough blocks to fill the largest GPU,
  * and few enough sums to stay in its cache. */
 #define MAX_NORM_BLOCKS 512
@@ -32,6 +41,23 @@ static inline View take_norm_sums(Scratch *scratch, View gradient, int64_t piece
         return gradient;
     int64_t blocks = MIN(divide_up(MAX_NORM_SUMS, gradient.cols), MAX_NORM_BLOCKS);
     return scratch_take(scratch, DTYPE_F32, MIN(pieces, blocks), gradient.cols);
+}
+
+static inline Status norm_rule(Sizing s)
+{
+    const View *d = s.call->gradients;
+    take_norm_sums(s.scratch, d[NORM_WEIGHT], d[Y].rows);
+    take_norm_sums(s.scratch, d[NORM_BIAS], d[Y].rows);
+    return STATUS_OK;
+}
+
+static inline Status head_norm_rule(Sizing s)
+{
+    const View *d = s.call->gradients;
+    Heads heads = s.call->attrs->head_norm.heads;
+    take_norm_sums(s.scratch, d[HEAD_NORM_QUERY_WEIGHT], d[Y].rows * heads.queries);
+    take_norm_sums(s.scratch, d[HEAD_NORM_KEY_WEIGHT], d[Y].rows * heads.keys);
+    return STATUS_OK;
 }
 
 /* A launch's table of slices must fit in a kernel's 4 KB of parameters. */
@@ -51,21 +77,5 @@ static inline UpdateStep *take_update_space(Scratch *scratch)
     return (UpdateStep *)scratch_take(scratch, DTYPE_BYTE, 1, sizeof(UpdateStep)).data;
 }
 
-static inline void take_rows_space(Scratch *scratch, const Call *call)
-{
-    const View *d = call->gradients;
-    if (call->op == OP_GATHER && call->backward) {
-        take_gather_space(scratch, d[Y]);
-    } else if (call->op == OP_NORM) {
-        take_norm_sums(scratch, d[NORM_WEIGHT], d[Y].rows);
-        take_norm_sums(scratch, d[NORM_BIAS], d[Y].rows);
-    } else if (call->op == OP_HEAD_NORM) {
-        Heads heads = call->attrs->head_norm.heads;
-        take_norm_sums(scratch, d[HEAD_NORM_QUERY_WEIGHT], d[Y].rows * heads.queries);
-        take_norm_sums(scratch, d[HEAD_NORM_KEY_WEIGHT], d[Y].rows * heads.keys);
-    } else if (call->op == OP_SQUARED_NORM) {
-        take_squared_norm_space(scratch, call);
-    } else if (call->op == OP_UPDATE) {
-        take_update_space(scratch);
-    }
-}
+WORKSPACE_RULE(squared_norm, take_squared_norm_space(scratch, call))
+WORKSPACE_RULE(update, take_update_space(scratch))

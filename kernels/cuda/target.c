@@ -18,36 +18,18 @@
  * with NVLink, from before NCCL connected lazily, which heft turns off. */
 #define TYPICAL_COMMUNICATOR_OVERHEAD (600 * MIB)
 
+#define RULE(op, name) [op] = name##_rule,
+static Status (*const RULES[KERNEL_OPS])(Sizing sizing) = {EACH_KERNEL_OP(RULE, RULE)};
+
+static Status supports(const Target *target, const Call *call)
+{
+    return RULES[call->op]((Sizing){call, target->architecture, &(Scratch){0}});
+}
+
 static int64_t workspace_bytes(const Target *target, const Call *call)
 {
-    (void)target;
     Scratch scratch = {0};
-    switch (call->op) {
-    case OP_LINEAR:
-        take_linear_space(&scratch, call);
-        break;
-    case OP_HEAD_LOSS:
-        take_head_space(&scratch, call);
-        break;
-    case OP_CLASS_LOSS:
-        take_class_losses(&scratch, call);
-        break;
-    case OP_CONVOLUTION:
-        take_convolution_space(&scratch, call);
-        break;
-    case OP_BATCH_NORM:
-        take_batch_norm_space(&scratch, call);
-        break;
-    case OP_MAX_POOL:
-        take_winners(&scratch, call->gradients[Y]);
-        break;
-    case OP_ATTENTION:
-    case OP_CACHED_ATTENTION:
-        take_attention_space(&scratch, call);
-        break;
-    default:
-        take_rows_space(&scratch, call);
-    }
+    (void)RULES[call->op]((Sizing){call, target->architecture, &scratch});
     return scratch.used;
 }
 
@@ -60,9 +42,9 @@ Target cuda_target(int architecture)
         .communicator_overhead = TYPICAL_COMMUNICATOR_OVERHEAD,
         .page_bytes = 2 * MIB,
         .slow_bf16 = architecture < 80,
-        .lacks_fp8 = architecture < 89,
-        .most_head_size = 128,
+        .architecture = architecture,
         .chunk = {2048, 64 * MIB},
+        .supports = supports,
         .workspace_bytes = workspace_bytes,
     };
 }

@@ -133,7 +133,7 @@ static bool choose(Choice *choice, const char *name)
     for (int mode = 0; mode < MODES; mode++)
         if (strcmp(modes[mode].name, name) == 0)
             return choice->modes[mode] = choice->some_modes = true;
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++)
+    for (const Case *c = next_case(NULL); c; c = next_case(c))
         if (strcmp(c->name, name) == 0)
             choice->case_name = name;
     return choice->case_name == name;
@@ -172,7 +172,7 @@ int main(int argc, char **argv)
     }
 
     int trials = 0, failures = 0;
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++) {
+    for (const Case *c = next_case(NULL); c; c = next_case(c)) {
         for (Storage storage = 0; storage < STORAGE_COUNT; storage++) {
             if (case_runs_in(c, storage) && is_chosen(&choice, c)) {
                 trials++;

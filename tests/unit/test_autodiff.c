@@ -4,7 +4,7 @@
 
 #include "engine/graph.h"
 #include "engine/passes/passes.h"
-#include "kernels/check/reference.h"
+#include "kernels/check/problem.h"
 #include "tests/support/near.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"

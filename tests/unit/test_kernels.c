@@ -40,7 +40,7 @@ static bool passes_everywhere(const Trial *trial)
 TEST(every_case_matches_the_reference_and_repeats_exactly)
 {
     int faults = 0;
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++) {
+    for (const Case *c = next_case(NULL); c; c = next_case(c)) {
         for (Storage storage = 0; storage < STORAGE_COUNT; storage++) {
             if (!case_runs_in(c, storage))
                 continue;
@@ -68,7 +68,7 @@ TEST(every_small_window_matches_the_reference)
             for (w.padding = (w.size - 1) / 2; w.padding < w.size; w.padding++) {
                 Case convolution = {OP_CONVOLUTION,   .name = "window", 2, 9, {.convolution = {{2}, w}},
                                     .parts = {{5, 2}}};
-                Case pool = {OP_MAX_POOL, .name = "window", 2, 3, {.window = w}, .ties = true};
+                Case pool = {OP_MAX_POOL, .name = "window", 2, 3, {.window = w}, .whole_x = true};
                 if (!passes_in_fp32(&convolution, 1) || !passes_in_fp32(&pool, 1))
                     fail_msg("size %d, stride %d, padding %d", w.size, w.stride, w.padding);
             }

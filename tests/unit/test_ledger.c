@@ -35,6 +35,12 @@ static Tensor linear(const Cursor *at, Tensor x, Tensor w)
     return append_node(at, OP_LINEAR, "linear", NULL, slots, COUNT_OF(slots))->operands[Y].tensor;
 }
 
+static Status supports(const Target *target, const Call *call)
+{
+    (void)target, (void)call;
+    return STATUS_OK;
+}
+
 /* x + down(activation(up(norm(x)))), where x persists and `up` has training state. The arena is fullest at
  * each linear: x, one narrow tensor, one wide one and the workspace. */
 static Ledger block_ledger(int64_t (*workspace_bytes)(const Target *, const Call *), Reuse reuse,
@@ -57,7 +63,8 @@ static Ledger block_ledger(int64_t (*workspace_bytes)(const Target *, const Call
         graph_add_program(graph, "again", at.program);
 
     Plan plan;
-    assert_ok(plan_create(graph, &(Target){ALIGNMENT, .workspace_bytes = workspace_bytes}, reuse, &plan));
+    assert_ok(plan_create(
+        graph, &(Target){ALIGNMENT, .supports = supports, .workspace_bytes = workspace_bytes}, reuse, &plan));
     Ledger ledger = ledger_of(&plan);
     plan_free(&plan);
     graph_free(graph);

@@ -58,10 +58,8 @@ static void check_case(const Case *c, bool checked[OP_MAX_SLOTS])
 TEST(every_gradient_rule_matches_finite_differences)
 {
     bool checked[OP_COUNT][OP_MAX_SLOTS] = {0};
-    /* With an addend, each pass does other work besides. At a tie there is no slope. Padding withholds one.
-     */
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++)
-        if (c->size == CASE_SMALL && !c->addend && !c->ties && !(c->op == OP_GATHER && c->attrs.gather.pads))
+    for (const Case *c = next_case(NULL); c; c = next_case(c))
+        if (c->size == CASE_SMALL && !c->no_slope)
             check_case(c, checked[c->op]);
 
     for (Op op = 0; op < OP_COUNT; op++) {

@@ -137,7 +137,7 @@ static void judge_pair(const CollectiveCall &a, const CollectiveCall &b)
 /* NCCL shares a group out among its channels as a whole, so the ranks must group their calls alike. */
 static void launch_group()
 {
-    std::vector<Grouped> calls = std::collective(group, {});
+    std::vector<Grouped> calls = std::exchange(group, {});
     for (size_t i = 0; i < calls.size(); i++) {
         const Grouped &one = calls[i];
         for (size_t earlier = 0; earlier < i; earlier++)

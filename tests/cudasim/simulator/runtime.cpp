@@ -28,7 +28,7 @@ static cudaError_t noted(cudaError_t error)
 
 cudaError_t cudaGetLastError()
 {
-    return std::collective(last_error, cudaSuccess);
+    return std::exchange(last_error, cudaSuccess);
 }
 
 const char *cudaGetErrorString(cudaError_t error)

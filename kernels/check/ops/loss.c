@@ -1,0 +1,152 @@
+/* The losses: of a classifier's logits, and of a language model's head. */
+#include "kernels/check/ops/linear.h"
+
+#define SMALLEST_CHUNK 256 /* of the head's targets, with any case's vocabulary */
+
+/* Returns the weighted sum of the cross entropies, and turns the logits into its scaled gradient. */
+static double cross_entropy(Matrix logits, Matrix ids, double smoothing, StepScalars step)
+{
+    double loss = 0, weight = step.loss_weight;
+    matrix_softmax(logits, ABSENT_MATRIX);
+    for (int64_t t = 0; t < logits.rows; t++) {
+        for (int64_t j = 0; j < logits.cols; j++) {
+            double *given = cell(logits, t, j);
+            double wanted =
+                smoothing / (double)logits.cols + (j == (int64_t)*cell(ids, t, 0) ? 1 - smoothing : 0);
+            loss -= wanted > 0 ? weight * wanted * log(*given) : 0;
+            *given = (*given - wanted) * weight * step.loss_scale;
+        }
+    }
+    return loss;
+}
+
+static void class_loss(const Problem *p)
+{
+    Matrix logits = matrix_copy(p->values[X]);
+    StepScalars step = reference_step(p->values[CLASS_LOSS_STEP]);
+    *cell(p->values[Y], 0, 0) += cross_entropy(logits, p->values[CLASS_LOSS_IDS], p->attrs.smoothing, step);
+    matrix_add(p->gradients[X], logits);
+    matrix_free(logits);
+}
+
+static void class_loss_inputs(Maker *m)
+{
+    put_shaped_x(m, (Shape){DTYPE_F32, EXTENT_TARGETS, m->c->rows, m->c->cols});
+    put_zeros(m, Y, fixed_shape(DTYPE_F32, 1, 1));
+    put_ids(m, CLASS_LOSS_IDS, (Shape){DTYPE_I32, EXTENT_TARGETS, m->c->rows, 1}, m->c->cols);
+    put_step(m, CLASS_LOSS_STEP);
+}
+
+/* clang-format off */
+static const Case CLASS_LOSS_CASES[] = {
+    {OP_CLASS_LOSS, CASE_SMALL, "two classes", 7, 2},
+    {OP_CLASS_LOSS, CASE_SMALL, "smoothed, scaled", 5, 37, {.smoothing = 0.1f}, .loss_scale = 64},
+    {OP_CLASS_LOSS, CASE_SMALL, "past exp's range, no gradient", 5, 10, {.smoothing = 0.1f}, FROZEN_X,
+     .spread = 120},
+    {OP_CLASS_LOSS, CASE_SMALL, "no rows", 0, 10},
+    {OP_CLASS_LOSS, CASE_LARGE, "many classes", 19, 1000, {.smoothing = 0.1f}},
+};
+/* clang-format on */
+
+const OpCheck class_loss_check = {CASES(CLASS_LOSS_CASES), class_loss_inputs, class_loss};
+
+/* A new matrix of the rows of `all` that are targets; absent if `all` is. */
+static Matrix target_rows(const Problem *p, Matrix all)
+{
+    if (!matrix_exists(all))
+        return all;
+    Matrix rows = p->values[HEAD_LOSS_ROWS], picked = matrix_zeros(all.dtype, rows.rows, all.cols);
+    for (int64_t t = 0; t < rows.rows; t++)
+        matrix_assign(matrix_rows(picked, t, 1), matrix_rows(all, (int64_t)*cell(rows, t, 0), 1));
+    return picked;
+}
+
+static void head_loss(const Problem *p)
+{
+    Matrix rows = p->values[HEAD_LOSS_ROWS];
+    const Matrix *part = p->values + HEAD_LOSS_PART;
+    Problem head = {OP_LINEAR, p->attrs, LINEAR_PARTS + PART_SLOTS};
+    head.values[X] = target_rows(p, p->values[X]);
+    head.values[Y] = head.gradients[Y] = matrix_zeros(DTYPE_F32, rows.rows, part[PART_WEIGHT].rows);
+    head.values[LINEAR_LOW] = matrix_zeros(DTYPE_F32, rows.rows, part[PART_DOWN].rows);
+    head.values[LINEAR_KEYS] = target_rows(p, p->values[HEAD_LOSS_KEYS]);
+    head.gradients[X] = target_rows(p, p->gradients[X]);
+    for (int slot = 0; slot < PART_SLOTS; slot++) {
+        head.values[LINEAR_PARTS + slot] = part[slot];
+        head.gradients[LINEAR_PARTS + slot] = p->gradients[HEAD_LOSS_PART + slot];
+    }
+
+    reference_linear(&head);
+    StepScalars step = reference_step(p->values[HEAD_LOSS_STEP]);
+    *cell(p->values[Y], 0, 0) += cross_entropy(head.values[Y], p->values[HEAD_LOSS_IDS], 0, step);
+    reference_linear_backward(&head);
+    for (int64_t t = 0; t < rows.rows; t++) {
+        int64_t row = (int64_t)*cell(rows, t, 0);
+        matrix_add(matrix_rows(p->gradients[X], row, 1), matrix_rows(head.gradients[X], t, 1));
+    }
+
+    for (int slot = 0; slot < LINEAR_PARTS; slot++)
+        matrix_free(head.values[slot]);
+    matrix_free(head.gradients[X]);
+}
+
+static void head_loss_inputs(Maker *m)
+{
+    const Case *c = m->c;
+    Shape per_target = {DTYPE_I32, EXTENT_TARGETS, c->targets, 1};
+    put_x(m, c->cols);
+    put_zeros(m, Y, fixed_shape(DTYPE_F32, 1, 1));
+    Matrix rows = put_zeros(m, HEAD_LOSS_ROWS, per_target);
+    for (int64_t t = 0; t < c->targets; t++)
+        *cell(rows, t, 0) = floor(((double)t + 0.6) * (double)c->rows / (double)c->targets);
+    put_ids(m, HEAD_LOSS_IDS, per_target, c->parts[0].out);
+    if (c->targets > 0) /* the last word is the one that a ragged tile loses */
+        *cell(m->p->values[HEAD_LOSS_IDS], 0, 0) = (double)(c->parts[0].out - 1);
+    put_keys(m, HEAD_LOSS_KEYS, c->attrs.linear.lora_dropout);
+    put_step(m, HEAD_LOSS_STEP);
+    put_part(m, HEAD_LOSS_PART, c->parts[0], c->cols);
+}
+
+/* The logits' gradient may be rounded; with an adapter, so may low and its gradient. A parameter's gradient
+ * is stored once for each chunk. */
+static Tolerance head_loss_tolerance(const Problem *p, Result r)
+{
+    int64_t later_chunks = MAX(p->values[HEAD_LOSS_ROWS].rows - 1, 0) / SMALLEST_CHUNK;
+    int64_t stores = !r.gradient ? 0 : r.slot == X ? has_adapter(p) : later_chunks;
+    return tolerance_for(
+        p, r, (Roundings){r.gradient + has_adapter(p) * (1 + r.gradient), (double)(stores + r.added)});
+}
+
+/* clang-format off */
+static const Case HEAD_LOSS_CASES[] = {
+    {OP_HEAD_LOSS, CASE_SMALL, "some targets", 19, 24, .parts = {{51}}, .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "all targets, bias", 7, 37, .parts = {{51, BIASED}}, .targets = 7},
+    {OP_HEAD_LOSS, CASE_SMALL, "one target", 19, 24, .parts = {{51}}, .targets = 1},
+    {OP_HEAD_LOSS, CASE_SMALL, "no gradients", 19, 24, .frozen = FROZEN_ALL, .parts = {{51}}, .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "frozen", 19, 24, .frozen = FROZEN_WEIGHTS, .parts = {{51}}, .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "no x gradient", 19, 24, .frozen = FROZEN_X, .parts = {{51}}, .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "adapter", 19, 24, LORA(0.25f), FROZEN_WEIGHTS, .parts = {{51, 4}},
+     .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "token rows", 19, 24, LORA(0), FROZEN_WEIGHTS, .parts = {{51, 2, .fixed_up = true}},
+     .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "adapter, no gradients", 19, 24, LORA(0), FROZEN_ALL, .parts = {{51, 4}},
+     .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "logits past exp's range", 19, 24, .spread = 70, .parts = {{51}},
+     .targets = 11},
+    {OP_HEAD_LOSS, CASE_SMALL, "aligned, scaled", 24, 32, .parts = {{64}}, .targets = 16, .loss_scale = 64},
+    {OP_HEAD_LOSS, CASE_SMALL, "aligned adapter, scaled", 24, 32, LORA(0), .parts = {{72, 8, BIASED}},
+     .targets = 11, .loss_scale = 8},
+    {OP_HEAD_LOSS, CASE_SMALL, "no targets", 19, 24, LORA(0), .parts = {{51, 4, BIASED}}},
+    {OP_HEAD_LOSS, CASE_SMALL, "no rows", 0, 24, .parts = {{51, BIASED}}},
+    {OP_HEAD_LOSS, CASE_SMALL, "fp32 gradients", 9, 32, .parts = {{40}}, .targets = 7, .fp32_gradients = true},
+    {OP_HEAD_LOSS, CASE_MEDIUM, "many targets", 700, 24, LORA(0.1f), .parts = {{211, 4, BIASED}},
+     .targets = 601},
+    {OP_HEAD_LOSS, CASE_LARGE, "many targets and words", 400, 67, .parts = {{2311}}, .targets = 331},
+    {OP_HEAD_LOSS, CASE_LARGE, "many words, no gradients", 400, 24, .frozen = FROZEN_ALL, .parts = {{2311}},
+     .targets = 331},
+    {OP_HEAD_LOSS, CASE_LARGE, "GPT-2's words", 9, 8, .parts = {{50257}}, .targets = 6},
+};
+/* clang-format on */
+
+const OpCheck head_loss_check = {CASES(HEAD_LOSS_CASES), head_loss_inputs, head_loss,
+                                 .tolerance = head_loss_tolerance};

@@ -1,0 +1,176 @@
+/* The norms of whole rows, and of each head. */
+#include "kernels/check/op_check.h"
+
+enum { WITH_BIAS = 1, WITH_ADDEND = 2 };
+
+/* A row x is normalised to (x - mean) * scale. */
+typedef struct {
+    double mean, scale;
+} Moments;
+
+static Moments moments_of(Matrix x, int64_t row, NormAttrs attrs)
+{
+    double mean = 0, variance = 0;
+    for (int64_t j = 0; attrs.centred && j < x.cols; j++)
+        mean += *cell(x, row, j) / (double)x.cols;
+    for (int64_t j = 0; j < x.cols; j++)
+        variance += (*cell(x, row, j) - mean) * (*cell(x, row, j) - mean) / (double)x.cols;
+    return (Moments){mean, 1 / sqrt(variance + attrs.epsilon)};
+}
+
+/* x, or else its sum with the addend. */
+static Matrix input_of(const Problem *p)
+{
+    Matrix sum = p->values[NORM_SUM];
+    if (!matrix_exists(sum))
+        return p->values[X];
+    matrix_add(sum, p->values[X]);
+    matrix_add(sum, p->values[NORM_ADDEND]);
+    matrix_round(sum);
+    return sum;
+}
+
+static void norm(const Problem *p)
+{
+    Matrix x = input_of(p), y = p->values[Y], weight = p->values[NORM_WEIGHT], bias = p->values[NORM_BIAS];
+    for (int64_t i = 0; i < x.rows; i++) {
+        Moments moments = moments_of(x, i, p->attrs.norm);
+        for (int64_t j = 0; j < x.cols; j++)
+            *cell(y, i, j) = (*cell(x, i, j) - moments.mean) * moments.scale * *cell(weight, 0, j);
+        if (matrix_exists(bias))
+            matrix_add(matrix_rows(y, i, 1), bias);
+    }
+}
+
+/* With n the normalised row and dn its gradient, dx = scale * (dn - mean(dn) - n * mean(dn n)). The term
+ * mean(dn) comes from centring. */
+static void norm_backward(const Problem *p)
+{
+    Matrix x = p->values[X], weight = p->values[NORM_WEIGHT], dx = p->gradients[X], dy = p->gradients[Y];
+    for (int64_t i = 0; i < x.rows; i++) {
+        Moments moments = moments_of(x, i, p->attrs.norm);
+        double mean_dn = 0, mean_dn_n = 0;
+        for (int64_t j = 0; j < x.cols; j++) {
+            double n = (*cell(x, i, j) - moments.mean) * moments.scale;
+            double dn = *cell(dy, i, j) * *cell(weight, 0, j);
+            mean_dn += p->attrs.norm.centred ? dn / (double)x.cols : 0;
+            mean_dn_n += dn * n / (double)x.cols;
+        }
+        for (int64_t j = 0; j < x.cols; j++) {
+            double n = (*cell(x, i, j) - moments.mean) * moments.scale;
+            double dn = *cell(dy, i, j) * *cell(weight, 0, j);
+            if (matrix_exists(dx))
+                *cell(dx, i, j) = moments.scale * (dn - mean_dn - n * mean_dn_n);
+            if (matrix_exists(p->gradients[NORM_WEIGHT]))
+                *cell(p->gradients[NORM_WEIGHT], 0, j) += *cell(dy, i, j) * n;
+        }
+        matrix_add(p->gradients[NORM_BIAS], matrix_rows(dy, i, 1));
+    }
+    if (matrix_exists(p->values[NORM_ADDEND]))
+        matrix_add(dx, p->values[NORM_ADDEND]);
+}
+
+static void norm_inputs(Maker *m)
+{
+    put_x(m, m->c->cols);
+    put_parameter(m, NORM_WEIGHT, FROZEN_WEIGHTS, 1, m->c->cols, 2);
+    use_slot(m, NORM_BIAS);
+    if (m->c->options & WITH_BIAS)
+        put_parameter(m, NORM_BIAS, FROZEN_WEIGHTS, 1, m->c->cols, 1);
+    if (m->c->options & WITH_ADDEND) {
+        put_random(m, NORM_ADDEND, per_token(m, m->formats.activations, m->c->cols), 0, UNIT_SPREAD);
+        use_slot(m, NORM_SUM);
+    }
+}
+
+/* x's gradient may be rounded before the addend joins it. */
+static Tolerance norm_tolerance(const Problem *p, Result r)
+{
+    bool twice = r.gradient && r.slot == X && matrix_exists(p->values[NORM_ADDEND]);
+    return tolerance_for(p, r, (Roundings){.intermediates = twice});
+}
+
+/* clang-format off */
+/* clang-format off */
+#define RMS_NORM   {.norm = {1e-5f}}
+#define LAYER_NORM {.norm = {1e-5f, .centred = true}}
+
+static const Case NORM_CASES[] = {
+    {OP_NORM, CASE_SMALL, "rms", 7, 37, RMS_NORM},
+    {OP_NORM, CASE_SMALL, "layer", 7, 37, LAYER_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "layer without bias", 1, 5, LAYER_NORM},
+    {OP_NORM, CASE_SMALL, "rms with bias", 3, 64, RMS_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "frozen", 7, 37, LAYER_NORM, FROZEN_WEIGHTS, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "no x gradient", 7, 37, LAYER_NORM, FROZEN_X, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "as small as epsilon", 7, 37, RMS_NORM, .spread = 0.005},
+    {OP_NORM, CASE_SMALL, "far from zero", 7, 131, LAYER_NORM, .centre = 20, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "addend", 7, 37, LAYER_NORM, .options = WITH_BIAS | WITH_ADDEND, .no_slope = true},
+    {OP_NORM, CASE_SMALL, "aligned, addend", 3, 576, RMS_NORM, .options = WITH_ADDEND, .no_slope = true},
+    {OP_NORM, CASE_SMALL, "aligned, frozen, addend", 3, 320, RMS_NORM, FROZEN_WEIGHTS, .options = WITH_ADDEND,
+     .no_slope = true},
+    {OP_NORM, CASE_SMALL, "no rows", 0, 37, LAYER_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "fp32 gradients", 3, 40, LAYER_NORM, .fp32_gradients = true, .options = WITH_BIAS},
+    {OP_NORM, CASE_MEDIUM, "many rows", 601, 67, LAYER_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_LARGE, "many aligned rows, addend", 601, 896, RMS_NORM, .options = WITH_ADDEND,
+     .no_slope = true},
+    {OP_NORM, CASE_LARGE, "many wide rows, addend", 131, 4104, LAYER_NORM, .options = WITH_BIAS | WITH_ADDEND,
+     .no_slope = true},
+    {OP_NORM, CASE_LARGE, "many turns", 5003, 520, LAYER_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_LARGE, "groups of warps", 19, 2056, RMS_NORM},
+    {OP_NORM, CASE_LARGE, "too wide to hold", 3, 8200, RMS_NORM, .options = WITH_ADDEND, .no_slope = true},
+    {OP_NORM, CASE_LARGE, "wide", 33, 4099, RMS_NORM},
+};
+/* clang-format on */
+
+const OpCheck norm_check = {CASES(NORM_CASES), norm_inputs, norm, norm_backward, .tolerance = norm_tolerance};
+
+/* Runs `pass` on each query and key head, as an RMS norm of its columns. */
+static void for_each_head(const Problem *p, void (*pass)(const Problem *one))
+{
+    Heads heads = p->attrs.head_norm.heads;
+    Problem one = {OP_NORM, {.norm = {p->attrs.head_norm.epsilon}}, NORM_BIAS + 1};
+    for (int head = 0; head < heads.queries + heads.keys; head++) {
+        for (int slot = X; slot <= Y; slot++) {
+            one.values[slot] = matrix_cols(p->values[slot], head * heads.size, heads.size);
+            one.gradients[slot] = matrix_cols(p->gradients[slot], head * heads.size, heads.size);
+        }
+        int weight = head < heads.queries ? HEAD_NORM_QUERY_WEIGHT : HEAD_NORM_KEY_WEIGHT;
+        one.values[NORM_WEIGHT] = p->values[weight];
+        one.gradients[NORM_WEIGHT] = p->gradients[weight];
+        pass(&one);
+    }
+}
+
+static void head_norm(const Problem *p)
+{
+    matrix_assign(p->values[Y], p->values[X]); /* for the value heads */
+    for_each_head(p, norm);
+}
+
+static void head_norm_backward(const Problem *p)
+{
+    matrix_assign(p->gradients[X], p->gradients[Y]);
+    for_each_head(p, norm_backward);
+}
+
+static void head_norm_inputs(Maker *m)
+{
+    Heads heads = m->c->attrs.head_norm.heads;
+    put_heads_x(m, heads);
+    put_parameter(m, HEAD_NORM_QUERY_WEIGHT, FROZEN_WEIGHTS, 1, heads.size, 2);
+    put_parameter(m, HEAD_NORM_KEY_WEIGHT, FROZEN_WEIGHTS, 1, heads.size, 2);
+}
+
+/* clang-format off */
+static const Case HEAD_NORM_CASES[] = {
+    {OP_HEAD_NORM, CASE_SMALL, "grouped", 7, .attrs.head_norm = {{4, 2, 6}, 1e-6f}},
+    {OP_HEAD_NORM, CASE_SMALL, "frozen", 7, .attrs.head_norm = {{3, 1, 24}, 0.1f}, FROZEN_WEIGHTS},
+    {OP_HEAD_NORM, CASE_SMALL, "no x gradient", 7, .attrs.head_norm = {{2, 2, 80}, 1e-6f}, FROZEN_X},
+    {OP_HEAD_NORM, CASE_SMALL, "no rows", 0, .attrs.head_norm = {{4, 2, 6}, 1e-6f}},
+    {OP_HEAD_NORM, CASE_SMALL, "fp32 gradients", 3, .attrs.head_norm = {{2, 1, 8}, 1e-6f},
+     .fp32_gradients = true},
+    {OP_HEAD_NORM, CASE_LARGE, "many rows", 263, .attrs.head_norm = {{16, 1, 128}, 1e-6f}},
+};
+/* clang-format on */
+
+const OpCheck head_norm_check = {CASES(HEAD_NORM_CASES), head_norm_inputs, head_norm, head_norm_backward};
