@@ -189,6 +189,11 @@ static const OpInfo add_info = {
     "add", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), INPUT("other", KEEP_NEVER)},
     .gradient = GRADIENT_PASS, .forward_overwrites = OVERWRITE_X,
 };
+static const OpInfo scale_info = {
+    "scale", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
+    .gradient = GRADIENT_BACKWARD, .cheap = true,
+    .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
 static const OpInfo dropout_info = {
     "dropout", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("keys")},
     .gradient = GRADIENT_BACKWARD,

@@ -22,6 +22,7 @@
 #define EACH_KERNEL_OP(FORWARD, BOTH) \
     BOTH(OP_GATHER, gather) \
     FORWARD(OP_ADD, add) \
+    BOTH(OP_SCALE, scale) \
     BOTH(OP_DROPOUT, dropout) \
     BOTH(OP_NORM, norm) \
     BOTH(OP_ACTIVATION, activation) \
@@ -75,6 +76,11 @@ typedef struct {
 
 /* y = x + other. */
 enum { ADD_OTHER = 2 };
+
+/* y = factor * x. */
+typedef struct {
+    float factor;
+} ScaleAttrs;
 
 /* y[i, j] = x[i, j] * dropout_factor(random_fold(keys[i], site), j, rate). keys: uint64 [rows]. */
 enum { DROPOUT_KEYS = 2 };
@@ -288,6 +294,7 @@ typedef int32_t Ticket;
 
 typedef union {
     GatherAttrs gather;
+    ScaleAttrs scale;
     DropoutAttrs dropout;
     NormAttrs norm;
     ActivationAttrs activation;

@@ -17,6 +17,30 @@ void cpu_add(Launch *launch, const Call *call)
     }
 }
 
+static void scale(Launch *launch, View to, View from, float factor)
+{
+    View buffers = take_thread_rows(launch, to.cols);
+    if (only_sizing(launch))
+        return;
+    const Simd *simd = launch->simd;
+#pragma omp parallel for num_threads(threads_for(launch, to))
+    for (int64_t row = 0; row < to.rows; row++) {
+        float *buffer = my_row(buffers), *scaled = result_row(to, row, buffer);
+        simd->scale(scaled, load_row(simd, from, row, buffer), factor, to.cols);
+        store_row(simd, to, row, scaled);
+    }
+}
+
+void cpu_scale(Launch *launch, const Call *call)
+{
+    scale(launch, call->values[Y], call->values[X], call->attrs->scale.factor);
+}
+
+void cpu_scale_backward(Launch *launch, const Call *call)
+{
+    scale(launch, call->gradients[X], call->gradients[Y], call->attrs->scale.factor);
+}
+
 /* The gradient goes through the same mask. */
 static void drop(Launch *launch, const Call *call, View to, View from)
 {

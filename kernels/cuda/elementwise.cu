@@ -21,6 +21,28 @@ void cuda_add(Launch &launch, const Call &call)
                    v[ADD_OTHER]);
 }
 
+template <Dtype FORMAT> static __global__ void scale_kernel(View to, View from, float factor)
+{
+    each_pack(to.rows, to.cols, [&](int64_t row, int64_t col) {
+        store_pack<FORMAT>(to, row, col, scaled(load_pack<FORMAT>(from, row, col), factor));
+    });
+}
+
+static void scale(Launch &launch, View to, View from, float factor)
+{
+    start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), scale_kernel), to, from, factor);
+}
+
+void cuda_scale(Launch &launch, const Call &call)
+{
+    scale(launch, call.values[Y], call.values[X], call.attrs->scale.factor);
+}
+
+void cuda_scale_backward(Launch &launch, const Call &call)
+{
+    scale(launch, call.gradients[X], call.gradients[Y], call.attrs->scale.factor);
+}
+
 template <Dtype FORMAT>
 static __global__ void dropout_kernel(View to, View from, const uint64_t *keys, DropoutAttrs attrs)
 {

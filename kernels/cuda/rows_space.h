@@ -5,6 +5,7 @@
 #include "kernels/cuda/space.h"
 
 NO_WORKSPACE(add)
+NO_WORKSPACE(scale)
 NO_WORKSPACE(dropout)
 NO_WORKSPACE(activation)
 NO_WORKSPACE(rope_table)

@@ -24,6 +24,25 @@ static const Case ADD_CASES[] = {
 
 const OpCheck add_check = {CASES(ADD_CASES), add_inputs, add};
 
+static void scale(const Problem *p)
+{
+    matrix_add_scaled(p->values[Y], p->attrs.scale.factor, p->values[X]);
+}
+
+static void scale_backward(const Problem *p)
+{
+    matrix_add_scaled(p->gradients[X], p->attrs.scale.factor, p->gradients[Y]);
+}
+
+static const Case SCALE_CASES[] = {
+    {OP_SCALE, CASE_SMALL, "odd", 7, 37, {.scale = {0.22f}}},
+    {OP_SCALE, CASE_SMALL, "aligned, negative", 3, 32, {.scale = {-12}}},
+    {OP_SCALE, CASE_SMALL, "no rows", 0, 37, {.scale = {0.22f}}},
+    {OP_SCALE, CASE_LARGE, "wide", 33, 4099, {.scale = {1.7f}}},
+};
+
+const OpCheck scale_check = {CASES(SCALE_CASES), put_plain_x, scale, scale_backward};
+
 static void drop(const Problem *p, Matrix to, Matrix from)
 {
     Matrix factors = reference_dropout_factors(p->values[DROPOUT_KEYS], p->attrs.dropout, to.rows, to.cols);
