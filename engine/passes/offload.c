@@ -141,6 +141,7 @@ void offload_activations(Graph *graph, Program *program)
         end = layer_end(&old, first);
         move_beside(&c, node);
         if (node->layer != NO_LAYER && node->phase != PHASE_FORWARD) {
+            finish_copy(&c, TO_HOST); /* still pending if the last layer's forward nodes were folded away */
             finish_copy(&c, TO_DEVICE);
             start_copy(&c, TO_DEVICE, traffic[node->layer].ahead);
         }
