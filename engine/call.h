@@ -40,6 +40,14 @@ static inline View view_dense(void *data, Dtype dtype, int64_t rows, int64_t col
     return (View){.data = data, .dtype = dtype, .rows = rows, .cols = cols, .stride = cols};
 }
 
+/* A slice, or a whole tensor, as one row. */
+static inline View view_flat(View view)
+{
+    view.cols = view.stride = view.rows * view.cols;
+    view.rows = 1;
+    return view;
+}
+
 typedef enum { STREAM_MAIN, STREAM_SIDE, STREAM_COUNT } Stream;
 
 typedef struct {

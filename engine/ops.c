@@ -76,9 +76,9 @@ static Shape rope_table_shape(const Attrs *attrs, const Shape *in, int slot_coun
 
 static Shape attention_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
-    (void)slot_count;
     Heads heads = attrs->attention.heads;
-    assert(in[X].cols == (heads.queries + 2 * heads.keys) * heads.size);
+    int64_t kv_cols = slot_count > ATTENTION_KV ? in[ATTENTION_KV].cols : 0;
+    assert(in[X].cols + kv_cols == (heads.queries + 2 * heads.keys) * heads.size);
     return slot == Y ? same_rows(in[X], in[X].dtype, heads.queries * heads.size)
                      : same_rows(in[X], DTYPE_F32, heads.queries);
 }
@@ -111,6 +111,12 @@ static OpWork attention_work(const Call *call, const int32_t *spans)
     for (int64_t i = 0; spans && i < call->values[ATTENTION_SPANS].rows; i++)
         pairs += pairs_within(a, spans[2 * i + 1] - spans[2 * i]);
     return pairs_work(call, pairs);
+}
+
+static Shape cached_attention_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
+{
+    (void)slot_count, (void)slot;
+    return same_rows(in[X], in[X].dtype, attrs->attention.heads.queries * attrs->attention.heads.size);
 }
 
 /* At worst, the tokens fill the cache. */
@@ -160,10 +166,12 @@ static Shape mean_pool_shape(const Attrs *attrs, const Shape *in, int slot_count
     return (Shape){in[X].dtype, in[X].extent, in[X].rows / attrs->pixels, in[X].cols};
 }
 
-static Shape class_token_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
+static Shape prepend_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
     (void)slot_count, (void)slot;
-    return (Shape){in[X].dtype, EXTENT_TOKENS, in[X].rows + in[X].rows / attrs->pixels, in[X].cols};
+    PrependAttrs a = attrs->prepend;
+    assert(in[PREPEND_PREFIX].rows == a.count && in[X].rows % a.length == 0);
+    return (Shape){in[X].dtype, EXTENT_TOKENS, in[X].rows / a.length * (a.count + a.length), in[X].cols};
 }
 
 static OpWork update_work(const Call *call, const int32_t *layout)
@@ -220,8 +228,8 @@ static const OpInfo linear_info = {
     .first_part = LINEAR_PARTS, .work = linear_work,
 };
 static const OpInfo head_norm_info = {
-    "head_norm",
-    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("query_weight"), WEIGHT("key_weight")},
+    "head_norm", {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("weight")},
+    .group_start = HEAD_NORM_WEIGHTS, .group_size = 1,
     .gradient = GRADIENT_BACKWARD, .cheap = true,
     .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
 };
@@ -237,13 +245,14 @@ static const OpInfo rope_info = {
 static const OpInfo attention_info = {
     "attention",
     {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_ALWAYS), RESULT("log_sum", KEEP_ALWAYS), CONSTANT("spans"),
-     CONSTANT("keys")},
+     CONSTANT("keys"), INPUT("kv", KEEP_ALWAYS)},
     .shape = attention_shape, .gradient = GRADIENT_BACKWARD,
     .work = attention_work, .layout_slot = ATTENTION_SPANS,
 };
 static const OpInfo cached_attention_info = {
-    "cached_attention", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("positions"), UPDATED("cache")},
-    .shape = attention_shape,
+    "cached_attention",
+    {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("positions"), UPDATED("cache"), CONSTANT("kv")},
+    .shape = cached_attention_shape,
     .work = cached_attention_work, .layout_slot = CACHED_ATTENTION_POSITIONS,
 };
 static const OpInfo convolution_info = {
@@ -269,9 +278,9 @@ static const OpInfo mean_pool_info = {
     "mean_pool", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
     .shape = mean_pool_shape, .gradient = GRADIENT_BACKWARD,
 };
-static const OpInfo class_token_info = {
-    "class_token", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), WEIGHT("token")},
-    .shape = class_token_shape, .gradient = GRADIENT_BACKWARD,
+static const OpInfo prepend_info = {
+    "prepend", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), WEIGHT("prefix")},
+    .shape = prepend_shape, .gradient = GRADIENT_BACKWARD,
 };
 static const OpInfo head_loss_info = {
     "head_loss",

@@ -36,7 +36,7 @@
     BOTH(OP_BATCH_NORM, batch_norm) \
     BOTH(OP_MAX_POOL, max_pool) \
     BOTH(OP_MEAN_POOL, mean_pool) \
-    BOTH(OP_CLASS_TOKEN, class_token) \
+    BOTH(OP_PREPEND, prepend) \
     FORWARD(OP_HEAD_LOSS, head_loss) \
     FORWARD(OP_CLASS_LOSS, class_loss) \
     FORWARD(OP_SQUARED_NORM, squared_norm) \
@@ -99,6 +99,15 @@ typedef struct {
     bool centred;
 } NormAttrs;
 
+/* RMS norm of each head in a row. A row starts with counts[0] heads that share the first weight: [1, size],
+ * then has counts[1] that share the second, and so on for each weight. Any later columns pass through. */
+enum { HEAD_NORM_WEIGHTS = 2 };
+#define HEAD_NORM_MAX_WEIGHTS 3
+typedef struct {
+    float epsilon;
+    int32_t counts[HEAD_NORM_MAX_WEIGHTS];
+} HeadNormAttrs;
+
 /* y = f(x). If `gated`, x is [rows, gate | up] and y = f(gate) * up. */
 typedef enum {
     ACTIVATION_SILU,
@@ -140,26 +149,22 @@ typedef struct {
     int32_t queries, keys, size;
 } Heads;
 
-/* RMS norm of each query head and each key head of x, by weights [1, size]. Values pass through. */
-enum { HEAD_NORM_QUERY_WEIGHT = 2, HEAD_NORM_KEY_WEIGHT };
-typedef struct {
-    Heads heads;
-    float epsilon;
-} HeadNormAttrs;
-
 /* y[i] = [cos a | sin a] in fp32, where a[j] = x[i] * frequencies[j], rounded to fp32. x: int32 positions. */
 enum { ROPE_TABLE_FREQUENCIES = 2 };
 
 /* Turns elements j and j + size / 2 of each query and key head by the table's angle j. Its attributes are
- * the Heads. Values pass through. */
+ * the Heads, of which either count may be 0. Values pass through. */
 enum { ROPE_TABLE = 2 };
 
 /* y: [tokens, queries x size] = softmax(scale q k^T) v within each sequence. Query i sees key j if j <= i
  * (where `causal`) and i - j < window (where it is not 0). spans: int32 [sequences, 2], each one's first
  * token and the one past its last; they cover the tokens in order. log_sum: fp32 [tokens, queries], the log
  * of each softmax's denominator. Dropout multiplies the probability of the sequence's j-th key by
- * dropout_factor(random_fold(keys[i], site + head), j, rate). */
-enum { ATTENTION_LOG_SUM = 2, ATTENTION_SPANS, ATTENTION_KEYS };
+ * dropout_factor(random_fold(keys[i], site + head), j, rate).
+ *
+ * x is [queries | keys | values]. With the optional kv: [tokens, keys | values], which several layers may
+ * share, x is the queries alone. */
+enum { ATTENTION_LOG_SUM = 2, ATTENTION_SPANS, ATTENTION_KEYS, ATTENTION_KV };
 typedef struct {
     Heads heads;
     float scale; /* above 0 */
@@ -170,8 +175,10 @@ typedef struct {
 } AttentionAttrs;
 
 /* Causal attention for consecutive tokens of one sequence, at int32 `positions`. Their keys and values go
- * into those rows of cache: [longest, keys | values], whose earlier rows they see too. */
-enum { CACHED_ATTENTION_POSITIONS = 2, CACHED_ATTENTION_CACHE };
+ * into those rows of cache: [longest, keys | values], whose earlier rows they see too. x and kv are as above.
+ * If x is the queries alone and there is no kv, another layer has filled those rows, and the cache is only
+ * read. */
+enum { CACHED_ATTENTION_POSITIONS = 2, CACHED_ATTENTION_CACHE, CACHED_ATTENTION_KV };
 
 /* A batch of images is [images x height x width, channels]. A square window slides over each, and gives a
  * batch of images again, with a pixel for each of its places. */
@@ -217,8 +224,12 @@ typedef struct {
 /* OP_MAX_POOL gives the largest value under each place of a Window, which are its attributes. The gradient
  * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean. */
 
-/* Puts token: [1, width] before the rows of each image of `pixels`. y has a row for each token. */
-enum { CLASS_TOKEN_TOKEN = 2 };
+/* Puts prefix: [count, width], such as a class token, before each sequence of `length` rows of x. y has a row
+ * for each token. */
+enum { PREPEND_PREFIX = 2 };
+typedef struct {
+    int32_t count, length;
+} PrependAttrs;
 
 /* y: fp32 [1, 1] = loss_weight * the sum over targets t of the cross entropy between linear(x[rows[t]]) and
  * ids[t]. rows ascend. The linear has one part and fp32 logits. It has no backward pass: given gradient
@@ -306,6 +317,7 @@ typedef union {
     BatchNormAttrs batch_norm;
     Window window;
     int32_t pixels;
+    PrependAttrs prepend;
     float smoothing;
     UpdateAttrs update;
     Ticket ticket;

@@ -1,6 +1,7 @@
 /* Attention's ops, which share out heads and tiles of queries among the threads. */
 #include <string.h>
 
+#include "kernels/common/attention_operands.h"
 #include "kernels/cpu/attention_head.h"
 
 /* Head number `index` of a row of heads, within some rows. */
@@ -24,16 +25,15 @@ static Head head_of(const Call *call, Range span, int64_t index)
 {
     const AttentionAttrs *attrs = &call->attrs->attention;
     Heads heads = attrs->heads;
-    View x = call->values[X];
+    Qkv in = attention_operands(call, call->values);
     return (Head){
         .attrs = attrs,
-        .q = head_block(x, span, index, heads.size),
-        .k = head_block(x, span, heads.queries + key_head(heads, index), heads.size),
-        .v = head_block(x, span, heads.queries + heads.keys + key_head(heads, index), heads.size),
+        .q = head_block(in.q, span, index, heads.size),
+        .k = head_block(in.kv, span, key_head(heads, index), heads.size),
+        .v = head_block(in.kv, span, heads.keys + key_head(heads, index), heads.size),
         .y = head_block(call->values[Y], span, index, heads.size),
         .log_sum = head_block(call->values[ATTENTION_LOG_SUM], span, index, 1),
         .dy = head_block(call->gradients[Y], span, index, heads.size),
-        .dq = head_block(call->gradients[X], span, index, heads.size),
         .keys = view_at(call->values[ATTENTION_KEYS], span.first, 0),
         .site = attrs->dropout.site + index,
     };
@@ -65,6 +65,7 @@ typedef struct {
     int64_t shares; /* of each head, which take its tiles of queries in turn */
     View sums;      /* fp32 [dk, dv][head of the wave][share][token] */
     View totals;    /* fp32 [dk, dv][token]: of a group's heads so far, which may span waves */
+    Qkv gradients;
 } Wave;
 
 static View sums_of(const Wave *wave, int64_t kind, int64_t head, int64_t share)
@@ -79,6 +80,7 @@ static void backward_share(const Simd *simd, const Call *call, const Wave *wave,
     int64_t index = wave->heads.first + task / wave->shares % count;
     Range span = span_of(call, task / wave->shares / count);
     Head head = head_of(call, span, index);
+    head.dq = head_block(wave->gradients.q, span, index, head.q.cols);
     head.dk = view_rows(sums_of(wave, OF_KEYS, index, share), span.first, head.k.rows);
     head.dv = view_rows(sums_of(wave, OF_VALUES, index, share), span.first, head.k.rows);
     zero_view(head.dk);
@@ -88,19 +90,20 @@ static void backward_share(const Simd *simd, const Call *call, const Wave *wave,
 }
 
 /* Adds up, in order, what the query heads of each group left for their shared key and value head. */
-static void sum_groups(const Simd *simd, Heads heads, const Wave *wave, View dx, int64_t row)
+static void sum_groups(const Simd *simd, Heads heads, const Wave *wave, int64_t row)
 {
+    View d_kv = wave->gradients.kv;
     int64_t group = heads.queries / heads.keys;
     for (int64_t kind = OF_KEYS; kind <= OF_VALUES; kind++) {
-        float *total = view_at(wave->totals, kind * dx.rows + row, 0);
+        float *total = view_at(wave->totals, kind * d_kv.rows + row, 0);
         for (int64_t head = wave->heads.first; head < wave->heads.end; head++) {
-            int64_t shared = heads.queries + kind * heads.keys + key_head(heads, head);
+            int64_t shared = kind * heads.keys + key_head(heads, head);
             if (head % group == 0)
                 memset(total, 0, heads.size * sizeof *total);
             for (int64_t share = 0; share < wave->shares; share++)
                 simd->add(total, total, view_at(sums_of(wave, kind, head, share), row, 0), heads.size);
             if (head % group == group - 1)
-                store_row(simd, view_cols(dx, shared * heads.size, heads.size), row, total);
+                store_row(simd, view_cols(d_kv, shared * heads.size, heads.size), row, total);
         }
     }
 }
@@ -108,22 +111,23 @@ static void sum_groups(const Simd *simd, Heads heads, const Wave *wave, View dx,
 void cpu_attention_backward(Launch *launch, const Call *call)
 {
     Heads heads = call->attrs->attention.heads;
-    View dx = call->gradients[X], buffers = take_thread_rows(launch, head_buffer_floats(heads.size, true));
-    int64_t width = MIN(heads.queries, launch->threads);
-    View sums = scratch_take(&launch->scratch, DTYPE_F32, 2 * width * dx.rows, heads.size);
-    View totals = scratch_take(&launch->scratch, DTYPE_F32, 2 * dx.rows, heads.size);
+    View buffers = take_thread_rows(launch, head_buffer_floats(heads.size, true));
+    int64_t width = MIN(heads.queries, launch->threads), tokens = call->values[X].rows;
+    View sums = scratch_take(&launch->scratch, DTYPE_F32, 2 * width * tokens, heads.size);
+    View totals = scratch_take(&launch->scratch, DTYPE_F32, 2 * tokens, heads.size);
+    Qkv gradients = take_attention_gradients(&launch->scratch, call);
     if (only_sizing(launch))
         return;
 #pragma omp parallel num_threads(threads_now(launch->threads))
     for (int64_t first = 0; first < heads.queries; first += width) {
         int64_t count = MIN(width, heads.queries - first);
-        Wave wave = {{first, first + count}, width / count, sums, totals};
+        Wave wave = {{first, first + count}, width / count, sums, totals, gradients};
 #pragma omp for schedule(dynamic)
         for (int64_t task = 0; task < call->values[ATTENTION_SPANS].rows * count * wave.shares; task++)
             backward_share(launch->simd, call, &wave, task, my_row(buffers));
 #pragma omp for
-        for (int64_t row = 0; row < dx.rows; row++)
-            sum_groups(launch->simd, heads, &wave, dx, row);
+        for (int64_t row = 0; row < tokens; row++)
+            sum_groups(launch->simd, heads, &wave, row);
     }
 }
 
@@ -136,7 +140,8 @@ void cpu_cached_attention(Launch *launch, const Call *call)
     if (only_sizing(launch) || x.rows == 0)
         return;
     int64_t first = *(const int32_t *)call->values[CACHED_ATTENTION_POSITIONS].data;
-    copy_view(view_rows(cache, first, x.rows), view_cols(x, heads.queries * heads.size, cache.cols));
+    View kv = attention_operands(call, call->values).kv;
+    copy_view(view_cols(view_rows(cache, first, x.rows), 0, kv.cols), kv);
 
     Range fresh = {0, x.rows}, known = {0, first + x.rows};
     int64_t tile_count = divide_up(x.rows, QUERY_TILE);

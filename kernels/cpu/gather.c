@@ -1,4 +1,4 @@
-/* Rows of a table by index: embeddings. */
+/* Ops that pick and join rows: embeddings and prefixes. */
 #include <assert.h>
 #include <string.h>
 
@@ -54,4 +54,37 @@ void cpu_gather_backward(Launch *launch, const Call *call)
             simd->add(sum, sum, load_row(simd, dy, row, buffer), dy.cols);
         accumulate_row(simd, d_table, id, sum, buffer);
     }
+}
+
+void cpu_prepend(Launch *launch, const Call *call)
+{
+    View x = call->values[X], y = call->values[Y];
+    PrependAttrs a = call->attrs->prepend;
+    float *buffer = scratch_take(&launch->scratch, DTYPE_F32, a.count, y.cols).data;
+    if (only_sizing(launch))
+        return;
+    View prefix = load_tile(launch->simd, call->values[PREPEND_PREFIX], buffer);
+#pragma omp parallel for num_threads(threads_for(launch, y))
+    for (int64_t sequence = 0; sequence < x.rows / a.length; sequence++) {
+        int64_t first = sequence * (a.count + a.length);
+        store_tile(launch->simd, view_rows(y, first, a.count), prefix);
+        copy_view(view_rows(y, first + a.count, a.length), view_rows(x, sequence * a.length, a.length));
+    }
+}
+
+void cpu_prepend_backward(Launch *launch, const Call *call)
+{
+    if (only_sizing(launch))
+        return;
+    View dx = call->gradients[X], dy = call->gradients[Y],
+         d_prefix = view_flat(call->gradients[PREPEND_PREFIX]);
+    PrependAttrs a = call->attrs->prepend;
+    int64_t tokens = a.count + a.length;
+#pragma omp parallel for num_threads(threads_for(launch, dx))
+    for (int64_t sequence = 0; sequence < dx.rows / a.length; sequence++)
+        copy_view(view_rows(dx, sequence * a.length, a.length),
+                  view_rows(dy, sequence * tokens + a.count, a.length));
+    View by_sequence = view_dense(dy.data, dy.dtype, dy.rows / tokens, tokens * dy.cols);
+    if (view_exists(d_prefix))
+        sum_columns(launch, d_prefix, view_cols(by_sequence, 0, d_prefix.cols));
 }

@@ -40,14 +40,6 @@ static inline int threads_for(const Launch *launch, View view)
     return threads_now(shares_for(launch, view));
 }
 
-/* A slice, or a whole tensor, as one row. */
-static inline View view_flat(View view)
-{
-    view.cols = view.stride = view.rows * view.cols;
-    view.rows = 1;
-    return view;
-}
-
 /* A row of floats for each thread, each on cache lines of its own. */
 static inline View take_thread_rows(Launch *launch, int64_t floats)
 {

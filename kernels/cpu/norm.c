@@ -116,15 +116,14 @@ void cpu_norm_backward(Launch *launch, const Call *call)
     normalise_backward(launch, &norm);
 }
 
-/* Runs `pass` on the query heads and on the key heads, and copies the values' columns of `from` to `to`. */
-static void each_kind_of_head(Launch *launch, const Call *call, void (*pass)(Launch *, const Norm *),
-                              View from, View to)
+/* Runs `pass` on each weight's heads, and copies the remaining columns of `from` to `to`. */
+static void each_weight(Launch *launch, const Call *call, void (*pass)(Launch *, const Norm *), View from,
+                        View to)
 {
     const View *v = call->values, *d = call->gradients;
-    Heads heads = call->attrs->head_norm.heads;
     int64_t first = 0;
-    for (int slot = HEAD_NORM_QUERY_WEIGHT; slot <= HEAD_NORM_KEY_WEIGHT; slot++) {
-        int64_t cols = (slot == HEAD_NORM_QUERY_WEIGHT ? heads.queries : heads.keys) * heads.size;
+    for (int slot = HEAD_NORM_WEIGHTS; slot < call->slot_count; slot++) {
+        int64_t cols = call->attrs->head_norm.counts[slot - HEAD_NORM_WEIGHTS] * v[slot].cols;
         Norm norm = {
             .attrs = {call->attrs->head_norm.epsilon},
             .x = view_cols(v[X], first, cols),
@@ -143,10 +142,10 @@ static void each_kind_of_head(Launch *launch, const Call *call, void (*pass)(Lau
 
 void cpu_head_norm(Launch *launch, const Call *call)
 {
-    each_kind_of_head(launch, call, normalise, call->values[X], call->values[Y]);
+    each_weight(launch, call, normalise, call->values[X], call->values[Y]);
 }
 
 void cpu_head_norm_backward(Launch *launch, const Call *call)
 {
-    each_kind_of_head(launch, call, normalise_backward, call->gradients[Y], call->gradients[X]);
+    each_weight(launch, call, normalise_backward, call->gradients[Y], call->gradients[X]);
 }

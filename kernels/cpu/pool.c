@@ -1,4 +1,4 @@
-/* The ops that rearrange an image's pixels: pooling, and the class token. */
+/* Max pooling and mean pooling. */
 #include "kernels/cpu/launch.h"
 
 typedef struct {
@@ -132,34 +132,4 @@ void cpu_mean_pool_backward(Launch *launch, const Call *call)
         for (int64_t pixel = 0; pixel < pixels; pixel++)
             store_row(simd, dx, image * pixels + pixel, share);
     }
-}
-
-void cpu_class_token(Launch *launch, const Call *call)
-{
-    View x = call->values[X], y = call->values[Y];
-    float *buffer = scratch_take(&launch->scratch, DTYPE_F32, 1, y.cols).data;
-    if (only_sizing(launch))
-        return;
-    int64_t pixels = call->attrs->pixels;
-    const float *token = load_row(launch->simd, call->values[CLASS_TOKEN_TOKEN], 0, buffer);
-#pragma omp parallel for num_threads(threads_for(launch, y))
-    for (int64_t image = 0; image < x.rows / pixels; image++) {
-        store_row(launch->simd, y, image * (pixels + 1), token);
-        copy_view(view_rows(y, image * (pixels + 1) + 1, pixels), view_rows(x, image * pixels, pixels));
-    }
-}
-
-void cpu_class_token_backward(Launch *launch, const Call *call)
-{
-    if (only_sizing(launch))
-        return;
-    View dx = call->gradients[X], dy = call->gradients[Y], d_token = call->gradients[CLASS_TOKEN_TOKEN];
-    int64_t pixels = call->attrs->pixels;
-#pragma omp parallel for num_threads(threads_for(launch, dx))
-    for (int64_t image = 0; image < dx.rows / pixels; image++)
-        copy_view(view_rows(dx, image * pixels, pixels), view_rows(dy, image * (pixels + 1) + 1, pixels));
-    View firsts = view_rows(dy, 0, dy.rows / (pixels + 1));
-    firsts.stride *= pixels + 1;
-    if (view_exists(d_token))
-        sum_columns(launch, d_token, firsts);
 }

@@ -13,16 +13,6 @@ static View value_half(View keys_and_values)
     return view_cols(keys_and_values, keys_and_values.cols / 2, keys_and_values.cols / 2);
 }
 
-static View query_part(View x, Heads heads)
-{
-    return view_cols(x, 0, (int64_t)heads.queries * heads.size);
-}
-
-static View key_value_part(View x, Heads heads)
-{
-    return view_cols(x, (int64_t)heads.queries * heads.size, (int64_t)2 * heads.keys * heads.size);
-}
-
 static Attention attention_over(const Call &call, View keys_and_values)
 {
     const AttentionAttrs &attrs = call.attrs->attention;
@@ -32,7 +22,7 @@ static Attention attention_over(const Call &call, View keys_and_values)
     a.scale = attrs.scale;
     a.band = {attrs.window ? attrs.window - 1 : UNBOUNDED, attrs.causal ? 0 : UNBOUNDED};
     a.band.before = MIN(a.band.before, UNBOUNDED);
-    a.q = query_part(call.values[X], attrs.heads);
+    a.q = attention_operands(&call, call.values).q;
     a.k = key_half(keys_and_values);
     a.v = value_half(keys_and_values);
     a.y = call.values[Y];
@@ -41,7 +31,7 @@ static Attention attention_over(const Call &call, View keys_and_values)
 
 static Attention packed_attention(const Call &call)
 {
-    Attention a = attention_over(call, key_value_part(call.values[X], call.attrs->attention.heads));
+    Attention a = attention_over(call, attention_operands(&call, call.values).kv);
     a.dropout = call.attrs->attention.dropout;
     a.dropout_gain = 1.0f / (1.0f - a.dropout.rate);
     a.dropout_floor = (uint32_t)ceilf(a.dropout.rate * 0x1p24f) << 8;
@@ -81,10 +71,10 @@ void cuda_attention_backward(Launch &launch, const Call &call)
         return;
     AttentionSpace space = take_attention_space(&launch.scratch, &call);
     Attention a = packed_attention(call);
-    View result = key_value_part(call.gradients[X], a.heads);
+    View result = space.gradients.kv;
     View sums = space.shares > 1 ? space.share_sums : result;
     a.dy = call.gradients[Y];
-    a.dq = query_part(call.gradients[X], a.heads);
+    a.dq = space.gradients.q;
     a.dk = key_half(sums);
     a.dv = value_half(sums);
     a.notes = (QueryNote *)space.notes.data;
@@ -112,7 +102,7 @@ void cuda_cached_attention(Launch &launch, const Call &call)
     Attention a = attention_over(call, cache);
     a.sequences = 1;
     a.position = (const int32_t *)call.values[CACHED_ATTENTION_POSITIONS].data;
-    View fresh = key_value_part(call.values[X], a.heads);
+    View fresh = attention_operands(&call, call.values).kv;
     start_on_packs(launch, fresh, append_to_cache, cache, fresh, a.position);
     if (fresh.rows == 1)
         start_decoding(launch, a, take_attention_space(&launch.scratch, &call));

@@ -1,6 +1,7 @@
 /* Attention's workspace (see space.h). */
 #pragma once
 
+#include "kernels/common/attention_operands.h"
 #include "kernels/cuda/space.h"
 
 enum { MAX_HEAD_SIZE = 128 };
@@ -28,6 +29,7 @@ typedef struct {
     int shares;
     View stretch_sums; /* fp32 [query heads x stretches, size | highest score, denominator] */
     int stretches;
+    Qkv gradients; /* backward */
 } AttentionSpace;
 
 static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *call)
@@ -50,6 +52,8 @@ static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *
     space.stretches = call->op == OP_CACHED_ATTENTION ? (int)stretches : 0;
     space.stretch_sums =
         scratch_take(scratch, DTYPE_F32, (int64_t)heads.queries * space.stretches, heads.size + 2);
+    space.gradients =
+        call->backward ? take_attention_gradients(scratch, call) : attention_operands(call, call->gradients);
     return space;
 }
 

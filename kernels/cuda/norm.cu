@@ -262,37 +262,33 @@ void cuda_norm_backward(Launch &launch, const Call &call)
     normalise_backward(launch, whole_rows(call));
 }
 
-/* The norm of `count` heads from head number `first`, by the weight in `slot`. */
-static Norm some_heads(const Call &call, int slot, int first, int count)
+/* Runs `pass` on each weight's heads, and copies the remaining columns of `from` to `to`. */
+static void each_weight(Launch &launch, const Call &call, void (*pass)(Launch &, const Norm &), View from,
+                        View to)
 {
-    int size = call.attrs->head_norm.heads.size;
-    auto columns = [&](View rows) { return view_cols(rows, first * size, count * size); };
-    Norm n = {{call.attrs->head_norm.epsilon, false},
-              columns(call.values[X]),
-              columns(call.values[Y]),
-              call.values[slot]};
-    n.dx = columns(call.gradients[X]);
-    n.dy = columns(call.gradients[Y]);
-    n.d_weight = call.gradients[slot];
-    return n;
-}
-
-/* Runs `pass` on the query heads and on the key heads, and copies the values' columns of `from` to `to`. */
-static void each_kind_of_head(Launch &launch, const Call &call, void (*pass)(Launch &, const Norm &),
-                              View from, View to)
-{
-    Heads heads = call.attrs->head_norm.heads;
-    pass(launch, some_heads(call, HEAD_NORM_QUERY_WEIGHT, 0, heads.queries));
-    pass(launch, some_heads(call, HEAD_NORM_KEY_WEIGHT, heads.queries, heads.keys));
-    copy_last_columns(launch, to, from, (heads.queries + heads.keys) * heads.size);
+    const View *v = call.values, *d = call.gradients;
+    int64_t first = 0;
+    for (int slot = HEAD_NORM_WEIGHTS; slot < call.slot_count; slot++) {
+        int64_t cols = call.attrs->head_norm.counts[slot - HEAD_NORM_WEIGHTS] * v[slot].cols;
+        Norm n = {{call.attrs->head_norm.epsilon, false},
+                  view_cols(v[X], first, cols),
+                  view_cols(v[Y], first, cols),
+                  v[slot]};
+        n.dx = view_cols(d[X], first, cols);
+        n.dy = view_cols(d[Y], first, cols);
+        n.d_weight = d[slot];
+        pass(launch, n);
+        first += cols;
+    }
+    copy_last_columns(launch, to, from, first);
 }
 
 void cuda_head_norm(Launch &launch, const Call &call)
 {
-    each_kind_of_head(launch, call, normalise, call.values[X], call.values[Y]);
+    each_weight(launch, call, normalise, call.values[X], call.values[Y]);
 }
 
 void cuda_head_norm_backward(Launch &launch, const Call &call)
 {
-    each_kind_of_head(launch, call, normalise_backward, call.gradients[Y], call.gradients[X]);
+    each_weight(launch, call, normalise_backward, call.gradients[Y], call.gradients[X]);
 }

@@ -1,4 +1,4 @@
-/* The pools, and the class token, whose gradient is a sum of rows as a mean pool's result is. */
+/* The pools, and OP_PREPEND, whose prefix's gradient is a sum of rows as a mean pool's result is. */
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/window.cuh"
 
@@ -118,37 +118,38 @@ void cuda_mean_pool_backward(Launch &launch, const Call &call)
     start_on_packs(launch, d[X], mean_pool_backward_kernel, d[X], d[Y], pixels, 1.0f / (float)pixels);
 }
 
-static __global__ void class_token_kernel(View y, View x, View token, int pixels)
+static __global__ void prepend_kernel(View y, View x, View prefix, PrependAttrs a)
 {
     each_pack(y.rows, y.cols, [&](int64_t row, int64_t col) {
-        int64_t image = row / (pixels + 1);
-        bool first = row == image * (pixels + 1);
-        store_pack(y, row, col, first ? load_pack(token, 0, col) : load_pack(x, row - image - 1, col));
+        int64_t sequence = row / (a.count + a.length), place = row - sequence * (a.count + a.length);
+        store_pack(y, row, col,
+                   place < a.count ? load_pack(prefix, place, col)
+                                   : load_pack(x, row - (sequence + 1) * a.count, col));
     });
 }
 
-void cuda_class_token(Launch &launch, const Call &call)
+void cuda_prepend(Launch &launch, const Call &call)
 {
     const View *v = call.values;
-    start_on_packs(launch, v[Y], class_token_kernel, v[Y], v[X], v[CLASS_TOKEN_TOKEN], call.attrs->pixels);
+    start_on_packs(launch, v[Y], prepend_kernel, v[Y], v[X], v[PREPEND_PREFIX], call.attrs->prepend);
 }
 
-static __global__ void class_token_backward_kernel(View dx, View dy, int pixels)
+static __global__ void prepend_backward_kernel(View dx, View dy, PrependAttrs a)
 {
     each_pack(dx.rows, dx.cols, [&](int64_t row, int64_t col) {
-        store_pack(dx, row, col, load_pack(dy, row + row / pixels + 1, col));
+        store_pack(dx, row, col, load_pack(dy, row + (row / a.length + 1) * a.count, col));
     });
 }
 
-void cuda_class_token_backward(Launch &launch, const Call &call)
+void cuda_prepend_backward(Launch &launch, const Call &call)
 {
-    View dx = call.gradients[X], dy = call.gradients[Y], d_token = call.gradients[CLASS_TOKEN_TOKEN];
-    int pixels = call.attrs->pixels;
-    View firsts = dy;
-    firsts.rows /= pixels + 1;
-    firsts.stride *= pixels + 1;
+    View dx = call.gradients[X], dy = call.gradients[Y], d_prefix = view_flat(call.gradients[PREPEND_PREFIX]);
+    PrependAttrs a = call.attrs->prepend;
+    int64_t tokens = a.count + a.length;
+    View by_sequence = view_dense(dy.data, dy.dtype, dy.rows / tokens, tokens * dy.cols);
     if (view_exists(dx))
-        start_on_packs(launch, dx, class_token_backward_kernel, dx, dy, pixels);
-    if (view_exists(d_token))
-        start_on_packs(launch, d_token, sum_groups_kernel, d_token, firsts, firsts.rows, 1.0f);
+        start_on_packs(launch, dx, prepend_backward_kernel, dx, dy, a);
+    if (view_exists(d_prefix))
+        start_on_packs(launch, d_prefix, sum_groups_kernel, d_prefix,
+                       view_cols(by_sequence, 0, d_prefix.cols), by_sequence.rows, 1.0f);
 }

@@ -55,9 +55,9 @@ static inline Status norm_rule(Sizing s)
 static inline Status head_norm_rule(Sizing s)
 {
     const View *d = s.call->gradients;
-    Heads heads = s.call->attrs->head_norm.heads;
-    take_norm_sums(s.scratch, d[HEAD_NORM_QUERY_WEIGHT], d[Y].rows * heads.queries);
-    take_norm_sums(s.scratch, d[HEAD_NORM_KEY_WEIGHT], d[Y].rows * heads.keys);
+    const int32_t *counts = s.call->attrs->head_norm.counts;
+    for (int slot = HEAD_NORM_WEIGHTS; slot < s.call->slot_count; slot++)
+        take_norm_sums(s.scratch, d[slot], d[Y].rows * counts[slot - HEAD_NORM_WEIGHTS]);
     return STATUS_OK;
 }
 

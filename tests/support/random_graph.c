@@ -11,7 +11,7 @@ static const Heads HEADS = {2, 1, TOY_WIDTH / 2};
 typedef struct {
     Toy *toy;
     uint64_t key;
-    Tensor table, shared_weight;
+    Tensor table, shared_weight, shared_kv;
     Tensor ready[2 * MAX_LAYERS]; /* each [tokens, TOY_WIDTH] */
     Tensor copying[MAX_LAYERS];   /* by ticket, until it is waited for */
     int ready_count, ticket_count;
@@ -71,6 +71,11 @@ static Tensor embedding_layer(Builder *b, Tensor x)
     return APPEND(&b->toy->at, OP_ADD, "sum", NULL, embedded, NEW_TENSOR, x);
 }
 
+static Tensor scale_layer(Builder *b, Tensor x)
+{
+    return APPEND(&b->toy->at, OP_SCALE, "scale", &(Attrs){.scale = {0.7f}}, x, NEW_TENSOR);
+}
+
 static Tensor dropout_layer(Builder *b, Tensor x)
 {
     Attrs attrs = {.dropout = {RATE, b->key}};
@@ -117,7 +122,7 @@ static Tensor attention_layer(Builder *b, Tensor x)
     if (below(b, 2)) {
         Tensor query_weight = parameter(b, 1, HEADS.size);
         Tensor key_weight = parameter(b, 1, HEADS.size);
-        Attrs attrs = {.head_norm = {HEADS, 1e-2f}};
+        Attrs attrs = {.head_norm = {1e-2f, {HEADS.queries, HEADS.keys}}};
         qkv = APPEND(&toy->at, OP_HEAD_NORM, "head_norm", &attrs, qkv, NEW_TENSOR, query_weight, key_weight);
     }
     if (below(b, 2))
@@ -126,6 +131,17 @@ static Tensor attention_layer(Builder *b, Tensor x)
     Attrs attrs = {.attention = {HEADS, 0.4f, 0, true, TOY_TOKENS, {drops ? RATE : 0, b->key}}};
     Tensor keys = drops ? toy->keys : NO_TENSOR;
     return APPEND(&toy->at, OP_ATTENTION, "attention", &attrs, qkv, NEW_TENSOR, NEW_TENSOR, toy->spans, keys);
+}
+
+/* The first such layer makes the keys and values, and the later ones share them. */
+static Tensor shared_attention_layer(Builder *b, Tensor x)
+{
+    if (b->shared_kv == NO_TENSOR)
+        b->shared_kv = linear(b, x, (int64_t[]){HEADS.size, HEADS.size}, 2);
+    Tensor q = linear(b, x, (int64_t[]){TOY_WIDTH}, 1);
+    Attrs attrs = {.attention = {HEADS, 0.4f, 0, true, TOY_TOKENS}};
+    return APPEND(&b->toy->at, OP_ATTENTION, "attention", &attrs, q, NEW_TENSOR, NEW_TENSOR, b->toy->spans,
+                  NO_TENSOR, b->shared_kv);
 }
 
 /* Some go to a persistent tensor, as an offload does, so that they show in the result in any case. */
@@ -160,9 +176,9 @@ static void maybe_use_a_copy(Builder *b)
 
 static void build_forward(Builder *b, Copies copies)
 {
-    static Tensor (*const layers[])(Builder *, Tensor) = {sum_layer,     sum_layer,      embedding_layer,
-                                                          dropout_layer, norm_layer,     activation_layer,
-                                                          linear_layer,  attention_layer};
+    static Tensor (*const layers[])(Builder *, Tensor) = {
+        sum_layer,        sum_layer,    embedding_layer, dropout_layer,   norm_layer,
+        activation_layer, linear_layer, scale_layer,     attention_layer, shared_attention_layer};
     Toy *toy = b->toy;
     b->table = parameter(b, TOY_WORDS, TOY_WIDTH);
     b->shared_weight = parameter(b, TOY_WIDTH, TOY_WIDTH);
@@ -171,7 +187,7 @@ static void build_forward(Builder *b, Copies copies)
         Tensor x = pick(b);
         int choice = below(b, COUNT_OF(layers));
         toy->at.layer = done / 3;
-        toy->at.by_chunks = layers[choice] != attention_layer;
+        toy->at.by_chunks = layers[choice] != attention_layer && layers[choice] != shared_attention_layer;
         Tensor y = layers[choice](b, x);
         b->ready[b->ready_count++] = y;
         if (copies == WITH_COPIES && below(b, 3) == 0)

@@ -1,16 +1,36 @@
 /* Attention: one head of one sequence at a time, with its whole matrix of probabilities. */
 #include "kernels/check/op_check.h"
 
+enum { KV_APART = 1, FROZEN_KV = 2, KV_CACHED = 4 /* by another layer */ };
+
 /* The columns that one query head reads. */
 typedef struct {
     Matrix q, k, v;
 } Qkv;
 
-static Qkv split_heads(Matrix x, Heads heads, int head)
+static Qkv split_heads(Matrix q, Matrix kv, Heads heads, int head)
 {
-    int key = heads.queries + head / (heads.queries / heads.keys), value = key + heads.keys;
-    return (Qkv){matrix_cols(x, head * heads.size, heads.size), matrix_cols(x, key * heads.size, heads.size),
-                 matrix_cols(x, value * heads.size, heads.size)};
+    int key = head / (heads.queries / heads.keys), value = key + heads.keys;
+    return (Qkv){matrix_cols(q, head * heads.size, heads.size), matrix_cols(kv, key * heads.size, heads.size),
+                 matrix_cols(kv, value * heads.size, heads.size)};
+}
+
+/* Among the values or the gradients: kv if there is one, or else the columns of x after the queries. */
+static Matrix keys_and_values(const Problem *p, const Matrix *slots, int kv)
+{
+    int64_t first = p->attrs.attention.heads.queries * p->attrs.attention.heads.size;
+    return matrix_exists(p->values[kv]) ? slots[kv] : matrix_cols(slots[X], first, slots[X].cols - first);
+}
+
+static void put_qkv(Maker *m, int kv)
+{
+    Heads heads = m->c->attrs.attention.heads;
+    if (m->c->options & (KV_APART | KV_CACHED))
+        put_x(m, heads.queries * heads.size);
+    else
+        put_heads_x(m, heads);
+    if (m->c->options & KV_APART)
+        put_random(m, kv, per_token(m, m->formats.activations, 2 * heads.keys * heads.size), 0, UNIT_SPREAD);
 }
 
 /* A new matrix [queries, keys], before dropout. The queries are those of the last of the keys' tokens. */
@@ -40,7 +60,8 @@ static void for_each_head(const Problem *p, void (*pass)(const Head *head))
 {
     const AttentionAttrs *attrs = &p->attrs.attention;
     Heads heads = attrs->heads;
-    Matrix spans = p->values[ATTENTION_SPANS];
+    Matrix spans = p->values[ATTENTION_SPANS], kv = keys_and_values(p, p->values, ATTENTION_KV);
+    Matrix d_kv = keys_and_values(p, p->gradients, ATTENTION_KV);
     for (int64_t s = 0; s < spans.rows; s++) {
         int64_t first = (int64_t)*cell(spans, s, 0), count = (int64_t)*cell(spans, s, 1) - first;
         Matrix keys = matrix_rows(p->values[ATTENTION_KEYS], first, count);
@@ -48,8 +69,10 @@ static void for_each_head(const Problem *p, void (*pass)(const Head *head))
             DropoutAttrs dropout = {attrs->dropout.rate, attrs->dropout.site + h};
             Head head = {
                 .attrs = attrs,
-                .in = split_heads(matrix_rows(p->values[X], first, count), heads, h),
-                .d_in = split_heads(matrix_rows(p->gradients[X], first, count), heads, h),
+                .in = split_heads(matrix_rows(p->values[X], first, count), matrix_rows(kv, first, count),
+                                  heads, h),
+                .d_in = split_heads(matrix_rows(p->gradients[X], first, count),
+                                    matrix_rows(d_kv, first, count), heads, h),
                 .y = matrix_cols(matrix_rows(p->values[Y], first, count), h * heads.size, heads.size),
                 .dy = matrix_cols(matrix_rows(p->gradients[Y], first, count), h * heads.size, heads.size),
                 .log_sums = matrix_cols(matrix_rows(p->values[ATTENTION_LOG_SUM], first, count), h, 1),
@@ -109,7 +132,9 @@ static void attention_backward(const Problem *p)
 static void attention_inputs(Maker *m)
 {
     AttentionAttrs *attrs = &m->p->attrs.attention;
-    put_heads_x(m, attrs->heads);
+    put_qkv(m, ATTENTION_KV);
+    if ((m->c->options & KV_APART) && !(m->c->options & FROZEN_KV))
+        want_gradient(m, ATTENTION_KV, m->formats.activations);
     put_keys(m, ATTENTION_KEYS, attrs->dropout.rate);
     Matrix spans = put_zeros(m, ATTENTION_SPANS, (Shape){DTYPE_I32, EXTENT_SEQUENCES, length_count(m->c), 2});
     for (int64_t s = 0; s < spans.rows; s++) {
@@ -142,6 +167,12 @@ static const Case ATTENTION_CASES[] = {
     {OP_ATTENTION, CASE_SMALL, "heads of 128", .attrs = CAUSAL({1, 1, 128}, 0.09f), .lengths = {2, 70}},
     {OP_ATTENTION, CASE_SMALL, "a group of seven, dropout",
      .attrs = CAUSAL({7, 1, 8}, 0.35f, .dropout = {0.25f, 7}), .lengths = {19}},
+    {OP_ATTENTION, CASE_SMALL, "kv apart", .attrs = CAUSAL({4, 2, 8}, 0.35f), .lengths = {5, 14},
+     .options = KV_APART},
+    {OP_ATTENTION, CASE_SMALL, "frozen kv apart", .attrs = CAUSAL({2, 1, 6}, 0.4f), .lengths = {9},
+     .options = KV_APART | FROZEN_KV},
+    {OP_ATTENTION, CASE_SMALL, "kv apart, frozen queries", .attrs = CAUSAL({2, 2, 8}, 0.35f), FROZEN_X,
+     .lengths = {9}, .options = KV_APART},
     {OP_ATTENTION, CASE_SMALL, "no rows", .attrs = CAUSAL({4, 2, 6}, 0.4f, .longest = 16)},
     {OP_ATTENTION, CASE_MEDIUM, "packed", .attrs = CAUSAL({2, 1, 24}, 0.2f), .lengths = {1, 63, 64, 65, 200}},
     {OP_ATTENTION, CASE_MEDIUM, "window of one", .attrs = CAUSAL({1, 1, 6}, 0.4f, .window = 1),
@@ -181,12 +212,11 @@ static void cached_attention(const Problem *p)
     if (x.rows == 0)
         return;
     int64_t first = (int64_t)*cell(p->values[CACHED_ATTENTION_POSITIONS], 0, 0);
-    matrix_assign(matrix_rows(cache, first, x.rows), matrix_cols(x, heads.queries * heads.size, cache.cols));
+    Matrix fresh = keys_and_values(p, p->values, CACHED_ATTENTION_KV);
+    matrix_assign(matrix_cols(matrix_rows(cache, first, x.rows), 0, fresh.cols), fresh);
     Matrix seen = matrix_rows(cache, 0, first + x.rows);
     for (int h = 0; h < heads.queries; h++) {
-        int key = h / (heads.queries / heads.keys), value = key + heads.keys;
-        Qkv in = {matrix_cols(x, h * heads.size, heads.size), matrix_cols(seen, key * heads.size, heads.size),
-                  matrix_cols(seen, value * heads.size, heads.size)};
+        Qkv in = split_heads(x, seen, heads, h);
         Matrix weights = probabilities(&p->attrs.attention, in, ABSENT_MATRIX);
         matrix_add_matmul(matrix_cols(p->values[Y], h * heads.size, heads.size), 1, weights, in.v);
         matrix_free(weights);
@@ -198,7 +228,7 @@ static void cached_attention_inputs(Maker *m)
     const AttentionAttrs *attrs = &m->c->attrs.attention;
     Shape cache =
         fixed_shape(m->formats.activations, attrs->longest, 2 * attrs->heads.keys * attrs->heads.size);
-    put_heads_x(m, attrs->heads);
+    put_qkv(m, CACHED_ATTENTION_KV);
     put_positions(m, CACHED_ATTENTION_POSITIONS);
     put_random(m, CACHED_ATTENTION_CACHE, cache, 0, UNIT_SPREAD);
 }
@@ -216,6 +246,10 @@ static const Case CACHED_ATTENTION_CASES[] = {
      .attrs = CAUSAL({2, 1, 64}, 0.125f, .longest = 90), .first_position = 70},
     {OP_CACHED_ATTENTION, CASE_SMALL, "next token in a window", 1,
      .attrs = CAUSAL({2, 2, 80}, 0.11f, .window = 70, .longest = 260), .first_position = 150},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "kv apart", 5, .attrs = CAUSAL({2, 1, 8}, 0.35f, .longest = 16),
+     .first_position = 3, .options = KV_APART},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "another layer's cache", 1, .attrs = CAUSAL({2, 1, 8}, 0.35f, .longest = 16),
+     .first_position = 9, .options = KV_CACHED},
     {OP_CACHED_ATTENTION, CASE_SMALL, "no rows", 0, .attrs = CAUSAL({4, 2, 6}, 0.4f, .longest = 9)},
     {OP_CACHED_ATTENTION, CASE_MEDIUM, "last token", 1, .attrs = CAUSAL({2, 1, 128}, 0.09f, .longest = 300),
      .first_position = 299},

@@ -72,44 +72,44 @@ static const Case GATHER_CASES[] = {
 const OpCheck gather_check = {CASES(GATHER_CASES), gather_inputs, gather, gather_backward};
 
 /* Where a row of y comes from, among the op's values or among its gradients. */
-static Matrix token_source(const Problem *p, const Matrix *slots, int64_t row)
+static Matrix source_of(const Problem *p, const Matrix *slots, int64_t row)
 {
-    int64_t image = row / (p->attrs.pixels + 1);
-    bool first = row % (p->attrs.pixels + 1) == 0;
-    return first ? slots[CLASS_TOKEN_TOKEN] : matrix_rows(slots[X], row - image - 1, 1);
+    PrependAttrs a = p->attrs.prepend;
+    int64_t sequence = row / (a.count + a.length), place = row % (a.count + a.length);
+    return place < a.count ? matrix_rows(slots[PREPEND_PREFIX], place, 1)
+                           : matrix_rows(slots[X], sequence * a.length + place - a.count, 1);
 }
 
-static void class_token(const Problem *p)
-{
-    for (int64_t i = 0; i < p->values[Y].rows; i++)
-        matrix_assign(matrix_rows(p->values[Y], i, 1), token_source(p, p->values, i));
-}
-
-static void class_token_backward(const Problem *p)
+static void prepend(const Problem *p)
 {
     for (int64_t i = 0; i < p->values[Y].rows; i++)
-        matrix_add(token_source(p, p->gradients, i), matrix_rows(p->gradients[Y], i, 1));
+        matrix_assign(matrix_rows(p->values[Y], i, 1), source_of(p, p->values, i));
 }
 
-static void class_token_inputs(Maker *m)
+static void prepend_backward(const Problem *p)
+{
+    for (int64_t i = 0; i < p->values[Y].rows; i++)
+        matrix_add(source_of(p, p->gradients, i), matrix_rows(p->gradients[Y], i, 1));
+}
+
+static void prepend_inputs(Maker *m)
 {
     put_images(m);
-    put_parameter(m, CLASS_TOKEN_TOKEN, FROZEN_WEIGHTS, 1, m->c->cols, 1);
+    put_parameter(m, PREPEND_PREFIX, FROZEN_WEIGHTS, m->c->attrs.prepend.count, m->c->cols, 1);
 }
 
-static int64_t class_token_rows(const Attrs *attrs, int slot)
+static int64_t prepend_rows(const Attrs *attrs, int slot)
 {
-    return attrs->pixels + (slot != X);
+    return attrs->prepend.length + (slot == X ? 0 : attrs->prepend.count);
 }
 
-/* clang-format off */
-static const Case CLASS_TOKEN_CASES[] = {
-    {OP_CLASS_TOKEN, CASE_SMALL, "odd", 3, 5, {.pixels = 4}},
-    {OP_CLASS_TOKEN, CASE_SMALL, "aligned, no x gradient", 2, 16, {.pixels = 3}, FROZEN_X},
-    {OP_CLASS_TOKEN, CASE_SMALL, "no rows", 0, 5, {.pixels = 4}},
-    {OP_CLASS_TOKEN, CASE_LARGE, "wide, frozen", 3, 264, {.pixels = 25}, FROZEN_WEIGHTS},
+static const Case PREPEND_CASES[] = {
+    {OP_PREPEND, CASE_SMALL, "odd", 3, 5, {.prepend = {1, 4}}},
+    {OP_PREPEND, CASE_SMALL, "three rows", 2, 5, {.prepend = {3, 4}}},
+    {OP_PREPEND, CASE_SMALL, "aligned, no x gradient", 2, 16, {.prepend = {1, 3}}, FROZEN_X},
+    {OP_PREPEND, CASE_SMALL, "no rows", 0, 5, {.prepend = {1, 4}}},
+    {OP_PREPEND, CASE_LARGE, "wide, frozen", 3, 264, {.prepend = {1, 25}}, FROZEN_WEIGHTS},
 };
-/* clang-format on */
 
-const OpCheck class_token_check = {CASES(CLASS_TOKEN_CASES), class_token_inputs, class_token,
-                                   class_token_backward, .rows_per_item = class_token_rows};
+const OpCheck prepend_check = {CASES(PREPEND_CASES), prepend_inputs, prepend, prepend_backward,
+                               .rows_per_item = prepend_rows};

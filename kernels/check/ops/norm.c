@@ -1,7 +1,7 @@
 /* The norms of whole rows, and of each head. */
 #include "kernels/check/op_check.h"
 
-enum { WITH_BIAS = 1, WITH_ADDEND = 2 };
+enum { WITH_BIAS = 1, WITH_ADDEND = 2, WITH_VALUES = 4 /* heads that pass through */ };
 
 /* A row x is normalised to (x - mean) * scale. */
 typedef struct {
@@ -124,26 +124,29 @@ static const Case NORM_CASES[] = {
 
 const OpCheck norm_check = {CASES(NORM_CASES), norm_inputs, norm, norm_backward, .tolerance = norm_tolerance};
 
-/* Runs `pass` on each query and key head, as an RMS norm of its columns. */
+/* Runs `pass` on each head, as an RMS norm of its columns. */
 static void for_each_head(const Problem *p, void (*pass)(const Problem *one))
 {
-    Heads heads = p->attrs.head_norm.heads;
     Problem one = {OP_NORM, {.norm = {p->attrs.head_norm.epsilon}}, NORM_BIAS + 1};
-    for (int head = 0; head < heads.queries + heads.keys; head++) {
-        for (int slot = X; slot <= Y; slot++) {
-            one.values[slot] = matrix_cols(p->values[slot], head * heads.size, heads.size);
-            one.gradients[slot] = matrix_cols(p->gradients[slot], head * heads.size, heads.size);
-        }
-        int weight = head < heads.queries ? HEAD_NORM_QUERY_WEIGHT : HEAD_NORM_KEY_WEIGHT;
+    int64_t first = 0;
+    for (int weight = HEAD_NORM_WEIGHTS; weight < p->slot_count; weight++) {
+        int64_t size = p->values[weight].cols;
         one.values[NORM_WEIGHT] = p->values[weight];
         one.gradients[NORM_WEIGHT] = p->gradients[weight];
-        pass(&one);
+        for (int head = 0; head < p->attrs.head_norm.counts[weight - HEAD_NORM_WEIGHTS];
+             head++, first += size) {
+            for (int slot = X; slot <= Y; slot++) {
+                one.values[slot] = matrix_cols(p->values[slot], first, size);
+                one.gradients[slot] = matrix_cols(p->gradients[slot], first, size);
+            }
+            pass(&one);
+        }
     }
 }
 
 static void head_norm(const Problem *p)
 {
-    matrix_assign(p->values[Y], p->values[X]); /* for the value heads */
+    matrix_assign(p->values[Y], p->values[X]); /* for the later columns */
     for_each_head(p, norm);
 }
 
@@ -153,23 +156,30 @@ static void head_norm_backward(const Problem *p)
     for_each_head(p, norm_backward);
 }
 
+/* The case's `cols` are one head's. */
 static void head_norm_inputs(Maker *m)
 {
-    Heads heads = m->c->attrs.head_norm.heads;
-    put_heads_x(m, heads);
-    put_parameter(m, HEAD_NORM_QUERY_WEIGHT, FROZEN_WEIGHTS, 1, heads.size, 2);
-    put_parameter(m, HEAD_NORM_KEY_WEIGHT, FROZEN_WEIGHTS, 1, heads.size, 2);
+    const int32_t *counts = m->c->attrs.head_norm.counts;
+    int heads = m->c->options & WITH_VALUES ? counts[1] : 0;
+    for (int i = 0; i < HEAD_NORM_MAX_WEIGHTS && counts[i]; i++) {
+        put_parameter(m, HEAD_NORM_WEIGHTS + i, FROZEN_WEIGHTS, 1, m->c->cols, 2);
+        heads += counts[i];
+    }
+    put_x(m, heads * m->c->cols);
 }
 
 /* clang-format off */
+#define QK_NORM(epsilon, queries, keys) .attrs.head_norm = {epsilon, {queries, keys}}, .options = WITH_VALUES
+
 static const Case HEAD_NORM_CASES[] = {
-    {OP_HEAD_NORM, CASE_SMALL, "grouped", 7, .attrs.head_norm = {{4, 2, 6}, 1e-6f}},
-    {OP_HEAD_NORM, CASE_SMALL, "frozen", 7, .attrs.head_norm = {{3, 1, 24}, 0.1f}, FROZEN_WEIGHTS},
-    {OP_HEAD_NORM, CASE_SMALL, "no x gradient", 7, .attrs.head_norm = {{2, 2, 80}, 1e-6f}, FROZEN_X},
-    {OP_HEAD_NORM, CASE_SMALL, "no rows", 0, .attrs.head_norm = {{4, 2, 6}, 1e-6f}},
-    {OP_HEAD_NORM, CASE_SMALL, "fp32 gradients", 3, .attrs.head_norm = {{2, 1, 8}, 1e-6f},
-     .fp32_gradients = true},
-    {OP_HEAD_NORM, CASE_LARGE, "many rows", 263, .attrs.head_norm = {{16, 1, 128}, 1e-6f}},
+    {OP_HEAD_NORM, CASE_SMALL, "grouped", 7, 6, QK_NORM(1e-6f, 4, 2)},
+    {OP_HEAD_NORM, CASE_SMALL, "frozen", 7, 24, QK_NORM(0.1f, 3, 1), .frozen = FROZEN_WEIGHTS},
+    {OP_HEAD_NORM, CASE_SMALL, "no x gradient", 7, 80, QK_NORM(1e-6f, 2, 2), .frozen = FROZEN_X},
+    {OP_HEAD_NORM, CASE_SMALL, "no rows", 0, 6, QK_NORM(1e-6f, 4, 2)},
+    {OP_HEAD_NORM, CASE_SMALL, "fp32 gradients", 3, 8, QK_NORM(1e-6f, 2, 1), .fp32_gradients = true},
+    {OP_HEAD_NORM, CASE_SMALL, "one weight for a whole row", 3, 16, {.head_norm = {1e-6f, {3}}}},
+    {OP_HEAD_NORM, CASE_SMALL, "three weights", 3, 6, {.head_norm = {1e-6f, {2, 1, 1}}}},
+    {OP_HEAD_NORM, CASE_LARGE, "many rows", 263, 128, QK_NORM(1e-6f, 16, 1)},
 };
 /* clang-format on */
 

@@ -69,6 +69,8 @@ static void rope_inputs(Maker *m)
 static const Case ROPE_CASES[] = {
     {OP_ROPE, CASE_SMALL, "grouped", 7, .attrs.heads = {4, 2, 6}},
     {OP_ROPE, CASE_SMALL, "heads of 80", 3, .attrs.heads = {3, 1, 80}},
+    {OP_ROPE, CASE_SMALL, "queries alone", 3, .attrs.heads = {2, 0, 16}},
+    {OP_ROPE, CASE_SMALL, "keys and values alone", 3, .attrs.heads = {0, 2, 6}},
     {OP_ROPE, CASE_SMALL, "no rows", 0, .attrs.heads = {4, 2, 6}},
     {OP_ROPE, CASE_LARGE, "many rows", 131, .attrs.heads = {4, 2, 128}},
 };
