@@ -1,4 +1,4 @@
-#include "optim/loss_scale.h"
+#include "optim/schedule.h"
 #include "tests/support/support.h"
 
 static void succeed(LossScale *scaling, int steps)

@@ -3,7 +3,7 @@
 
 #include "engine/base/random.h"
 #include "engine/passes/passes.h"
-#include "optim/update.h"
+#include "optim/optimizer.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"
 
@@ -11,7 +11,7 @@
 
 enum { RECOMPUTE = 1, HOST_ACTIVATIONS = 2, HOST_STATE = 4, IN_BACKWARD = 8, ALL_EXACT = 15, CHUNKS = 16 };
 
-static Toy build_with(uint64_t seed, Dtype dtype, unsigned switches, UpdateRule rule)
+static Toy build_with(uint64_t seed, Dtype dtype, unsigned switches, const char *type)
 {
     Toy toy = random_forward(seed, dtype);
     Program *program = toy.at.program;
@@ -22,7 +22,8 @@ static Toy build_with(uint64_t seed, Dtype dtype, unsigned switches, UpdateRule 
     if (switches & HOST_ACTIVATIONS)
         offload_activations(toy.graph, program);
     split_into_chunks(toy.graph, program, (ChunkSize){switches & CHUNKS ? 7 : TOY_TOKENS});
-    Optimizer optimizer = {{0.9, 0.999, 1e-8f, 0.01f, 0, rule},
+    Optimizer optimizer = {optimizer_type(type),
+                           {0.9, 0.999, 1e-8f, 0.01f},
                            .stochastic = true,
                            .in_backward = switches & IN_BACKWARD,
                            .offloaded = switches & HOST_STATE};
@@ -43,7 +44,7 @@ static void train(Toy *toy)
 
 static uint64_t digest_with(uint64_t seed, unsigned switches)
 {
-    Toy toy = build_with(seed, seed % 2 ? DTYPE_BF16 : DTYPE_F32, switches, RULE_ADAMW);
+    Toy toy = build_with(seed, seed % 2 ? DTYPE_BF16 : DTYPE_F32, switches, "adamw");
     train(&toy);
     uint64_t digest = 0;
     for (Tensor t = 1; t < toy.graph->tensors.count; t++) {
@@ -83,8 +84,7 @@ TEST(chunks_change_only_the_rounding)
 {
     int chunked = 0;
     for (uint64_t seed = 0; seed < GRAPHS; seed++) {
-        Toy whole = build_with(seed, DTYPE_F32, 0, RULE_SGD),
-            split = build_with(seed, DTYPE_F32, CHUNKS, RULE_SGD);
+        Toy whole = build_with(seed, DTYPE_F32, 0, "sgd"), split = build_with(seed, DTYPE_F32, CHUNKS, "sgd");
         train(&whole);
         train(&split);
         chunked += count_chunked(split.at.program);

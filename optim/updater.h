@@ -1,7 +1,20 @@
-/* The nodes that take some parameters from their gradients to their new weights, on this rank's slices. */
+/* What the files of optim/ share: the trained parameters, and the nodes that update this rank's slices of
+ * them. */
 #pragma once
 
-#include "optim/groups.h"
+#include "optim/optimizer.h"
+
+/* A parameter's tensors, by OP_UPDATE's slots. */
+typedef struct {
+    Tensor slots[UPDATE_SLOTS];
+    Tensor summed; /* the gradient that the update reads: that slot's, or else a sharded sum of them */
+    const OptimizerType *type; /* whose state it has */
+} Trained;
+
+typedef ARRAY(Trained) TrainedList;
+
+/* Adds a trained parameter's state to the graph. */
+Trained declare_state(Graph *graph, Tensor parameter, const Optimizer *optimizer);
 
 typedef struct {
     const Optimizer *optimizer;

@@ -1,4 +1,4 @@
-#include "optim/update_nodes.h"
+#include "optim/updater.h"
 
 #include <stdlib.h>
 
@@ -78,7 +78,7 @@ static Operand slice_operand(Slice slice, int slot)
 {
     Tensor tensor = slot == UPDATE_GRADIENT ? slice.of->summed : slice.of->slots[slot];
     Operand operand = {tensor, op_slot(OP_UPDATE, UPDATE_SLICES + slot)->access};
-    int64_t block = slot >= UPDATE_MEAN_SCALES ? MOMENT_BLOCK : 1;
+    int64_t block = MAX(slice.of->type->state[slot].block, 1);
     if (operand.tensor != NO_TENSOR)
         operand.first = slice.first / block, operand.count = divide_up(slice.count, block);
     return operand;
@@ -136,6 +136,7 @@ static void flush(const Updater *u, const Cursor *at, Slices *slices, bool matri
     if (slices->count == 0)
         return;
     Attrs attrs = {.update = u->optimizer->attrs};
+    attrs.update.rule = u->optimizer->type->rule;
     attrs.update.rate_factor = weight_of(at->graph, slices->items[0].of)->rate_factor;
     if (!matrices)
         attrs.update.weight_decay = 0;
