@@ -32,9 +32,13 @@ typedef struct {
 /* Without reuse no two tensors of a program share a byte, which tests compare against. */
 typedef enum { PLAN_REUSE, PLAN_NO_REUSE } Reuse;
 
-/* Adds workspaces to a finished graph, places every tensor and verifies the result. The graph must outlive
- * the plan. Call plan_free() whatever this returns. */
+/* Adds workspaces to a finished graph, places every tensor and verifies the result. It fails if the target
+ * does not support a node. The graph must outlive the plan. Call plan_free() whatever this returns. */
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan);
 void plan_free(Plan *plan);
+
+/* Proves that a plan is safe to run, or names the node and the tensors at fault. It shares nothing with the
+ * planner: it knows no lifetimes, but plays each program through and tracks whose bytes are intact. */
+Status verify_plan(const Plan *plan);
 
 const char *region_name(Region region);

@@ -1,4 +1,4 @@
-/* The ops that rearrange an image's pixels: pooling, and the class token. */
+/* Max pooling and mean pooling. */
 #include "kernels/cpu/launch.h"
 
 typedef struct {
@@ -31,19 +31,19 @@ static View image_of(View x, Window w, int64_t image)
 }
 
 /* Each channel's largest value under a place of one image, and the pixel that has it. */
-static void find_largest(const Simd *simd, Window w, View image, int64_t place, float *most, int32_t *owners,
+static void find_largest(const Simd *simd, Window w, View image, int64_t place, float *peak, int32_t *owners,
                          float *buffer)
 {
     int64_t places_across = window_places(w, w.width);
     Range down = pixels_under(w, place / places_across, w.height);
     Range across = pixels_under(w, place % places_across, w.width);
     for (int64_t channel = 0; channel < image.cols; channel++) {
-        most[channel] = -INFINITY;
+        peak[channel] = -INFINITY;
         owners[channel] = (int32_t)(down.first * w.width + across.first);
     }
     for (int64_t i = down.first; i < down.end; i++)
         for (int64_t pixel = i * w.width + across.first; pixel < i * w.width + across.end; pixel++)
-            simd->keep_larger(most, owners, load_row(simd, image, pixel, buffer), (int32_t)pixel, image.cols);
+            simd->keep_larger(peak, owners, load_row(simd, image, pixel, buffer), (int32_t)pixel, image.cols);
 }
 
 void cpu_max_pool(Launch *launch, const Call *call)
@@ -56,10 +56,10 @@ void cpu_max_pool(Launch *launch, const Call *call)
     int64_t places = places_in_image(w);
 #pragma omp parallel for num_threads(threads_for(launch, x))
     for (int64_t row = 0; row < y.rows; row++) {
-        float *most = my_row(buffers);
-        find_largest(launch->simd, w, image_of(x, w, row / places), row % places, most,
-                     view_at(owners, omp_get_thread_num(), 0), most + x.cols);
-        store_row(launch->simd, y, row, most);
+        float *peak = my_row(buffers);
+        find_largest(launch->simd, w, image_of(x, w, row / places), row % places, peak,
+                     view_at(owners, omp_get_thread_num(), 0), peak + x.cols);
+        store_row(launch->simd, y, row, peak);
     }
 }
 
@@ -132,34 +132,4 @@ void cpu_mean_pool_backward(Launch *launch, const Call *call)
         for (int64_t pixel = 0; pixel < pixels; pixel++)
             store_row(simd, dx, image * pixels + pixel, share);
     }
-}
-
-void cpu_class_token(Launch *launch, const Call *call)
-{
-    View x = call->values[X], y = call->values[Y];
-    float *buffer = scratch_take(&launch->scratch, DTYPE_F32, 1, y.cols).data;
-    if (only_sizing(launch))
-        return;
-    int64_t pixels = call->attrs->pixels;
-    const float *token = load_row(launch->simd, call->values[CLASS_TOKEN_TOKEN], 0, buffer);
-#pragma omp parallel for num_threads(threads_for(launch, y))
-    for (int64_t image = 0; image < x.rows / pixels; image++) {
-        store_row(launch->simd, y, image * (pixels + 1), token);
-        copy_view(view_rows(y, image * (pixels + 1) + 1, pixels), view_rows(x, image * pixels, pixels));
-    }
-}
-
-void cpu_class_token_backward(Launch *launch, const Call *call)
-{
-    if (only_sizing(launch))
-        return;
-    View dx = call->gradients[X], dy = call->gradients[Y], d_token = call->gradients[CLASS_TOKEN_TOKEN];
-    int64_t pixels = call->attrs->pixels;
-#pragma omp parallel for num_threads(threads_for(launch, dx))
-    for (int64_t image = 0; image < dx.rows / pixels; image++)
-        copy_view(view_rows(dx, image * pixels, pixels), view_rows(dy, image * (pixels + 1) + 1, pixels));
-    View firsts = view_rows(dy, 0, dy.rows / (pixels + 1));
-    firsts.stride *= pixels + 1;
-    if (view_exists(d_token))
-        sum_columns(launch, d_token, firsts);
 }

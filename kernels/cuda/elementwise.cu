@@ -2,7 +2,7 @@
  * over an input. */
 #include "kernels/cuda/pack.cuh"
 
-#include "kernels/arithmetic.h"
+#include "kernels/common/arithmetic.h"
 
 template <Dtype FORMAT> static __global__ void add_kernel(View y, View x, View other)
 {
@@ -21,6 +21,28 @@ void cuda_add(Launch &launch, const Call &call)
                    v[ADD_OTHER]);
 }
 
+template <Dtype FORMAT> static __global__ void scale_kernel(View to, View from, float factor)
+{
+    each_pack(to.rows, to.cols, [&](int64_t row, int64_t col) {
+        store_pack<FORMAT>(to, row, col, scaled(load_pack<FORMAT>(from, row, col), factor));
+    });
+}
+
+static void scale(Launch &launch, View to, View from, float factor)
+{
+    start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), scale_kernel), to, from, factor);
+}
+
+void cuda_scale(Launch &launch, const Call &call)
+{
+    scale(launch, call.values[Y], call.values[X], call.attrs->scale.factor);
+}
+
+void cuda_scale_backward(Launch &launch, const Call &call)
+{
+    scale(launch, call.gradients[X], call.gradients[Y], call.attrs->scale.factor);
+}
+
 template <Dtype FORMAT>
 static __global__ void dropout_kernel(View to, View from, const uint64_t *keys, DropoutAttrs attrs)
 {
@@ -34,13 +56,21 @@ static __global__ void dropout_kernel(View to, View from, const uint64_t *keys, 
     });
 }
 
-/* Forward and backward: the gradient goes through the same mask. */
-void cuda_dropout(Launch &launch, const Call &call)
+/* The gradient goes through the same mask. */
+static void drop(Launch &launch, const Call &call, View to, View from)
 {
-    View from = call.backward ? call.gradients[Y] : call.values[X];
-    View to = call.backward ? call.gradients[X] : call.values[Y];
     start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), dropout_kernel), to, from,
                    (const uint64_t *)call.values[DROPOUT_KEYS].data, call.attrs->dropout);
+}
+
+void cuda_dropout(Launch &launch, const Call &call)
+{
+    drop(launch, call, call.values[Y], call.values[X]);
+}
+
+void cuda_dropout_backward(Launch &launch, const Call &call)
+{
+    drop(launch, call, call.gradients[X], call.gradients[Y]);
 }
 
 struct Activated {

@@ -6,7 +6,7 @@
 #include "kernels/cuda/linear_space.h"
 #include "kernels/cuda/rows_space.h"
 
-/* The context, cuBLASLt and loaded kernels, until an open card has been measured. The second is an H100's,
+/* The context, cuBLASLt and loaded kernels, until an open GPU has been measured. The second is an H100's,
  * whose stacks are larger (device.cu). */
 #define TYPICAL_OVERHEAD (368 * MIB)
 #define HOPPER_OVERHEAD (528 * MIB)
@@ -16,38 +16,20 @@
 
 /* NCCL's kernels and buffers, likewise. NVIDIA/nccl's issue 964 reports 544 to 688 MB for two to four A100s
  * with NVLink, from before NCCL connected lazily, which heft turns off. */
-#define TYPICAL_PEERS_OVERHEAD (600 * MIB)
+#define TYPICAL_COMMUNICATOR_OVERHEAD (600 * MIB)
+
+#define RULE(op, name) [op] = name##_rule,
+static Status (*const RULES[KERNEL_OPS])(Sizing sizing) = {EACH_KERNEL_OP(RULE, RULE)};
+
+static Status supports(const Target *target, const Call *call)
+{
+    return RULES[call->op]((Sizing){call, target->architecture, &(Scratch){0}});
+}
 
 static int64_t workspace_bytes(const Target *target, const Call *call)
 {
-    (void)target;
     Scratch scratch = {0};
-    switch (call->op) {
-    case OP_LINEAR:
-        take_linear_space(&scratch, call);
-        break;
-    case OP_HEAD_LOSS:
-        take_head_space(&scratch, call);
-        break;
-    case OP_CLASS_LOSS:
-        take_class_losses(&scratch, call);
-        break;
-    case OP_CONVOLUTION:
-        take_convolution_space(&scratch, call);
-        break;
-    case OP_BATCH_NORM:
-        take_batch_norm_space(&scratch, call);
-        break;
-    case OP_MAX_POOL:
-        take_winners(&scratch, call->gradients[Y]);
-        break;
-    case OP_ATTENTION:
-    case OP_CACHED_ATTENTION:
-        take_attention_space(&scratch, call);
-        break;
-    default:
-        take_rows_space(&scratch, call);
-    }
+    (void)RULES[call->op]((Sizing){call, target->architecture, &scratch});
     return scratch.used;
 }
 
@@ -57,12 +39,12 @@ Target cuda_target(int architecture)
         .alignment = 256,
         .overhead = architecture == 90 ? HOPPER_OVERHEAD : TYPICAL_OVERHEAD,
         .uncertainty = LATE_KERNEL_BYTES,
-        .peers_overhead = TYPICAL_PEERS_OVERHEAD,
+        .communicator_overhead = TYPICAL_COMMUNICATOR_OVERHEAD,
         .page_bytes = 2 * MIB,
         .slow_bf16 = architecture < 80,
-        .lacks_fp8 = architecture < 89,
-        .most_head_size = 128,
+        .architecture = architecture,
         .chunk = {2048, 64 * MIB},
+        .supports = supports,
         .workspace_bytes = workspace_bytes,
     };
 }
