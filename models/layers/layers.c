@@ -7,6 +7,11 @@ Tensor add(Builder *b, const char *name, Tensor x, Tensor other)
     return NODE(b, OP_ADD, name, NULL, x, NEW_TENSOR, other);
 }
 
+Tensor scale(Builder *b, const char *name, Tensor x, float factor)
+{
+    return factor == 1 ? x : NODE(b, OP_SCALE, name, &(Attrs){.scale = {factor}}, x, NEW_TENSOR);
+}
+
 Tensor dropout(Builder *b, const char *name, Tensor x, float rate)
 {
     Attrs attrs = {.dropout = {dropout_rate(b, rate), site_of(b, name)}};
@@ -88,7 +93,7 @@ Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_
 
 static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, Norm how)
 {
-    Attrs attrs = {.head_norm = {heads, how.epsilon}};
+    Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}}};
     Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1);
     Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1);
     return NODE(b, OP_HEAD_NORM, PART_OF(name, "q_norm"), &attrs, qkv, NEW_TENSOR, query_weight, key_weight);
@@ -159,8 +164,8 @@ Tensor mean_pool(Builder *b, const char *name, Images x)
 
 Tensor with_class_token(Builder *b, const char *name, Images patches, float deviation)
 {
-    Attrs attrs = {.pixels = patches.height * patches.width};
+    Attrs attrs = {.prepend = {1, patches.height * patches.width}};
     Tensor token = declare_parameter(b, scoped(b, name, ""), 3, 1, width_of(b, patches.pixels),
                                      (Parameter){.init = {INIT_NORMAL, deviation}});
-    return NODE(b, OP_CLASS_TOKEN, PART_OF(name, "joined"), &attrs, patches.pixels, NEW_TENSOR, token);
+    return NODE(b, OP_PREPEND, PART_OF(name, "joined"), &attrs, patches.pixels, NEW_TENSOR, token);
 }

@@ -6,6 +6,7 @@
 #include "models/builder.h"
 
 Tensor add(Builder *b, const char *name, Tensor x, Tensor other);
+Tensor scale(Builder *b, const char *name, Tensor x, float factor);
 Tensor dropout(Builder *b, const char *name, Tensor x, float rate); /* x itself, except in training */
 Tensor activation(Builder *b, const char *name, Tensor x, Activation function);
 Tensor target_tokens(Builder *b, const char *name, Tensor x); /* [targets, width] */
