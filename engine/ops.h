@@ -10,38 +10,53 @@
 
 #include "engine/shape.h"
 
+/* Every op that has kernels, as FORWARD(op, name), or as BOTH(op, name) if it has a backward kernel too. All
+ * the tables of ops are made from this list, so the build fails unless each has
+ *
+ *     NAME_info                      in engine/ops.c: its descriptor
+ *     NAME_check                     in kernels/check/ops/: its reference and its cases
+ *     cpu_NAME, cpu_NAME_backward    in kernels/cpu/
+ *     cuda_NAME, cuda_NAME_backward  in kernels/cuda/
+ *     NAME_rule                      in a *_space.h there: its workspace and its limits on a GPU */
+/* clang-format off */
+#define EACH_KERNEL_OP(FORWARD, BOTH) \
+    BOTH(OP_GATHER, gather) \
+    FORWARD(OP_ADD, add) \
+    BOTH(OP_SCALE, scale) \
+    BOTH(OP_DROPOUT, dropout) \
+    BOTH(OP_NORM, norm) \
+    BOTH(OP_ACTIVATION, activation) \
+    BOTH(OP_LINEAR, linear) \
+    BOTH(OP_HEAD_NORM, head_norm) \
+    FORWARD(OP_ROPE_TABLE, rope_table) \
+    BOTH(OP_ROPE, rope) \
+    BOTH(OP_ATTENTION, attention) \
+    FORWARD(OP_CACHED_ATTENTION, cached_attention) \
+    BOTH(OP_CONVOLUTION, convolution) \
+    BOTH(OP_BATCH_NORM, batch_norm) \
+    BOTH(OP_MAX_POOL, max_pool) \
+    BOTH(OP_MEAN_POOL, mean_pool) \
+    BOTH(OP_PREPEND, prepend) \
+    FORWARD(OP_HEAD_LOSS, head_loss) \
+    FORWARD(OP_CLASS_LOSS, class_loss) \
+    FORWARD(OP_SQUARED_NORM, squared_norm) \
+    FORWARD(OP_UPDATE, update) \
+    FORWARD(OP_ACCUMULATE, accumulate) \
+    FORWARD(OP_COPY, copy)
+
+#define OP_ENUMERATOR(op, name) op,
 typedef enum {
-    OP_GATHER,
-    OP_ADD,
-    OP_DROPOUT,
-    OP_NORM,
-    OP_ACTIVATION,
-    OP_LINEAR,
-    OP_HEAD_NORM,
-    OP_ROPE_TABLE,
-    OP_ROPE,
-    OP_ATTENTION,
-    OP_CACHED_ATTENTION,
-    OP_CONVOLUTION,
-    OP_BATCH_NORM,
-    OP_MAX_POOL,
-    OP_MEAN_POOL,
-    OP_CLASS_TOKEN,
-    OP_HEAD_LOSS,
-    OP_CLASS_LOSS,
-    OP_SQUARED_NORM,
-    OP_UPDATE,
-    OP_ACCUMULATE,
-    OP_COPY,
-    OP_WAIT, /* it and those after it have no kernel */
+    EACH_KERNEL_OP(OP_ENUMERATOR, OP_ENUMERATOR) /* and then those with no kernel: */
+    OP_WAIT,
     OP_ALL_REDUCE,
     OP_REDUCE_SCATTER,
     OP_ALL_GATHER,
     OP_BROADCAST,
     OP_COUNT
 } Op;
+/* clang-format on */
 
-#define KERNEL_OPS OP_WAIT /* the number of ops that have one */
+#define KERNEL_OPS OP_WAIT /* how many ops have kernels */
 
 static inline bool op_is_collective(Op op)
 {
@@ -62,6 +77,11 @@ typedef struct {
 /* y = x + other. */
 enum { ADD_OTHER = 2 };
 
+/* y = factor * x. */
+typedef struct {
+    float factor;
+} ScaleAttrs;
+
 /* y[i, j] = x[i, j] * dropout_factor(random_fold(keys[i], site), j, rate). keys: uint64 [rows]. */
 enum { DROPOUT_KEYS = 2 };
 typedef struct {
@@ -78,6 +98,15 @@ typedef struct {
     float epsilon;
     bool centred;
 } NormAttrs;
+
+/* RMS norm of each head in a row. A row starts with counts[0] heads that share the first weight: [1, size],
+ * then has counts[1] that share the second, and so on for each weight. Any later columns pass through. */
+enum { HEAD_NORM_WEIGHTS = 2 };
+#define HEAD_NORM_MAX_WEIGHTS 3
+typedef struct {
+    float epsilon;
+    int32_t counts[HEAD_NORM_MAX_WEIGHTS];
+} HeadNormAttrs;
 
 /* y = f(x). If `gated`, x is [rows, gate | up] and y = f(gate) * up. */
 typedef enum {
@@ -97,11 +126,11 @@ typedef struct {
  * weight: [out, in]; bias: [1, out], optional; down: [rank, in] and up: [out, rank], optional together.
  * low = [low_0 | low_1 | ...] over the parts with an adapter; it is stored, and y reads it as stored.
  * dropout_p is OP_DROPOUT with sites[p], not rounded; `keys` is absent when its rate is 0.
- * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each product.
+ * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each matmul.
  * A frozen weight may be quantised. It is then expanded piece by piece in the workspace, where it may be
  * rounded to x's dtype; its view has no rows or columns to point into.
  *
- * With `fp8`, the products of the weights, forward and backward, read x and the weights rounded to E4M3, and
+ * With `fp8`, the matmuls of the weights, forward and backward, read x and the weights rounded to E4M3, and
  * y's gradient rounded to E5M2. Each of the three has one fp8_scale(), over all the parts. They are bf16.
  * Biases and adapters read them as they are. */
 enum { LINEAR_LOW = 2, LINEAR_KEYS, LINEAR_PARTS };
@@ -120,26 +149,22 @@ typedef struct {
     int32_t queries, keys, size;
 } Heads;
 
-/* RMS norm of each query head and each key head of x, by weights [1, size]. Values pass through. */
-enum { HEAD_NORM_QUERY_WEIGHT = 2, HEAD_NORM_KEY_WEIGHT };
-typedef struct {
-    Heads heads;
-    float epsilon;
-} HeadNormAttrs;
-
 /* y[i] = [cos a | sin a] in fp32, where a[j] = x[i] * frequencies[j], rounded to fp32. x: int32 positions. */
 enum { ROPE_TABLE_FREQUENCIES = 2 };
 
 /* Turns elements j and j + size / 2 of each query and key head by the table's angle j. Its attributes are
- * the Heads. Values pass through. */
+ * the Heads, of which either count may be 0. Values pass through. */
 enum { ROPE_TABLE = 2 };
 
 /* y: [tokens, queries x size] = softmax(scale q k^T) v within each sequence. Query i sees key j if j <= i
  * (where `causal`) and i - j < window (where it is not 0). spans: int32 [sequences, 2], each one's first
  * token and the one past its last; they cover the tokens in order. log_sum: fp32 [tokens, queries], the log
  * of each softmax's denominator. Dropout multiplies the probability of the sequence's j-th key by
- * dropout_factor(random_fold(keys[i], site + head), j, rate). */
-enum { ATTENTION_LOG_SUM = 2, ATTENTION_SPANS, ATTENTION_KEYS };
+ * dropout_factor(random_fold(keys[i], site + head), j, rate).
+ *
+ * x is [queries | keys | values]. With the optional kv: [tokens, keys | values], which several layers may
+ * share, x is the queries alone. */
+enum { ATTENTION_LOG_SUM = 2, ATTENTION_SPANS, ATTENTION_KEYS, ATTENTION_KV };
 typedef struct {
     Heads heads;
     float scale; /* above 0 */
@@ -150,8 +175,10 @@ typedef struct {
 } AttentionAttrs;
 
 /* Causal attention for consecutive tokens of one sequence, at int32 `positions`. Their keys and values go
- * into those rows of cache: [longest, keys | values], whose earlier rows they see too. */
-enum { CACHED_ATTENTION_POSITIONS = 2, CACHED_ATTENTION_CACHE };
+ * into those rows of cache: [longest, keys | values], whose earlier rows they see too. x and kv are as above.
+ * If x is the queries alone and there is no kv, another layer has filled those rows, and the cache is only
+ * read. */
+enum { CACHED_ATTENTION_POSITIONS = 2, CACHED_ATTENTION_CACHE, CACHED_ATTENTION_KV };
 
 /* A batch of images is [images x height x width, channels]. A square window slides over each, and gives a
  * batch of images again, with a pixel for each of its places. */
@@ -197,8 +224,12 @@ typedef struct {
 /* OP_MAX_POOL gives the largest value under each place of a Window, which are its attributes. The gradient
  * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean. */
 
-/* Puts token: [1, width] before the rows of each image of `pixels`. y has a row for each token. */
-enum { CLASS_TOKEN_TOKEN = 2 };
+/* Puts prefix: [count, width], such as a class token, before each sequence of `length` rows of x. y has a row
+ * for each token. */
+enum { PREPEND_PREFIX = 2 };
+typedef struct {
+    int32_t count, length;
+} PrependAttrs;
 
 /* y: fp32 [1, 1] = loss_weight * the sum over targets t of the cross entropy between linear(x[rows[t]]) and
  * ids[t]. rows ascend. The linear has one part and fp32 logits. It has no backward pass: given gradient
@@ -264,7 +295,7 @@ enum { PAIR_SLOTS = 2 };
  * ends it: until then they stay alive, nothing may write either, and nothing may read y. */
 typedef int32_t Ticket;
 
-/* The collectives start on the stream of the peers (peers.h), for any number of whole tensors, and end at an
+/* The collectives start on the communicator's stream, for any number of whole tensors, and end at an
  * OP_WAIT as copies do. A tensor's shares and its rest are those of ranks.h.
  *
  *   OP_ALL_REDUCE      each becomes the sum over the ranks
@@ -274,6 +305,7 @@ typedef int32_t Ticket;
 
 typedef union {
     GatherAttrs gather;
+    ScaleAttrs scale;
     DropoutAttrs dropout;
     NormAttrs norm;
     ActivationAttrs activation;
@@ -285,56 +317,8 @@ typedef union {
     BatchNormAttrs batch_norm;
     Window window;
     int32_t pixels;
+    PrependAttrs prepend;
     float smoothing;
     UpdateAttrs update;
     Ticket ticket;
 } Attrs;
-
-typedef enum {
-    ACCESS_READ,
-    ACCESS_WRITE,     /* every element, whatever was there */
-    ACCESS_UPDATE,    /* read and written */
-    ACCESS_ACCUMULATE /* written by its first writer in a step, and added to by the rest */
-} Access;
-
-/* Whether the backward pass reads a slot's value. It gets persistent tensors in any case. */
-typedef enum { KEEP_NEVER, KEEP_ALWAYS, KEEP_TO_TRAIN /* only for a parameter's gradient */ } Keep;
-
-typedef struct {
-    const char *name;
-    Access access;
-    Keep keep;
-    bool differentiable; /* an input that can get a gradient */
-} SlotInfo;
-
-typedef enum {
-    GRADIENT_NONE,     /* it ends a path: its inputs get no gradient */
-    GRADIENT_BACKWARD, /* a backward node with the same slots */
-    GRADIENT_PASS,     /* each input's gradient is y's, with no node */
-    GRADIENT_FUSED     /* y is the loss, and the forward node writes the gradients */
-} GradientRule;
-
-/* What the main result (y forward, x's gradient backward) may overwrite, where that dies at the node. */
-typedef enum { OVERWRITE_NOTHING, OVERWRITE_X, OVERWRITE_Y_GRADIENT } Overwrite;
-
-#define OP_MAX_SLOTS 10
-
-/* All that the engine knows of an op. */
-typedef struct {
-    const char *name;
-    SlotInfo slots[OP_MAX_SLOTS];
-    int group_start, group_size; /* the slots that repeat, if any */
-
-    /* The shape of the result in `slot`, from those of the inputs. Null means the shape of x. */
-    Shape (*shape)(const Attrs *attrs, const Shape *inputs, int slot_count, int slot);
-
-    GradientRule gradient;
-    Overwrite forward_overwrites, backward_overwrites;
-    bool cheap;       /* backward computes y again rather than keep it */
-    bool starts_side; /* it runs beside the main stream until its OP_WAIT */
-} OpInfo;
-
-const OpInfo *op_info(Op op);
-
-/* The descriptor of `slot`, through any repeats of the op's group. */
-const SlotInfo *op_slot(Op op, int slot);

@@ -4,10 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/passes/lifetimes.h"
-#include "engine/passes/verify.h"
-#include "engine/passes/workspaces.h"
-
 /* Bytes that one tensor takes, or a chain of tensors that each overwrite or follow the one before. */
 typedef struct {
     Tensor owner; /* the first of them */
@@ -194,12 +190,43 @@ static void place_program(Plan *plan, const Program *program, Reuse reuse)
     free(p.sizes);
 }
 
+bool target_supports_fp8(const Target *target)
+{
+    enum { SLOTS = LINEAR_PARTS + PART_SLOTS };
+    View matrix = view_dense(NULL, DTYPE_BF16, 16, 16), gradients[SLOTS] = {0};
+    View values[SLOTS] = {[X] = matrix, [Y] = matrix, [LINEAR_PARTS + PART_WEIGHT] = matrix};
+    Call call = {OP_LINEAR, false, &(Attrs){.linear.fp8 = true}, SLOTS, values, gradients};
+    return target->supports(target, &call) == STATUS_OK;
+}
+
+/* Asks the target whether it can run the node, and adds any workspace that it needs for that node alone. */
+static Status add_workspace(Graph *graph, Node *node, const Target *target)
+{
+    View *views = host_zeroed(node_operand_count(node), sizeof *views);
+    Call call = describe_call(graph, node, graph->capacity, views);
+    Status status = target->supports(target, &call);
+    int64_t bytes = status == STATUS_OK ? target->workspace_bytes(target, &call) : 0;
+    free(views);
+
+    *node_workspace(node) = (Operand){NO_TENSOR, ACCESS_WRITE};
+    if (bytes > 0) {
+        char *name = text_format("%s.workspace", node->name);
+        node_workspace(node)->tensor =
+            graph_add_transient(graph, name, fixed_shape(DTYPE_BYTE, 1, bytes), KIND_WORKSPACE, node->layer);
+        free(name);
+    }
+    return status;
+}
+
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
 {
     assert(graph->program_count > 0);
     *plan = (Plan){.graph = graph, .alignment = target->alignment};
-    for (int i = 0; i < graph->program_count; i++)
-        add_workspaces(graph, &graph->programs[i], target);
+    for (const Program *program = graph->programs; program < graph->programs + graph->program_count;
+         program++)
+        for (int n = 0; n < program->nodes.count; n++)
+            if (program->nodes.items[n]->op < KERNEL_OPS)
+                TRY(add_workspace(graph, program->nodes.items[n], target));
     for (int i = 0; i < graph->program_count; i++)
         place_program(plan, &graph->programs[i], reuse);
     return verify_plan(plan);

@@ -1,9 +1,6 @@
-#include "engine/passes/offload.h"
+#include "engine/passes/passes.h"
 
 #include <stdlib.h>
-
-#include "engine/passes/lifetimes.h"
-#include "engine/passes/tickets.h"
 
 /* One tensor, or a slice of one, and its place in host memory. */
 typedef struct {
@@ -144,6 +141,7 @@ void offload_activations(Graph *graph, Program *program)
         end = layer_end(&old, first);
         move_beside(&c, node);
         if (node->layer != NO_LAYER && node->phase != PHASE_FORWARD) {
+            finish_copy(&c, TO_HOST); /* still pending if the last layer's forward nodes were folded away */
             finish_copy(&c, TO_DEVICE);
             start_copy(&c, TO_DEVICE, traffic[node->layer].ahead);
         }

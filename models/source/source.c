@@ -198,6 +198,21 @@ static Status read_preprocess(Source *source)
                       status_message());
 }
 
+void source_assume_preprocess(Source *source, const Reporter *reporter)
+{
+    if (source->has_preprocess || !source->base.folder.text[0] || !source->config.takes_images)
+        return;
+    bool imagenet = source->config.image.imagenet_normalised;
+    if (imagenet)
+        preprocess_use_imagenet(&source->preprocess);
+    source->has_preprocess = imagenet; /* so that a checkpoint of a run on other values is told apart */
+    report_warning(reporter,
+                   "%s has no " PREPROCESS_FILE ", so heft assumes %s, as most such models take; if this "
+                   "one was trained otherwise, add that file",
+                   source->name.text,
+                   imagenet ? "ImageNet's mean and deviation" : "a mean and a deviation of 0.5");
+}
+
 static Status check_revision(const char *model)
 {
     json_t *shape = preset_config(model);

@@ -45,6 +45,10 @@ static inline bool source_is_preset(const Source *source)
     return !source->base.folder.text[0] && !is_file(source->name.text);
 }
 
+/* For an image model whose trained weights came with no preprocessor: takes its family's usual settings, with a
+ * warning. */
+void source_assume_preprocess(Source *source, const Reporter *reporter);
+
 /* Fails for a preset or a lone configuration, which have no weights or tokenizer. */
 Status source_check_has_files(const Source *source);
 

@@ -173,22 +173,6 @@ static Status follow_images(Source *source, const ImageSet *images)
     return set_image(source);
 }
 
-/* For trained weights that came with no settings. */
-static void assume_preprocess(Source *source, const Reporter *reporter)
-{
-    if (source->has_preprocess || !source->base.folder.text[0])
-        return;
-    bool imagenet = source->config.image.imagenet_normalised;
-    if (imagenet)
-        preprocess_use_imagenet(&source->preprocess);
-    source->has_preprocess = imagenet; /* so that a checkpoint of a run on other values is told apart */
-    report_warning(reporter,
-                   "%s has no " PREPROCESS_FILE ", so heft assumes %s, as most such models take; if this "
-                   "one was trained otherwise, add that file",
-                   source->name.text,
-                   imagenet ? "ImageNet's mean and deviation" : "a mean and a deviation of 0.5");
-}
-
 static void note_augmentation(const Settings *s, const ImageSet *images)
 {
     const char *crop = !s->options.augment            ? "no random crops"
@@ -207,7 +191,7 @@ static Status follow_data(Settings *s, const Data *data, TextTools *text)
         return STATUS_OK;
     TRY(follow_images(&s->source, images));
     if (!s->random_weights)
-        assume_preprocess(&s->source, s->reporter);
+        source_assume_preprocess(&s->source, s->reporter);
     int threads = (int)s->options.threads;
     s->workload.decode_bytes = MAX(image_set_decode_bytes(images, threads),
                                    held_out ? image_set_decode_bytes(held_out, threads) : 0);

@@ -1,0 +1,290 @@
+#include "kernels/cpu/matmul.h"
+
+enum {
+    TILE_SIDE = 576, /* larger tiles repay their widening and packing better; smaller ones stay in cache */
+    TILE_ROWS = 288, /* so that a's tile stays in the second cache */
+    WIDE_TILE_SIDE = 1024, /* where only a is copied, the tile may be wider and lower */
+    WIDE_TILE_ROWS = 208,
+    TILE_GRANULE = 16,
+    THIN = 32,    /* up to so many columns of the result, a is read too few times to repay a copy */
+    FEW_ROWS = 4, /* up to here, a matmul only streams its weights: dot products need no packing */
+    DEEP_SUM = 2048,
+};
+
+typedef struct {
+    float *a, *b, *sum;
+    int64_t floats; /* in a and in b */
+    bool only_a;    /* every other matrix is used in place */
+} Buffers;
+
+int64_t share_floats(View out, int64_t depth)
+{
+    return depth >= DEEP_SUM && MAX(out.rows, out.cols) <= TILE_SIDE ? out.rows * out.cols : 0;
+}
+
+Tiles take_tiles(Launch *launch, TileNeeds needs)
+{
+    int64_t side = MIN(round_up(needs.longest_side, TILE_GRANULE), TILE_SIDE),
+            depth = MIN(side, MATMUL_DEPTH);
+    View a = take_thread_rows(launch, side * depth),
+         b = take_thread_rows(launch, needs.copies ? side * depth : 0);
+    int64_t sums = needs.copies ? MIN(side, TILE_ROWS) * side : 0;
+    return (Tiles){a, b, take_thread_rows(launch, MAX(sums, needs.share_floats))};
+}
+
+static Buffers my_buffers(const Tiles *tiles)
+{
+    return (Buffers){my_row(tiles->a), my_row(tiles->b), my_row(tiles->sums), tiles->a.cols,
+                     tiles->b.cols == 0};
+}
+
+static int64_t even_side(int64_t length, int64_t pieces)
+{
+    return round_up(divide_up(length, pieces), TILE_GRANULE);
+}
+
+typedef struct {
+    int64_t rows, cols; /* of a tile */
+    int64_t down, across;
+} Tiling;
+
+/* The largest tiles of equal size that the threads can share evenly. */
+static Tiling choose_tiling(View out, int threads, bool wide)
+{
+    int64_t down = divide_up(out.rows, wide ? WIDE_TILE_ROWS : TILE_ROWS);
+    int64_t across = divide_up(out.cols, wide ? WIDE_TILE_SIDE : TILE_SIDE);
+    while (down * across % threads != 0 && down * across < 8 * threads) {
+        int64_t rows = out.rows / down, cols = out.cols / across;
+        if (MAX(rows, cols) < 4 * TILE_GRANULE)
+            break;
+        *(rows > cols ? &down : &across) += 1;
+    }
+    int64_t rows = even_side(out.rows, down), cols = even_side(out.cols, across);
+    return (Tiling){rows, cols, divide_up(out.rows, rows), divide_up(out.cols, cols)};
+}
+
+void read_tile(const Simd *simd, View matrix, View tile, int64_t row, int64_t col)
+{
+    if (!dtype_is_quantised(matrix.dtype)) {
+        View block = view_block(matrix, row, tile.rows, col, tile.cols);
+        simd->widen_rows(tile.data, tile.stride, &block);
+        return;
+    }
+    simd->expand(tile, &matrix, codes_signed(), row, col);
+}
+
+/* A block of a factor in fp32: in place, or else copied into `buffer`. */
+static Factor load_block(const Simd *simd, Factor f, const Scattered *scattered, int64_t row, int64_t rows,
+                         int64_t col, int64_t cols, float *buffer)
+{
+    if (f.transposed)
+        return transposed(load_block(simd, plain(f.view), scattered, col, cols, row, rows, buffer).view);
+    View tile = view_dense(buffer, DTYPE_F32, rows, cols);
+    if (scattered)
+        scattered->copy(simd, scattered, tile, row, col);
+    else if (dtype_is_quantised(f.view.dtype))
+        read_tile(simd, f.view, tile, row, col);
+    else
+        tile = load_tile(simd, view_block(f.view, row, rows, col, cols), buffer);
+    return plain(tile);
+}
+
+/* The same, but dense and not transposed unless the result is thin: a wide one reads each element many times,
+ * and rows that lie far apart would crowd a few sets of the cache. */
+static Factor load_a(const Simd *simd, const Term *term, int64_t row, int64_t k, int64_t depth, View sum,
+                     float *buffer)
+{
+    if (sum.cols <= THIN || term->scattered_a)
+        return load_block(simd, term->a, term->scattered_a, row, sum.rows, k, depth, buffer);
+    Factor a = factor_block(term->a, row, sum.rows, k, depth);
+    (a.transposed ? simd->widen_turned : simd->widen_rows)(buffer, depth, &a.view);
+    return plain(view_dense(buffer, DTYPE_F32, sum.rows, depth));
+}
+
+static bool is_in_bf16(const Term *term)
+{
+    Dtype a = term->a.view.dtype, b = term->b.view.dtype;
+    return a == DTYPE_BF16 ? b == DTYPE_BF16 || dtype_is_quantised(b) : term->a_may_round && b == DTYPE_BF16;
+}
+
+static Factor load_paired_a(const Simd *simd, const Term *term, int64_t row, int64_t k, int64_t depth,
+                            View sum, float *buffer)
+{
+    return simd->pair_up(buffer, term->scattered_a ? load_a(simd, term, row, k, depth, sum, buffer)
+                                                   : factor_block(term->a, row, sum.rows, k, depth));
+}
+
+static Factor load_b(const Simd *simd, const Term *term, int64_t col, int64_t k, int64_t depth, View sum,
+                     float *buffer)
+{
+    if (simd->widens_b && !term->scattered_b)
+        return factor_block(term->b, k, depth, col, sum.cols);
+    return load_block(simd, term->b, term->scattered_b, k, depth, col, sum.cols, buffer);
+}
+
+/* sum (+)= a times the block of the term's quantised b at (k, col). That is expanded a strip at a time, into
+ * the cache; unless it is transposed, the matmul reads it from there with no further packing. */
+static void add_expanded(const Simd *simd, View sum, bool add, const Term *term, Factor a, int64_t k,
+                         int64_t col, const Buffers *buffers)
+{
+    bool turned = term->b.transposed;
+    int64_t depth = factor_cols(a);
+    for (int64_t j = 0; j < sum.cols; j += QUANTISED_BLOCK) {
+        int64_t count = MIN(QUANTISED_BLOCK, sum.cols - j);
+        View strip = view_dense(buffers->b, DTYPE_F32, turned ? count : depth, turned ? depth : count);
+        if (strip.rows * spread_stride(strip.cols) <= buffers->floats)
+            strip.stride = spread_stride(strip.cols);
+        read_tile(simd, term->b.view, strip, turned ? col + j : k, turned ? k : col + j);
+        simd->multiply_matrices(view_cols(sum, j, count), add, term->scale, a, (Factor){strip, turned});
+    }
+}
+
+/* sum (+)= a times the block of the term's transposed b at (k, col), which is read once from memory. */
+static void add_dot_products(const Simd *simd, View sum, bool add, const Term *term, View a, int64_t k,
+                             int64_t col, const Buffers *buffers)
+{
+    enum { BAND = 16, EXPANDED = 4 * KIB /* floats, within the first cache */ };
+    bool expands = dtype_is_quantised(term->b.view.dtype);
+    int64_t band = expands ? MIN(MAX(MIN(EXPANDED, buffers->floats) / a.cols, 1), BAND) : BAND;
+    for (int64_t j = 0; j < sum.cols; j += band) {
+        int64_t count = MIN(band, sum.cols - j);
+        View b = expands ? load_block(simd, term->b, NULL, k, a.cols, col + j, count, buffers->b).view
+                         : view_block(term->b.view, col + j, count, k, a.cols);
+        for (int64_t i = 0; i < sum.rows; i++) {
+            float *out = view_at(sum, i, j), dots[BAND];
+            simd->dot_rows(dots, view_at(a, i, 0), &b);
+            for (int64_t n = 0; n < count; n++)
+                out[n] = add ? out[n] + term->scale * dots[n] : term->scale * dots[n];
+        }
+    }
+}
+
+/* Share `index` of `count` of each term's sum. */
+typedef struct {
+    int index, count;
+} Share;
+
+static const Share WHOLE = {0, 1};
+
+/* Adds a term's share to the tile at (row, col). Returns whether `sum` now holds anything. */
+static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term, Share share, int64_t row,
+                     int64_t col, View sum, bool started)
+{
+    int64_t first = factor_cols(term->a) * share.index / share.count;
+    int64_t end = factor_cols(term->a) * (share.index + 1) / share.count, depth = end - first;
+    if (depth == 0)
+        return started;
+    bool by_dots = sum.rows <= FEW_ROWS && !term->a.transposed && term->b.transposed && !term->scattered_b;
+    bool whole = by_dots && sum.rows * depth <= buffers->floats;
+    bool pairs = simd->pair_up && is_in_bf16(term) && !by_dots;
+    bool through_fp32 = term->scattered_a || term->scattered_b || dtype_is_quantised(term->b.view.dtype);
+    int64_t longest = pairs && !through_fp32 ? 2 * MATMUL_DEPTH : MATMUL_DEPTH;
+    int64_t step = whole ? depth : even_side(depth, divide_up(depth, longest));
+    for (int64_t k = first; k < end; k += step, started = true) {
+        int64_t count = MIN(step, end - k);
+        Factor a = (pairs ? load_paired_a : load_a)(simd, term, row, k, count, sum, buffers->a);
+        if (by_dots)
+            add_dot_products(simd, sum, started, term, a.view, k, col, buffers);
+        else if (dtype_is_quantised(term->b.view.dtype) && !term->scattered_b)
+            add_expanded(simd, sum, started, term, a, k, col, buffers);
+        else
+            simd->multiply_matrices(sum, started, term->scale, a,
+                                    load_b(simd, term, col, k, count, sum, buffers->b));
+    }
+    return true;
+}
+
+static void add_terms(const Simd *simd, const Buffers *buffers, const Matmul *matmul, Share share,
+                      int64_t row, int64_t col, View sum, bool started)
+{
+    for (int t = 0; t < matmul->term_count; t++)
+        started = add_term(simd, buffers, &matmul->terms[t], share, row, col, sum, started);
+    if (!started)
+        zero_view(sum);
+}
+
+static void compute_tile(const Simd *simd, const Buffers *buffers, const Matmul *matmul, int64_t row,
+                         int64_t col, View out)
+{
+    bool started = out.add, in_place = out.dtype == DTYPE_F32 && !matmul->scattered;
+    View sum = in_place || started ? load_tile(simd, out, buffers->sum)
+                                   : view_dense(buffers->sum, DTYPE_F32, out.rows, out.cols);
+    if (view_exists(matmul->start)) {
+        View start = view_block(matmul->start, row, out.rows, col, out.cols);
+        for (int64_t i = 0; i < out.rows; i++) {
+            float *to = view_at(sum, i, 0);
+            if (started)
+                simd->add(to, to, load_row(simd, start, i, buffers->a), out.cols);
+            else
+                simd->widen(to, view_at(start, i, 0), start.dtype, out.cols);
+        }
+        started = true;
+    }
+    add_terms(simd, buffers, matmul, WHOLE, row, col, sum, started);
+    if (matmul->scattered)
+        matmul->scattered->copy(simd, matmul->scattered, sum, row, col);
+    else if (!in_place)
+        store_tile(simd, out, sum);
+}
+
+/* This and the next are for every thread of a team to call. */
+static void compute_by_tiles(const Launch *launch, const Buffers *buffers, const Matmul *matmul)
+{
+    View out = matmul->out;
+    Tiling tiling = choose_tiling(out, launch->threads, buffers->only_a);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t tile = 0; tile < tiling.down * tiling.across; tile++) {
+        int64_t row = tile / tiling.across * tiling.rows, col = tile % tiling.across * tiling.cols;
+        View block =
+            view_block(out, row, MIN(tiling.rows, out.rows - row), col, MIN(tiling.cols, out.cols - col));
+        compute_tile(launch->simd, buffers, matmul, row, col, block);
+    }
+}
+
+static void compute_by_shares(const Launch *launch, const Buffers *buffers, const Matmul *matmul, View shares)
+{
+    const Simd *simd = launch->simd;
+    View out = matmul->out;
+#pragma omp for schedule(static,                                                                             \
+                         1) /* so that no thread writes the sums of another, which may be using them */
+    for (int share = 0; share < launch->threads; share++)
+        add_terms(simd, buffers, matmul, (Share){share, launch->threads}, 0, 0,
+                  view_dense(view_at(shares, share, 0), DTYPE_F32, out.rows, out.cols), false);
+#pragma omp for
+    for (int64_t row = 0; row < out.rows; row++) {
+        float sum[TILE_SIDE], buffer[TILE_SIDE];
+        sum_rows(simd, sum, view_cols(shares, row * out.cols, out.cols), buffer);
+        accumulate_row(simd, out, row, sum, buffer);
+    }
+}
+
+/* Only a parameter's gradient, whose sum runs over a batch's rows, has room kept for its shares. */
+static bool goes_by_shares(const Matmul *matmul)
+{
+    Factor a = matmul->terms[0].a;
+    return a.transposed && share_floats(matmul->out, factor_cols(a)) > 0;
+}
+
+/* Waking threads costs more than they save on a few small matmuls. The tiles stay the same. */
+static int threads_for_matmuls(const Launch *launch, const Matmul *matmuls, int count)
+{
+    int64_t work = 0;
+    for (const Matmul *p = matmuls; p < matmuls + count; p++)
+        for (int t = 0; t < p->term_count; t++)
+            work += p->out.rows * p->out.cols * MAX(factor_cols(p->terms[t].a), 1);
+    return work < 16 * KIB ? 1 : threads_now(launch->threads);
+}
+
+void compute_matmuls(const Launch *launch, const Tiles *tiles, const Matmul *matmuls, int count)
+{
+    if (count == 0)
+        return;
+#pragma omp parallel num_threads(threads_for_matmuls(launch, matmuls, count))
+    for (const Matmul *matmul = matmuls; matmul < matmuls + count; matmul++) {
+        Buffers buffers = my_buffers(tiles);
+        if (goes_by_shares(matmul))
+            compute_by_shares(launch, &buffers, matmul, tiles->sums);
+        else if (matmul->out.rows > 0)
+            compute_by_tiles(launch, &buffers, matmul);
+    }
+}
