@@ -7,7 +7,7 @@
 #include "kernels/devices/cuda_setup.h"
 #include "kernels/devices/gpu_check.h"
 
-Status gpu_check_age(const CudaCard *gpu)
+Status gpu_check_age(const CudaGpu *gpu)
 {
     if (gpu->architecture >= CUDA_OLDEST_ARCHITECTURE)
         return STATUS_OK;
@@ -37,14 +37,14 @@ Status gpus_find(FoundGpus *gpus)
         TRY(open_own_plugin(&gpus->plugin));
     else if (cuda_plugin_open(&gpus->plugin) != STATUS_OK)
         return FAIL_USAGE("%s; correct or unset " CUDA_PLUGIN_VARIABLE, status_message());
-    return gpus->plugin->count_cards(&gpus->count);
+    return gpus->plugin->count_gpus(&gpus->count);
 }
 
-static Status describe_usable(const FoundGpus *gpus, int index, CudaCard *gpu)
+static Status describe_usable(const FoundGpus *gpus, int index, CudaGpu *gpu)
 {
     if (index >= gpus->count)
         return FAIL("there is no such GPU: the last is cuda:%d (see heft devices)", gpus->count - 1);
-    TRY(gpus->plugin->describe_card(index, gpu));
+    TRY(gpus->plugin->describe_gpu(index, gpu));
     return gpu_check_age(gpu);
 }
 
@@ -64,7 +64,7 @@ static Status choose_gpu_of_rank(DeviceChoice choice, const FoundGpus *gpus, Ran
 }
 
 /* The GPU that --device numbers, or else the first that will do: CUDA puts the fastest first. */
-static Status choose_gpu(DeviceChoice choice, Ranks host, FoundGpus *gpus, int *index, CudaCard *gpu)
+static Status choose_gpu(DeviceChoice choice, Ranks host, FoundGpus *gpus, int *index, CudaGpu *gpu)
 {
     TRY(gpus_find(gpus));
     if (host.count > 1) {
@@ -82,10 +82,10 @@ static Status choose_gpu(DeviceChoice choice, Ranks host, FoundGpus *gpus, int *
 Status gpu_open(DeviceChoice choice, Ranks host, const Reporter *reporter, Device **gpu)
 {
     FoundGpus gpus;
-    CudaCard facts;
+    CudaGpu facts;
     int index = 0;
     TRY(choose_gpu(choice, host, &gpus, &index, &facts));
-    Status status = gpus.plugin->open_card(index, gpu);
+    Status status = gpus.plugin->open_gpu(index, gpu);
     if (status != STATUS_OK) {
         status_describe("the %s is full or busy (see nvidia-smi): %s", facts.name, status_message());
         return status;
@@ -99,7 +99,7 @@ Status gpu_open(DeviceChoice choice, Ranks host, const Reporter *reporter, Devic
 Status gpu_test_kernels(Device *gpu, UsedFormats used, Dtype dtype)
 {
     used.fp8 &= device_takes(gpu, STORAGE_FP8);
-    const CudaCard *facts = gpu_facts(gpu);
+    const CudaGpu *facts = gpu_facts(gpu);
     TRY(cuda_versions_check(facts, used.fp8 ? DTYPE_E4M3 : dtype));
     Status status = check_formats(gpu, &used, gpu_check_case);
     if (status == STATUS_NO_FIT)

@@ -19,7 +19,7 @@ typedef struct {
 Status gpus_find(FoundGpus *gpus);
 
 /* Fails, naming the GPU, if it is too old for heft. */
-Status gpu_check_age(const CudaCard *gpu);
+Status gpu_check_age(const CudaGpu *gpu);
 
 /* Opens the GPU that `choice` numbers, or else the first that will do. One of several ranks on a `host` gets
  * the GPU of its place there. */

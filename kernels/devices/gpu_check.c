@@ -13,7 +13,7 @@ static const CudaPlugin *loaded_plugin(void)
     return plugin;
 }
 
-const CudaCard *gpu_facts(Device *gpu)
+const CudaGpu *gpu_facts(Device *gpu)
 {
     return loaded_plugin()->facts_of(gpu);
 }

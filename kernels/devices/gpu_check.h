@@ -6,7 +6,7 @@
 #include "kernels/check/check.h"
 #include "kernels/cuda/plugin.h"
 
-const CudaCard *gpu_facts(Device *gpu);
+const CudaGpu *gpu_facts(Device *gpu);
 
 /* As check_case(), but a failure's message says which is at fault. The GPU can then take another case,
  * unless synchronize() fails. */

@@ -30,9 +30,9 @@ static Status count_cards(int *count)
     return STATUS_OK;
 }
 
-static Status describe_card(int index, CudaCard *card)
+static Status describe_card(int index, CudaGpu *card)
 {
-    *card = (CudaCard){.architecture = architecture_of(index), .total_bytes = (int64_t)16 << 30};
+    *card = (CudaGpu){.architecture = architecture_of(index), .total_bytes = (int64_t)16 << 30};
     card->versions = (CudaVersions){13000, 12080, 120804, 120804};
     snprintf(card->name, sizeof card->name, "Mock %d", card->architecture);
     return STATUS_OK;
@@ -144,9 +144,9 @@ static void keep_order(Device *device, Event *event, Stream stream)
     (void)device, (void)event, (void)stream;
 }
 
-static CudaCard opened;
+static CudaGpu opened;
 
-static const CudaCard *facts_of(Device *card)
+static const CudaGpu *facts_of(Device *card)
 {
     (void)card;
     return &opened;
@@ -189,7 +189,7 @@ static Status open_card(int index, Device **device)
 
 static void (*describe_failure)(const char *message);
 
-static Status make_peers_id(PeersId *id)
+static Status make_communicator_id(CommunicatorId *id)
 {
     (void)id;
     describe_failure("the mock has no NCCL");
@@ -201,7 +201,7 @@ CudaPluginEntry heft_cuda_plugin;
 const CudaPlugin *heft_cuda_plugin(void (*describe)(const char *message))
 {
     describe_failure = describe;
-    static CudaPlugin plugin = {0,    count_cards, describe_card, open_card, make_peers_id,
+    static CudaPlugin plugin = {0,    count_cards, describe_card, open_card, make_communicator_id,
                                 NULL, facts_of,    cublas_use,    resume};
     plugin.version = setting("MOCK_PLUGIN_VERSION", CUDA_PLUGIN_VERSION);
     return &plugin;

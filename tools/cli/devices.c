@@ -19,8 +19,8 @@ static Status list_gpus(json_t *devices, CudaVersions *versions)
     FoundGpus gpus;
     TRY(gpus_find(&gpus));
     for (int index = 0; index < gpus.count; index++) {
-        CudaCard gpu;
-        TRY(gpus.plugin->describe_card(index, &gpu));
+        CudaGpu gpu;
+        TRY(gpus.plugin->describe_gpu(index, &gpu));
         *versions = gpu.versions;
         bool usable = gpu_check_age(&gpu) == STATUS_OK;
         Path description =
@@ -99,7 +99,7 @@ static void run_case(Check *check, const Case *c, Storage storage, OpResult *res
 static OpResult check_op(Check *check, Op op)
 {
     OpResult result = {.faults = json_array()};
-    for (const Case *c = CHECK_CASES; c < CHECK_CASES + CHECK_CASE_COUNT; c++) {
+    for (const Case *c = next_case(NULL); c; c = next_case(c)) {
         if (c->op != op || (check->quick && c->size != CASE_SMALL))
             continue;
         for (Storage storage = 0; storage < STORAGE_COUNT && !check->lost; storage++)
@@ -139,19 +139,21 @@ static json_t *check_nccl(Device *gpu, FILE *to)
 {
     enum { PATIENCE_SECONDS = 60 };
     FoundGpus gpus;
-    PeersId id;
-    Peers *peers = NULL;
-    bool found = gpus_find(&gpus) == STATUS_OK && gpus.plugin->make_peers_id(&id) == STATUS_OK;
-    bool works = found &&
-                 gpus.plugin->open_peers(gpu, ONE_RANK, &id, PATIENCE_SECONDS, &peers) == STATUS_OK &&
-                 peers_prepare(peers, PATIENCE_SECONDS) == STATUS_OK;
+    CommunicatorId id;
+    Communicator *communicator = NULL;
+    bool found = gpus_find(&gpus) == STATUS_OK && gpus.plugin->make_communicator_id(&id) == STATUS_OK;
+    bool works =
+        found &&
+        gpus.plugin->open_communicator(gpu, ONE_RANK, &id, PATIENCE_SECONDS, &communicator) == STATUS_OK &&
+        communicator_prepare(communicator, PATIENCE_SECONDS) == STATUS_OK;
     if (works)
-        fprintf(to, "%s, which several GPUs need, starts on this GPU.\n", peers->description);
+        fprintf(to, "%s, which several GPUs need, starts on this GPU.\n", communicator->description);
     else
         fprintf(to, "--gpus cannot be used: %s\n", status_message());
-    json_t *report = json_pack("{s:b, s:s?, s:s?}", "found", found, "version",
-                               peers ? peers->description : NULL, "fault", works ? NULL : status_message());
-    peers_close(peers);
+    json_t *report =
+        json_pack("{s:b, s:s?, s:s?}", "found", found, "version",
+                  communicator ? communicator->description : NULL, "fault", works ? NULL : status_message());
+    communicator_close(communicator);
     return report;
 }
 
@@ -167,7 +169,7 @@ static json_t *remark(const char *text, FILE *to)
 /* Where cuBLASLt rules out FP8 alone, the rest is still checked. */
 static Status check_versions(Device *gpu, FILE *to, json_t *report)
 {
-    const CudaCard *facts = gpu_facts(gpu);
+    const CudaGpu *facts = gpu_facts(gpu);
     fprintf(to, "  with %s\n", cuda_versions_text(facts->versions).all);
     json_object_set_new(report, "versions", versions_json(facts->versions));
     TRY(cuda_versions_check(facts, DTYPE_BF16));

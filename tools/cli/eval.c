@@ -98,7 +98,8 @@ Status command_eval(const Options *options, Setup **opened)
     if (status == STATUS_OK)
         status = run_summary_of_ranks(loaded, &measured, &summary);
     if (status == STATUS_OK)
-        status = ON_RANK_0(setup->machine.peers, loaded->executor, present(loaded, &evaluation, summary));
+        status =
+            ON_RANK_0(setup->machine.communicator, loaded->executor, present(loaded, &evaluation, summary));
     json_decref(summary);
     evaluation_free(&evaluation);
     return status;

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/system.h"
 #include "tools/cli/commands.h"
 #include "tools/launch/stops.h"
 
@@ -26,10 +26,11 @@ static Path result_path(const Export *e)
 
 static void print_as_json(const Export *e)
 {
-    json_t *object = json_pack("{s:s, s:s, s:o, s:I, s:I, s:I}", "format", e->ollama_command ? "gguf" : "hf",
-                               "dtype", export_dtype_name(e->writer.dtype), "path", json_text(result_path(e).text),
-                               "parameters", (json_int_t)e->writer.value_count, "bytes", (json_int_t)e->writer.bytes,
-                               "peak_memory", (json_int_t)cpu_peak_bytes(NULL));
+    json_t *object =
+        json_pack("{s:s, s:s, s:o, s:I, s:I, s:I}", "format", e->ollama_command ? "gguf" : "hf", "dtype",
+                  export_dtype_name(e->writer.dtype), "path", json_text(result_path(e).text), "parameters",
+                  (json_int_t)e->writer.value_count, "bytes", (json_int_t)e->writer.bytes, "peak_memory",
+                  (json_int_t)cpu_peak_bytes(NULL));
     if (e->ollama_command) {
         json_object_set_new(object, "modelfile",
                             json_text(path_join(e->out.path.text, e->modelfile.text).text));

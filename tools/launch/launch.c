@@ -145,7 +145,7 @@ Status launch_join(void)
     return introduce();
 }
 
-static Status make_id(int ranks, PeersId *id)
+static Status make_id(int ranks, CommunicatorId *id)
 {
     FoundGpus gpus;
     Status status = gpus_find(&gpus);
@@ -153,7 +153,7 @@ static Status make_id(int ranks, PeersId *id)
         status = FAIL("this machine has only %d%s (see heft devices)", gpus.count,
                       getenv("CUDA_VISIBLE_DEVICES") ? " that CUDA_VISIBLE_DEVICES shows" : "");
     if (status == STATUS_OK)
-        status = gpus.plugin->make_peers_id(id);
+        status = gpus.plugin->make_communicator_id(id);
     if (status != STATUS_OK)
         status_describe("--gpus %d: %s", ranks, status_message());
     return status;
@@ -192,7 +192,7 @@ static Status share(json_t **object)
 
 typedef struct {
     bool is_gpu;
-    PeersId id; /* rank 0's counts */
+    CommunicatorId id; /* rank 0's counts */
 } Offer;
 
 /* The tasks must all be on GPUs, or all on the CPU. */
@@ -211,20 +211,21 @@ static Status agree_on_devices(Offer *own)
     return status;
 }
 
-static Status connect_ranks(Device *device, bool is_gpu, double seconds, Peers **peers)
+static Status connect_ranks(Device *device, bool is_gpu, double seconds, Communicator **communicator)
 {
     FoundGpus gpus = {0};
     Offer offer = {is_gpu, launch.supervised.id};
     if (is_gpu)
         TRY(gpus_find(&gpus));
     if (launch.mpi && is_gpu && launch_is_rank_0())
-        TRY(gpus.plugin->make_peers_id(&offer.id));
+        TRY(gpus.plugin->make_communicator_id(&offer.id));
     if (launch.mpi)
         TRY(agree_on_devices(&offer));
     assert(is_gpu || launch.mpi); /* --gpus alone never opens the CPU */
     if (!is_gpu)
-        return launch.mpi->open_peers(device, peers);
-    Status status = gpus.plugin->open_peers(device, launch.process.world, &offer.id, seconds, peers);
+        return launch.mpi->open_communicator(device, communicator);
+    Status status =
+        gpus.plugin->open_communicator(device, launch.process.world, &offer.id, seconds, communicator);
     if (status != STATUS_OK && gpus.count < launch.process.host.count)
         status_describe(
             "%s\nIf this host's %d ranks all see the same GPU, start one task for each GPU, or give "

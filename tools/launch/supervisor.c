@@ -17,7 +17,7 @@
 #include "tools/launch/stops.h"
 
 typedef struct {
-    PeersId id; /* unless the ending is known */
+    CommunicatorId id; /* unless the ending is known */
     Ending ending;
 } Packet;
 
@@ -27,7 +27,7 @@ typedef struct {
     Ending *endings;        /* [count] */
     struct pollfd *watched; /* [count + 1]: the pipes, then the signals */
     sigset_t old_mask;
-    PeersId id;
+    CommunicatorId id;
     bool has_id;
     int request;        /* the first stop signal */
     double insisted_at; /* when the first came of those that insist; or 0 */
@@ -227,7 +227,7 @@ static void supervisor_free(Supervisor *s)
     free(s->children);
 }
 
-Status supervise(int count, Status (*make_id)(int count, PeersId *id), Supervised *rank)
+Status supervise(int count, Status (*make_id)(int count, CommunicatorId *id), Supervised *rank)
 {
     Supervisor s = {.count = count, .deadline = INFINITY};
     s.children = host_zeroed(count, sizeof *s.children);

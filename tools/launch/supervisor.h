@@ -9,7 +9,7 @@
 /* What a rank has of its supervisor. */
 typedef struct {
     Ranks ranks; /* their count is 0 in the supervisor itself */
-    PeersId id;
+    CommunicatorId id;
     int pipe;
 } Supervised;
 
@@ -17,7 +17,7 @@ typedef struct {
  * their verdict and the stop signals blocked. Call it before CUDA or any thread has been started.
  *
  * Rank 0 starts alone and calls `make_id`. If that fails, it returns the failure and no others start. */
-Status supervise(int count, Status (*make_id)(int count, PeersId *id), Supervised *rank);
+Status supervise(int count, Status (*make_id)(int count, CommunicatorId *id), Supervised *rank);
 
 /* Tells the supervisor how this rank ended. It must then exit with the same status. */
 void supervised_report(const Supervised *rank, Status status);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "optim/state.h"
+#include "optim/optimizer.h"
 #include "tools/report/figures.h"
 
 #define WIDTH 1100

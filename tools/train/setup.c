@@ -71,9 +71,9 @@ void setup_close(Setup *setup)
 {
     if (!setup)
         return;
-    peers_close(
-        setup->machine.peers); /* first: after a failure, a collective may still hold planned memory */
-    setup->machine.peers = NULL;
+    communicator_close(
+        setup->machine.communicator); /* first: after a failure, a collective may still hold planned memory */
+    setup->machine.communicator = NULL;
     loaded_close(setup->loaded);
     compiled_free(setup->compiled);
     data_close(&setup->data);
@@ -125,7 +125,7 @@ static Status fit(Settings *s, const Machine *machine)
     if (candidate_fits(chosen, machine->budget))
         report_note(s->reporter, "--fit chose %s", flags.text[0] ? flags.text : "to change nothing");
     Choice choice = chosen->choice;
-    Status status = peers_broadcast(machine->peers, 0, &choice, sizeof choice);
+    Status status = communicator_broadcast(machine->communicator, 0, &choice, sizeof choice);
     if (status == STATUS_OK)
         status = fitter_settings(&fitter, choice, s);
     fitter_free(&fitter);

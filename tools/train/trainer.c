@@ -36,7 +36,7 @@ static Status choose_start(Trainer *t, Setup *setup)
     TRY(saver_open(&t->saver, compiled, &setup->text));
     TRY(timetable_open(compiled->settings, &setup->data, &t->timetable));
     t->saver.fingerprint = fingerprint_create(compiled->settings, &setup->data, t->timetable.total_steps);
-    return start_choose(compiled, setup->machine.peers, t->saver.fingerprint, &t->start);
+    return start_choose(compiled, setup->machine.communicator, t->saver.fingerprint, &t->start);
 }
 
 static void note_odd_options(const Trainer *t)
@@ -163,7 +163,7 @@ static Status take_step(Trainer *t)
     TRY(evaluate_if_due(t));
     if (save_every > 0 && step.step % save_every == 0)
         TRY(saver_save(&t->saver, &t->state, true));
-    return trainer_steps_left(t) > 0 ? ranks_stop(t->saver.peers, t->observer->stop) : STATUS_OK;
+    return trainer_steps_left(t) > 0 ? ranks_stop(t->saver.communicator, t->observer->stop) : STATUS_OK;
 }
 
 static void add_results(const Trainer *t, json_t *summary)
@@ -185,10 +185,10 @@ static Status finish(Trainer *t, TrainResult *result)
     TRY(saver_save_weights(&t->saver));
     const Evaluation *evaluation = held_out(t) ? &t->evaluation : NULL;
     if (learning_judge(&t->stepper, t->state.step, t->state.trend, evaluation) != STATUS_OK) {
-        TRY(ranks_failed_together(t->saver.peers) ? STATUS_OK : STATUS_FAILED);
+        TRY(ranks_failed_together(t->saver.communicator) ? STATUS_OK : STATUS_FAILED);
         report_warning(reporter, "cannot check what the run learned: %s", status_message());
     }
-    TRY(warnings_gather(reporter, t->saver.peers));
+    TRY(warnings_gather(reporter, t->saver.communicator));
     TRY(run_summary_of_ranks(t->loaded, &result->measured, &result->summary));
     add_results(t, result->summary);
     TRY(saver_finish(&t->saver, result->summary, trainer_steps_left(t) == 0));
@@ -205,7 +205,7 @@ static Status conclude(Trainer *t, Status status)
     if (status == STATUS_INTERRUPTED || status == STATUS_TERMINATED)
         return saver_stop(&t->saver, &t->state, status);
     Path cause = path_format("%s", status_message());
-    Path left = saver_salvage(&t->saver, &t->state, ranks_failed_together(t->saver.peers), false);
+    Path left = saver_salvage(&t->saver, &t->state, ranks_failed_together(t->saver.communicator), false);
     return FAIL("%s%s", cause.text, left.text);
 }
 
@@ -213,8 +213,8 @@ Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opene
 {
     Trainer *t = *opened = host_zeroed(1, sizeof *t);
     *t = (Trainer){observer, .state.trend = {NAN, NAN},
-                   .saver = {setup->machine.peers, &t->timetable, observer->stop, observer->on_checkpoint,
-                             observer->context}};
+                   .saver = {setup->machine.communicator, &t->timetable, observer->stop,
+                             observer->on_checkpoint, observer->context}};
     TRY(choose_start(t, setup));
     if (t->start.finished)
         return STATUS_OK;

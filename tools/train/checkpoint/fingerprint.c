@@ -6,8 +6,8 @@
 
 #include "data/checksum.h"
 #include "data/weights/fingerprint.h"
-#include "models/classes.h"
-#include "models/weights.h"
+#include "models/io/classes.h"
+#include "models/io/weights.h"
 
 static uint32_t classes_checksum(const Classes *classes)
 {
@@ -337,11 +337,12 @@ Status fingerprint_compare(const CompiledRun *compiled, json_t *fingerprint, con
 
 /* Comparing ranks. */
 
-static Status check_input(Peers *peers, const json_t *fingerprint, const char *input, const char *what)
+static Status check_input(Communicator *communicator, const json_t *fingerprint, const char *input,
+                          const char *what)
 {
-    int count = peers->ranks.count;
+    int count = communicator->ranks.count;
     uint32_t own = json_checksum(input_of(fingerprint, input)), *all = host_zeroed(count, sizeof own);
-    Status status = peers_gather(peers, &own, sizeof own, all);
+    Status status = communicator_gather(communicator, &own, sizeof own, all);
     for (int rank = 1; status == STATUS_OK && rank < count; rank++)
         if (all[rank] != all[0])
             status = FAIL("rank %d differs from rank 0 in %s; give every host the same files", rank, what);
@@ -349,22 +350,22 @@ static Status check_input(Peers *peers, const json_t *fingerprint, const char *i
     return status;
 }
 
-static Status check_inputs(const CompiledRun *compiled, Peers *peers, json_t *fingerprint)
+static Status check_inputs(const CompiledRun *compiled, Communicator *communicator, json_t *fingerprint)
 {
-    TRY(check_input(peers, fingerprint, "config", "the configuration of --model"));
-    TRY(check_input(peers, fingerprint, "data", "the examples of --data"));
-    TRY(check_input(peers, fingerprint, "held_out", "the held-out examples"));
+    TRY(check_input(communicator, fingerprint, "config", "the configuration of --model"));
+    TRY(check_input(communicator, fingerprint, "data", "the examples of --data"));
+    TRY(check_input(communicator, fingerprint, "held_out", "the held-out examples"));
     TRY(fingerprint_add_weights(compiled, fingerprint));
-    TRY(check_input(peers, fingerprint, "weights", "the weights of --model"));
-    return check_input(peers, fingerprint, "adapter", "the adapter's weights");
+    TRY(check_input(communicator, fingerprint, "weights", "the weights of --model"));
+    return check_input(communicator, fingerprint, "adapter", "the adapter's weights");
 }
 
 Status fingerprint_check_ranks(const CompiledRun *compiled, const Machine *machine, const Data *data)
 {
-    if (!machine->peers)
+    if (!machine->communicator)
         return STATUS_OK;
     json_t *fingerprint = fingerprint_create(compiled->settings, data, 0);
-    Status status = check_inputs(compiled, machine->peers, fingerprint);
+    Status status = check_inputs(compiled, machine->communicator, fingerprint);
     json_decref(fingerprint);
     return status;
 }

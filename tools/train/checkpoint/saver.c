@@ -13,7 +13,7 @@
 #define BRIEFLY 3.0        /* whoever asked may be about to kill it */
 #define AS_A_LIBRARY 600.0 /* which cannot be asked, and so counts as asked at once */
 
-#define BY_RANK_0(s, call) ON_RANK_0((s)->peers, (s)->loaded ? (s)->loaded->executor : NULL, call)
+#define BY_RANK_0(s, call) ON_RANK_0((s)->communicator, (s)->loaded ? (s)->loaded->executor : NULL, call)
 
 static const char *out_folder(const Saver *s)
 {
@@ -148,7 +148,7 @@ static Status save_patiently(Saver *s, TrainState state, double patience)
 static Status share_step(Saver *s, Status status)
 {
     TRY(status);
-    return peers_broadcast(s->peers, 0, &s->step, sizeof s->step);
+    return communicator_broadcast(s->communicator, 0, &s->step, sizeof s->step);
 }
 
 Status saver_save(Saver *s, const TrainState *state, bool waits)
@@ -175,8 +175,8 @@ Status saver_watch(Saver *s, const TrainState *state)
 {
     double interval = 60 * s->loaded->settings->options.save_minutes;
     bool due = interval > 0 && state->step > s->step && seconds_now() - s->saved_at >= interval;
-    bool acts = is_rank_0(s->peers) && (due || check_place(s) != STATUS_OK);
-    TRY(peers_broadcast(s->peers, 0, &acts, sizeof acts));
+    bool acts = is_rank_0(s->communicator) && (due || check_place(s) != STATUS_OK);
+    TRY(communicator_broadcast(s->communicator, 0, &acts, sizeof acts));
     return acts ? share_step(s, BY_RANK_0(s, save_by_clock(s, *state))) : STATUS_OK;
 }
 
@@ -257,7 +257,7 @@ Path saver_salvage(Saver *s, const TrainState *state, bool together, bool diverg
     Path lines = {""};
     if (together && state->updates > 0 && share_step(s, BY_RANK_0(s, rescue(s, state, true))) != STATUS_OK)
         lines = path_format("\nStep %lld could not be saved: %s", (long long)state->step, status_message());
-    if (s->step == 0 || !is_rank_0(s->peers))
+    if (s->step == 0 || !is_rank_0(s->communicator))
         return lines;
     if (!diverged)
         return path_format("%s\nThe last checkpoint is %s. %s", lines.text, s->newest.text,

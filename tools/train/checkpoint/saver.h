@@ -6,7 +6,7 @@
 
 /* The caller fills the members up to `fingerprint`, which the saver takes over. */
 typedef struct {
-    Peers *peers;
+    Communicator *communicator;
     const Timetable *timetable;
     StopQuery stop; /* may be null */
     void (*on_checkpoint)(void *context, const char *folder);

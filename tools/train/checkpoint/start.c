@@ -161,12 +161,15 @@ static Status follow(const Decision *d, int rank, Start *start)
                 rank, d->folder.text, status_message());
 }
 
-Status start_choose(const CompiledRun *compiled, Peers *peers, json_t *fingerprint, Start *start)
+Status start_choose(const CompiledRun *compiled, Communicator *communicator, json_t *fingerprint,
+                    Start *start)
 {
     Decision decision = {0};
-    TRY(ON_RANK_0(peers, NULL, decide(compiled, fingerprint, start, &decision)));
-    TRY(peers_broadcast(peers, 0, &decision, sizeof decision));
-    return ranks_agree(peers, is_rank_0(peers) ? STATUS_OK : follow(&decision, peers->ranks.own, start));
+    TRY(ON_RANK_0(communicator, NULL, decide(compiled, fingerprint, start, &decision)));
+    TRY(communicator_broadcast(communicator, 0, &decision, sizeof decision));
+    return ranks_agree(communicator, is_rank_0(communicator)
+                                         ? STATUS_OK
+                                         : follow(&decision, communicator->ranks.own, start));
 }
 
 void start_close(Start *start)

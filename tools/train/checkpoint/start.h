@@ -13,7 +13,8 @@ typedef struct {
 
 /* Rank 0 chooses, and the others open the same checkpoint. It refuses one of another run, and changes nothing
  * on the disk. Close `start`, which begins zeroed, whatever this returns. */
-Status start_choose(const CompiledRun *compiled, Peers *peers, json_t *fingerprint, Start *start);
+Status start_choose(const CompiledRun *compiled, Communicator *communicator, json_t *fingerprint,
+                    Start *start);
 void start_close(Start *start);
 
 /* Fails if the run would replace anything in --out that it has not been told to. */

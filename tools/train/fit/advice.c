@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "data/size_text.h"
-#include "kernels/cpu/limits.h"
+#include "kernels/cpu/system.h"
 #include "tools/train/fit/fit.h"
 #include "tools/train/fit/limits.h"
 #include "tools/train/stages/precision.h"

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/exchanges.h"
-#include "engine/passes/workspaces.h"
+#include "engine/collectives.h"
+#include "engine/graph.h"
 
 #define FP8_SPEED_UP 2 /* a GPU's peak over its 16-bit one */
 
@@ -13,7 +13,7 @@ static NodeWork node_work(const Graph *graph, const Node *node, const int64_t co
         return (NodeWork){node->op, node->attrs.ticket, .sent_bytes = node_sent_bytes(graph, node)};
     View *views = host_zeroed(node_operand_count(node), sizeof *views);
     Call call = describe_call(graph, node, counts, views);
-    Cost cost = call_cost(graph, node, &call, attended_at_most(&call));
+    Cost cost = call_cost(graph, node, &call, NULL);
     free(views);
     return (NodeWork){node->op, node->op == OP_COPY || node->op == OP_WAIT ? node->attrs.ticket : 0, cost,
                       .fp8 = node->op == OP_LINEAR && node->attrs.linear.fp8};

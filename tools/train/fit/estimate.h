@@ -2,7 +2,7 @@
  * bytes need at the device's peak rates, and copies and collectives run beside them until their wait. */
 #pragma once
 
-#include "engine/cost.h"
+#include "engine/graph.h"
 #include "kernels/devices/gpus.h"
 #include "tools/train/stages/compile.h"
 

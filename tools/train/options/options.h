@@ -8,8 +8,8 @@
 #include "data/json.h"
 #include "kernels/devices/find.h"
 #include "models/io/export.h"
+#include "optim/optimizer.h"
 #include "optim/schedule.h"
-#include "optim/state.h"
 #include "tools/train/options/pool.h"
 
 /* Options that are taken together. Only parsing, --help and JSON look at it; what a run does is its Goal. */

@@ -1,6 +1,6 @@
 #include "tools/train/result/model_files.h"
 
-#include "models/classes.h"
+#include "models/io/classes.h"
 #include "models/source/adapter_base.h"
 
 #define TIMM_PREPROCESS "pretrained_cfg"

@@ -1,7 +1,7 @@
 /* What `train` writes to --out. Only rank 0 makes these calls, in this order. */
 #pragma once
 
-#include "models/weights.h"
+#include "models/io/weights.h"
 #include "tools/train/result/model_files.h"
 #include "tools/train/result/out_folder.h"
 #include "tools/train/result/run_log.h"

@@ -7,7 +7,7 @@
 #include "data/checksum.h"
 #include "data/image/preprocess.h"
 #include "data/tokenizer/tokenizer.h"
-#include "models/lora.h"
+#include "models/layers/lora.h"
 #include "tools/report/report.h"
 
 #define CHECKSUM_LINE "heft replaces this file only while it is unchanged: %08x"

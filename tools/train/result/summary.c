@@ -77,7 +77,7 @@ Status run_summary_of_ranks(const LoadedRun *loaded, Measured *measured, json_t 
     int count = loaded->settings->ranks.count;
     Measured *all = host_zeroed(count, sizeof *all);
     *measured = loaded_measure(loaded);
-    Status status = peers_gather(loaded->machine->peers, measured, sizeof *measured, all);
+    Status status = communicator_gather(loaded->machine->communicator, measured, sizeof *measured, all);
     json_t *peaks = json_array();
     for (int rank = 0; rank < count; rank++) {
         json_array_append_new(peaks, json_integer(all[rank].peak));
@@ -106,13 +106,13 @@ void warnings_restore(const Reporter *reporter, const json_t *list)
             warnings_add(reporter->warnings, json_string_value(json_array_get(list, i)));
 }
 
-Status warnings_gather(const Reporter *reporter, Peers *peers)
+Status warnings_gather(const Reporter *reporter, Communicator *communicator)
 {
     json_t *own = warnings_json(reporter);
     Status status = STATUS_OK;
-    for (int rank = 1; status == STATUS_OK && rank < rank_count(peers); rank++) {
+    for (int rank = 1; status == STATUS_OK && rank < rank_count(communicator); rank++) {
         json_t *list = NULL;
-        status = ranks_share_json(peers, rank, own, &list);
+        status = ranks_share_json(communicator, rank, own, &list);
         warnings_restore(reporter, list);
         json_decref(list);
     }

@@ -32,4 +32,4 @@ json_t *warnings_json(const Reporter *reporter);
 void warnings_restore(const Reporter *reporter, const json_t *list);
 
 /* Gives rank 0 those that only other ranks met. Every rank calls it. */
-Status warnings_gather(const Reporter *reporter, Peers *peers);
+Status warnings_gather(const Reporter *reporter, Communicator *communicator);

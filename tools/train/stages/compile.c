@@ -4,13 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/passes/autodiff.h"
-#include "engine/passes/chunks.h"
-#include "engine/passes/offload.h"
-#include "engine/passes/recompute.h"
-#include "engine/passes/residuals.h"
-#include "engine/passes/shard_weights.h"
-#include "optim/update.h"
+#include "engine/passes/passes.h"
+#include "optim/optimizer.h"
 #include "tools/train/stages/precision.h"
 #include "tools/train/stages/task.h"
 
@@ -143,7 +138,8 @@ static void predict_peak(CompiledRun *c, const Settings *s)
     const int64_t *bytes = c->plan.region_bytes;
     c->ledger = ledger_of(&c->plan);
     c->uncertainty = target->uncertainty;
-    c->overhead = target->overhead + c->uncertainty + (s->ranks.count > 1 ? target->peers_overhead : 0);
+    c->overhead =
+        target->overhead + c->uncertainty + (s->ranks.count > 1 ? target->communicator_overhead : 0);
     for (Region region = 0; target->page_bytes && region < REGION_HOST; region++)
         c->overhead += round_up(bytes[region], target->page_bytes) - bytes[region];
     if (target->shares_host_memory)

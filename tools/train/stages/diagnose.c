@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/passes/workspaces.h"
+#include "engine/graph.h"
 #include "tools/train/stages/feed.h"
 #include "tools/train/stages/ranks.h"
 
@@ -88,13 +88,13 @@ static Status examine(const Search *s, const Program *program, const Node *node)
     if (!result)
         return STATUS_OK;
     bool reads_sums = node->op == OP_ACCUMULATE || node->op == OP_SQUARED_NORM;
-    if (s->loaded->machine->peers && reads_sums)
+    if (s->loaded->machine->communicator && reads_sums)
         TRY(find_operand(s, program, node, AMONG_INPUTS, &sum));
     if (sum)
         return FAIL("It first appears in the sum over the ranks of the tensor %s; %s", sum->name,
                     remedy(s, false));
     TRY(find_operand(s, program, node, AMONG_PARAMETERS, &weight));
-    bool one_rank = s->loaded->machine->peers && !reads_sums;
+    bool one_rank = s->loaded->machine->communicator && !reads_sums;
     Path rank = one_rank ? path_format("on rank %d, ", s->loaded->settings->ranks.own) : (Path){""};
     Path layer =
         node->layer == NO_LAYER ? path_format("outside the layers") : path_format("in layer %d", node->layer);
@@ -118,14 +118,14 @@ static Status earliest_finding(const Search *s)
 {
     int count = s->loaded->settings->ranks.count;
     int *sound_nodes = host_zeroed(count, sizeof *sound_nodes);
-    Status status =
-        peers_gather(s->loaded->machine->peers, &s->sound_nodes, sizeof s->sound_nodes, sound_nodes);
+    Status status = communicator_gather(s->loaded->machine->communicator, &s->sound_nodes,
+                                        sizeof s->sound_nodes, sound_nodes);
     bool earliest = true;
     for (int rank = 0; rank < count; rank++)
         earliest &= s->sound_nodes <= sound_nodes[rank];
     free(sound_nodes);
     TRY(status);
-    return ranks_agree(s->loaded->machine->peers, earliest ? s->status : STATUS_OK);
+    return ranks_agree(s->loaded->machine->communicator, earliest ? s->status : STATUS_OK);
 }
 
 static Status replay(Search *s, Batches *batches, int64_t step)

@@ -45,7 +45,7 @@ Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVi
 }
 
 typedef struct {
-    Peers *peers;
+    Communicator *communicator;
     StopQuery stop;
     OutcomeVisitor *visit;
     void *context;
@@ -55,17 +55,17 @@ typedef struct {
 static Status add_outcome(void *context, const Outcome *outcome)
 {
     Sum *sum = context;
-    TRY(ranks_add_up(sum->peers, outcome->loss, &sum->loss));
-    TRY(ranks_add_up(sum->peers, outcome->targets, &sum->targets));
+    TRY(ranks_add_up(sum->communicator, outcome->loss, &sum->loss));
+    TRY(ranks_add_up(sum->communicator, outcome->targets, &sum->targets));
     if (sum->visit)
         TRY(sum->visit(sum->context, outcome));
-    return sum->targets < sum->all_targets ? ranks_stop(sum->peers, sum->stop) : STATUS_OK;
+    return sum->targets < sum->all_targets ? ranks_stop(sum->communicator, sum->stop) : STATUS_OK;
 }
 
 Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, OutcomeVisitor *visit,
                   void *context, Evaluation *evaluation)
 {
-    Sum sum = {loaded->machine->peers, stop, visit, context,
+    Sum sum = {loaded->machine->communicator, stop, visit, context,
                .all_targets = (double)dataset_counts(examples->dataset).targets};
     TRY(each_outcome(loaded, examples, add_outcome, &sum));
     evaluation->targets = (int64_t)sum.targets;
@@ -76,7 +76,7 @@ Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery s
 Status evaluate(const LoadedRun *loaded, const Examples *examples, StopQuery stop, Evaluation *evaluation)
 {
     evaluation_free(evaluation);
-    TRY(ranks_stop(loaded->machine->peers, stop));
+    TRY(ranks_stop(loaded->machine->communicator, stop));
     return loaded->settings->task->evaluate(loaded, examples, stop, evaluation);
 }
 

@@ -63,7 +63,7 @@ Status feed_micro_batch(const LoadedRun *loaded, Batches *batches, int64_t step,
 
 Status feed_agree(const LoadedRun *loaded, Status fed)
 {
-    return loaded->settings->task->feed ? ranks_agree(loaded->machine->peers, fed) : fed;
+    return loaded->settings->task->feed ? ranks_agree(loaded->machine->communicator, fed) : fed;
 }
 
 void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars)

@@ -29,11 +29,11 @@ static Status replay_first_step(const LoadedRun *loaded, Batches *batches, doubl
     for (int32_t micro = 0; micro < counts.micro_batches; micro++) {
         Run run;
         double own;
-        TRY(ranks_agree(loaded->machine->peers, feed_micro_batch(loaded, batches, 0, micro, &run)));
+        TRY(ranks_agree(loaded->machine->communicator, feed_micro_batch(loaded, batches, 0, micro, &run)));
         run.accumulate = false;
         executor_run(loaded->executor, loaded->compiled->forward, &run);
         TRY(read_scalar(loaded, loaded->compiled->model.loss, &own));
-        TRY(ranks_add_up(loaded->machine->peers, own, &sum));
+        TRY(ranks_add_up(loaded->machine->communicator, own, &sum));
     }
     *loss = sum / (double)counts.targets;
     return STATUS_OK;
@@ -59,7 +59,7 @@ Status learning_judge(const Stepper *stepper, int64_t steps, LossTrend trend, co
             return STATUS_OK;
         }
     }
-    return s->task->judge
-               ? ON_RANK_0(loaded->machine->peers, NULL, s->task->judge(loaded, trend.recent, held_out))
-               : STATUS_OK;
+    return s->task->judge ? ON_RANK_0(loaded->machine->communicator, NULL,
+                                      s->task->judge(loaded, trend.recent, held_out))
+                          : STATUS_OK;
 }

@@ -21,8 +21,8 @@ Status load(const CompiledRun *compiled, const Machine *machine, const Data *dat
     }
     malloc_trim(0); /* what reading files freed goes back to the system before the peak */
     TRY(executor_open(&compiled->plan, machine->device, &l->executor));
-    executor_join(l->executor, machine->peers);
-    if (s->options.profile && is_rank_0(machine->peers))
+    executor_join(l->executor, machine->communicator);
+    if (s->options.profile && is_rank_0(machine->communicator))
         l->profile = profile_create(compiled->graph, machine->device);
     executor_profile(l->executor, l->profile);
 

@@ -92,7 +92,7 @@ Status machine_open(const Settings *s, const Process *process, Machine *m)
 
 void machine_close(Machine *m)
 {
-    peers_close(m->peers);
+    communicator_close(m->communicator);
     if (m->device)
         m->device->table->close(m->device);
 }
@@ -140,15 +140,16 @@ static Status connect_ranks(const Process *process, Machine *m)
     if (*end || !(seconds > 0))
         return FAIL_USAGE(PROOF_VARIABLE " takes a number of seconds above 0, not \"%s\"", text);
     Device *device = m->device;
-    TRY(process->connect(device, m->on_gpu, MEETING_SECONDS, &m->peers));
-    Status status = peers_prepare(m->peers, seconds);
+    TRY(process->connect(device, m->on_gpu, MEETING_SECONDS, &m->communicator));
+    Status status = communicator_prepare(m->communicator, seconds);
     if (!m->on_gpu)
         return status;
     if (status == STATUS_FAILED)
         return FAIL("the GPUs cannot exchange data, so nothing was run\n%s\nDirect copies between GPUs fail "
                     "on some machines: try again with NCCL_P2P_DISABLE=1. NCCL_DEBUG=INFO shows more",
                     status_message());
-    device->target.peers_overhead = MAX(device->table->peak_bytes(device) - device->target.overhead, 0);
+    device->target.communicator_overhead =
+        MAX(device->table->peak_bytes(device) - device->target.overhead, 0);
     return status;
 }
 
@@ -175,15 +176,15 @@ static Status compare_options(int rank, json_t *own, const json_t *of_rank_0)
     return STATUS_OK;
 }
 
-static Status agree_on_options(const Options *o, Peers *peers)
+static Status agree_on_options(const Options *o, Communicator *communicator)
 {
     json_t *own = options_json(o), *of_rank_0;
     EACH_OPTION (info)
         if (info->flags & PER_RANK)
             json_object_del(own, info->name);
-    Status status = ranks_share_json(peers, 0, own, &of_rank_0);
+    Status status = ranks_share_json(communicator, 0, own, &of_rank_0);
     if (status == STATUS_OK)
-        status = ranks_agree(peers, compare_options(peers->ranks.own, own, of_rank_0));
+        status = ranks_agree(communicator, compare_options(communicator->ranks.own, own, of_rank_0));
     json_decref(of_rank_0);
     json_decref(own);
     return status;
@@ -195,7 +196,8 @@ static Budget own_budget(const Options *o, const Machine *m, int sharers)
     Device *device = m->device;
     Budget budget = {o->card ? gpu_usable_bytes(m->gpu) : device->table->free_bytes(device), INT64_MAX};
     if (m->on_gpu) { /* the overhead is taken already, and is counted in the prediction */
-        budget.bytes += device->target.overhead + (m->peers ? device->target.peers_overhead : 0);
+        budget.bytes +=
+            device->target.overhead + (m->communicator ? device->target.communicator_overhead : 0);
         Device *cpu = open_cpu(o);
         budget.host_bytes = cpu->table->free_bytes(cpu) / sharers;
         cpu->table->close(cpu);
@@ -210,11 +212,11 @@ static Budget own_budget(const Options *o, const Machine *m, int sharers)
 /* Lowers the budget until this rank has as little to spare, beyond its overhead, as the poorest. */
 static Status agree_on_budget(Machine *m)
 {
-    int64_t overhead = m->device->target.overhead + m->device->target.peers_overhead;
+    int64_t overhead = m->device->target.overhead + m->device->target.communicator_overhead;
     Budget spare = {m->budget.bytes - overhead, m->budget.host_bytes};
-    Budget *all = host_zeroed(m->peers->ranks.count, sizeof *all);
-    Status status = peers_gather(m->peers, &spare, sizeof spare, all);
-    for (int rank = 0; status == STATUS_OK && rank < m->peers->ranks.count; rank++) {
+    Budget *all = host_zeroed(m->communicator->ranks.count, sizeof *all);
+    Status status = communicator_gather(m->communicator, &spare, sizeof spare, all);
+    for (int rank = 0; status == STATUS_OK && rank < m->communicator->ranks.count; rank++) {
         m->budget.bytes = MIN(m->budget.bytes, all[rank].bytes + overhead);
         m->budget.host_bytes = MIN(m->budget.host_bytes, all[rank].host_bytes);
     }
@@ -228,8 +230,8 @@ Status machine_prepare(const Settings *s, const Process *process, Machine *m)
         TRY(test_gpu(s, m->device));
     if (process->world.count > 1) {
         TRY(connect_ranks(process, m));
-        TRY(agree_on_options(&s->options, m->peers));
+        TRY(agree_on_options(&s->options, m->communicator));
     }
     m->budget = own_budget(&s->options, m, process->host.count);
-    return m->peers ? agree_on_budget(m) : STATUS_OK;
+    return m->communicator ? agree_on_budget(m) : STATUS_OK;
 }

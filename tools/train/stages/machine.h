@@ -1,7 +1,7 @@
 /* The machine: the device that a run uses, its connection to other ranks, and the memory that it may take. */
 #pragma once
 
-#include "engine/peers.h"
+#include "engine/communicator.h"
 #include "kernels/devices/gpus.h"
 #include "tools/train/stages/settings.h"
 
@@ -11,7 +11,7 @@ typedef struct {
     int threads;       /* its share of the processors; 0 for them all */
 
     /* These two are null for a process alone. Every rank calls them. */
-    Status (*connect)(Device *device, bool is_gpu, double seconds, Peers **peers);
+    Status (*connect)(Device *device, bool is_gpu, double seconds, Communicator **communicator);
     Status (*share)(json_t **object); /* replaces a small one by rank 0's; null if ranks see the same files */
 } Process;
 
@@ -23,11 +23,11 @@ typedef struct {
 } Budget;
 
 typedef struct {
-    Device *device;     /* under --card it has only a target and a description */
-    bool on_gpu;        /* a real or a simulated one */
-    const GpuSpec *gpu; /* the first of --card, or one like the real GPU; null on the CPU */
-    Peers *peers;       /* null for a rank alone, and in a dry run */
-    Budget budget;      /* no rank has more to spare than the poorest */
+    Device *device;             /* under --card it has only a target and a description */
+    bool on_gpu;                /* a real or a simulated one */
+    const GpuSpec *gpu;         /* the first of --card, or one like the real GPU; null on the CPU */
+    Communicator *communicator; /* null for a rank alone, and in a dry run */
+    Budget budget;              /* no rank has more to spare than the poorest */
 } Machine;
 
 /* A machine is made in two calls, with the settings resolved for its target between them. The second tests a

@@ -1,7 +1,7 @@
 /* One training step after another, on a loaded run. */
 #pragma once
 
-#include "optim/loss_scale.h"
+#include "optim/schedule.h"
 #include "tools/train/stages/load.h"
 
 /* A run's batches in order, and how many steps it takes. */

@@ -34,7 +34,7 @@ Status text_tools_open(const Settings *settings, const Machine *machine, TextToo
 {
     *text = (TextTools){settings, machine};
     TRY(chat_date_parse(settings->options.chat_date, &text->date));
-    return peers_broadcast(machine->peers, 0, &text->date, sizeof text->date);
+    return communicator_broadcast(machine->communicator, 0, &text->date, sizeof text->date);
 }
 
 void text_tools_release(TextTools *text)

@@ -165,7 +165,7 @@ static Status choose_batch(const Settings *s, const Machine *machine, int64_t *s
     *size = USUAL_BATCH;
     while (*size > s->asked.batch_size && !batch_fits(s, machine->budget, *size))
         *size /= 2;
-    TRY(peers_broadcast(machine->peers, 0, size, sizeof *size));
+    TRY(communicator_broadcast(machine->communicator, 0, size, sizeof *size));
     if (*size < USUAL_BATCH)
         report_note(s->reporter, "the usual batch of %d does not fit, so --batch-size is %lld", USUAL_BATCH,
                     (long long)*size);

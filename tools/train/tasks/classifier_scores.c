@@ -36,7 +36,7 @@ static Status score_batch(void *scoring, const Outcome *outcome)
         own[i] = i < outcome->targets
                      ? (Guess){outcome->labels[i], likeliest_class(s->logits + i * classes, classes)}
                      : (Guess){NO_CLASS};
-    TRY(peers_gather(s->loaded->machine->peers, own, s->batch_size * sizeof *own, s->guesses));
+    TRY(communicator_gather(s->loaded->machine->communicator, own, s->batch_size * sizeof *own, s->guesses));
     for (const Guess *guess = s->guesses; guess < s->guesses + ranks.count * s->batch_size; guess++) {
         if (guess->truth == NO_CLASS)
             continue;
