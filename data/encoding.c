@@ -1,6 +1,8 @@
 #include "data/encoding.h"
 
-const char *take_byte_order_mark(Span *head)
+#include "data/files.h"
+
+static const char *take_byte_order_mark(Span *head)
 {
     static const struct {
         Span mark;
@@ -19,8 +21,10 @@ const char *take_byte_order_mark(Span *head)
     return NULL;
 }
 
-Status recoder_open(const char *encoding, Recoder *recoder)
+Status recoder_open(Span *head, const char *encoding, Recoder *recoder)
 {
+    const char *marked = take_byte_order_mark(head);
+    encoding = marked ? marked : encoding;
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
         return FAIL("this system has no encoding named \"%s\"", encoding);
@@ -41,4 +45,24 @@ size_t recoder_run(Recoder *recoder, Span *bytes, char *text, size_t room)
     iconv(recoder->converter, unread ? &in : NULL, &unread, &out, &room);
     *bytes = (Span){in, (int64_t)unread};
     return out - text;
+}
+
+Status text_file_read(const char *path, int64_t limit, SpanBuffer *text)
+{
+    size_t size;
+    TRY(file_read(path, limit, &text->items, &size));
+    text->count = text->capacity = (int64_t)size;
+    TRY(refuse_lfs_pointer(path, text->items, size));
+    Span bytes = SPAN_OF_BUFFER(*text);
+    if (!take_byte_order_mark(&(Span){bytes.bytes, bytes.size}))
+        return STATUS_OK;
+    AUTO(recoder_close) Recoder recoder = {0};
+    if (recoder_open(&bytes, "UTF-8", &recoder) != STATUS_OK)
+        return FAIL("%s: %s; save the file as UTF-8", path, status_message());
+    char *converted = host_zeroed(2 * size + 1, 1);
+    int64_t count = (int64_t)recoder_run(&recoder, &bytes, converted, 2 * size);
+    free(text->items);
+    *text = (SpanBuffer){converted, count, count};
+    return bytes.size ? FAIL("%s: not valid %s; fix the file or fetch it again", path, recoder.name)
+                      : STATUS_OK;
 }

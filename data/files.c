@@ -1,17 +1,15 @@
 #include "data/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
-#include "data/checksum.h"
 #include "engine/base/util.h"
 
 #define PIECE_BYTES (256 * KIB)
@@ -85,34 +83,6 @@ bool name_stays_inside(const char *name)
     return name[0] != '\0' && name[0] != '/' && !climbs;
 }
 
-Status folder_make(const char *path)
-{
-    if (is_folder(path))
-        return STATUS_OK;
-    Path parent = path_parent(path);
-    if (!text_equal(parent.text, path))
-        TRY(folder_make(parent.text));
-    if (mkdir(path, 0777) != 0) {
-        int cause = errno;
-        if (!is_folder(path))
-            return FAIL("%s: cannot make this folder: %s", path, strerror(cause));
-    }
-    return STATUS_OK;
-}
-
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type, (void)walk;
-    return remove(path);
-}
-
-Status path_remove(const char *path)
-{
-    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0 && errno != ENOENT)
-        return FAIL("%s: cannot remove it: %s", path, strerror(errno));
-    return STATUS_OK;
-}
-
 Status path_move(const char *from, const char *to)
 {
     return rename(from, to) == 0 ? STATUS_OK
@@ -130,140 +100,69 @@ Status path_sync(const char *path)
     return status;
 }
 
-Status folder_each(const char *folder, Status (*visit)(const void *context, const char *name),
-                   const void *context)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, NULL, alphasort);
-    if (count < 0 && is_folder(folder))
-        return FAIL("%s: cannot list it: %s", folder, strerror(errno));
-    Status status = STATUS_OK;
-    for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        if (status == STATUS_OK && !text_equal(name, ".") && !text_equal(name, ".."))
-            status = visit(context, name);
-        free(entries[i]);
-    }
-    free(entries);
-    return status;
-}
-
-static Status sync_entry(const void *folder, const char *name)
-{
-    return path_sync(path_join(folder, name).text);
-}
-
-Status folder_sync(const char *folder)
-{
-    TRY(folder_each(folder, sync_entry, folder));
-    return path_sync(folder);
-}
-
 int64_t file_bytes(const char *path)
 {
     struct stat info;
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? info.st_size : 0;
 }
 
-typedef struct {
-    const char *folder;
-    int64_t *bytes;
-} Tally;
-
-static Status add_size(const void *context, const char *name)
-{
-    const Tally *tally = context;
-    *tally->bytes += file_bytes(path_join(tally->folder, name).text);
-    return STATUS_OK;
-}
-
-int64_t folder_bytes(const char *folder)
-{
-    int64_t bytes = 0;
-    folder_each(folder, add_size, &(Tally){folder, &bytes});
-    return bytes;
-}
-
-typedef struct {
-    const char *bytes;
-    int64_t offset, size;
-} Piece;
-
-static Status each_piece(const char *path, Status (*take)(void *context, Piece piece), void *context)
+Status file_open(const char *path, OpenFile *file)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for a writer */
     if (descriptor < 0)
         return FAIL("%s: cannot open it: %s", path, strerror(errno));
     struct stat info;
-    Status status = fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode)
-                        ? STATUS_OK
-                        : FAIL("%s: not an ordinary file", path);
-    char *buffer = host_resize(NULL, PIECE_BYTES, 1);
-    for (int64_t offset = 0; status == STATUS_OK && offset < info.st_size; offset += PIECE_BYTES) {
-        Piece piece = {buffer, offset, MIN(PIECE_BYTES, info.st_size - offset)};
-        status = read_at(descriptor, path, buffer, piece.size, offset);
-        if (status == STATUS_OK)
-            status = take(context, piece);
+    if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
+        close(descriptor);
+        return FAIL("%s: not an ordinary file", path);
     }
-    free(buffer);
-    close(descriptor);
-    return status;
-}
-
-typedef struct {
-    const char *path;
-    int descriptor;
-} Copy;
-
-static Status write_piece(void *context, Piece piece)
-{
-    const Copy *copy = context;
-    return write_at(copy->descriptor, copy->path, piece.bytes, piece.size, piece.offset);
-}
-
-Status file_copy(const char *from, const char *to)
-{
-    Copy copy = {to, open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-    if (copy.descriptor < 0)
-        return FAIL("%s: cannot write it: %s", to, strerror(errno));
-    Status status = each_piece(from, write_piece, &copy);
-    return close(copy.descriptor) == 0 ? status : FAIL("%s: cannot write it: %s", to, strerror(errno));
-}
-
-typedef struct {
-    int64_t size;
-    uint32_t checksum;
-} Sum;
-
-static Status add_piece(void *context, Piece piece)
-{
-    Sum *sum = context;
-    sum->size += piece.size;
-    sum->checksum = checksum_add(sum->checksum, piece.bytes, piece.size);
+    *file = (OpenFile){path, descriptor, info.st_size};
     return STATUS_OK;
 }
 
-static Status copy_entry(const void *folders, const char *name)
+void file_close(OpenFile *file)
 {
-    const char *const *from_and_to = folders;
-    return path_copy(path_join(from_and_to[0], name).text, path_join(from_and_to[1], name).text);
+    if (file->path)
+        close(file->descriptor);
 }
 
-Status path_copy(const char *from, const char *to)
+uint32_t checksum_add(uint32_t before, const void *bytes, size_t size)
 {
-    if (!is_folder(from))
-        return file_copy(from, to);
-    TRY(folder_make(to));
-    return folder_each(from, copy_entry, (const char *[]){from, to});
+    return (uint32_t)crc32_z(before, bytes, size);
 }
 
 Status file_checksum(const char *path, int64_t *size, uint32_t *checksum)
 {
-    Sum sum = {0};
-    Status status = each_piece(path, add_piece, &sum);
-    *size = sum.size;
-    *checksum = sum.checksum;
-    return status;
+    AUTO(file_close) OpenFile file = {0};
+    *size = *checksum = 0;
+    TRY(file_open(path, &file));
+    AUTO_FREE char *piece = host_resize(NULL, PIECE_BYTES, 1);
+    for (int64_t bytes; (bytes = MIN(PIECE_BYTES, file.size - *size)) > 0; *size += bytes) {
+        TRY(read_at(file.descriptor, path, piece, bytes, *size));
+        *checksum = checksum_add(*checksum, piece, bytes);
+    }
+    return STATUS_OK;
+}
+
+static Status copy_pieces(const char *from, int descriptor, const char *to)
+{
+    AUTO(file_close) OpenFile file = {0};
+    TRY(file_open(from, &file));
+    AUTO_FREE char *piece = host_resize(NULL, PIECE_BYTES, 1);
+    for (int64_t done = 0, bytes; (bytes = MIN(PIECE_BYTES, file.size - done)) > 0; done += bytes) {
+        TRY(read_at(file.descriptor, from, piece, bytes, done));
+        TRY(write_at(descriptor, to, piece, bytes, done));
+    }
+    return STATUS_OK;
+}
+
+Status file_copy(const char *from, const char *to)
+{
+    int descriptor = open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return FAIL("%s: cannot write it: %s", to, strerror(errno));
+    Status status = copy_pieces(from, descriptor, to);
+    return close(descriptor) == 0 ? status : FAIL("%s: cannot write it: %s", to, strerror(errno));
 }
 
 static Status refuse_size(const char *path, int64_t limit)

@@ -1,11 +1,7 @@
 /* Paths and whole files. Every failure's message names the file. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "engine/base/status.h"
+#include "data/span.h"
 
 /* A path by value, so that none needs freeing. One that is too long is cut at a length that the system
  * refuses, and so fails where it is opened. */
@@ -41,7 +37,21 @@ Status path_move(const char *from, const char *to);
 /* Waits until a file, or a folder's list of names, is on the disk. */
 Status path_sync(const char *path);
 
-/* Calls `visit` on each name in a folder, in order, until one fails. A missing folder has none. */
+/* A folder's names in byte order, in bounded memory. Set `folder`, and leave the rest zero. */
+typedef struct {
+    const char *folder;
+    int64_t page;   /* names sorted at a time; 0 for the default. The folder is read once for each page */
+    bool lists_all; /* including hidden files, and what operating systems and tools leave behind */
+    Status status;  /* a failure to read the folder, which ends the listing */
+    StringList names;
+    int64_t given;
+    bool on_last_page;
+} FolderListing;
+
+const char *listing_next(FolderListing *listing); /* valid until the next call; null at the end */
+void listing_close(FolderListing *listing);
+
+/* Calls `visit` on every name in a folder, in order, until one fails. A missing folder has none. */
 Status folder_each(const char *folder, Status (*visit)(const void *context, const char *name),
                    const void *context);
 
@@ -51,6 +61,19 @@ Status folder_sync(const char *folder);
 /* The size of a file, and of the files at a folder's top; 0 for what is missing. */
 int64_t file_bytes(const char *path);
 int64_t folder_bytes(const char *folder);
+
+/* An ordinary file that is open for reading. */
+typedef struct {
+    const char *path;
+    int descriptor;
+    int64_t size;
+} OpenFile;
+
+Status file_open(const char *path, OpenFile *file);
+void file_close(OpenFile *file); /* a zeroed one is fine */
+
+/* CRC-32, as zlib.crc32(): that of what came before, which starts at 0, extended by `bytes`. */
+uint32_t checksum_add(uint32_t before, const void *bytes, size_t size);
 
 /* These two read a file of any size through a small buffer. */
 Status file_copy(const char *from, const char *to);

@@ -69,7 +69,7 @@ static int64_t broken_size(Span text)
     return text.size > 2 && (bytes[2] & 0xc0) == 0x80 ? 3 : 2;
 }
 
-void span_append_mended(SpanBuffer *out, Span bytes)
+void span_append_repaired(SpanBuffer *out, Span bytes)
 {
     for (;;) {
         int64_t valid = span_valid_size(bytes);
@@ -102,4 +102,12 @@ int32_t span_previous_character(Span text, int64_t *at)
     while ((text.bytes[*at] & 0xc0) == 0x80);
     int64_t start = *at;
     return span_next_character(text, &start);
+}
+
+int64_t span_count_characters(Span text)
+{
+    int64_t count = 0;
+    for (int64_t at = 0; at < text.size; count++)
+        span_next_character(text, &at);
+    return count;
 }

@@ -1,6 +1,7 @@
 /* Text with a length, which may hold zero bytes, and its UTF-8 characters. */
 #pragma once
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/util.h"
@@ -12,6 +13,19 @@ typedef struct {
 
 /* Text that owns its bytes. Release with free(buffer.items). */
 typedef ARRAY(char) SpanBuffer;
+
+/* Owns its strings. See string_list.h. */
+typedef ARRAY(char *) StringList;
+
+/* Calls `release(&variable)` when a local variable goes out of scope, as Jansson's json_auto_t does. */
+#define AUTO(release) __attribute__((cleanup(release)))
+
+/* The same with free(), for a pointer or an ARRAY. */
+#define AUTO_FREE AUTO(free_first_member)
+static inline void free_first_member(void *variable)
+{
+    free(*(void **)variable);
+}
 
 #define SPAN_OF_BUFFER(buffer) ((Span){(buffer).items, (buffer).count})
 #define ZERO_BYTE ((Span){"", 1})
@@ -54,7 +68,7 @@ void span_append_format(SpanBuffer *out, const char *format, ...) PRINTF_LIKE(2)
 void span_append_replacing(SpanBuffer *out, Span text, Span from, Span to);
 
 /* Appends `bytes` with one U+FFFD in place of each broken sequence. */
-void span_append_mended(SpanBuffer *out, Span bytes);
+void span_append_repaired(SpanBuffer *out, Span bytes);
 
 /* The size of the longest prefix that is valid UTF-8. */
 int64_t span_valid_size(Span bytes);
@@ -72,3 +86,5 @@ static inline int32_t span_next_character(Span text, int64_t *at)
 }
 
 int32_t span_previous_character(Span text, int64_t *at);
+
+int64_t span_count_characters(Span text);

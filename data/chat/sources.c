@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 #include "data/chat/jinja/machine.h"
-#include "data/json_dialect.h"
+#include "data/encoding.h"
+#include "data/json.h"
 #include "data/tokenizer/part.h"
 
 #define CONFIG_FILE "tokenizer_config.json"
@@ -78,9 +79,11 @@ static Status read_jinja(const char *path, TemplateSource *source)
     if (file_bytes(path) > TEMPLATE_SIZE_LIMIT)
         return FAIL("%s: the template is larger than %d MiB, the limit; " REMEDY_TEMPLATE, path,
                     (int)(TEMPLATE_SIZE_LIMIT / MIB));
-    TRY(file_read(path, TEMPLATE_SIZE_LIMIT, &source->text, &source->size));
-    TRY(refuse_lfs_pointer(path, source->text, source->size));
-    return json_recode_as_utf8(path, &source->text, &source->size);
+    SpanBuffer text = {0};
+    Status status = text_file_read(path, TEMPLATE_SIZE_LIMIT, &text);
+    source->text = text.items;
+    source->size = text.count;
+    return status;
 }
 
 /* Several templates are a list of {"name", "template"}, or an object. */

@@ -2,6 +2,8 @@
  * and rank. Steps count from 0 and go on over as many epochs as are asked for. */
 #pragma once
 
+#include <stdint.h>
+
 #include "data/dataset/dataset.h"
 
 typedef struct {
@@ -65,3 +67,6 @@ static inline bool batch_size_within(BatchSize size, BatchSize limit)
 {
     return size.tokens <= limit.tokens && size.sequences <= limit.sequences && size.targets <= limit.targets;
 }
+
+/* The example at `position` of an epoch: a permutation of 0 to count - 1, computed without being stored. */
+int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t count);

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_json.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 #include "data/tokenizer/part.h"
 
 static const char *const TEXT_TYPES[] = {"text", "input_text", "output_text", NULL};

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/chat_tools.h"
 #include "data/dataset/record_json.h"
 #include "data/dataset/text_examples.h"
+#include "data/formats/records.h"
 #include "data/tokenizer/part.h"
 
 static Status seek_template(Intake *intake)

@@ -1,10 +1,9 @@
 #include "data/dataset/chat_marks.h"
 
 #include "data/chat/chat.h"
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_tools.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 typedef enum {
     SENSE_TRAINS, /* true trains the turn, whoever speaks */

@@ -3,12 +3,11 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_contents.h"
 #include "data/dataset/chat_tools.h"
 #include "data/dataset/ignored_keys.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 #include "data/tokenizer/part.h"
 
 typedef enum {

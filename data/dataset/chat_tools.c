@@ -2,10 +2,9 @@
 
 #include <math.h>
 
-#include "data/dataset/cells.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_json.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 Status unpack_json(json_t *given, json_t **value)
 {

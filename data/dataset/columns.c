@@ -3,10 +3,10 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_kinds.h"
 #include "data/dataset/record_marks.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 /* Each list ends with null. Among sure names the first wins; two likely ones leave the choice to the user. */
 static const char *const SURE_TEXTS[] = {"text", "sentence", NULL};
@@ -30,7 +30,7 @@ static const char *const PAIRS[][2] = {
     {"text", "hypothesis"},
 };
 
-#define MOST_COLUMNS 1000 /* that are looked at */
+#define MAX_COLUMNS 1000 /* that are looked at */
 
 typedef struct {
     const json_t *sample;
@@ -101,7 +101,7 @@ static Survey survey_of(const json_t *sample)
         const char *key;
         json_t *value;
         json_object_foreach (json_array_get(sample, i), key, value) {
-            if (survey.keys.count < MOST_COLUMNS && (i == 0 || !find_key(&survey, key)))
+            if (survey.keys.count < MAX_COLUMNS && (i == 0 || !find_key(&survey, key)))
                 ARRAY_PUSH(&survey.keys, key);
         }
     }

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/dataset.h"
+#include "data/formats/records.h"
 
 /* How much of a file is looked at to tell its layout. */
 #define SAMPLE_RECORDS 1000

@@ -1,15 +1,14 @@
 /* Decides what each data file is, and reads them into a dataset. */
 #include "data/dataset/dataset.h"
 
-#include "data/dataset/data_files.h"
-#include "data/dataset/file_names.h"
 #include "data/dataset/json_records.h"
-#include "data/dataset/labelled.h"
 #include "data/dataset/labelled_examples.h"
 #include "data/dataset/record_files.h"
 #include "data/dataset/record_marks.h"
 #include "data/dataset/text_examples.h"
 #include "data/files.h"
+#include "data/formats/data_files.h"
+#include "data/formats/file_names.h"
 
 static Status add_plain_text(Intake *intake, TextStream *stream, Format format, bool looks_like_json)
 {
@@ -77,13 +76,13 @@ static Status read_file(Intake *intake)
 static Part find_judged_part(const char *path, const DatasetOptions *options)
 {
     Intake search = {.path = path, .options = options, .seeks_part = true};
-    if (options->files.purpose >= FILES_TO_JUDGE && !is_part_key(options->layout.label_column) &&
+    if (options->files.purpose >= FILES_TO_EVALUATE && !is_part_key(options->layout.label_column) &&
         is_file(path))
         read_file(&search);
     return search.judged_part;
 }
 
-static Status add_files(Intake *intake, const PathList *files)
+static Status add_files(Intake *intake, const StringList *files)
 {
     const char *name = intake->path;
     for (int64_t i = 0; i < files->count; i++) {
@@ -96,7 +95,7 @@ static Status add_files(Intake *intake, const PathList *files)
     return STATUS_OK;
 }
 
-Status dataset_open_all(const PathList *paths, const DatasetOptions *options, const Reporter *reporter,
+Status dataset_open_all(const StringList *paths, const DatasetOptions *options, const Reporter *reporter,
                         Dataset **dataset)
 {
     if (options->labelling.mode == LABELS_NONE && options->seq_len < 2)
@@ -105,8 +104,8 @@ Status dataset_open_all(const PathList *paths, const DatasetOptions *options, co
         return FAIL_USAGE(
             "--label-column is for classifiers; a language model learns to answer one column with "
             "another by --text-column PROMPT,COMPLETION");
-    Path name = path_list_name(paths);
-    PathList files = {0};
+    Path name = string_list_name(paths);
+    StringList files = {0};
     Intake intake = {.path = name.text, .options = options, .reporter = reporter};
     Status status = choose_data_files(paths, options->files, reporter, &files);
     if (status == STATUS_OK)
@@ -114,7 +113,7 @@ Status dataset_open_all(const PathList *paths, const DatasetOptions *options, co
     if (status == STATUS_OK)
         status = add_files(&intake, &files);
     status = conclude(&intake, status, dataset);
-    path_list_free(&files);
+    string_list_free(&files);
     return status;
 }
 

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 #include "data/chat/chat.h"
-#include "data/dataset/classes.h"
-#include "data/dataset/data_files.h"
+#include "data/examples/classes.h"
+#include "data/formats/data_files.h"
 #include "data/tokenizer/tokenizer.h"
 #include "engine/base/reporter.h"
 
@@ -55,7 +55,7 @@ typedef struct {
 
 /* Reads and checks all of some files and folders. Cut and dropped examples get a warning; it fails
  * if none is left. */
-Status dataset_open_all(const PathList *paths, const DatasetOptions *options, const Reporter *reporter,
+Status dataset_open_all(const StringList *paths, const DatasetOptions *options, const Reporter *reporter,
                         Dataset **dataset);
 void dataset_close(Dataset *dataset); /* null is fine */
 
@@ -86,3 +86,26 @@ Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows,
 /* How many of the first DUPLICATES_CHECKED held-out examples have just the tokens of a training example. */
 #define DUPLICATES_CHECKED 100000
 Status dataset_count_duplicates(const Dataset *training, const Dataset *held, int64_t *duplicates);
+
+/* Things that lie elsewhere, such as images. */
+typedef struct {
+    const char *path; /* for messages */
+    int64_t count;
+    const Classes *names; /* in any order; not read under LABELS_IGNORED, nor is `class_of` called */
+    int32_t (*class_of)(const void *context, int64_t item); /* its number among `names` */
+    const void *context;
+    bool numbered; /* the data gives `names` their numbers, so a new head takes them in that order */
+} LabelledItems;
+
+/* Each example is one token, whose id is its item's number. */
+Status dataset_of_items(const LabelledItems *items, Labelling labelling, const Reporter *reporter,
+                        Dataset **dataset);
+
+/* Texts to classify, in order, each of class 0. `pairs` is null, or has the second text of each. */
+Status dataset_of_texts(const char *const *texts, const char *const *pairs, int64_t count,
+                        const DatasetOptions *options, const Reporter *reporter, Dataset **dataset);
+
+/* `count` examples of `tokens` random ids below `vocab_size`, each of a random one of `classes`. With null
+ * `classes` they are a language model's, trained on every token. */
+Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
+                         uint64_t seed, Dataset **dataset);

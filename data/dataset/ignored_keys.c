@@ -1,10 +1,9 @@
 #include "data/dataset/ignored_keys.h"
 
-#include "data/dataset/cells.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
-#define MOST_NAMED 32 /* since every record may have keys of its own */
+#define MAX_NAMED 32 /* since every record may have keys of its own */
 
 static const char *const ANSWERS[] = {"output",     "response", "answer",  "assistant",
                                       "completion", "target",   "summary", NULL};
@@ -47,7 +46,7 @@ bool is_newly_ignored(Intake *intake, const char *key)
         intake->ignored_keys = json_object();
     if (json_object_get(intake->ignored_keys, key))
         return false;
-    size_t limit = key_hints_at_training(key) ? 2 * MOST_NAMED : MOST_NAMED;
+    size_t limit = key_hints_at_training(key) ? 2 * MAX_NAMED : MAX_NAMED;
     return json_object_size(intake->ignored_keys) < limit &&
            json_object_set_new_nocheck(intake->ignored_keys, key, json_true()) == 0;
 }

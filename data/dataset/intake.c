@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "data/files.h"
+#include "data/string_list.h"
 
 #define UNKNOWN_PERCENT 1 /* fewer unknown tokens are stray symbols */
 
@@ -137,11 +138,6 @@ Status intake_submit_labelled(Intake *intake, int64_t whole, int32_t label)
     return intake_store(intake, example);
 }
 
-static const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static DatasetCounts sum_losses(const Intake *intake)
 {
     const Tally *cut = &intake->cut, *late = &intake->cut_to_nothing;
@@ -163,11 +159,11 @@ static void warn_of_tally(const Intake *intake, const Tally *tally, const char *
     if (tally->lost_targets)
         text_append(loss, sizeof loss, ", losing %lld %stoken%s; --seq-len %d would keep them",
                     (long long)tally->lost_targets, store_is_labelled(intake->dataset) ? "" : "trained ",
-                    plural(tally->lost_targets), tally->needed_seq_len);
+                    PLURAL(tally->lost_targets), tally->needed_seq_len);
     else if (tally == &intake->cut)
         text_append(loss, sizeof loss, ", losing no trained token");
     report_warning(intake->reporter, "%s: %s %lld example%s %s (first %s)%s", intake->path, verb,
-                   (long long)tally->examples, plural(tally->examples), reason, first.text, loss);
+                   (long long)tally->examples, PLURAL(tally->examples), reason, first.text, loss);
 }
 
 static void warn_of_losses(const Intake *intake)
@@ -233,7 +229,7 @@ Status intake_finish(Intake *intake)
                         ? "%s: keeping %lld record%s out of training, as held out by \"split\"; give the "
                           "same file as --eval-data to evaluate on them"
                         : "%s: reading the held-out records, and leaving out %lld other%s by \"split\"",
-                    intake->path, (long long)intake->other_parts, plural(intake->other_parts));
+                    intake->path, (long long)intake->other_parts, PLURAL(intake->other_parts));
     warn_of_losses(intake);
     warn_of_unknown_tokens(intake);
     return store_finish(intake->dataset, sum_losses(intake));

@@ -2,9 +2,9 @@
  * dropped, and what was lost is told at the end. */
 #pragma once
 
-#include "data/dataset/file_names.h"
 #include "data/dataset/labels.h"
 #include "data/dataset/store.h"
+#include "data/formats/file_names.h"
 #include "data/span.h"
 
 typedef struct {

@@ -1,7 +1,6 @@
 #include "data/dataset/json_frames.h"
 
-#include "data/dataset/cells.h"
-#include "data/dataset/keys.h"
+#include "data/formats/records.h"
 
 static bool is_number(const char *key)
 {

@@ -6,7 +6,7 @@
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/json_frames.h"
 #include "data/files.h"
-#include "data/json_dialect.h"
+#include "data/json.h"
 
 #define SPACES " \t\n"
 #define CUT_TOKEN_BYTES 16 /* an error so near to where a limit cut the text may be the cut's doing */

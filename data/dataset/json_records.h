@@ -3,9 +3,9 @@
 
 #include <jansson.h>
 
-#include "data/dataset/limits.h"
 #include "data/dataset/record_json.h"
-#include "data/dataset/text_stream.h"
+#include "data/formats/limits.h"
+#include "data/formats/text_stream.h"
 
 /* Set the first two members and leave the rest zero. Release with json_records_release(). */
 typedef struct {

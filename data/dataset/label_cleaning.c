@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "data/dataset/cells.h"
-#include "data/dataset/name_list.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 #define FEW_CLASSES 20       /* so many may each have a single example, as in a first trial */
 #define LONE_CLASSES_SHOWN 3 /* of those with one example */

@@ -1,4 +1,4 @@
-#include "data/dataset/labelled.h"
+#include "data/dataset/dataset.h"
 
 #include <stdlib.h>
 
@@ -53,8 +53,8 @@ Status dataset_of_items(const LabelledItems *items, Labelling labelling, const R
     return finish(status == STATUS_OK ? status : FAIL("%s: %s", items->path, status_message()), dataset);
 }
 
-Status dataset_made_up(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
-                       uint64_t seed, Dataset **dataset)
+Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
+                         uint64_t seed, Dataset **dataset)
 {
     TRY(classes ? store_create_labelled(dataset) : store_create(vocab_size, dataset));
     int32_t *ids = host_zeroed(tokens, sizeof *ids);

@@ -2,13 +2,12 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/id_examples.h"
-#include "data/dataset/keys.h"
 #include "data/dataset/label_cleaning.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_json.h"
 #include "data/dataset/text_examples.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 #include "data/tokenizer/part.h"
 
 /* ---- Texts ---- */

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "data/dataset/cells.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/store.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 #define NUMBERS_SHOWN 5
 

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 
 #include "data/dataset/json_records.h"
-#include "data/dataset/keys.h"
 #include "data/dataset/labelled_examples.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_kinds.h"
 #include "data/dataset/record_marks.h"
 #include "data/dataset/table_records.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 #include "data/tokenizer/part.h"
 
 /* A file being read. The first records are held back until the columns have been chosen from them. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset/intake.h"
-#include "data/dataset/text_stream.h"
+#include "data/formats/text_stream.h"
 
 Status add_json_file(Intake *intake, TextStream *stream);
 Status add_table_file(Intake *intake, TextStream *stream);

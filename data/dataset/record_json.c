@@ -2,12 +2,10 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/limits.h"
 #include "data/dataset/python_literal.h"
-#include "data/json_dialect.h"
+#include "data/formats/limits.h"
+#include "data/json.h"
 #include "data/tokenizer/part.h"
-
-#define PARSE_FLAGS (JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL)
 
 static bool is_within_limits(const Extent *extent)
 {
@@ -61,15 +59,7 @@ Status extent_check(const Extent *extent)
 
 json_t *parse_record_json(Span text, json_error_t *error)
 {
-    json_t *value = json_loadb(text.bytes, text.size, PARSE_FLAGS, error);
-    if (value || json_error_code(error) == json_error_premature_end_of_input)
-        return value;
-    size_t size = text.size;
-    char *strict = memcpy(host_zeroed(size + 1, 1), text.bytes, size);
-    if (json_respell_strictly(&strict, &size, false))
-        value = json_loadb(strict, size, PARSE_FLAGS, error);
-    free(strict);
-    return value;
+    return json_parse_python(text, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, false, error);
 }
 
 Status check_numbers(json_t *value)

@@ -1,15 +1,14 @@
 #include "data/dataset/record_kinds.h"
 
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_examples.h"
 #include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/id_examples.h"
 #include "data/dataset/ignored_keys.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_marks.h"
 #include "data/dataset/text_examples.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 typedef enum {
     FIELD_INPUT_IDS,

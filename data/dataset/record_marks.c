@@ -1,10 +1,9 @@
 #include "data/dataset/record_marks.h"
 
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_marks.h"
 #include "data/dataset/chat_tools.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 static const char *const CHOSEN[] = {"chosen",     "chosen_messages",  "chosen_response",
                                      "chosen_ids", "chosen_input_ids", "preferred_output",

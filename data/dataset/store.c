@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/checksum.h"
-#include "data/dataset/spool.h"
+#include "data/files.h"
+#include "data/temp_file.h"
 
 struct Dataset {
-    Spool *tokens, *index;
+    TempFile *tokens, *index;
     DatasetCounts counts;
     uint32_t checksum;
     int32_t vocab_size;
@@ -32,7 +32,7 @@ Status store_create(int32_t vocab_size, Dataset **dataset)
     Dataset *made = host_zeroed(1, sizeof *made);
     made->vocab_size = vocab_size;
     made->is_used = host_zeroed(vocab_size, sizeof(bool));
-    if (spool_open(&made->tokens) != STATUS_OK || spool_open(&made->index) != STATUS_OK) {
+    if (temp_file_open(&made->tokens) != STATUS_OK || temp_file_open(&made->index) != STATUS_OK) {
         dataset_close(made);
         return STATUS_FAILED;
     }
@@ -104,7 +104,7 @@ static const int32_t *take_class(Dataset *dataset, Example example, IndexEntry *
 
 Status store_add(Dataset *dataset, Example example)
 {
-    IndexEntry entry = {.offset = spool_size(dataset->tokens), .tokens = example.tokens};
+    IndexEntry entry = {.offset = temp_file_size(dataset->tokens), .tokens = example.tokens};
     add_to_checksum(dataset, &example.tokens, 1);
     add_to_checksum(dataset, example.ids, example.tokens);
     const int32_t *second = (dataset->labelled ? take_class : take_targets)(dataset, example, &entry);
@@ -118,10 +118,10 @@ Status store_add(Dataset *dataset, Example example)
     counts->longest = MAX(counts->longest, entry.tokens);
 
     size_t bytes = entry.tokens * sizeof(int32_t);
-    TRY(spool_append(dataset->tokens, example.ids, bytes));
+    TRY(temp_file_append(dataset->tokens, example.ids, bytes));
     if (second)
-        TRY(spool_append(dataset->tokens, second, bytes));
-    return spool_append(dataset->index, &entry, sizeof entry);
+        TRY(temp_file_append(dataset->tokens, second, bytes));
+    return temp_file_append(dataset->index, &entry, sizeof entry);
 }
 
 Status store_finish(Dataset *dataset, DatasetCounts losses)
@@ -130,14 +130,14 @@ Status store_finish(Dataset *dataset, DatasetCounts losses)
     dataset->counts.dropped = losses.dropped;
     dataset->counts.lost_targets = losses.lost_targets;
     dataset->counts.needed_seq_len = losses.needed_seq_len;
-    TRY(spool_flush(dataset->tokens));
-    return spool_flush(dataset->index);
+    TRY(temp_file_flush(dataset->tokens));
+    return temp_file_flush(dataset->index);
 }
 
 Status store_find(const Dataset *dataset, int32_t number, IndexEntry *entry)
 {
     assert(number >= 0 && number < dataset->counts.examples);
-    TRY(spool_read(dataset->index, entry, sizeof *entry, number * (int64_t)sizeof *entry));
+    TRY(temp_file_read(dataset->index, entry, sizeof *entry, number * (int64_t)sizeof *entry));
     if (dataset->class_of.count > 0)
         entry->label = dataset->class_of.items[entry->label];
     return STATUS_OK;
@@ -146,9 +146,9 @@ Status store_find(const Dataset *dataset, int32_t number, IndexEntry *entry)
 Status store_read(const Dataset *dataset, const IndexEntry *entry, int32_t *ids, int32_t *second)
 {
     size_t bytes = entry->tokens * sizeof(int32_t);
-    TRY(spool_read(dataset->tokens, ids, bytes, entry->offset));
+    TRY(temp_file_read(dataset->tokens, ids, bytes, entry->offset));
     if (entry->has_second)
-        return spool_read(dataset->tokens, second, bytes, entry->offset + (int64_t)bytes);
+        return temp_file_read(dataset->tokens, second, bytes, entry->offset + (int64_t)bytes);
     for (int32_t i = 0; i < entry->tokens; i++)
         second[i] = dataset->labelled ? 0 : i < entry->tokens - entry->targets ? IGNORED_LABEL : ids[i];
     return STATUS_OK;
@@ -158,8 +158,8 @@ void dataset_close(Dataset *dataset)
 {
     if (!dataset)
         return;
-    spool_close(dataset->tokens);
-    spool_close(dataset->index);
+    temp_file_close(dataset->tokens);
+    temp_file_close(dataset->index);
     free(dataset->is_used);
     classes_close(dataset->classes);
     free(dataset->class_of.items);

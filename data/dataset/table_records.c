@@ -2,16 +2,15 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/chat_messages.h"
 #include "data/dataset/columns.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/limits.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/record_json.h"
 #include "data/dataset/record_kinds.h"
 #include "data/dataset/table_shape.h"
-#include "data/json_dialect.h"
+#include "data/formats/limits.h"
+#include "data/formats/records.h"
+#include "data/json.h"
+#include "data/string_list.h"
 
 static void name_columns(TableRecords *table, const json_t *first_row, const FileLayout *layout)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset/intake.h"
-#include "data/dataset/table_rows.h"
+#include "data/formats/table_rows.h"
 
 typedef struct {
     TableRows rows;

@@ -3,12 +3,11 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/columns.h"
-#include "data/dataset/keys.h"
 #include "data/dataset/record_kinds.h"
+#include "data/formats/records.h"
 
-#define MOST_TITLE_ROWS 10
+#define MAX_TITLE_ROWS 10
 #define LONGEST_NAME 40 /* bytes, of a header that must be told by its looks */
 
 /* The first rows, as one separator parts them. */
@@ -98,10 +97,10 @@ static bool looks_like_header(const json_t *rows, size_t at)
 /* The first row that has two cells filled, since a title has one; or in a lone column, that names it. */
 static size_t skip_titles(const json_t *rows)
 {
-    for (size_t at = 0; at < MOST_TITLE_ROWS; at++)
+    for (size_t at = 0; at < MAX_TITLE_ROWS; at++)
         if (count_filled(json_array_get(rows, at)) > 1)
             return at;
-    for (size_t at = 0; at < MOST_TITLE_ROWS; at++)
+    for (size_t at = 0; at < MAX_TITLE_ROWS; at++)
         if (is_whole_record_key(cell_of(json_array_get(json_array_get(rows, at), 0)).text))
             return at;
     return 0;
@@ -109,7 +108,7 @@ static size_t skip_titles(const json_t *rows)
 
 static int64_t find_named_header(const json_t *rows, const FileLayout *layout)
 {
-    for (size_t at = 0; at < MOST_TITLE_ROWS; at++)
+    for (size_t at = 0; at < MAX_TITLE_ROWS; at++)
         if (count_names(rows, at, layout) > 1)
             return (int64_t)at;
     bool is_wide = json_array_size(json_array_get(rows, 0)) > 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset/dataset.h"
-#include "data/dataset/table_rows.h"
+#include "data/formats/table_rows.h"
 
 #define NO_HEADER (-1)
 

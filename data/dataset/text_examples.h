@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "data/dataset/intake.h"
-#include "data/dataset/text_stream.h"
+#include "data/formats/text_stream.h"
 
 /* Sets the intake's tokenizer, BOS and EOS, unless that has been done. */
 Status need_tokenizer(Intake *intake);

@@ -1,8 +1,8 @@
 /* The ids of a text of any size, a piece at a time. They equal those of the whole text encoded at once. */
 #pragma once
 
-#include "data/dataset/limits.h"
-#include "data/dataset/text_stream.h"
+#include "data/formats/limits.h"
+#include "data/formats/text_stream.h"
 #include "data/tokenizer/tokenizer.h"
 
 /* Set `stream` and `tokenizer`, and leave the rest zero. */

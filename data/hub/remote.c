@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "data/hub/url.h"
-#include "data/json_size.h"
+#include "data/json.h"
 #include "engine/base/util.h"
 
 #define LOOK_UP_TRIES 3

@@ -16,10 +16,10 @@ static int64_t number_in(const ExifEntry *entry, ExifByteOrder order)
 
 int32_t exif_orientation(const uint8_t *exif, int64_t size, int32_t otherwise)
 {
-    uint8_t block[sizeof EXIF_MARK + MOST_EXIF_BYTES];
+    uint8_t block[sizeof EXIF_MARK + MAX_EXIF_BYTES];
     bool marked = size >= (int64_t)sizeof EXIF_MARK && memcmp(exif, EXIF_MARK, sizeof EXIF_MARK) == 0;
     int64_t start = marked ? 0 : sizeof EXIF_MARK;
-    size = MIN(size, MOST_EXIF_BYTES);
+    size = MIN(size, MAX_EXIF_BYTES);
     memcpy(block, EXIF_MARK, sizeof EXIF_MARK);
     memcpy(block + start, exif, size);
 

@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "data/dataset/classes.h"
+#include "data/examples/classes.h"
+#include "data/files.h"
 #include "data/image/image_file.h"
-#include "data/image/listing.h"
 #include "data/image/metadata.h"
 
 /* In order of preference, and in any case of letters. */
@@ -39,7 +39,7 @@ static Path lower_case(const char *name)
 }
 
 /* As listing_next(), of folders only, and with the path too. */
-static const char *next_folder(Listing *listing, Path *folder)
+static const char *next_folder(FolderListing *listing, Path *folder)
 {
     for (const char *name; (name = listing_next(listing));) {
         *folder = path_join(listing->folder, name);
@@ -51,22 +51,20 @@ static const char *next_folder(Listing *listing, Path *folder)
 
 bool holds_folders(const char *folder)
 {
-    Listing listing = {folder};
+    AUTO(listing_close) FolderListing listing = {folder};
     bool found = next_folder(&listing, &(Path){""}) != NULL;
-    listing_close(&listing, STATUS_OK);
     return found;
 }
 
 static bool holds_images(const char *folder)
 {
-    Listing listing = {folder};
+    AUTO(listing_close) FolderListing listing = {folder};
     bool found = false, is_image;
     for (const char *name; !found && (name = listing_next(&listing));) {
         Path path = path_join(folder, name);
         ImageFile file;
         found = is_file(path.text) && image_file_scan(path.text, &file, &is_image) == STATUS_OK;
     }
-    listing_close(&listing, STATUS_OK);
     return found;
 }
 
@@ -74,27 +72,24 @@ static bool holds_images(const char *folder)
 static bool share_a_class(const char *first, const char *second)
 {
     Classes *names = classes_create();
-    Listing ours = {first}, theirs = {second};
+    AUTO(listing_close) FolderListing ours = {first}, theirs = {second};
     Path folder;
     for (const char *name; (name = next_folder(&ours, &folder));)
         classes_add(names, lower_case(name).text);
     bool shared = false;
     for (const char *name; !shared && (name = next_folder(&theirs, &folder));)
         shared = classes_find(names, lower_case(name).text) != NO_CLASS;
-    listing_close(&ours, STATUS_OK);
-    listing_close(&theirs, STATUS_OK);
     classes_close(names);
     return shared;
 }
 
 bool folders_repeat_inside(const char *path)
 {
-    Listing listing = {path};
+    AUTO(listing_close) FolderListing listing = {path};
     Path first, other;
     bool repeat = next_folder(&listing, &first) && !holds_images(first.text);
     while (repeat && next_folder(&listing, &other))
         repeat = !holds_images(other.text) && share_a_class(first.text, other.text);
-    listing_close(&listing, STATUS_OK);
     return repeat;
 }
 
@@ -103,11 +98,10 @@ bool holds_siblings(const char *root, const char *name)
     Path folder = path_join(root, name), inner;
     if (holds_images(folder.text))
         return false;
-    Listing listing = {folder.text};
+    AUTO(listing_close) FolderListing listing = {folder.text};
     bool found = false;
     for (const char *other; !found && (other = next_folder(&listing, &inner));)
         found = !text_equal(other, name) && holds_images(path_join(root, other).text);
-    listing_close(&listing, STATUS_OK);
     return found;
 }
 
@@ -133,7 +127,7 @@ static bool find_named_part(const char *path, Wanted wanted, Path *folder)
 {
     bool found = false;
     for (const char *const *word = wanted.names; *word && !found; word++) {
-        Listing listing = {path};
+        AUTO(listing_close) FolderListing listing = {path};
         for (const char *name; !found && (name = listing_next(&listing));) {
             Path lower = lower_case(name);
             if (wanted.within ? !strstr(lower.text, *word) : !text_equal(lower.text, *word))
@@ -144,7 +138,6 @@ static bool find_named_part(const char *path, Wanted wanted, Path *folder)
                 *folder = doubled;
             found = is_wanted(folder->text, wanted);
         }
-        listing_close(&listing, STATUS_OK);
     }
     return found;
 }
@@ -186,7 +179,7 @@ Status note_unused_folders(const char *path, const char *training, const Reporte
 {
     Path held_out, folder;
     bool has_held_out = find_held_out(path, training, &held_out);
-    Listing listing = {path};
+    AUTO(listing_close) FolderListing listing = {path};
     for (const char *name; (name = next_folder(&listing, &folder));) {
         if (lies_in(training, folder.text) || (has_held_out && lies_in(held_out.text, folder.text)))
             continue;
@@ -198,5 +191,5 @@ Status note_unused_folders(const char *path, const char *training, const Reporte
         else if (!share_a_class(training, folder.text))
             report_warning(reporter, "%s: not used, since it shares no class with %s", folder.text, training);
     }
-    return listing_close(&listing, STATUS_OK);
+    return listing.status;
 }

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "data/files.h"
 #include "data/image/byte_order.h"
 #include "data/image/image_packs.h"
-#include "data/image/listing.h"
 
 #define BYTES_MAGIC 0x800 /* plus the number of dimensions */
 
@@ -84,14 +84,13 @@ static bool find_either_form(Path *path, const char *other)
 /* The first file of images whose name holds `word`. */
 static bool find_in_folder(const char *folder, const char *word, Path *file)
 {
-    Listing listing = {folder};
+    AUTO(listing_close) FolderListing listing = {folder};
     bool found = false;
     for (const char *name; !found && (name = listing_next(&listing));)
         if (strstr(name, "idx3") && strstr(name, "ubyte") && strstr(name, word)) {
             *file = path_join(folder, name);
             found = is_file(file->text);
         }
-    listing_close(&listing, STATUS_OK);
     return found;
 }
 
@@ -114,9 +113,9 @@ static bool idx_find(const char *path, ImagePart part, Path *file)
 static Status add_images(ImageSet *set, const IdxFile *images, const IdxFile *labels)
 {
     const int64_t *sizes = images->sizes;
-    if (MIN(sizes[1], sizes[2]) < 1 || MAX(sizes[1], sizes[2]) > MOST_INPUT_SIDE)
+    if (MIN(sizes[1], sizes[2]) < 1 || MAX(sizes[1], sizes[2]) > MAX_INPUT_SIDE)
         return FAIL("%s: images of %lld x %lld pixels; a side must be from 1 to %d", images->path,
-                    (long long)sizes[2], (long long)sizes[1], MOST_INPUT_SIDE);
+                    (long long)sizes[2], (long long)sizes[1], MAX_INPUT_SIDE);
     if (labels && labels->sizes[0] != sizes[0])
         return FAIL("%s: it has %lld labels, and %s has %lld images; they are not a pair", labels->path,
                     (long long)labels->sizes[0], images->path, (long long)sizes[0]);

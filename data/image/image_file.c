@@ -1,13 +1,9 @@
 #include "data/image/image_file.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stb_image.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <webp/demux.h>
 
 #include "data/files.h"
@@ -86,7 +82,7 @@ static Status scan_open_file(const OpenFile *in, ImageFile *file, bool *is_image
     if (!format->scan)
         return FAIL("%s: this is %s, which heft does not read; convert it to JPEG or PNG", in->path,
                     format->name);
-    if (in->size > MOST_IMAGE_FILE_BYTES)
+    if (in->size > MAX_IMAGE_FILE_BYTES)
         return FAIL("%s: over the limit of 1 GiB for an image's file; shrink it", in->path);
     *file = (ImageFile){.orientation = 1, .file_bytes = in->size};
     TRY(format->scan(in, file));
@@ -94,28 +90,12 @@ static Status scan_open_file(const OpenFile *in, ImageFile *file, bool *is_image
     return STATUS_OK;
 }
 
-static Status open_file(const char *path, OpenFile *in)
-{
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for a writer */
-    if (descriptor < 0)
-        return FAIL("%s: cannot open it: %s", path, strerror(errno));
-    struct stat info;
-    if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
-        close(descriptor);
-        return FAIL("%s: not an ordinary file", path);
-    }
-    *in = (OpenFile){path, descriptor, info.st_size};
-    return STATUS_OK;
-}
-
 Status image_file_scan(const char *path, ImageFile *file, bool *is_image)
 {
     *is_image = named_as_image(path);
-    OpenFile in;
-    TRY(open_file(path, &in));
-    Status status = scan_open_file(&in, file, is_image);
-    close(in.descriptor);
-    return status;
+    AUTO(file_close) OpenFile in = {0};
+    TRY(file_open(path, &in));
+    return scan_open_file(&in, file, is_image);
 }
 
 /* The decoders give null where they fail. Each checks the size first, in case the file was replaced. A shape
@@ -262,30 +242,23 @@ static Status changed(const OpenFile *in)
     return FAIL("%s: it has changed since the run began", in->path);
 }
 
-static Status decode_open_file(const OpenFile *in, const ImageFile *file, uint8_t **pixels, Look *look)
+Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look)
 {
-    if (in->size != file->file_bytes)
-        return changed(in);
-    uint8_t *bytes = calloc(MAX(in->size, HEAD_BYTES), 1);
+    AUTO(file_close) OpenFile in = {0};
+    *look = LOOK_PLAIN;
+    TRY(file_open(path, &in));
+    if (in.size != file->file_bytes)
+        return changed(&in);
+    uint8_t *bytes = calloc(MAX(in.size, HEAD_BYTES), 1);
     if (!bytes)
-        return FAIL("%s: there is too little memory to read it; shrink it", in->path);
-    Status status = read_at(in->descriptor, in->path, bytes, in->size, 0);
+        return FAIL("%s: there is too little memory to read it; shrink it", path);
+    Status status = read_at(in.descriptor, path, bytes, in.size, 0);
     *pixels = status == STATUS_OK ? decode_visibly(bytes, file, look) : NULL;
     free(bytes);
     if (*pixels || status != STATUS_OK)
         return status;
-    if (!scans_alike(in, file))
-        return changed(in);
+    if (!scans_alike(&in, file))
+        return changed(&in);
     *look = LOOK_DAMAGED;
-    return FAIL("%s: its pixels cannot be decoded", in->path);
-}
-
-Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look)
-{
-    OpenFile in;
-    *look = LOOK_PLAIN;
-    TRY(open_file(path, &in));
-    Status status = decode_open_file(&in, file, pixels, look);
-    close(in.descriptor);
-    return status;
+    return FAIL("%s: its pixels cannot be decoded", path);
 }

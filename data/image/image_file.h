@@ -3,9 +3,9 @@
 
 #include "data/image/preprocess.h"
 
-#define MOST_IMAGE_PIXELS 128000000
-#define MOST_IMAGE_SIDE 65535
-#define MOST_IMAGE_FILE_BYTES ((int64_t)1 << 30)
+#define MAX_IMAGE_PIXELS 128000000
+#define MAX_IMAGE_SIDE 65535
+#define MAX_IMAGE_FILE_BYTES ((int64_t)1 << 30)
 
 typedef struct {
     ImageShape shape;    /* as stored; 1 channel if it is grey */

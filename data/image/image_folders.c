@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "data/files.h"
 #include "data/image/folder_parts.h"
-#include "data/image/listing.h"
 #include "data/image/metadata.h"
 
 #define LISTED_FILES 20 /* of those that are skipped */
@@ -95,16 +95,15 @@ static Status add_tree(Scan *scan, const char *folder, const Trail *outer)
         report_note(scan->reporter, "%s: not followed, since this link makes a loop", folder);
         return STATUS_OK;
     }
-    Listing listing = {folder};
-    Status status = STATUS_OK;
-    for (const char *name; status == STATUS_OK && (name = listing_next(&listing));) {
+    AUTO(listing_close) FolderListing listing = {folder};
+    for (const char *name; (name = listing_next(&listing));) {
         Path path = path_join(folder, name);
         if (!is_folder(path.text))
-            status = add_file(scan, path.text, false);
+            TRY(add_file(scan, path.text, false));
         else if (!is_spared(scan, path.text) && !holds_back(scan, name))
-            status = add_tree(scan, path.text, &(Trail){folder, outer});
+            TRY(add_tree(scan, path.text, &(Trail){folder, outer}));
     }
-    return listing_close(&listing, status);
+    return listing.status;
 }
 
 /* The images that a metadata file lists. */
@@ -152,7 +151,7 @@ static int64_t count_images(const char *folder, const Trail *outer)
 {
     if (leads_back(folder, outer))
         return 0;
-    Listing listing = {folder};
+    AUTO(listing_close) FolderListing listing = {folder};
     int64_t count = 0;
     for (const char *name; (name = listing_next(&listing));) {
         Path path = path_join(folder, name);
@@ -161,7 +160,6 @@ static int64_t count_images(const char *folder, const Trail *outer)
         else if (is_folder(path.text) && !is_held_out_name(name))
             count += count_images(path.text, &(Trail){folder, outer});
     }
-    listing_close(&listing, STATUS_OK);
     return count;
 }
 
@@ -282,19 +280,18 @@ static Status check_layout(const Scan *scan, const char *root, int64_t loose)
 
 static Status add_classes(Scan *scan, const char *root)
 {
-    Listing listing = {root};
-    Status status = STATUS_OK;
+    AUTO(listing_close) FolderListing listing = {root};
     int64_t loose = 0;
-    for (const char *name; status == STATUS_OK && (name = listing_next(&listing));) {
+    for (const char *name; (name = listing_next(&listing));) {
         Path entry = path_join(root, name);
         ImageFile file;
         bool is_image;
         if (is_folder(entry.text))
-            status = add_class(scan, root, name);
+            TRY(add_class(scan, root, name));
         else
             loose += image_file_scan(entry.text, &file, &is_image) == STATUS_OK;
     }
-    TRY(listing_close(&listing, status));
+    TRY(listing.status);
     return check_layout(scan, root, loose);
 }
 

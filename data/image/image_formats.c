@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <webp/demux.h>
 
-#include "data/checksum.h"
 #include "data/files.h"
 #include "data/image/byte_order.h"
 #include "data/image/exif.h"
@@ -31,10 +30,10 @@ static Status set_shape(const OpenFile *in, ImageFile *file, int64_t height, int
 {
     if (height < 1 || width < 1)
         return FAIL("%s: its header gives it no pixels", in->path);
-    if (height > MOST_IMAGE_SIDE || width > MOST_IMAGE_SIDE || height * width > MOST_IMAGE_PIXELS)
+    if (height > MAX_IMAGE_SIDE || width > MAX_IMAGE_SIDE || height * width > MAX_IMAGE_PIXELS)
         return FAIL("%s: %lld x %lld pixels is over the limit of %d million, and %d a side; shrink it",
-                    in->path, (long long)width, (long long)height, MOST_IMAGE_PIXELS / 1000000,
-                    MOST_IMAGE_SIDE);
+                    in->path, (long long)width, (long long)height, MAX_IMAGE_PIXELS / 1000000,
+                    MAX_IMAGE_SIDE);
     file->shape = (ImageShape){(int32_t)height, (int32_t)width, grey ? 1 : 3};
     return STATUS_OK;
 }
@@ -52,7 +51,7 @@ static void add_alpha(ImageFile *file)
 
 static Status read_orientation(const OpenFile *in, int64_t offset, int64_t size, ImageFile *file)
 {
-    size = MIN(size, MOST_EXIF_BYTES);
+    size = MIN(size, MAX_EXIF_BYTES);
     uint8_t *exif = host_zeroed(size + 1, 1);
     Status status = peek(in, offset, exif, size);
     if (status == STATUS_OK)
@@ -80,17 +79,17 @@ static Status read_jpeg_frame(const OpenFile *in, int64_t offset, int kind, Imag
             "%s: a lossless, arithmetic-coded or 12-bit JPEG, which heft does not read; convert it to "
             "an ordinary one",
             in->path);
-    int components = frame[5], blocks = 0, most_blocks = 1;
+    int components = frame[5], blocks = 0, max_blocks = 1;
     if (components != 1 && components != 3 && components != 4)
         return damaged(in, "JPEG");
     TRY(set_shape(in, file, big_endian(frame + 1, 2), big_endian(frame + 3, 2), components == 1));
     for (int i = 0; i < components; i++) {
         int own = (frame[7 + 3 * i] >> 4) * (frame[7 + 3 * i] & 15);
         blocks += own;
-        most_blocks = MAX(most_blocks, own);
+        max_blocks = MAX(max_blocks, own);
     }
     /* A byte a sample, and for a progressive file a 16-bit coefficient too. */
-    file->decode_bytes = pixel_count(file) * blocks / most_blocks * (kind == JPEG_PROGRESSIVE ? 3 : 1);
+    file->decode_bytes = pixel_count(file) * blocks / max_blocks * (kind == JPEG_PROGRESSIVE ? 3 : 1);
     return STATUS_OK;
 }
 

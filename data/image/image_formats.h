@@ -2,13 +2,8 @@
  * ones, and read no orientation. */
 #pragma once
 
+#include "data/files.h"
 #include "data/image/image_file.h"
-
-typedef struct {
-    const char *path;
-    int descriptor;
-    int64_t size;
-} OpenFile;
 
 /* Each fills in the shape, the orientation if there is one, and the decoder's own working memory. */
 Status scan_jpeg(const OpenFile *in, ImageFile *file);

@@ -3,11 +3,11 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "data/checksum.h"
+#include "data/files.h"
 #include "data/image/picture.h"
 
-#define MOST_CLASSES 100000
-#define MOST_SHARED_DECODE_BYTES (512 * MIB)
+#define MAX_CLASSES 100000
+#define MAX_SHARED_DECODE_BYTES (512 * MIB)
 
 static void add_to_fingerprint(ImageSet *set, const void *bytes, int64_t size)
 {
@@ -18,9 +18,9 @@ static Status add_entry(ImageSet *set, ImageEntry entry, const void *stored)
 {
     if (set->count == INT32_MAX)
         return FAIL("there are more than %d images; train on a part of them", INT32_MAX);
-    entry.stored_at = spool_size(set->contents);
-    TRY(spool_append(set->contents, stored, entry.stored_bytes));
-    TRY(spool_append(set->entries, &entry, sizeof entry));
+    entry.stored_at = temp_file_size(set->contents);
+    TRY(temp_file_append(set->contents, stored, entry.stored_bytes));
+    TRY(temp_file_append(set->entries, &entry, sizeof entry));
 
     ImageShape shape = upright_shape(entry.file.shape, entry.file.orientation);
     if (set->count++ == 0)
@@ -28,7 +28,7 @@ static Status add_entry(ImageSet *set, ImageEntry entry, const void *stored)
     if (shape.height != set->shape.height || shape.width != set->shape.width)
         set->shape.height = 0;
     set->shape.channels = MAX(set->shape.channels, shape.channels);
-    set->most_decode_bytes = MAX(set->most_decode_bytes, entry.file.decode_bytes);
+    set->max_decode_bytes = MAX(set->max_decode_bytes, entry.file.decode_bytes);
     set->total_decode_bytes += entry.file.decode_bytes;
     int64_t facts[] = {entry.class_number, shape.height, shape.width, entry.file.file_bytes};
     add_to_fingerprint(set, facts, sizeof facts);
@@ -62,9 +62,8 @@ Status index_add_class(ImageSet *set, const char *name, const char *source)
     json_decref(as_json);
     if (!is_utf8)
         return FAIL("%s: a class's name must be UTF-8 text; rename it", source);
-    if (set->classes.count == MOST_CLASSES)
-        return FAIL("%s: there are more than %d classes; a class is a folder of images", source,
-                    MOST_CLASSES);
+    if (set->classes.count == MAX_CLASSES)
+        return FAIL("%s: there are more than %d classes; a class is a folder of images", source, MAX_CLASSES);
     ARRAY_PUSH(&set->classes, text_copy(name));
     add_to_fingerprint(set, name, (int64_t)strlen(name) + 1);
     return STATUS_OK;
@@ -73,12 +72,12 @@ Status index_add_class(ImageSet *set, const char *name, const char *source)
 Status index_entry(const ImageSet *set, int32_t image, ImageEntry *entry)
 {
     assert(image >= 0 && image < set->count);
-    return spool_read(set->entries, entry, sizeof *entry, image * (int64_t)sizeof *entry);
+    return temp_file_read(set->entries, entry, sizeof *entry, image * (int64_t)sizeof *entry);
 }
 
 static Status read_stored(const ImageSet *set, const ImageEntry *entry, void *bytes)
 {
-    return spool_read(set->contents, bytes, entry->stored_bytes, entry->stored_at);
+    return temp_file_read(set->contents, bytes, entry->stored_bytes, entry->stored_at);
 }
 
 Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels, Look *look)
@@ -159,5 +158,5 @@ uint32_t image_set_fingerprint(const ImageSet *set)
 int64_t image_set_decode_bytes(const ImageSet *set, int threads)
 {
     int64_t usual = divide_up(set->total_decode_bytes, set->count);
-    return MAX(set->most_decode_bytes, MIN(threads * usual, MOST_SHARED_DECODE_BYTES));
+    return MAX(set->max_decode_bytes, MIN(threads * usual, MAX_SHARED_DECODE_BYTES));
 }

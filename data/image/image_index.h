@@ -1,9 +1,9 @@
 /* The inside of an ImageSet, for those that fill it and for the loader. */
 #pragma once
 
-#include "data/dataset/spool.h"
 #include "data/image/image_file.h"
 #include "data/image/image_set.h"
+#include "data/temp_file.h"
 #include "engine/base/util.h"
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
 } Pack;
 
 struct ImageSet {
-    Spool *entries, *contents;
+    TempFile *entries, *contents;
     int32_t count;
     int64_t skipped;
     int32_t decoded; /* by the scan */
@@ -29,7 +29,7 @@ struct ImageSet {
     ARRAY(char *) classes;
     ARRAY(Pack) packs;
     ImageShape shape; /* upright; the height is 0 once two differ */
-    int64_t most_decode_bytes, total_decode_bytes;
+    int64_t max_decode_bytes, total_decode_bytes;
     uint32_t fingerprint;
 };
 

@@ -12,14 +12,14 @@
 #define SLICE_VALUES (48 * KIB)  /* normalised at a time: whole pixels */
 #define THREAD_BYTES (256 * KIB) /* a thread's stack, and the small blocks that its heap keeps */
 #define LARGE_BLOCK_BYTES (128 * 1024)
-#define ROOMY_SLICE_VALUES (8 * SLICE_VALUES)
-#define ROOMY_BLOCK_BYTES (16 * 1024 * 1024)
+#define GPU_SLICE_VALUES (8 * SLICE_VALUES)
+#define GPU_BLOCK_BYTES (16 * 1024 * 1024)
 #define SMALL_SIDE 96 /* images that share a size up to this are shifted, not cropped */
 #define GREY 128
 
 /* How many of a set's images may fail to decode: a hundredth, within these bounds, and never over half. */
 #define LEAST_FAILURES 8
-#define MOST_FAILURES 1000
+#define MAX_FAILURES 1000
 
 typedef struct {
     int32_t image;
@@ -64,7 +64,7 @@ static int64_t slot_bytes(const ImageLoaderOptions *options)
 
 static int64_t slice_values(const ImageLoaderOptions *options)
 {
-    return options->roomy ? ROOMY_SLICE_VALUES : SLICE_VALUES;
+    return options->for_gpu ? GPU_SLICE_VALUES : SLICE_VALUES;
 }
 
 static int thread_count(const ImageLoaderOptions *options)
@@ -192,7 +192,7 @@ Status image_loader_open(const ImageLoaderOptions *options, const Reporter *repo
 {
     assert(options->threads >= 1 && options->batch_size >= 1);
     /* Left to itself glibc raises both limits, and each thread's heap then keeps its largest picture. */
-    int kept_bytes = options->roomy ? ROOMY_BLOCK_BYTES : LARGE_BLOCK_BYTES;
+    int kept_bytes = options->for_gpu ? GPU_BLOCK_BYTES : LARGE_BLOCK_BYTES;
     mallopt(M_MMAP_THRESHOLD, kept_bytes);
     mallopt(M_TRIM_THRESHOLD, kept_bytes);
 
@@ -302,7 +302,7 @@ static Status note_failure(ImageLoader *loader, const ImageSet *set, const Item 
             return STATUS_OK;
         failed += known->set == set;
     }
-    if (failed > MIN(MAX(set->count / 100, LEAST_FAILURES), MOST_FAILURES) || failed > set->count / 2)
+    if (failed > MIN(MAX(set->count / 100, LEAST_FAILURES), MAX_FAILURES) || failed > set->count / 2)
         return FAIL("%s; that makes %d of %d images, so check that the data is still in place, and mend or "
                     "remove such files",
                     item->failure, failed, set->count);

@@ -22,7 +22,7 @@ typedef struct {
     /* For a GPU, which takes thousands of images a second: hand over larger slices, and let each thread's
      * heap keep its blocks, since mapping them afresh stalls all threads. image_loader_host_bytes() leaves
      * those out. */
-    bool roomy;
+    bool for_gpu;
 } ImageLoaderOptions;
 
 typedef struct {

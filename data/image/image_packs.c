@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "data/json_dialect.h"
+#include "data/encoding.h"
+#include "data/json.h"
 
 #define BLANKS " \t"
 
@@ -33,15 +34,11 @@ Status pack_name_classes(ImageSet *set, const char *pack, const char *names_file
             TRY(index_add_class(set, path_format("%d", i).text, pack));
         return STATUS_OK;
     }
-    char *text;
-    size_t size;
-    TRY(file_read(path.text, 64 * KIB, &text, &size));
-    Status status = json_recode_as_utf8(path.text, &text, &size);
-    if (status == STATUS_OK)
-        status = add_named_classes(set, path.text, text);
-    free(text);
-    if (status == STATUS_OK && set->classes.count < count)
+    AUTO_FREE SpanBuffer text = {0};
+    TRY(text_file_read(path.text, 64 * KIB, &text));
+    TRY(add_named_classes(set, path.text, text.items));
+    if (set->classes.count < count)
         return FAIL("%s: it names %lld classes, and %s has %d; give each class's name on a line, in order",
                     path.text, (long long)set->classes.count, pack, count);
-    return status;
+    return STATUS_OK;
 }

@@ -67,8 +67,8 @@ static Status add_unlabelled(ImageSet *set, const char *path, const Reporter *re
 
 static Status start(ImageSet *set)
 {
-    TRY(spool_open(&set->entries));
-    return spool_open(&set->contents);
+    TRY(temp_file_open(&set->entries));
+    return temp_file_open(&set->contents);
 }
 
 static Status warn_of_blanks(const ImageSet *set, const Reporter *reporter)
@@ -102,8 +102,8 @@ static Status finish(ImageSet *set, const char *name, const Reporter *reporter)
     if (set->skipped > 0)
         report_warning(reporter, "%s: skipped %lld unreadable file%s, and kept %d", name,
                        (long long)set->skipped, set->skipped == 1 ? "" : "s", set->count);
-    TRY(spool_flush(set->entries));
-    TRY(spool_flush(set->contents));
+    TRY(temp_file_flush(set->entries));
+    TRY(temp_file_flush(set->contents));
     return warn_of_blanks(set, reporter);
 }
 
@@ -143,8 +143,8 @@ void image_set_close(ImageSet *set)
 {
     if (!set)
         return;
-    spool_close(set->entries);
-    spool_close(set->contents);
+    temp_file_close(set->entries);
+    temp_file_close(set->contents);
     for (int64_t i = 0; i < set->classes.count; i++)
         free(set->classes.items[i]);
     for (int64_t i = 0; i < set->packs.count; i++)

@@ -2,11 +2,10 @@
 
 #include <stdlib.h>
 
-#include "data/dataset/cells.h"
 #include "data/dataset/json_records.h"
-#include "data/dataset/keys.h"
-#include "data/dataset/name_list.h"
 #include "data/dataset/table_records.h"
+#include "data/formats/records.h"
+#include "data/string_list.h"
 
 typedef struct {
     Intake intake; /* for the file and the line of a message */

@@ -20,7 +20,7 @@ Preprocess preprocess_default(ImageShape shape)
 
 static int32_t in_proportion(int32_t resized, int32_t side, int32_t new_side)
 {
-    return (int32_t)MIN(MAX((int64_t)resized * new_side / side, 1), MOST_RESIZED_SIDE);
+    return (int32_t)MIN(MAX((int64_t)resized * new_side / side, 1), MAX_RESIZED_SIDE);
 }
 
 void preprocess_set_size(Preprocess *preprocess, int32_t height, int32_t width)

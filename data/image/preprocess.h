@@ -9,7 +9,7 @@
 
 #define PREPROCESS_FILE "preprocessor_config.json"
 #define PROCESSOR_FILE "processor_config.json"
-#define MOST_INPUT_SIDE 4096
+#define MAX_INPUT_SIDE 4096
 
 typedef struct {
     int32_t height, width, channels; /* 1 channel or 3 */

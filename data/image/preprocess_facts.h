@@ -3,7 +3,7 @@
 
 #include "data/image/preprocess.h"
 
-#define MOST_RESIZED_SIDE (4 * MOST_INPUT_SIDE)
+#define MAX_RESIZED_SIDE (4 * MAX_INPUT_SIDE)
 #define CONVNEXT_UNCROPPED_SIDE 384        /* from here on, that processor ignores crop_pct */
 #define ROUNDING_KEY "crop_rounds_to_even" /* heft's own; transformers passes over it */
 
@@ -11,7 +11,7 @@
 static inline int32_t side_before_crop(int32_t side, double fraction)
 {
     double resized = side / fraction;
-    return resized < 1 ? 1 : resized > MOST_RESIZED_SIDE ? MOST_RESIZED_SIDE : (int32_t)resized;
+    return resized < 1 ? 1 : resized > MAX_RESIZED_SIDE ? MAX_RESIZED_SIDE : (int32_t)resized;
 }
 
 /* As timm spells it. */

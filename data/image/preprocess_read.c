@@ -156,13 +156,13 @@ static Status read_geometry(Source source, const Processor *processor, Preproces
     Size model = {RESIZE_EXACT, preprocess->shape.height, preprocess->shape.width}, resized = model;
     if (resizes) {
         resized.rule = processor->rule;
-        TRY(read_size(source, "size", crops ? MOST_RESIZED_SIDE : MOST_INPUT_SIDE, &resized));
+        TRY(read_size(source, "size", crops ? MAX_RESIZED_SIDE : MAX_INPUT_SIDE, &resized));
     } else if (crops) {
         resized.rule = RESIZE_NONE;
     }
     Size input = crops ? model : resized;
     if (crops)
-        TRY(read_size(source, "crop_size", MOST_INPUT_SIDE, &input));
+        TRY(read_size(source, "crop_size", MAX_INPUT_SIDE, &input));
     if (processor->has_crop_fraction && resized.rule == RESIZE_SHORTEST_EDGE) {
         if (resized.height < CONVNEXT_UNCROPPED_SIDE)
             TRY(read_crop_fraction(source, &resized));
@@ -233,8 +233,8 @@ static Status read_timm(Source source, Preprocess *preprocess)
 {
     Size input = {RESIZE_EXACT, preprocess->shape.height, preprocess->shape.width};
     const json_t *sizes = json_member(source.object, "input_size");
-    if (sizes && (!take_whole(json_array_get(sizes, 1), 1, MOST_INPUT_SIDE, &input.height) ||
-                  !take_whole(json_array_get(sizes, 2), 1, MOST_INPUT_SIDE, &input.width)))
+    if (sizes && (!take_whole(json_array_get(sizes, 1), 1, MAX_INPUT_SIDE, &input.height) ||
+                  !take_whole(json_array_get(sizes, 2), 1, MAX_INPUT_SIDE, &input.width)))
         return must_be(source, "input_size", "[channels, height, width], with sides from 1 to 4096");
     Size resized = input;
     const json_t *mode = json_member(source.object, "crop_mode");

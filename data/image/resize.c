@@ -80,15 +80,15 @@ static void pick_nearest(Axis *axis, double step, int32_t first, int32_t source_
 static Axis axis_make(int32_t source_size, int32_t size, Resample resample, int32_t first, int32_t count)
 {
     double step = (double)source_size / size, stretch = MAX(step, 1);
-    int64_t most_taps = 2 * (int64_t)ceil(REACH[resample] * stretch) + 1;
+    int64_t max_taps = 2 * (int64_t)ceil(REACH[resample] * stretch) + 1;
     Axis axis = {.count = count,
                  .taps = host_zeroed(count, sizeof(Taps)),
-                 .weights = host_zeroed(count * most_taps, sizeof(int32_t))};
+                 .weights = host_zeroed(count * max_taps, sizeof(int32_t))};
     if (resample == RESAMPLE_NEAREST)
         pick_nearest(&axis, step, first, source_size);
     else
         for (int32_t i = 0; i < count; i++) {
-            axis.taps[i].weights = axis.weights + i * most_taps;
+            axis.taps[i].weights = axis.weights + i * max_taps;
             weigh(&axis.taps[i], resample, (first + i + 0.5) * step, stretch, source_size);
         }
     axis.first = axis.taps[0].first;

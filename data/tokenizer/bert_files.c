@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "data/encoding.h"
 #include "data/files.h"
 #include "data/tokenizer/part.h"
 
@@ -19,33 +20,22 @@ static const char *token_of(const json_t *config, Role role)
 }
 
 /* A token's id is its line, from 0. One that comes twice has the later. */
-static Status add_lines(const char *path, char *text, size_t size, json_t *vocab)
+static Status read_vocab(const char *path, const json_t *config, json_t *vocab)
 {
-    TRY(refuse_lfs_pointer(path, text, size));
-    if (text_starts_with(text, BYTE_ORDER_MARK))
-        text += strlen(BYTE_ORDER_MARK);
+    AUTO_FREE SpanBuffer file = {0};
+    TRY(text_file_read(path, MAX_VOCAB_FILE_BYTES, &file));
     int64_t lines = 0;
-    for (const char *at = text; *at; at++)
+    for (const char *at = file.items; *at; at++)
         lines += *at == '\n';
     if (lines > MAX_VOCAB_LINES)
         return FAIL("%s: it has more than %d lines; " REMEDY_DAMAGED, path, MAX_VOCAB_LINES);
+    char *text = file.items;
     for (int32_t id = 0; text && *text; id++) {
         char *token = strsep(&text, "\n");
         token[strcspn(token, "\r")] = '\0';
         if (json_object_set_new(vocab, token, json_integer(id)) != 0)
             return FAIL("%s:%d: not valid UTF-8; " REMEDY_DAMAGED, path, id + 1);
     }
-    return STATUS_OK;
-}
-
-static Status read_vocab(const char *path, const json_t *config, json_t *vocab)
-{
-    char *text;
-    size_t size;
-    TRY(file_read(path, MAX_VOCAB_FILE_BYTES, &text, &size));
-    Status status = add_lines(path, text, size, vocab);
-    free(text);
-    TRY(status);
     for (Role role = ROLE_UNK; role <= ROLE_SEP; role++)
         if (!json_object_get(vocab, token_of(config, role)))
             return FAIL("%s: it has no line %s, which BERT needs; " REMEDY_DAMAGED, path,

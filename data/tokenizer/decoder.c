@@ -115,7 +115,7 @@ static void byte_level(const DecoderStep *step, const Pieces *in, Pieces *out)
     for (int64_t i = 0; i < in->ends.count; i++)
         append_spelled_bytes(&bytes, piece_at(in, i));
     if (bytes.count > 0)
-        span_append_mended(&out->text, SPAN_OF_BUFFER(bytes));
+        span_append_repaired(&out->text, SPAN_OF_BUFFER(bytes));
     add_piece(out, span_of(""));
     free(bytes.items);
 }

@@ -34,8 +34,3 @@ static inline const char *part_token_content(const json_t *token)
 {
     return json_string_value(json_is_object(token) ? json_member(token, "content") : token);
 }
-
-static inline Span span_of_json(const json_t *string)
-{
-    return (Span){json_string_value(string), (int64_t)json_string_length(string)};
-}

@@ -2,7 +2,7 @@
 
 #include "data/tokenizer/hash.h"
 
-#define MOST_SLOTS (1 << 14)
+#define MAX_SLOTS (1 << 14)
 
 struct CachedWord {
     uint8_t size, count;
@@ -12,7 +12,7 @@ struct CachedWord {
 WordCache word_cache_new(int32_t vocabulary_size)
 {
     int32_t count = 1;
-    while (count < MIN(vocabulary_size, MOST_SLOTS))
+    while (count < MIN(vocabulary_size, MAX_SLOTS))
         count *= 2;
     return (WordCache){host_zeroed(count, sizeof(CachedWord)), count - 1};
 }

@@ -23,14 +23,6 @@ Status word_piece_read(WordPiece *word_piece, const json_t *model, const Vocabul
     return STATUS_OK;
 }
 
-static int64_t count_characters(Span text)
-{
-    int64_t count = 0;
-    for (int64_t at = 0; at < text.size; count++)
-        span_next_character(text, &at);
-    return count;
-}
-
 /* The longest token at offset `*at`, which moves over it, or NO_TOKEN. */
 static int32_t take_piece(const WordPiece *word_piece, Span word, int64_t *at, SpanBuffer *piece)
 {
@@ -49,7 +41,7 @@ void word_piece_encode(const WordPiece *word_piece, Piece word, SpanBuffer *piec
 {
     int64_t first = ids->count;
     Offsets rest = word.offsets;
-    bool known = word.text.size == 0 || count_characters(word.text) <= word_piece->longest_word;
+    bool known = word.text.size == 0 || span_count_characters(word.text) <= word_piece->longest_word;
     for (int64_t at = 0; known && at < word.text.size;) {
         int32_t id = take_piece(word_piece, word.text, &at, piece);
         offsets_settle(&rest, at, ids->count);

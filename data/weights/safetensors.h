@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "data/json_size.h"
+#include "data/json.h"
 #include "engine/base/dtype.h"
 #include "engine/base/status.h"
 

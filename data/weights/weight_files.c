@@ -1,7 +1,6 @@
 #include "data/weights/weight_files.h"
 
 #include <assert.h>
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,11 +49,9 @@ static void sort_other_file(OtherFiles *others, const char *name)
 static Status find_other_files(const char *folder, HubRepo *repo, OtherFiles *others)
 {
     if (!repo) {
-        DIR *listing = opendir(folder);
-        for (const struct dirent *entry; listing && (entry = readdir(listing));)
-            sort_other_file(others, entry->d_name);
-        if (listing)
-            closedir(listing);
+        AUTO(listing_close) FolderListing listing = {folder};
+        for (const char *name; (name = listing_next(&listing));)
+            sort_other_file(others, name);
         return STATUS_OK;
     }
     for (int i = 0; hub_listed_name(repo, i); i++)
@@ -311,4 +308,35 @@ const char *weight_files_path(const WeightFiles *files)
 const char *weight_files_metadata(const WeightFiles *files, const char *key)
 {
     return files->shard_count ? safetensors_metadata(files->shards[0], key) : NULL;
+}
+
+enum { SAMPLES = 16, SAMPLE_ELEMENTS = 1024 }; /* adapters and checkpoints hold values that depend on these */
+
+Status tensor_fingerprint(const StoredTensor *tensor, uint32_t *fingerprint)
+{
+    int64_t elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->shape[axis];
+    int64_t stride = MAX(divide_up(elements, SAMPLES), SAMPLE_ELEMENTS);
+    *fingerprint = 0;
+    for (int64_t first = 0; first < elements; first += stride) {
+        uint64_t sample[SAMPLE_ELEMENTS];
+        int64_t count = MIN(SAMPLE_ELEMENTS, elements - first);
+        TRY(stored_read(tensor, first, count, sample));
+        *fingerprint = checksum_add(*fingerprint, sample, dtype_bytes(tensor->dtype, count));
+    }
+    return STATUS_OK;
+}
+
+Status weights_fingerprint(const WeightFiles *files, uint32_t *fingerprint)
+{
+    *fingerprint = 0;
+    for (int i = 0; i < weight_files_count(files); i++) {
+        const StoredTensor *tensor = weight_files_at(files, i);
+        uint32_t own = 0;
+        if (tensor->dtype == DTYPE_F32 || tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16)
+            TRY(tensor_fingerprint(tensor, &own));
+        *fingerprint += own;
+    }
+    return STATUS_OK;
 }

@@ -34,3 +34,10 @@ const char *weight_files_path(const WeightFiles *files);
 
 /* An entry of the first file's metadata, or null. */
 const char *weight_files_metadata(const WeightFiles *files, const char *key);
+
+/* The CRC-32 of a few samples of a tensor. That tells weights apart, since training changes them everywhere.
+ */
+Status tensor_fingerprint(const StoredTensor *tensor, uint32_t *fingerprint);
+
+/* Its sum over all tensors of F32, F16 or BF16, so that neither names, order nor shards matter. */
+Status weights_fingerprint(const WeightFiles *files, uint32_t *fingerprint);

@@ -6,9 +6,9 @@
 static inline Status dataset_open(const char *path, const DatasetOptions *options, const Reporter *reporter,
                                   Dataset **dataset)
 {
-    PathList paths = {0};
-    path_list_add(&paths, path);
+    StringList paths = {0};
+    string_list_add(&paths, path);
     Status status = dataset_open_all(&paths, options, reporter, dataset);
-    path_list_free(&paths);
+    string_list_free(&paths);
     return status;
 }

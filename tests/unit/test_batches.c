@@ -1,5 +1,4 @@
 #include "data/dataset/batches.h"
-#include "data/dataset/order.h"
 #include "tests/unit/dataset_support.h"
 
 typedef struct {

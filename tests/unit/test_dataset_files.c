@@ -4,7 +4,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "data/dataset/json_records.h"
+#include "data/formats/limits.h"
 #include "tests/unit/dataset_support.h"
 
 #define OPEN_LITERAL(name, literal) open_bytes(name, literal, sizeof(literal) - 1)

@@ -1,6 +1,6 @@
 /* Labels into classes, and labelled examples into batches. */
 #include "data/dataset/batches.h"
-#include "data/dataset/labelled.h"
+#include "data/dataset/dataset.h"
 #include "tests/unit/dataset_support.h"
 
 #define assert_ints(actual, ...)                                                                             \
@@ -249,7 +249,7 @@ TEST(items_follow_the_same_rules)
                  "photos: every example is of the class");
 
     Classes *classes = classes_numbered(3);
-    assert_ok(dataset_made_up(8, 5, 10, classes, 0, &dataset));
+    assert_ok(dataset_synthetic(8, 5, 10, classes, 0, &dataset));
     assert_true(dataset_keeps_known_classes(dataset) && classes_equal(dataset_classes(dataset), classes));
     assert_true(dataset_counts(dataset).tokens == 40 && dataset_counts(dataset).targets == 8);
     classes_close(classes);

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "data/image/listing.h"
+#include "data/files.h"
 #include "tests/unit/image_support.h"
 
 static void plant(const char *root, const char *const *files)
@@ -251,14 +251,15 @@ TEST(a_folder_is_sorted_a_page_at_a_time)
         scratch_file(path_format("pages/%02d", i * 7 % 60).text, "");
     Path folder = scratch_path("pages");
     for (int page = 1; page <= 61; page += 3) {
-        Listing listing = {folder.text, page};
+        FolderListing listing = {folder.text, page};
         int count = 0;
         for (const char *name; (name = listing_next(&listing)); count++) {
             assert_string_equal(name, path_format("%02d", count).text);
             assert_true(listing.names.count <= page);
         }
         assert_int_equal(count, 60);
-        assert_ok(listing_close(&listing, STATUS_OK));
+        assert_ok(listing.status);
+        listing_close(&listing);
     }
 }
 

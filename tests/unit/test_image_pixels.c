@@ -1,5 +1,5 @@
 /* From a file to a model's input, against Pillow, transformers and timm (tests/fixtures/make_images.py). */
-#include "data/checksum.h"
+#include "data/files.h"
 #include "data/json.h"
 #include "tests/unit/image_support.h"
 

@@ -1,4 +1,4 @@
-#include "data/dataset/classes.h"
+#include "data/examples/classes.h"
 
 #include <assert.h>
 #include <jansson.h>

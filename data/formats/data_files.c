@@ -1,15 +1,15 @@
-#include "data/dataset/data_files.h"
+#include "data/formats/data_files.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "data/dataset/file_names.h"
-#include "data/dataset/limits.h"
-#include "data/dataset/name_list.h"
-#include "data/dataset/text_stream.h"
-#include "data/image/listing.h"
+#include "data/files.h"
+#include "data/formats/file_names.h"
+#include "data/formats/limits.h"
+#include "data/formats/text_stream.h"
+#include "data/string_list.h"
 
 /* The choice among all the paths. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
     json_t *held_out; /* files, by device and inode */
     int64_t names_met;
     NameList left_out; /* for being held out */
-    PathList *files;
+    StringList *files;
 } Chooser;
 
 /* The search of one folder that the user named. */
@@ -27,7 +27,7 @@ typedef struct {
     int64_t *names_met; /* in the whole dataset */
     json_t *seen; /* the folders and files so far, by device and inode, since links lead to some twice */
     bool is_also_result; /* the top folder holds a model or a run, as it does if it is --out too */
-    PathList found;
+    StringList found;
     NameList passed_over;
 } Search;
 
@@ -76,7 +76,7 @@ static bool take_file(Chooser *c, const char *path)
     if (is_held_out)
         name_list_add(&c->left_out, path);
     else
-        path_list_add(c->files, path);
+        string_list_add(c->files, path);
     return !is_held_out;
 }
 
@@ -137,7 +137,7 @@ static Status visit(Search *search, const char *path, int depth)
         text_stream_close(stream);
         pass_over(search, path);
     } else {
-        path_list_add(&search->found, path);
+        string_list_add(&search->found, path);
     }
     return STATUS_OK;
 }
@@ -147,22 +147,19 @@ static Status search_folder(Search *search, const char *folder, int depth)
     if (depth > FOLDER_DEPTH_LIMIT)
         return FAIL("%s: its folders go deeper than the limit of %d; name one further down", search->top,
                     FOLDER_DEPTH_LIMIT);
-    Listing listing = {folder, .page = FILE_LIMIT + 1};
-    Status status = STATUS_OK;
-    for (const char *name; status == STATUS_OK && (name = listing_next(&listing));) {
-        char *path = text_format("%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
-        status = count_name(search->names_met, search->top);
-        if (status == STATUS_OK)
-            status = visit(search, path, depth);
-        free(path);
+    AUTO(listing_close) FolderListing listing = {folder, .page = FILE_LIMIT + 1};
+    for (const char *name; (name = listing_next(&listing));) {
+        TRY(count_name(search->names_met, search->top));
+        AUTO_FREE char *path = text_format("%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
+        TRY(visit(search, path, depth));
     }
-    return listing_close(&listing, status);
+    return listing.status;
 }
 
 /* Plain text beside records is far more often a remark on them than more data. */
 static void pass_over_remarks(Search *search)
 {
-    PathList *found = &search->found;
+    StringList *found = &search->found;
     bool has_records = false;
     for (int64_t i = 0; i < found->count; i++)
         has_records |= format_by_name(found->items[i]) != FORMAT_TEXT;
@@ -246,12 +243,12 @@ static Status add_folder(Chooser *c, const char *folder)
     if (status == STATUS_OK)
         status = take_found(&search, c);
     json_decref(search.seen);
-    path_list_free(&search.found);
+    string_list_free(&search.found);
     return status;
 }
 
 /* That can be a way to weigh a file, or a slip. */
-static void note_repeats(const PathList *files, const Reporter *reporter)
+static void note_repeats(const StringList *files, const Reporter *reporter)
 {
     json_t *seen = json_object();
     NameList repeated = {0};
@@ -265,7 +262,7 @@ static void note_repeats(const PathList *files, const Reporter *reporter)
 }
 
 /* The user may mean to train on every part, or a shell's glob may have named them. */
-static void warn_of_named_parts(const PathList *files, const Reporter *reporter)
+static void warn_of_named_parts(const StringList *files, const Reporter *reporter)
 {
     NameList held_out = {0};
     bool has_training_part = false;
@@ -282,7 +279,7 @@ static void warn_of_named_parts(const PathList *files, const Reporter *reporter)
                        held_out.text);
 }
 
-static Status add_paths(Chooser *c, const PathList *paths)
+static Status add_paths(Chooser *c, const StringList *paths)
 {
     NameList passed_over = {0}; /* a shell's glob brings the README along */
     for (int64_t i = 0; i < paths->count; i++) {
@@ -309,7 +306,7 @@ static Status add_paths(Chooser *c, const PathList *paths)
     return STATUS_OK;
 }
 
-static Status choose(const PathList *paths, FileChoice choice, const Reporter *reporter, PathList *files)
+static Status choose(const StringList *paths, FileChoice choice, const Reporter *reporter, StringList *files)
 {
     Chooser chooser = {choice.purpose, reporter, json_object(), .files = files};
     struct stat info;
@@ -321,26 +318,27 @@ static Status choose(const PathList *paths, FileChoice choice, const Reporter *r
     return status;
 }
 
-Status choose_data_files(const PathList *paths, FileChoice choice, const Reporter *reporter, PathList *files)
+Status choose_data_files(const StringList *paths, FileChoice choice, const Reporter *reporter,
+                         StringList *files)
 {
-    PathList others = {0};
+    StringList others = {0};
     if (choice.held_out && choice.held_out->count && choose(paths, choice, NULL, &others) == STATUS_OK &&
         !others.count)
         choice.held_out = NULL;
-    path_list_free(&others);
+    string_list_free(&others);
     return choose(paths, choice, reporter, files);
 }
 
-Status find_data_files(const PathList *paths, const Reporter *reporter, PathList *files)
+Status find_data_files(const StringList *paths, const Reporter *reporter, StringList *files)
 {
     return choose_data_files(paths, (FileChoice){FILES_ALL}, reporter, files);
 }
 
-bool data_files_have_held_out(const PathList *paths)
+bool data_files_have_held_out(const StringList *paths)
 {
-    PathList files = {0};
+    StringList files = {0};
     bool found =
         choose_data_files(paths, (FileChoice){FILES_HELD_OUT}, NULL, &files) == STATUS_OK && files.count > 0;
-    path_list_free(&files);
+    string_list_free(&files);
     return found;
 }

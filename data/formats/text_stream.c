@@ -1,4 +1,4 @@
-#include "data/dataset/text_stream.h"
+#include "data/formats/text_stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,9 +8,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "data/dataset/limits.h"
 #include "data/encoding.h"
 #include "data/files.h"
+#include "data/formats/limits.h"
 
 #define BLOCK_BYTES (64 * KIB)
 #define CHARACTER_BYTES 16       /* more than any encoding needs for one */
@@ -146,8 +146,7 @@ static Status read_head(TextStream *stream, const char *encoding)
 {
     TRY(read_block(stream));
     TRY(refuse_binary_format(stream->path, stream->unread));
-    const char *marked = take_byte_order_mark(&stream->unread);
-    if (recoder_open(marked ? marked : encoding ? encoding : "UTF-8", &stream->recoder) != STATUS_OK)
+    if (recoder_open(&stream->unread, encoding ? encoding : "UTF-8", &stream->recoder) != STATUS_OK)
         return FAIL_USAGE("%s: %s; give --encoding a name that `iconv -l` lists, such as windows-1252",
                           stream->path, status_message());
     return STATUS_OK;

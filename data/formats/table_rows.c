@@ -1,10 +1,10 @@
-#include "data/dataset/table_rows.h"
+#include "data/formats/table_rows.h"
 
 #include <assert.h>
 #include <csv.h>
 
-#include "data/dataset/cells.h"
-#include "data/dataset/limits.h"
+#include "data/formats/limits.h"
+#include "data/formats/records.h"
 
 /* The ways to read a row, in the order in which they are tried. Only the first two go past a line's end. */
 typedef enum {

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "data/dataset/text_stream.h"
+#include "data/formats/text_stream.h"
 #include "data/span.h"
 
 #define NO_SEPARATOR '\0'

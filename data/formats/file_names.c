@@ -1,4 +1,4 @@
-#include "data/dataset/file_names.h"
+#include "data/formats/file_names.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,0 +1,28 @@
+/* From the paths that the user gave to the files that hold the data. */
+#pragma once
+
+#include "data/string_list.h"
+#include "engine/base/reporter.h"
+
+/* Which files stand for a folder that has a training part and a validation or test part. */
+typedef enum {
+    FILES_ALL,
+    FILES_TO_TRAIN,    /* all but the validation and test parts */
+    FILES_TO_EVALUATE, /* the validation part, or else the test part */
+    FILES_HELD_OUT     /* the same, but other folders and single files give nothing */
+} FilePurpose;
+
+typedef struct {
+    FilePurpose purpose;
+    const StringList *held_out; /* files to leave out, under any name, unless no other is left; may be null */
+} FileChoice;
+
+/* Fills `files`, which must be freed whatever this returns. The paths keep their order, and a folder stands
+ * for the data files at any depth in it, by name. What is passed over is noted, but for hidden files. */
+Status choose_data_files(const StringList *paths, FileChoice choice, const Reporter *reporter,
+                         StringList *files);
+Status find_data_files(const StringList *paths, const Reporter *reporter,
+                       StringList *files); /* all of them */
+
+/* Whether some folder among `paths` has a held-out part. It goes by names. */
+bool data_files_have_held_out(const StringList *paths);
