@@ -29,6 +29,11 @@ Path path_join(const char *folder, const char *name)
     return path_format("%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
 }
 
+Path path_beside(const char *path, const char *name)
+{
+    return path_format("%.*s%s", (int)(path_name(path) - path), path, name);
+}
+
 Path path_parent(const char *path)
 {
     const char *slash = strrchr(path, '/');

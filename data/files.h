@@ -11,8 +11,9 @@ typedef struct {
 
 Path path_format(const char *format, ...) PRINTF_LIKE(1);
 Path path_join(const char *folder, const char *name);
-Path path_parent(const char *path);      /* "." for a bare name */
-const char *path_name(const char *path); /* what follows the last slash */
+Path path_beside(const char *path, const char *name); /* `name` in the folder that holds `path` */
+Path path_parent(const char *path);                   /* "." for a bare name */
+const char *path_name(const char *path);              /* what follows the last slash */
 
 /* Absolute, and through every link; or as it is, if it does not exist. */
 Path path_resolved(const char *path);

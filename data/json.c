@@ -81,6 +81,13 @@ json_t *json_text(const char *text)
     return json_string(plain);
 }
 
+bool json_set_add(json_t **set, const char *key)
+{
+    if (!*set)
+        *set = json_object();
+    return !json_object_get(*set, key) && json_object_set_new_nocheck(*set, key, json_null()) == 0;
+}
+
 json_t *json_of_span(Span text)
 {
     return json_stringn_nocheck(text.size ? text.bytes : "", text.size);
@@ -169,13 +176,11 @@ static const char *put_number(SpanBuffer *out, const char *start, bool rounds)
 
 json_t *json_parse_python(Span text, size_t flags, bool rounds, json_error_t *error)
 {
-    json_t *value = json_loadb(text.size ? text.bytes : "", text.size, flags, error);
+    json_t *value = json_loadb(text.bytes, text.size, flags, error);
     if (value || json_error_code(error) == json_error_premature_end_of_input)
         return value;
-    AUTO_FREE SpanBuffer copy = {0}, strict = {0};
-    span_append(&copy, text);
-    span_append(&copy, ZERO_BYTE);
-    for (const char *at = copy.items, *end = at + text.size; at < end;) {
+    AUTO_FREE SpanBuffer strict = {0};
+    for (const char *at = text.bytes, *end = at + text.size; at < end;) {
         if (*at == '"') {
             at = put_string(&strict, at, end);
         } else if (*at == '-' || (*at >= '0' && *at <= '9')) {

@@ -23,7 +23,7 @@ typedef struct {
 Status json_size_add(const char *path, const char *text, size_t size, int64_t value_limit, JsonSize *total);
 
 /* As json_loadb(), but it accepts what Python writes: NaN becomes null and Infinity 1e308. An integer too
- * large for 64 bits becomes a real if `rounds`, and is like Infinity if not. */
+ * large for 64 bits becomes a real if `rounds`, and is like Infinity if not. A zero must follow the text. */
 json_t *json_parse_python(Span text, size_t flags, bool rounds, json_error_t *error);
 bool json_holds_huge_number(json_t *value); /* whether that stand-in for Infinity is anywhere in it */
 
@@ -51,6 +51,9 @@ json_t *json_finite(double value);
 /* JSON holds only UTF-8, and a path or a message may be otherwise: its other bytes then become "?". */
 json_t *json_text(const char *text);
 bool text_is_utf8(const char *text);
+
+/* Adds to a set of strings: an object, which is created if it is null. False if `key` was there already. */
+bool json_set_add(json_t **set, const char *key);
 
 json_t *json_of_span(Span text); /* which is valid UTF-8 */
 

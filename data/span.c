@@ -35,6 +35,12 @@ void span_append_character(SpanBuffer *out, int32_t character)
     out->count += utf8proc_encode_char(character, (uint8_t *)out->items + out->count);
 }
 
+void span_terminate(SpanBuffer *out)
+{
+    ARRAY_RESERVE(out, out->count + 1);
+    out->items[out->count] = '\0';
+}
+
 void span_append_format(SpanBuffer *out, const char *format, ...)
 {
     va_list arguments;

@@ -61,7 +61,8 @@ const char *span_find(Span text, Span wanted);
 void span_append(SpanBuffer *out, Span text);
 void span_append_character(SpanBuffer *out, int32_t character);
 
-/* It leaves a zero after the text, uncounted. */
+/* These two leave a zero after the text, uncounted. */
+void span_terminate(SpanBuffer *out);
 void span_append_format(SpanBuffer *out, const char *format, ...) PRINTF_LIKE(2);
 
 /* Appends `text` with `to` in place of each `from`, which is not empty. */

@@ -1,48 +1,9 @@
 /* Data files, tokenised once into an indexed temporary file of examples. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "data/chat/chat.h"
-#include "data/examples/classes.h"
-#include "data/formats/data_files.h"
-#include "data/tokenizer/tokenizer.h"
-#include "engine/base/reporter.h"
+#include "data/examples/examples.h"
 
 typedef struct Dataset Dataset;
-
-typedef enum { HEADER_GUESSED, HEADER_PRESENT, HEADER_ABSENT } Header;
-
-/* What the user says of a file's layout. Whatever is left zero is told from the file. */
-typedef struct {
-    const char *text_column;  /* --text-column: a name or a number from 1, or two with a comma for a pair */
-    const char *label_column; /* --label-column */
-    const char *separator;    /* --separator: one character, or "tab" */
-    Header header;            /* --header and --no-header */
-} FileLayout;
-
-typedef struct {
-    int32_t seq_len;     /* the most tokens in an example */
-    int32_t text_window; /* and in one from a plain text file, if that is less; or 0 */
-    int32_t vocab_size;  /* every id must be below it */
-    int32_t model_eos;   /* ends a text where the tokenizer names no EOS; may be NO_TOKEN */
-
-    /* Called when a record needs it, so that `input_ids` never load a tokenizer. The caller owns it. */
-    Status (*get_tokenizer)(void *context, Tokenizer **tokenizer);
-    Status (*get_chat_template)(void *context, const ChatTemplate **chat); /* null where it has none */
-    void *context;
-
-    FileChoice files;
-    const char *encoding; /* of files with no byte order mark, as iconv names it; null for UTF-8 */
-    FileLayout layout;
-    Labelling labelling;
-    int32_t type_count; /* every token type of a labelled example must be below it; 0 counts as 1 */
-
-    /* If set, it hears each labelled example's text, in order, with `context`. `pair` is null for a single
-     * text, and both are for `input_ids`. */
-    void (*on_text)(void *context, const char *text, const char *pair);
-} DatasetOptions;
 
 typedef struct {
     int64_t examples, tokens, targets; /* of those kept */

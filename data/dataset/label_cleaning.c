@@ -1,11 +1,10 @@
-#include "data/dataset/label_cleaning.h"
-
+/* Keeps placeholders, footers and second spellings among a file's labels from becoming classes. */
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
+#include "data/dataset/labels.h"
+#include "data/dataset/store.h"
 #include "data/formats/records.h"
-#include "data/string_list.h"
 
 #define FEW_CLASSES 20       /* so many may each have a single example, as in a first trial */
 #define LONE_CLASSES_SHOWN 3 /* of those with one example */
@@ -18,29 +17,15 @@ static const char *const MISSING_VALUES[] = {
 static const char *const DOUBTFUL_VALUES[] = {"NA",        "N/A",        "n.a.", "None", "undefined", "inf",
                                               "unlabeled", "unlabelled", "?",    "-",    "--",        NULL};
 
-static bool is_among(const char *label, const char *const *names)
+static const char *label_name(const Labels *labels, int32_t label)
 {
-    while (*names && strcasecmp(label, *names) != 0)
-        names++;
-    return *names != NULL;
+    return classes_name(labels->seen, label);
 }
 
-static int32_t label_count(const Intake *intake)
+/* Where the label first comes. */
+static const Location *at_label(const Labels *labels, int32_t label)
 {
-    return classes_count(intake->classes.seen);
-}
-
-static const char *label_name(const Intake *intake, int32_t label)
-{
-    return classes_name(intake->classes.seen, label);
-}
-
-/* Messages then name the label's first line. */
-static Intake *at_label(Intake *intake, int32_t label)
-{
-    intake->path = intake->label_uses.items[label].first.path;
-    intake->line = intake->label_uses.items[label].first.line;
-    return intake;
+    return &labels->uses.items[label].first;
 }
 
 /* ---- Marks of no label ---- */
@@ -51,15 +36,15 @@ typedef struct {
     double least, greatest; /* of the numbers */
 } Scale;
 
-static Scale scale_of(const Intake *intake)
+static Scale scale_of(const Labels *labels)
 {
     Scale scale = {.least = INFINITY, .greatest = -INFINITY};
-    for (int32_t i = 0; i < label_count(intake); i++) {
+    for (int32_t i = 0; i < labels_count(labels); i++) {
         double value;
-        if (may_mark_no_label(label_name(intake, i)))
+        if (may_mark_no_label(label_name(labels, i)))
             continue;
         scale.count++;
-        if (read_number(label_name(intake, i), &value))
+        if (read_number(label_name(labels, i), &value))
             scale = (Scale){scale.count, scale.numbers + 1, fmin(scale.least, value),
                             fmax(scale.greatest, value)};
     }
@@ -68,10 +53,9 @@ static Scale scale_of(const Intake *intake)
 
 /* "-" is a class beside "+". So is -1 on a scale that has other negative numbers or that ends at 1, unless
  * held-out data has a model's two classes beside it. */
-static bool marks_no_label(const Intake *intake, Scale scale, int32_t label)
+static bool marks_no_label(const Labels *labels, Scale scale, int32_t label)
 {
-    const Labels *labels = &intake->classes;
-    const char *name = label_name(intake, label);
+    const char *name = label_name(labels, label);
     bool is_held_out = labels->labelling.mode == LABELS_AMONG_KNOWN;
     if (!may_mark_no_label(name) ||
         (is_held_out ? labels->class_of.items[label] != NO_CLASS : scale.count < 2))
@@ -84,25 +68,25 @@ static bool marks_no_label(const Intake *intake, Scale scale, int32_t label)
     return scale.least >= 0 && scale.greatest != -value;
 }
 
-static Status drop_unlabelled(Intake *intake, int32_t *becomes)
+static Status drop_unlabelled(const Labels *labels, int64_t left, int32_t *becomes)
 {
-    Scale scale = scale_of(intake);
-    int64_t left = dataset_counts(intake->dataset).examples;
-    for (int32_t i = 0; i < label_count(intake); i++) {
-        if (!marks_no_label(intake, scale, i))
+    Scale scale = scale_of(labels);
+    for (int32_t i = 0; i < labels_count(labels); i++) {
+        if (!marks_no_label(labels, scale, i))
             continue;
-        long long examples = intake->label_uses.items[i].examples;
+        long long examples = labels->uses.items[i].examples;
         becomes[i] = NO_CLASS;
         left -= examples;
         if (left == 0)
-            return REFUSE(at_label(intake, i),
-                          "no example has a label, only %s, as in a test set whose labels are withheld; give "
-                          "labelled data, or classify these with `heft predict`",
-                          quoted(label_name(intake, i)).text);
-        intake_warn_always(at_label(intake, i),
-                           "dropped %lld example%s labelled %s, which stands for no label; if it is a class, "
-                           "give it another name",
-                           examples, examples == 1 ? "" : "s", quoted(label_name(intake, i)).text);
+            return FAIL_AT(
+                at_label(labels, i),
+                "no example has a label, only %s, as in a test set whose labels are withheld; give "
+                "labelled data, or classify these with `heft predict`",
+                quoted(label_name(labels, i)).text);
+        warn_at(at_label(labels, i),
+                "dropped %lld example%s labelled %s, which stands for no label; if it is a class, "
+                "give it another name",
+                examples, PLURAL(examples), quoted(label_name(labels, i)).text);
     }
     return STATUS_OK;
 }
@@ -110,206 +94,177 @@ static Status drop_unlabelled(Intake *intake, int32_t *becomes)
 /* ---- Spellings ---- */
 
 /* Letter case tells short symbols apart, such as "a" and "A", or "Co" and "CO". Numbers have none. */
-static bool has_only_symbols(const Intake *intake, const int32_t *becomes)
+static bool has_only_symbols(const Labels *labels, const int32_t *becomes)
 {
     bool has_letters = false;
-    for (int32_t i = 0; i < label_count(intake); i++) {
-        Span name = span_of(label_name(intake, i));
-        int characters = 0;
-        for (int64_t at = 0; at < name.size; characters++)
-            span_next_character(name, &at);
-        if (characters > 2 && becomes[i] != NO_CLASS)
+    for (int32_t i = 0; i < labels_count(labels); i++) {
+        if (span_count_characters(span_of(label_name(labels, i))) > 2 && becomes[i] != NO_CLASS)
             return false;
-        has_letters |= !read_number(name.bytes, &(double){0});
+        has_letters |= !is_number(label_name(labels, i));
     }
     return has_letters;
 }
 
 /* Each label takes its commonest spelling, or of equals the first. */
-static void merge_spellings(Intake *intake, int32_t *becomes)
+static void merge_spellings(const Labels *labels, int32_t *becomes)
 {
-    const LabelUse *uses = intake->label_uses.items;
-    Classes *folded = fold_classes(intake->classes.seen);
-    int32_t *commonest = host_zeroed(label_count(intake), sizeof *commonest); /* by the first spelling */
-    for (int32_t i = 0; i < label_count(intake); i++) {
+    const LabelUse *uses = labels->uses.items;
+    Classes *folded = fold_classes(labels->seen);
+    AUTO_FREE int32_t *commonest =
+        host_zeroed(labels_count(labels), sizeof *commonest); /* by the first spelling */
+    for (int32_t i = 0; i < labels_count(labels); i++) {
         int32_t first = classes_find(folded, classes_name(folded, i));
         if (first == i || uses[i].examples > uses[commonest[first]].examples)
             commonest[first] = i;
     }
     NameList others = {0};
     int32_t shown = NO_CLASS;
-    for (int32_t i = 0; i < label_count(intake); i++) {
+    for (int32_t i = 0; i < labels_count(labels); i++) {
         if (becomes[i] != NO_CLASS)
             becomes[i] = becomes[commonest[classes_find(folded, classes_name(folded, i))]];
         if (becomes[i] != i && becomes[i] != NO_CLASS && shown != NO_CLASS)
-            name_list_add(&others, label_name(intake, i));
+            name_list_add(&others, label_name(labels, i));
         else if (becomes[i] != i && becomes[i] != NO_CLASS)
             shown = i;
     }
     if (shown != NO_CLASS)
-        intake_warn_always(at_label(intake, shown),
-                           "reading the label %s as %s%s%s; if they are different classes, rename them",
-                           quoted(label_name(intake, shown)).text,
-                           quoted(label_name(intake, becomes[shown])).text,
-                           others.count ? ", and likewise " : "", others.text);
-    free(commonest);
+        warn_at(at_label(labels, shown),
+                "reading the label %s as %s%s%s; if they are different classes, rename them",
+                quoted(label_name(labels, shown)).text, quoted(label_name(labels, becomes[shown])).text,
+                others.count ? ", and likewise " : "", others.text);
     classes_close(folded);
 }
 
 /* ---- Storing the examples again ---- */
 
 typedef struct {
-    const Intake *old;
-    Intake *new;
+    const Labels *old;
     const int32_t *becomes;
+    Labels labels;
+    Dataset *dataset;
 } Relabelling;
 
 static Status relabel_example(void *context, Example example)
 {
-    const Relabelling *r = context;
+    Relabelling *r = context;
     int32_t label = r->becomes[example.label];
     if (label == NO_CLASS)
         return STATUS_OK;
-    Place first = r->old->label_uses.items[label].first;
-    TRY(intake_count_label(r->new, label_name(r->old, label), first, &example.label));
-    return store_add(r->new->dataset, example);
+    TRY(labels_add(&r->labels, label_name(r->old, label), at_label(r->old, label), &example.label));
+    return store_add(r->dataset, example);
 }
 
-static Status relabel(Intake *intake, const int32_t *becomes)
+static Status relabel(Labels *labels, const int32_t *becomes, Dataset **dataset)
 {
-    Intake new = {.options = intake->options};
-    Status status = intake_start(&new);
-    if (status == STATUS_OK)
-        status = store_each(intake->dataset, relabel_example, &(Relabelling){intake, &new, becomes});
-    if (status == STATUS_OK) {
-        DatasetCounts losses = dataset_counts(intake->dataset);
-        losses.dropped += losses.examples - dataset_counts(new.dataset).examples;
-        status = store_finish(new.dataset, losses);
-    }
-    dataset_close(intake->dataset);
-    labels_release(&intake->classes);
-    free(intake->label_uses.items);
-    intake->dataset = new.dataset;
-    intake->classes = new.classes;
-    intake->label_uses = new.label_uses;
-    return status;
+    Relabelling r = {labels, becomes};
+    TRY(store_create_alike(*dataset, &r.dataset));
+    r.labels = labels_start(labels->labelling);
+    Status status = store_each(*dataset, relabel_example, &r);
+    DatasetCounts losses = dataset_counts(*dataset);
+    losses.dropped += losses.examples - dataset_counts(r.dataset).examples;
+    dataset_close(*dataset);
+    labels_release(labels);
+    *dataset = r.dataset;
+    *labels = r.labels;
+    return status == STATUS_OK ? store_finish(*dataset, losses) : status;
 }
 
-static Status drop_and_merge(Intake *intake)
+static Status drop_and_merge(Labels *labels, Dataset **dataset)
 {
-    const Labels *labels = &intake->classes;
-    int32_t count = label_count(intake), *becomes = host_zeroed(count, sizeof *becomes);
+    int32_t count = labels_count(labels);
+    AUTO_FREE int32_t *becomes = host_zeroed(count, sizeof *becomes);
     for (int32_t i = 0; i < count; i++)
         becomes[i] = i;
-    Status status = drop_unlabelled(intake, becomes);
-    if (status == STATUS_OK && labels->labelling.mode == LABELS_FOR_TRAINING &&
-        !has_only_symbols(intake, becomes))
-        merge_spellings(intake, becomes);
-    bool changes = false;
+    TRY(drop_unlabelled(labels, dataset_counts(*dataset).examples, becomes));
+    if (labels->labelling.mode == LABELS_FOR_TRAINING && !has_only_symbols(labels, becomes))
+        merge_spellings(labels, becomes);
     for (int32_t i = 0; i < count; i++)
-        changes |= becomes[i] != i;
-    if (status == STATUS_OK && changes)
-        status = relabel(intake, becomes);
-    free(becomes);
-    return status;
+        if (becomes[i] != i)
+            return relabel(labels, becomes, dataset);
+    return STATUS_OK;
 }
 
 /* ---- What is left ---- */
 
 /* Among labels that are numbers, neither a fraction nor any mark of a missing value is a class. */
-static Status check_values(Intake *intake)
+static Status check_values(const Labels *labels)
 {
     int32_t numbers = 0, words = 0;
     double value;
-    for (int32_t i = 0; i < label_count(intake); i++) {
-        const char *label = label_name(intake, i);
+    for (int32_t i = 0; i < labels_count(labels); i++) {
+        const char *label = label_name(labels, i);
         if (read_number(label, &value))
             numbers++;
         else
-            words += !is_among(label, MISSING_VALUES) && !is_among(label, DOUBTFUL_VALUES);
+            words += !text_is_among_any_case(label, MISSING_VALUES) &&
+                     !text_is_among_any_case(label, DOUBTFUL_VALUES);
     }
     bool are_numbers = numbers > 0 && words == 0;
-    for (int32_t i = 0; i < label_count(intake); i++) {
-        const char *label = label_name(intake, i);
-        if (is_among(label, MISSING_VALUES) || (are_numbers && is_among(label, DOUBTFUL_VALUES)))
-            return REFUSE(at_label(intake, i),
-                          "this example has no label, only %s; fill it in or remove the example",
-                          quoted(label).text);
+    for (int32_t i = 0; i < labels_count(labels); i++) {
+        const char *label = label_name(labels, i);
+        if (text_is_among_any_case(label, MISSING_VALUES) ||
+            (are_numbers && text_is_among_any_case(label, DOUBTFUL_VALUES)))
+            return FAIL_AT(at_label(labels, i),
+                           "this example has no label, only %s; fill it in or remove the example",
+                           quoted(label).text);
         if (are_numbers && !read_integer(label, &value))
-            return REFUSE(at_label(intake, i),
-                          "the label %s is a real number, but heft predicts classes, not amounts; round the "
-                          "labels or give them names, or " REMEDY_COLUMN,
-                          label);
+            return FAIL_AT(at_label(labels, i),
+                           "the label %s is a real number, but heft predicts classes, not amounts; round the "
+                           "labels or give them names, or " REMEDY_COLUMN,
+                           label);
     }
     return STATUS_OK;
 }
 
-static Status check_repeats(const Intake *intake)
+static Status check_repeats(const Labels *labels, int64_t examples)
 {
-    int64_t count = label_count(intake), examples = dataset_counts(intake->dataset).examples, spaces = 0;
-    NameList labels = {0};
+    int64_t count = labels_count(labels), spaces = 0;
+    NameList names = {0};
     for (int32_t i = 0; i < count; i++) {
-        name_list_add(&labels, label_name(intake, i));
-        for (const char *at = label_name(intake, i); *at; at++)
+        name_list_add(&names, label_name(labels, i));
+        for (const char *at = label_name(labels, i); *at; at++)
             spaces += *at == ' ';
     }
-    bool named = intake->options->layout.label_column != NULL; /* then the user has seen the column */
-    if (!named && 10 * count > 9 * examples && count > 1 && (count > FEW_CLASSES || spaces >= 2 * count))
-        return REFUSE(intake,
-                      "%lld examples have %lld different labels (%s), which look like free text or "
-                      "identifiers, not classes; " REMEDY_COLUMN,
-                      (long long)examples, (long long)count, labels.text);
+    if (10 * count > 9 * examples && count > 1 && (count > FEW_CLASSES || spaces >= 2 * count))
+        return FAIL("%lld examples have %lld different labels (%s), which look like free text or "
+                    "identifiers, not classes; " REMEDY_COLUMN,
+                    (long long)examples, (long long)count, names.text);
     return STATUS_OK;
 }
 
 /* From the last, which a footer is. */
-static void warn_of_odd_classes(Intake *intake)
+static void warn_of_odd_classes(const Labels *labels, const Location *at, int64_t all)
 {
-    int64_t all = dataset_counts(intake->dataset).examples, lone = 0;
-    const char *path = intake->path;
-    for (int32_t i = label_count(intake) - 1; i >= 0; i--) {
-        const char *label = label_name(intake, i);
-        long long examples = intake->label_uses.items[i].examples;
-        if (may_mark_no_label(label) ? 100 * examples < RARE_PERCENT * all : is_among(label, DOUBTFUL_VALUES))
-            intake_warn_always(at_label(intake, i),
-                               "%s is a class, of %lld example%s; if it stands for no label, remove them",
-                               quoted(label).text, examples, examples == 1 ? "" : "s");
+    int64_t lone = 0;
+    for (int32_t i = labels_count(labels) - 1; i >= 0; i--) {
+        const char *label = label_name(labels, i);
+        long long examples = labels->uses.items[i].examples;
+        if (may_mark_no_label(label) ? 100 * examples < RARE_PERCENT * all
+                                     : text_is_among_any_case(label, DOUBTFUL_VALUES))
+            warn_at(at_label(labels, i),
+                    "%s is a class, of %lld example%s; if it stands for no label, remove them",
+                    quoted(label).text, examples, PLURAL(examples));
         else if (examples == 1 && lone++ < LONE_CLASSES_SHOWN)
-            intake_warn_always(at_label(intake, i),
-                               "the class %s has only this one example; if it is a total, a heading or a "
-                               "misspelling, fix or remove it",
-                               quoted(label).text);
+            warn_at(at_label(labels, i),
+                    "the class %s has only this one example; if it is a total, a heading or a "
+                    "misspelling, fix or remove it",
+                    quoted(label).text);
     }
     if (lone > LONE_CLASSES_SHOWN)
-        report_warning(intake->reporter, "%s: in all, %lld classes have only one example", path,
-                       (long long)lone);
+        warn_at(at, "in all, %lld classes have only one example", (long long)lone);
 }
 
-static Status clean(Intake *intake)
+Status labels_clean(Labels *labels, const Location *at, bool is_named_column, Dataset **dataset)
 {
-    const Labels *labels = &intake->classes;
-    const char *path = intake->path;
-    bool trains = labels->labelling.mode == LABELS_FOR_TRAINING;
-    if (!trains || !labels_fit_known(labels))
-        TRY(drop_and_merge(intake));
-    for (int32_t i = 0; i < label_count(intake); i++)
-        if (labels_check_known(labels, i) != STATUS_OK)
-            return REFUSE(at_label(intake, i), "%s", status_message());
+    if (labels->labelling.mode != LABELS_FOR_TRAINING || !labels_fit_known(labels))
+        TRY(drop_and_merge(labels, dataset));
+    for (int32_t i = 0; i < labels_count(labels); i++)
+        TRY_AT(at_label(labels, i), labels_check_known(labels, i));
     if (labels_fit_known(labels))
         return STATUS_OK;
-    intake->path = path;
-    intake->line = 0;
-    TRY(check_values(intake));
-    TRY(check_repeats(intake));
-    warn_of_odd_classes(intake);
+    TRY(check_values(labels));
+    if (!is_named_column) /* else the user has seen it */
+        TRY_AT(at, check_repeats(labels, dataset_counts(*dataset).examples));
+    warn_of_odd_classes(labels, at, dataset_counts(*dataset).examples);
     return STATUS_OK;
-}
-
-Status clean_labels(Intake *intake)
-{
-    const char *path = intake->path;
-    Status status = clean(intake);
-    intake->path = path;
-    intake->line = 0;
-    return status;
 }

@@ -36,9 +36,8 @@ Classes *fold_classes(const Classes *classes)
 {
     Classes *folded = classes_create();
     for (int32_t number = 0; number < classes_count(classes); number++) {
-        char *name = fold_name(classes_name(classes, number));
+        AUTO_FREE char *name = fold_name(classes_name(classes, number));
         classes_add(folded, name);
-        free(name);
     }
     return folded;
 }
@@ -72,6 +71,7 @@ void labels_release(Labels *labels)
     classes_close(labels->seen);
     classes_close(labels->known_folded);
     free(labels->class_of.items);
+    free(labels->uses.items);
 }
 
 /* By name, then in any spelling, then by number. */
@@ -80,9 +80,8 @@ static int32_t find_known(const Labels *labels, const char *label)
     const Classes *known = labels->labelling.known;
     int32_t found = known ? classes_find(known, label) : NO_CLASS;
     if (found == NO_CLASS && labels->known_folded) {
-        char *folded = fold_name(label);
+        AUTO_FREE char *folded = fold_name(label);
         found = classes_find(labels->known_folded, folded);
-        free(folded);
     }
     double value;
     if (found == NO_CLASS && known && !labels->known_are_numbers && read_integer(label, &value) &&
@@ -108,22 +107,21 @@ Status labels_check_known(const Labels *labels, int32_t label_number)
 
 bool may_mark_no_label(const char *label)
 {
-    static const char *const marks[] = {"-1", "-99", "-100", "-999", "-"};
-    for (int i = 0; i < COUNT_OF(marks); i++)
-        if (text_equal(label, marks[i]))
-            return true;
-    return false;
+    return text_is_among(label, NAMES("-1", "-99", "-100", "-999", "-"));
 }
 
-Status labels_add(Labels *labels, const char *label, int32_t *number)
+Status labels_add(Labels *labels, const char *label, const Location *at, int32_t *number)
 {
     *number = classes_find(labels->seen, label);
-    if (*number != NO_CLASS)
+    if (*number != NO_CLASS) {
+        labels->uses.items[*number].examples++;
         return STATUS_OK;
-    if (classes_count(labels->seen) == CLASS_LIMIT)
+    }
+    if (labels_count(labels) == CLASS_LIMIT)
         return FAIL("more than the limit of %d classes; check that these are labels, or merge some",
                     CLASS_LIMIT);
     *number = classes_add(labels->seen, label);
+    ARRAY_PUSH(&labels->uses, (LabelUse){*at, 1});
     ARRAY_PUSH(&labels->class_of, find_known(labels, label));
     return may_mark_no_label(label) ? STATUS_OK : labels_check_known(labels, *number);
 }
@@ -144,7 +142,8 @@ bool labels_fit_known(const Labels *labels)
         return true;
     if (!known || classes_count(known) < 2)
         return false;
-    bool *used = host_zeroed(classes_count(known), sizeof *used), fit = true;
+    AUTO_FREE bool *used = host_zeroed(classes_count(known), sizeof *used);
+    bool fit = true;
     for (int64_t i = 0; fit && i < labels->class_of.count; i++) {
         int32_t number = labels->class_of.items[i];
         fit = number != NO_CLASS && !used[number]; /* two labels are never merged */
@@ -155,7 +154,6 @@ bool labels_fit_known(const Labels *labels)
     bool may_skip = are_unnamed(known) && used[classes_count(known) - 1] && labels->class_of.count > 1;
     for (int32_t number = 0; fit && !may_skip && number < classes_count(known); number++)
         fit = used[classes_find(known, classes_name(known, number))] || used[number];
-    free(used);
     return fit;
 }
 
@@ -174,30 +172,29 @@ static int compare_labels(const void *a, const void *b)
 static Classes *sorted_classes(const Classes *classes)
 {
     int32_t count = classes_count(classes);
-    const char **names = host_zeroed(count, sizeof *names);
+    AUTO_FREE const char **names = host_zeroed(count, sizeof *names);
     for (int32_t number = 0; number < count; number++)
         names[number] = classes_name(classes, number);
     qsort(names, count, sizeof *names, compare_labels);
     Classes *sorted = classes_create();
     for (int32_t number = 0; number < count; number++)
         classes_add(sorted, names[number]);
-    free(names);
     return sorted;
 }
 
-static void warn_of_twins(const Classes *classes, const char *path, const Reporter *reporter)
+static void warn_of_twins(const Classes *classes, const Location *at)
 {
     Classes *folded = fold_classes(classes);
     int32_t twin = first_repeat(folded);
     if (twin != NO_CLASS)
-        report_warning(reporter, "%s: %s and %s count as two classes; spell them alike if they are one", path,
-                       quoted(classes_name(classes, classes_find(folded, classes_name(folded, twin)))).text,
-                       quoted(classes_name(classes, twin)).text);
+        warn_at(at, "%s and %s count as two classes; spell them alike if they are one",
+                quoted(classes_name(classes, classes_find(folded, classes_name(folded, twin)))).text,
+                quoted(classes_name(classes, twin)).text);
     classes_close(folded);
 }
 
 /* Nothing shows that the data's numbers mean what the model's do, so the user must see how they are read. */
-static void warn_of_numbers_as_names(const Labels *labels, const char *path, const Reporter *reporter)
+static void warn_of_numbers_as_names(const Labels *labels, const Location *at)
 {
     const Classes *known = labels->labelling.known;
     if (labels->known_are_numbers || are_unnamed(known))
@@ -214,20 +211,17 @@ static void warn_of_numbers_as_names(const Labels *labels, const char *path, con
                     quoted(classes_name(known, (int32_t)value)).text);
     }
     if (text[0])
-        report_warning(reporter, "%s: %s; if the numbers mean other classes, give names in their place", path,
-                       text);
+        warn_at(at, "%s; if the numbers mean other classes, give names in their place", text);
     classes_close(sorted);
 }
 
-Status labels_settle(Labels *labels, const char *path, const Reporter *reporter, Dataset *dataset)
+Status labels_settle(Labels *labels, const Location *at, Dataset *dataset)
 {
-    if (labels->labelling.mode == LABELS_IGNORED)
-        return STATUS_OK;
     int32_t count = classes_count(labels->seen), *class_of = labels->class_of.items;
     for (int32_t number = 0; number < count; number++)
         TRY(labels_check_known(labels, number));
     if (labels_fit_known(labels)) {
-        warn_of_numbers_as_names(labels, path, reporter);
+        warn_of_numbers_as_names(labels, at);
         store_set_classes(dataset, labels->labelling.known, true, class_of, count);
         return STATUS_OK;
     }
@@ -237,7 +231,7 @@ Status labels_settle(Labels *labels, const char *path, const Reporter *reporter,
     Classes *own = labels->order ? classes_copy(labels->order) : sorted_classes(labels->seen);
     for (int32_t number = 0; number < count; number++)
         class_of[number] = classes_find(own, classes_name(labels->seen, number));
-    warn_of_twins(own, path, reporter);
+    warn_of_twins(own, at);
     store_set_classes(dataset, own, false, class_of, count);
     classes_close(own);
     return STATUS_OK;

@@ -19,31 +19,17 @@ struct Dataset {
     ARRAY(int32_t) class_of; /* by stored label; empty where the two are the same */
 };
 
-int32_t count_targets(const int32_t *labels, int32_t tokens)
-{
-    int32_t targets = 0;
-    for (int32_t i = 1; i < tokens; i++)
-        targets += labels[i] != IGNORED_LABEL;
-    return targets;
-}
-
-Status store_create(int32_t vocab_size, Dataset **dataset)
+Status store_create(bool labelled, int32_t vocab_size, Dataset **dataset)
 {
     Dataset *made = host_zeroed(1, sizeof *made);
-    made->vocab_size = vocab_size;
-    made->is_used = host_zeroed(vocab_size, sizeof(bool));
+    made->labelled = labelled;
+    made->vocab_size = labelled ? 0 : vocab_size;
+    made->is_used = host_zeroed(made->vocab_size, sizeof(bool));
     if (temp_file_open(&made->tokens) != STATUS_OK || temp_file_open(&made->index) != STATUS_OK) {
         dataset_close(made);
         return STATUS_FAILED;
     }
     *dataset = made;
-    return STATUS_OK;
-}
-
-Status store_create_labelled(Dataset **dataset)
-{
-    TRY(store_create(0, dataset));
-    (*dataset)->labelled = true;
     return STATUS_OK;
 }
 
@@ -193,25 +179,20 @@ bool dataset_has_token(const Dataset *dataset, int32_t token)
 
 Status store_each(const Dataset *dataset, Status (*visit)(void *context, Example example), void *context)
 {
-    int32_t *ids = host_zeroed(dataset->counts.longest, 2 * sizeof *ids),
-            *second = ids + dataset->counts.longest;
-    Status status = STATUS_OK;
-    for (int32_t number = 0; number < dataset->counts.examples && status == STATUS_OK; number++) {
+    AUTO_FREE int32_t *ids = host_zeroed(dataset->counts.longest, 2 * sizeof *ids);
+    int32_t *second = ids + dataset->counts.longest;
+    for (int32_t number = 0; number < dataset->counts.examples; number++) {
         IndexEntry entry;
-        status = store_find(dataset, number, &entry);
-        if (status == STATUS_OK)
-            status = store_read(dataset, &entry, ids, second);
-        if (status == STATUS_OK)
-            status = visit(context, (Example){ids, second, entry.tokens, second, entry.label});
+        TRY(store_find(dataset, number, &entry));
+        TRY(store_read(dataset, &entry, ids, second));
+        TRY(visit(context, (Example){ids, second, entry.tokens, second, entry.label}));
     }
-    free(ids);
-    return status;
+    return STATUS_OK;
 }
 
 Status store_create_alike(const Dataset *dataset, Dataset **alike)
 {
-    TRY(store_create(dataset->vocab_size, alike));
-    (*alike)->labelled = dataset->labelled;
+    TRY(store_create(dataset->labelled, dataset->vocab_size, alike));
     if (dataset->classes)
         store_set_classes(*alike, dataset->classes, dataset->keeps_known_classes, NULL, 0);
     return STATUS_OK;

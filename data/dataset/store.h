@@ -6,15 +6,6 @@
 /* Batches number examples in 32 bits. */
 #define EXAMPLE_LIMIT INT32_MAX
 
-/* A language model's example has `labels`, aligned with ids: labels[i] is what token i - 1 must predict, so
- * labels[0] is never trained. A labelled one has `label`, and `types` unless they are all 0. */
-typedef struct {
-    const int32_t *ids, *labels; /* [tokens] */
-    int32_t tokens;
-    const int32_t *types; /* [tokens] */
-    int32_t label;
-} Example;
-
 typedef struct {
     int64_t offset;
     int32_t tokens, targets;
@@ -23,12 +14,8 @@ typedef struct {
     int32_t has_second;
 } IndexEntry;
 
-/* The trained tokens among the first `tokens` labels. */
-int32_t count_targets(const int32_t *labels, int32_t tokens);
-
 /* An empty dataset. Release it with dataset_close(). */
-Status store_create(int32_t vocab_size, Dataset **dataset);
-Status store_create_labelled(Dataset **dataset);
+Status store_create(bool labelled, int32_t vocab_size, Dataset **dataset);
 Status store_create_alike(const Dataset *dataset, Dataset **alike); /* of its kind, and with its classes */
 bool store_is_labelled(const Dataset *dataset);
 

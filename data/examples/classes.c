@@ -2,13 +2,12 @@
 
 #include <assert.h>
 #include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/util.h"
+#include "data/string_list.h"
 
 struct Classes {
-    ARRAY(char *) names;
+    StringList names;
     json_t *numbers; /* by name */
 };
 
@@ -22,11 +21,8 @@ Classes *classes_create(void)
 Classes *classes_numbered(int32_t count)
 {
     Classes *classes = classes_create();
-    for (int32_t number = 0; number < count; number++) {
-        char name[32];
-        snprintf(name, sizeof name, "LABEL_%d", number);
-        classes_add(classes, name);
-    }
+    for (int32_t number = 0; number < count; number++)
+        classes_add(classes, path_format("LABEL_%d", number).text);
     return classes;
 }
 
@@ -42,9 +38,7 @@ void classes_close(Classes *classes)
 {
     if (!classes)
         return;
-    for (int64_t i = 0; i < classes->names.count; i++)
-        free(classes->names.items[i]);
-    free(classes->names.items);
+    string_list_free(&classes->names);
     json_decref(classes->numbers);
     free(classes);
 }
@@ -54,7 +48,7 @@ int32_t classes_add(Classes *classes, const char *name)
     int32_t number = classes_count(classes);
     if (classes_find(classes, name) == NO_CLASS)
         json_object_set_new_nocheck(classes->numbers, name, json_integer(number));
-    ARRAY_PUSH(&classes->names, text_copy(name));
+    string_list_add(&classes->names, name);
     return number;
 }
 

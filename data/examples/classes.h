@@ -6,6 +6,7 @@
 
 #define CLASS_LIMIT 100000
 #define NO_CLASS (-1)
+#define REMEDY_COLUMN "name the right column with --label-column"
 
 typedef struct Classes Classes;
 

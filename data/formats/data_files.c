@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 
 #include "data/files.h"
-#include "data/formats/file_names.h"
 #include "data/formats/limits.h"
-#include "data/formats/text_stream.h"
+#include "data/formats/reader.h"
+#include "data/formats/splits.h"
 #include "data/string_list.h"
 
 /* The choice among all the paths. */
@@ -28,8 +28,34 @@ typedef struct {
     json_t *seen; /* the folders and files so far, by device and inode, since links lead to some twice */
     bool is_also_result; /* the top folder holds a model or a run, as it does if it is --out too */
     StringList found;
-    NameList passed_over;
+    NameList skipped;
 } Search;
+
+/* A README, a licence, a dataset's metadata, or an office program's lock. */
+static bool is_about_data(const char *path)
+{
+    static const char *const documents[] = {"README", "LICENSE",   "LICENCE", "COPYING",
+                                            "NOTICE", "CHANGELOG", "CITATION"};
+    const char *name = path_name(path);
+    const RecordFormat *format = format_by_name(name);
+    for (int i = 0; i < COUNT_OF(documents) && (!format || format == &TEXT_FORMAT); i++)
+        if (starts_with_word(name, documents[i]))
+            return true;
+    return text_starts_with(name, "~$") || text_ends_with(name, ".README.md") ||
+           text_is_among_any_case(name, NAMES("dataset_info.json", "dataset_infos.json", "dataset_dict.json",
+                                              "state.json", "dataset-metadata.json", "croissant.json",
+                                              "metadata.json", "config.json"));
+}
+
+/* What a model's or a run's folder holds in a format that data has too. */
+static bool is_about_model(const char *path)
+{
+    return text_is_among_any_case(
+        path_name(path), NAMES("adapter_config.json", "generation_config.json", "preprocessor_config.json",
+                               "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json",
+                               "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt",
+                               "merges.txt", "metrics.jsonl", "summary.json"));
+}
 
 static const char *below_top(const Search *search, const char *path)
 {
@@ -37,9 +63,9 @@ static const char *below_top(const Search *search, const char *path)
     return path + (*path == '/');
 }
 
-static void pass_over(Search *search, const char *path)
+static void skip_file(Search *search, const char *path)
 {
-    name_list_add(&search->passed_over, below_top(search, path));
+    name_list_add(&search->skipped, below_top(search, path));
 }
 
 static Status count_name(int64_t *names_met, const char *where)
@@ -50,29 +76,28 @@ static Status count_name(int64_t *names_met, const char *where)
                 where, FILE_LIMIT);
 }
 
-typedef struct {
-    char text[48];
-} FileKey;
-
-static FileKey key_of(const struct stat *info)
+/* The device and inode, which are the same under any name. Empty for a missing file. */
+static Cell file_key(const char *path)
 {
-    FileKey key = {""};
-    text_append(key.text, sizeof key.text, "%llx:%llx", (unsigned long long)info->st_dev,
-                (unsigned long long)info->st_ino);
+    struct stat info;
+    Cell key = {""};
+    if (stat(path, &info) == 0)
+        text_append(key.text, sizeof key.text, "%llx:%llx", (unsigned long long)info.st_dev,
+                    (unsigned long long)info.st_ino);
     return key;
 }
 
-static bool comes_first_time(json_t *seen, const struct stat *info)
+/* Adds a file to a set. A missing file is always new, and is not added. */
+static bool is_new_file(json_t **seen, const char *path)
 {
-    FileKey key = key_of(info);
-    return !json_object_get(seen, key.text) && json_object_set_new(seen, key.text, json_null()) == 0;
+    Cell key = file_key(path);
+    return !key.text[0] || json_set_add(seen, key.text);
 }
 
 /* Whether the file is chosen, which it is unless it is held out. */
 static bool take_file(Chooser *c, const char *path)
 {
-    struct stat info;
-    bool is_held_out = stat(path, &info) == 0 && json_object_get(c->held_out, key_of(&info).text);
+    bool is_held_out = json_object_get(c->held_out, file_key(path).text);
     if (is_held_out)
         name_list_add(&c->left_out, path);
     else
@@ -95,16 +120,16 @@ static bool holds_model_or_run(const char *folder)
 static bool has_plain_copy(const char *path)
 {
     static const char *const endings[] = {"", ".jsonl", ".json", ".csv", ".tsv", ".jsonl.gz"};
-    bool is_foreign = format_by_name(path) == FORMAT_FOREIGN;
-    if (!is_foreign && !text_ends_with(path, ".gz"))
+    bool is_unsupported = !format_by_name(path)->next;
+    if (!is_unsupported && !text_ends_with(path, ".gz"))
         return false;
-    for (int i = 0; i < (is_foreign ? COUNT_OF(endings) : 1); i++)
+    for (int i = 0; i < (is_unsupported ? COUNT_OF(endings) : 1); i++)
         if (is_file(path_format("%.*s%s", (int)(strrchr(path, '.') - path), path, endings[i]).text))
             return true;
     return false;
 }
 
-/* Such a link yields to the file itself, whose name tells its part. */
+/* Such a link yields to the file itself, whose name tells its split. */
 static bool links_to_data_within(const Search *search, const char *path)
 {
     struct stat info;
@@ -112,7 +137,7 @@ static bool links_to_data_within(const Search *search, const char *path)
         return false;
     Path top = path_join(path_resolved(search->top).text, ""), target = path_resolved(path);
     return text_starts_with(target.text, top.text) && !strstr(target.text + strlen(top.text) - 1, "/.") &&
-           format_by_name(target.text) != FORMAT_UNKNOWN;
+           format_by_name(target.text);
 }
 
 static Status search_folder(Search *search, const char *folder, int depth);
@@ -121,21 +146,20 @@ static Status search_folder(Search *search, const char *folder, int depth);
 static Status visit(Search *search, const char *path, int depth)
 {
     struct stat info;
-    bool exists = stat(path, &info) == 0,
-         is_new = !exists || (!links_to_data_within(search, path) && comes_first_time(search->seen, &info));
+    bool exists = stat(path, &info) == 0;
+    bool is_new = !links_to_data_within(search, path) && is_new_file(&search->seen, path);
     if (exists && is_new && S_ISDIR(info.st_mode) && !holds_model_or_run(path))
         return search_folder(search, path, depth + 1);
-    Format format = format_by_name(path);
+    const RecordFormat *format = format_by_name(path);
     bool is_trace = text_equal(path_name(path), "profile-trace.json"); /* `eval` leaves no other sign */
-    if (!is_new || is_trace || (exists && !S_ISREG(info.st_mode)) || format == FORMAT_UNKNOWN ||
-        is_about_data(path) || has_plain_copy(path) ||
-        (depth == 0 && search->is_also_result && is_about_model(path))) {
-        pass_over(search, path);
-    } else if (format == FORMAT_FOREIGN) {
+    if (!is_new || is_trace || (exists && !S_ISREG(info.st_mode)) || !format || is_about_data(path) ||
+        has_plain_copy(path) || (depth == 0 && search->is_also_result && is_about_model(path))) {
+        skip_file(search, path);
+    } else if (!format->next) {
         TextStream *stream;
         TRY(text_stream_open(path, NULL, NULL, &stream)); /* which names the format, and how to convert it */
         text_stream_close(stream);
-        pass_over(search, path);
+        skip_file(search, path);
     } else {
         string_list_add(&search->found, path);
     }
@@ -156,17 +180,17 @@ static Status search_folder(Search *search, const char *folder, int depth)
     return listing.status;
 }
 
-/* Plain text beside records is far more often a remark on them than more data. */
-static void pass_over_remarks(Search *search)
+/* Plain text beside records is far more often a note about them than more data. */
+static void skip_notes(Search *search)
 {
     StringList *found = &search->found;
     bool has_records = false;
     for (int64_t i = 0; i < found->count; i++)
-        has_records |= format_by_name(found->items[i]) != FORMAT_TEXT;
+        has_records |= format_by_name(found->items[i]) != &TEXT_FORMAT;
     int64_t kept = 0;
     for (int64_t i = 0; i < found->count; i++) {
-        if (has_records && format_by_name(found->items[i]) == FORMAT_TEXT) {
-            pass_over(search, found->items[i]);
+        if (has_records && format_by_name(found->items[i]) == &TEXT_FORMAT) {
+            skip_file(search, found->items[i]);
             free(found->items[i]);
         } else {
             found->items[kept++] = found->items[i];
@@ -176,70 +200,70 @@ static void pass_over_remarks(Search *search)
 }
 
 typedef struct {
-    bool by_any_word; /* only beside a training part, since "blood-test.txt" is no test part */
-    Part held_out;    /* the one to judge on; PART_NONE if there is none, or nothing else */
-} Parts;
+    bool by_any_word;   /* only beside a training split, since "blood-test.txt" is no test split */
+    DataSplit held_out; /* the one to evaluate on; SPLIT_NONE if there is none, or nothing else */
+} Splits;
 
-static Parts find_parts(const Search *search)
+static Splits find_splits(const Search *search)
 {
-    Parts parts = {0};
+    Splits splits = {0};
     for (int64_t i = 0; i < search->found.count; i++)
-        parts.by_any_word |= part_by_name(below_top(search, search->found.items[i]), true) == PART_TRAINING ||
-                             is_held_out_twin(search->found.items[i]);
-    bool has[PART_TEST + 1] = {0};
+        splits.by_any_word |= split_by_name(below_top(search, search->found.items[i]), true) == SPLIT_TRAIN ||
+                              is_held_out_twin(search->found.items[i]);
+    bool has[SPLIT_TEST + 1] = {0};
     for (int64_t i = 0; i < search->found.count; i++)
-        has[part_by_name(below_top(search, search->found.items[i]), parts.by_any_word)] = true;
-    if (has[PART_NONE] || has[PART_TRAINING])
-        parts.held_out = has[PART_VALIDATION] ? PART_VALIDATION : has[PART_TEST] ? PART_TEST : PART_NONE;
-    return parts;
+        has[split_by_name(below_top(search, search->found.items[i]), splits.by_any_word)] = true;
+    if (has[SPLIT_NONE] || has[SPLIT_TRAIN])
+        splits.held_out = has[SPLIT_VALIDATION] ? SPLIT_VALIDATION
+                          : has[SPLIT_TEST]     ? SPLIT_TEST
+                                                : SPLIT_NONE;
+    return splits;
 }
 
-static bool serves(FilePurpose purpose, Parts parts, const char *name)
+static bool serves(FilePurpose purpose, Splits splits, const char *name)
 {
-    if (purpose == FILES_ALL || parts.held_out == PART_NONE)
+    if (purpose == FILES_ALL || splits.held_out == SPLIT_NONE)
         return purpose != FILES_HELD_OUT;
-    Part part = part_by_name(name, parts.by_any_word);
-    return purpose == FILES_TO_TRAIN ? part <= PART_TRAINING : part == parts.held_out;
+    DataSplit split = split_by_name(name, splits.by_any_word);
+    return purpose == FILES_TO_TRAIN ? split <= SPLIT_TRAIN : split == splits.held_out;
 }
 
 static Status take_found(const Search *search, Chooser *c)
 {
-    const NameList *passed = &search->passed_over;
+    const NameList *skipped = &search->skipped;
     if (search->found.count == 0)
         return FAIL(
             "%s: this folder has no file of text, JSON, CSV or TSV%s%s; give one that has, or name the "
             "file itself",
-            search->top, passed->count ? ", only " : "", passed->text);
-    Parts parts = find_parts(search);
-    NameList taken = {0}, other_parts = {0};
+            search->top, skipped->count ? ", only " : "", skipped->text);
+    Splits splits = find_splits(search);
+    NameList taken = {0}, other_splits = {0};
     for (int64_t i = 0; i < search->found.count; i++) {
         const char *path = search->found.items[i], *name = below_top(search, path);
-        if (!serves(c->purpose, parts, name))
-            name_list_add(&other_parts, name);
+        if (!serves(c->purpose, splits, name))
+            name_list_add(&other_splits, name);
         else if (take_file(c, path))
             name_list_add(&taken, name);
     }
     if (taken.count)
         report_note(c->reporter, "%s: reading %d %sfile%s: %s", search->top, taken.count,
-                    other_parts.count && c->purpose != FILES_TO_TRAIN ? "held-out " : "",
-                    taken.count == 1 ? "" : "s", taken.text);
-    if (passed->count && c->purpose != FILES_HELD_OUT)
+                    other_splits.count && c->purpose != FILES_TO_TRAIN ? "held-out " : "",
+                    PLURAL(taken.count), taken.text);
+    if (skipped->count && c->purpose != FILES_HELD_OUT)
         report_note(c->reporter, "%s: passing over %d more: %s; name a file itself to have it read",
-                    search->top, passed->count, passed->text);
-    if (other_parts.count && c->purpose == FILES_TO_TRAIN)
+                    search->top, skipped->count, skipped->text);
+    if (other_splits.count && c->purpose == FILES_TO_TRAIN)
         report_note(c->reporter, "%s: keeping %s out of training, as held-out data", search->top,
-                    other_parts.text);
+                    other_splits.text);
     return STATUS_OK;
 }
 
 static Status add_folder(Chooser *c, const char *folder)
 {
-    Search search = {folder, &c->names_met, json_object(), holds_model_or_run(folder)};
-    struct stat info;
-    if (stat(folder, &info) == 0)
-        comes_first_time(search.seen, &info);
+    Search search = {folder, &c->names_met, .is_also_result = holds_model_or_run(folder)};
+    is_new_file(&search.seen, folder);
     Status status = search_folder(&search, folder, 0);
-    pass_over_remarks(&search);
+    skip_notes(&search);
     if (status == STATUS_OK)
         status = take_found(&search, c);
     json_decref(search.seen);
@@ -250,29 +274,27 @@ static Status add_folder(Chooser *c, const char *folder)
 /* That can be a way to weigh a file, or a slip. */
 static void note_repeats(const StringList *files, const Reporter *reporter)
 {
-    json_t *seen = json_object();
+    json_auto_t *seen = NULL;
     NameList repeated = {0};
-    struct stat info;
     for (int64_t i = 0; i < files->count; i++)
-        if (stat(files->items[i], &info) == 0 && !comes_first_time(seen, &info))
+        if (!is_new_file(&seen, files->items[i]))
             name_list_add(&repeated, files->items[i]);
-    json_decref(seen);
     if (repeated.count)
         report_note(reporter, "reading %s again, since it is named more than once", repeated.text);
 }
 
-/* The user may mean to train on every part, or a shell's glob may have named them. */
-static void warn_of_named_parts(const StringList *files, const Reporter *reporter)
+/* The user may mean to train on every split, or a shell's glob may have named them. */
+static void warn_of_named_splits(const StringList *files, const Reporter *reporter)
 {
     NameList held_out = {0};
-    bool has_training_part = false;
+    bool has_training_split = false;
     for (int64_t i = 0; i < files->count; i++) {
-        Part part = part_by_name(path_name(files->items[i]), true);
-        has_training_part |= part == PART_TRAINING || (files->count > 1 && is_held_out_twin(files->items[i]));
-        if (part > PART_TRAINING)
+        DataSplit split = split_by_name(path_name(files->items[i]), true);
+        has_training_split |= split == SPLIT_TRAIN || (files->count > 1 && is_held_out_twin(files->items[i]));
+        if (split > SPLIT_TRAIN)
             name_list_add(&held_out, files->items[i]);
     }
-    if (has_training_part && held_out.count)
+    if (has_training_split && held_out.count)
         report_warning(reporter,
                        "training on %s, which by its name is held-out data; if that is not meant, leave it "
                        "out of --data, or give only the folder",
@@ -281,7 +303,7 @@ static void warn_of_named_parts(const StringList *files, const Reporter *reporte
 
 static Status add_paths(Chooser *c, const StringList *paths)
 {
-    NameList passed_over = {0}; /* a shell's glob brings the README along */
+    NameList skipped = {0}; /* a shell's glob brings the README along */
     for (int64_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];
         TRY(count_name(&c->names_met, paths->items[0]));
@@ -290,55 +312,47 @@ static Status add_paths(Chooser *c, const StringList *paths)
         else if (c->purpose == FILES_HELD_OUT)
             continue;
         else if (paths->count > 1 && is_about_data(path) && is_file(path))
-            name_list_add(&passed_over, path);
+            name_list_add(&skipped, path);
         else
             take_file(c, path);
     }
-    if (passed_over.count)
+    if (skipped.count)
         report_note(c->reporter,
                     "passing over %s, which by its name is no data; rename a file to have it read",
-                    passed_over.text);
+                    skipped.text);
     if (c->left_out.count)
         report_note(c->reporter, "keeping %s out of training, as held-out data", c->left_out.text);
     if (c->purpose == FILES_TO_TRAIN)
-        warn_of_named_parts(c->files, c->reporter);
+        warn_of_named_splits(c->files, c->reporter);
     note_repeats(c->files, c->reporter);
     return STATUS_OK;
 }
 
 static Status choose(const StringList *paths, FileChoice choice, const Reporter *reporter, StringList *files)
 {
-    Chooser chooser = {choice.purpose, reporter, json_object(), .files = files};
-    struct stat info;
+    json_auto_t *held_out = NULL;
     for (int64_t i = 0; choice.held_out && i < choice.held_out->count; i++)
-        if (stat(choice.held_out->items[i], &info) == 0)
-            comes_first_time(chooser.held_out, &info);
-    Status status = add_paths(&chooser, paths);
-    json_decref(chooser.held_out);
-    return status;
+        is_new_file(&held_out, choice.held_out->items[i]);
+    return add_paths(&(Chooser){choice.purpose, reporter, held_out, .files = files}, paths);
 }
 
 Status choose_data_files(const StringList *paths, FileChoice choice, const Reporter *reporter,
                          StringList *files)
 {
-    StringList others = {0};
+    AUTO(string_list_free) StringList others = {0};
     if (choice.held_out && choice.held_out->count && choose(paths, choice, NULL, &others) == STATUS_OK &&
         !others.count)
         choice.held_out = NULL;
-    string_list_free(&others);
     return choose(paths, choice, reporter, files);
 }
 
 Status find_data_files(const StringList *paths, const Reporter *reporter, StringList *files)
 {
-    return choose_data_files(paths, (FileChoice){FILES_ALL}, reporter, files);
+    return choose(paths, (FileChoice){FILES_ALL}, reporter, files);
 }
 
 bool data_files_have_held_out(const StringList *paths)
 {
-    StringList files = {0};
-    bool found =
-        choose_data_files(paths, (FileChoice){FILES_HELD_OUT}, NULL, &files) == STATUS_OK && files.count > 0;
-    string_list_free(&files);
-    return found;
+    AUTO(string_list_free) StringList files = {0};
+    return choose(paths, (FileChoice){FILES_HELD_OUT}, NULL, &files) == STATUS_OK && files.count > 0;
 }

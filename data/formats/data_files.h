@@ -1,14 +1,15 @@
-/* From the paths that the user gave to the files that hold the data. */
+/* From the paths that the user gave to the files that hold the data, and what the user says of their layout.
+ */
 #pragma once
 
 #include "data/string_list.h"
 #include "engine/base/reporter.h"
 
-/* Which files stand for a folder that has a training part and a validation or test part. */
+/* Which files stand for a folder that has a training split and a validation or test split. */
 typedef enum {
     FILES_ALL,
-    FILES_TO_TRAIN,    /* all but the validation and test parts */
-    FILES_TO_EVALUATE, /* the validation part, or else the test part */
+    FILES_TO_TRAIN,    /* all but the validation and test splits */
+    FILES_TO_EVALUATE, /* the validation split, or else the test split */
     FILES_HELD_OUT     /* the same, but other folders and single files give nothing */
 } FilePurpose;
 
@@ -24,5 +25,15 @@ Status choose_data_files(const StringList *paths, FileChoice choice, const Repor
 Status find_data_files(const StringList *paths, const Reporter *reporter,
                        StringList *files); /* all of them */
 
-/* Whether some folder among `paths` has a held-out part. It goes by names. */
+/* Whether some folder among `paths` has a held-out split. It goes by names. */
 bool data_files_have_held_out(const StringList *paths);
+
+typedef enum { HEADER_GUESSED, HEADER_PRESENT, HEADER_ABSENT } Header;
+
+/* What the user says of a file's layout. Whatever is left zero is inferred from the file. */
+typedef struct {
+    const char *text_column;  /* --text-column: a name or a number from 1, or two with a comma for a pair */
+    const char *label_column; /* --label-column */
+    const char *separator;    /* --separator: one character, or "tab" */
+    Header header;            /* --header and --no-header */
+} FileLayout;

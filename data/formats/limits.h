@@ -9,12 +9,13 @@
 #define NESTING_LIMIT 64       /* of a record's lists and objects */
 #define COLUMN_LIMIT 10000
 
+/* How much of a file is looked at to infer its layout. */
+#define SAMPLE_RECORDS 1000
+#define SAMPLE_BYTES MIB
+
 /* Between two records. A spreadsheet may save all its 2^20 rows, though few are filled. */
 #define GAP_LIMIT (16 * MIB)
 #define BLANK_ROW_LIMIT (1 << 20)
-
-/* The most plain text that is held while no safe place to end a piece turns up. */
-#define UNBROKEN_TEXT_LIMIT (512 * KIB)
 
 /* How many times its own size a gzip file may unpack to, once it has given GZIP_ALLOWANCE bytes. Prose gives
  * 3, and only a run of a few bytes over and over gives this much. */

@@ -5,10 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "data/json.h"
-#include "data/tokenizer/normal_form.h"
-#include "data/tokenizer/part.h"
+#include <utf8proc.h>
 
 static const char *skip_gaps(const char *text)
 {
@@ -58,12 +55,6 @@ json_t *record_value_among(json_t *record, const char *const *spellings)
     return value;
 }
 
-bool key_hints_at_training(const char *key)
-{
-    return strcasestr(key, "loss") || strcasestr(key, "mask") || strcasestr(key, "weight") ||
-           strncasecmp(key, "train", 5) == 0 || strcasestr(key, "_train");
-}
-
 #define LONGEST_WORD 40 /* bytes */
 
 static Span trimmed(Span text)
@@ -86,15 +77,15 @@ static Span trimmed(Span text)
  * thousand. */
 static void respell_integer(Cell *cell)
 {
-    SpanBuffer narrow = {0};
-    normal_form_append(&narrow, span_of(cell->text), FORM_NFKC);
-    span_append(&narrow, ZERO_BYTE);
-    const char *point = narrow.items + strcspn(narrow.items, ".,");
+    if (isalpha((unsigned char)cell->text[0]))
+        return;
+    AUTO_FREE char *narrow = (char *)utf8proc_NFKC((const uint8_t *)cell->text);
     double value;
-    if (read_integer(narrow.items, &value) && fabs(value) < 1e15 && strlen(point) != strlen(".000") &&
-        (*point || !text_equal(narrow.items, cell->text)))
+    if (!narrow || !read_integer(narrow, &value) || fabs(value) >= 1e15)
+        return;
+    const char *point = narrow + strcspn(narrow, ".,");
+    if (strlen(point) != strlen(".000") && (*point || !text_equal(narrow, cell->text)))
         snprintf(cell->text, sizeof cell->text, "%.0f", value);
-    free(narrow.items);
 }
 
 Cell cell_of(const json_t *value)
@@ -164,28 +155,21 @@ bool is_sentence(const char *text)
     return found;
 }
 
-Profile profile_of(const json_t *values)
+ColumnStats column_stats(const json_t *values)
 {
-    Profile profile = {0};
-    json_t *seen = json_object();
+    ColumnStats stats = {0};
+    json_auto_t *seen = NULL;
     for (size_t i = 0; i < json_array_size(values); i++) {
         if (cell_is_blank(json_array_get(values, i)))
             continue;
         Cell cell = cell_of(json_array_get(values, i));
-        double number;
-        profile.filled++;
-        profile.numbers += read_number(cell.text, &number);
-        profile.phrases += strchr(cell.text, ' ') || strlen(cell.text) > LONGEST_WORD;
-        profile.sentences += is_sentence(cell.text);
-        profile.unwieldy += !cell.is_whole;
-        json_object_set_new_nocheck(seen, cell.text, json_null());
+        stats.filled++;
+        stats.distinct += json_set_add(&seen, cell.text);
+        stats.numbers += is_number(cell.text);
+        stats.sentences += is_sentence(cell.text);
+        stats.phrases += strchr(cell.text, ' ') || strlen(cell.text) > LONGEST_WORD;
+        stats.too_long += !cell.is_whole;
     }
-    profile.distinct = (int64_t)json_object_size(seen);
-    json_decref(seen);
-    return profile;
-}
-
-bool profile_repeats(Profile profile)
-{
-    return profile.filled > 0 && 3 * profile.distinct <= 2 * profile.filled;
+    stats.repeats = stats.filled > 0 && 3 * stats.distinct <= 2 * stats.filled;
+    return stats;
 }

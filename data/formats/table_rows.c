@@ -33,13 +33,12 @@ static Status find_line_end(TableRows *rows, int64_t start, int64_t *end)
                         (long long)(RECORD_LIMIT / MIB));
         if (found)
             return STATUS_OK;
-        const char *text;
-        size_t size;
-        TRY(text_stream_peek(rows->stream, &text, &size));
-        if (size == 0 && *end == start)
+        Span text;
+        TRY(text_stream_peek(rows->stream, &text));
+        if (text.size == 0 && *end == start)
             return STATUS_OK;
-        span_append(&rows->text, size > 0 ? (Span){text, (int64_t)size} : span_of("\n"));
-        text_stream_skip(rows->stream, size);
+        span_append(&rows->text, text.size > 0 ? text : span_of("\n"));
+        text_stream_skip(rows->stream, text.size);
     }
 }
 

@@ -186,7 +186,7 @@ void text_stream_close(TextStream *stream)
 }
 
 /* A fault is reported only once the text before it has been read, so that its line is known. */
-Status text_stream_peek(TextStream *stream, const char **text, size_t *size)
+Status text_stream_peek(TextStream *stream, Span *text)
 {
     for (bool ended = false; stream->text_at == stream->text_end && !ended;) {
         if (stream->is_broken)
@@ -196,14 +196,13 @@ Status text_stream_peek(TextStream *stream, const char **text, size_t *size)
         ended = stream->unread.size == 0;
         convert_block(stream);
     }
-    *text = stream->text + stream->text_at;
-    *size = stream->text_end - stream->text_at;
+    *text = (Span){stream->text + stream->text_at, (int64_t)(stream->text_end - stream->text_at)};
     return STATUS_OK;
 }
 
-void text_stream_skip(TextStream *stream, size_t size)
+void text_stream_skip(TextStream *stream, int64_t size)
 {
-    for (size_t i = 0; i < size; i++)
+    for (int64_t i = 0; i < size; i++)
         stream->line += stream->text[stream->text_at + i] == '\n';
     stream->text_at += size;
 }

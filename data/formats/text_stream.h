@@ -1,9 +1,7 @@
 /* A file or a pipe, plain or gzipped, as valid UTF-8 with "\n" line ends and no byte order mark. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
+#include "data/span.h"
 #include "engine/base/reporter.h"
 
 typedef struct TextStream TextStream;
@@ -17,10 +15,10 @@ void text_stream_close(TextStream *stream); /* null is fine */
 
 /* The next stretch of unread text, which ends on a whole character, has a zero after it and none inside, and
  * lasts until the next peek. It is empty only at the end of the file. */
-Status text_stream_peek(TextStream *stream, const char **text, size_t *size);
+Status text_stream_peek(TextStream *stream, Span *text);
 
 /* Marks the first `size` bytes of that stretch as read. */
-void text_stream_skip(TextStream *stream, size_t size);
+void text_stream_skip(TextStream *stream, int64_t size);
 
 const char *text_stream_path(const TextStream *stream);
 int64_t text_stream_line(const TextStream *stream); /* of the first unread byte, from 1 */

@@ -15,9 +15,3 @@ extern const PackFormat idx_format, cifar_format;
 
 /* Names the classes from `names_file` beside the pack, one a line; or, without that, by `count` numbers. */
 Status pack_name_classes(ImageSet *set, const char *pack, const char *names_file, int32_t count);
-
-/* The file called `name` in the folder that holds `path`. */
-static inline Path path_beside(const char *path, const char *name)
-{
-    return path_format("%.*s%s", (int)(path_name(path) - path), path, name);
-}

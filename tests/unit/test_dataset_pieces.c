@@ -1,5 +1,5 @@
 /* A long text file is tokenised in pieces, and must get the ids of the whole. */
-#include "data/dataset/text_pieces.h"
+#include "data/tokenizer/text_pieces.h"
 #include "engine/base/random.h"
 #include "tests/unit/dataset_support.h"
 
@@ -47,23 +47,22 @@ static char *repeated(const char *unit, size_t size)
     return text;
 }
 
-/* Frees `text`. Returns the most bytes of it that were held at once. */
+/* Frees `text`. Returns the size of the largest piece. */
 static int64_t assert_pieces_equal_whole(char *text)
 {
     TokenIds whole = {0}, joined = {0};
     assert_ok(tokenizer_encode(tokenizer, text, strlen(text), &whole));
-    Path path = scratch_file("long.txt", text);
-    TextPieces pieces = {.tokenizer = tokenizer};
-    assert_ok(text_stream_open(path.text, NULL, NULL, &pieces.stream));
+    TextPieces pieces = {tokenizer};
     int64_t held = 0;
-    while (!pieces.finished) {
-        assert_ok(text_pieces_next(&pieces, &joined));
-        held = MAX(held, pieces.text.count);
+    for (Span rest = span_of(text), more = rest; more.size > 0;) {
+        more = span_slice(rest, 0, span_valid_size(span_slice(rest, 0, MIN(rest.size, 64 * KIB))));
+        rest = span_slice(rest, more.size, rest.size);
+        assert_ok(text_pieces_add(&pieces, more, &joined));
+        held = MAX(held, pieces.end);
     }
     assert_int_equal(joined.count, whole.count);
     assert_memory_equal(joined.items, whole.items, whole.count * sizeof(int32_t));
     text_pieces_release(&pieces);
-    text_stream_close(pieces.stream);
     free(whole.items);
     free(joined.items);
     free(text);

@@ -1,6 +1,6 @@
 /* CSV and TSV as people save them, and the choice of their columns. */
-#include "data/dataset/json_records.h"
-#include "data/dataset/table_records.h"
+#include "data/examples/encoder.h"
+#include "data/formats/limits.h"
 #include "data/json.h"
 #include "tests/unit/dataset_support.h"
 
@@ -158,20 +158,16 @@ static Status check_spectrum_file(const void *context, const char *name)
     (void)context;
     Path path =
         extra_data_path(path_format("csv-spectrum/csvs/%.*s.csv", (int)strcspn(name, "."), name).text);
-    TextStream *stream = NULL;
-    TableRecords table;
-    assert_ok(text_stream_open(path.text, NULL, NULL, &stream));
-    assert_ok(table_records_start(&table, stream, &(FileLayout){.header = HEADER_PRESENT}));
-    json_t *expected = read_spectrum_records(name), *records = json_array(), *record = NULL;
-    do {
-        assert_ok(table_records_next(&table, &(Intake){path.text, &options}, &record));
-    } while (record && json_array_append_new(records, record) == 0);
-    bool same = json_equal(records, expected);
-    json_decref(records);
-    json_decref(expected);
-    table_records_release(&table);
-    text_stream_close(stream);
-    return same ? STATUS_OK : FAIL("other records in %s", path.text);
+    AUTO(location_release) Location at = {path.text};
+    AUTO(reader_close) RecordReader reader = {0};
+    options.layout.header = HEADER_PRESENT;
+    assert_ok(reader_open(&at, read_options(&options), &reader));
+    json_auto_t *expected = read_spectrum_records(name), *records = json_array(), *record = NULL;
+    do
+        assert_ok(reader_next(&reader, &record));
+    while (record && json_array_append(records, record) == 0);
+    options.layout.header = HEADER_GUESSED;
+    return json_equal(records, expected) ? STATUS_OK : FAIL("other records in %s", path.text);
 }
 
 TEST(public_files_are_read_right)

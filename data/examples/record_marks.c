@@ -1,0 +1,97 @@
+#include "data/examples/chat.h"
+
+/* What a record says, beside its text, about whether and where it is to be trained. */
+#define MAX_IGNORED_KEYS 32 /* that are named, since every record may have keys of its own */
+
+static const char *const CHOSEN[] = {"chosen",     "chosen_messages",  "chosen_response",
+                                     "chosen_ids", "chosen_input_ids", "preferred_output",
+                                     NULL};
+/* ms-swift's "rejected_response" and "rejected_messages" stand beside the usual keys. */
+static const char *const REJECTED[] = {"rejected",
+                                       "rejected_messages",
+                                       "rejected_response",
+                                       "rejected_ids",
+                                       "rejected_input_ids",
+                                       "non_preferred_output",
+                                       NULL};
+static const char *const RATINGS[] = {"label", "kto_tag", NULL};
+static const char *const WEIGHTS[] = {"weight", "sample_weight", "loss_weight", NULL};
+static const char *const MASKS[] = {"completion_mask",       "assistant_masks", "assistant_mask",
+                                    "assistant_tokens_mask", "loss_mask",       "loss_masks",
+                                    "loss_weights",          "label_mask",      "labels_mask",
+                                    "response_mask",         "train_mask",      NULL};
+
+bool is_preference_key(const char *key)
+{
+    return key_is_among(key, CHOSEN) || key_is_among(key, REJECTED);
+}
+
+const char *rejected_answer_key(json_t *record)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value)
+        if (key_is_among(key, REJECTED) && !cell_is_blank(value) && verdict_of(value) == VERDICT_NONE &&
+            (!keys_match(key, "rejected") || record_value_among(record, CHOSEN)))
+            return key;
+    return NULL;
+}
+
+bool is_record_verdict(const char *key, const json_t *value)
+{
+    if (key_is_among(key, WEIGHTS))
+        return verdict_of(value) != VERDICT_NONE;
+    return key_is_among(key, RATINGS) && verdict_of(value) != VERDICT_NONE &&
+           !(keys_match(key, "label") && is_number(cell_of(value).text));
+}
+
+bool is_rejected(Encoder *encoder, json_t *record, bool has_kto_form)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value) {
+        bool rates = is_record_verdict(key, value) || (has_kto_form && key_is_among(key, RATINGS));
+        if (rates && verdict_of(value) == VERDICT_SKIP) {
+            note_once(encoder->at,
+                      "dropping the records whose %s is %s, which marks an answer as one not to learn",
+                      quoted(key).text, cell_of(value).text);
+            return true;
+        }
+    }
+    return false;
+}
+
+json_t *unpack_member(json_t *record, const char *key)
+{
+    json_t *list;
+    if (unpack_json(json_object_get(record, key), &list) == STATUS_OK && list)
+        json_object_set_new(record, key, list);
+    return json_object_get(record, key);
+}
+
+json_t *record_masks(json_t *record)
+{
+    json_t *masks = NULL, *value;
+    const char *key;
+    json_object_foreach (record, key, value) {
+        if (cell_is_blank(value) || !key_is_among(key, MASKS))
+            continue;
+        masks = masks ? masks : json_object();
+        json_object_set(masks, key, unpack_member(record, key));
+    }
+    return masks;
+}
+
+bool key_hints_at_training(const char *key)
+{
+    return strcasestr(key, "loss") || strcasestr(key, "mask") || strcasestr(key, "weight") ||
+           strncasecmp(key, "train", 5) == 0 || strcasestr(key, "_train");
+}
+
+bool is_newly_ignored(Encoder *encoder, const char *key)
+{
+    if (json_object_get(encoder->ignored_keys, key))
+        return false;
+    size_t limit = key_hints_at_training(key) ? 2 * MAX_IGNORED_KEYS : MAX_IGNORED_KEYS;
+    return json_object_size(encoder->ignored_keys) < limit && json_set_add(&encoder->ignored_keys, key);
+}
