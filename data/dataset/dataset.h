@@ -1,48 +1,9 @@
 /* Data files, tokenised once into an indexed temporary file of examples. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "data/chat/chat.h"
-#include "data/dataset/classes.h"
-#include "data/dataset/data_files.h"
-#include "data/tokenizer/tokenizer.h"
-#include "engine/base/reporter.h"
+#include "data/examples/examples.h"
 
 typedef struct Dataset Dataset;
-
-typedef enum { HEADER_GUESSED, HEADER_PRESENT, HEADER_ABSENT } Header;
-
-/* What the user says of a file's layout. Whatever is left zero is told from the file. */
-typedef struct {
-    const char *text_column;  /* --text-column: a name or a number from 1, or two with a comma for a pair */
-    const char *label_column; /* --label-column */
-    const char *separator;    /* --separator: one character, or "tab" */
-    Header header;            /* --header and --no-header */
-} FileLayout;
-
-typedef struct {
-    int32_t seq_len;     /* the most tokens in an example */
-    int32_t text_window; /* and in one from a plain text file, if that is less; or 0 */
-    int32_t vocab_size;  /* every id must be below it */
-    int32_t model_eos;   /* ends a text where the tokenizer names no EOS; may be NO_TOKEN */
-
-    /* Called when a record needs it, so that `input_ids` never load a tokenizer. The caller owns it. */
-    Status (*get_tokenizer)(void *context, Tokenizer **tokenizer);
-    Status (*get_chat_template)(void *context, const ChatTemplate **chat); /* null where it has none */
-    void *context;
-
-    FileChoice files;
-    const char *encoding; /* of files with no byte order mark, as iconv names it; null for UTF-8 */
-    FileLayout layout;
-    Labelling labelling;
-    int32_t type_count; /* every token type of a labelled example must be below it; 0 counts as 1 */
-
-    /* If set, it hears each labelled example's text, in order, with `context`. `pair` is null for a single
-     * text, and both are for `input_ids`. */
-    void (*on_text)(void *context, const char *text, const char *pair);
-} DatasetOptions;
 
 typedef struct {
     int64_t examples, tokens, targets; /* of those kept */
@@ -55,7 +16,7 @@ typedef struct {
 
 /* Reads and checks all of some files and folders. Cut and dropped examples get a warning; it fails
  * if none is left. */
-Status dataset_open_all(const PathList *paths, const DatasetOptions *options, const Reporter *reporter,
+Status dataset_open_all(const StringList *paths, const DatasetOptions *options, const Reporter *reporter,
                         Dataset **dataset);
 void dataset_close(Dataset *dataset); /* null is fine */
 
@@ -86,3 +47,26 @@ Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows,
 /* How many of the first DUPLICATES_CHECKED held-out examples have just the tokens of a training example. */
 #define DUPLICATES_CHECKED 100000
 Status dataset_count_duplicates(const Dataset *training, const Dataset *held, int64_t *duplicates);
+
+/* Things that lie elsewhere, such as images. */
+typedef struct {
+    const char *path; /* for messages */
+    int64_t count;
+    const Classes *names; /* in any order; not read under LABELS_IGNORED, nor is `class_of` called */
+    int32_t (*class_of)(const void *context, int64_t item); /* its number among `names` */
+    const void *context;
+    bool numbered; /* the data gives `names` their numbers, so a new head takes them in that order */
+} LabelledItems;
+
+/* Each example is one token, whose id is its item's number. */
+Status dataset_of_items(const LabelledItems *items, Labelling labelling, const Reporter *reporter,
+                        Dataset **dataset);
+
+/* Texts to classify, in order, each of class 0. `pairs` is null, or has the second text of each. */
+Status dataset_of_texts(const char *const *texts, const char *const *pairs, int64_t count,
+                        const DatasetOptions *options, const Reporter *reporter, Dataset **dataset);
+
+/* `count` examples of `tokens` random ids below `vocab_size`, each of a random one of `classes`. With null
+ * `classes` they are a language model's, trained on every token. */
+Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
+                         uint64_t seed, Dataset **dataset);
