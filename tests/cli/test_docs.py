@@ -1,10 +1,14 @@
-"""The manual's links lead somewhere, and its commands have only options that exist."""
+"""The manual's links lead somewhere, and it names the commands, options and GPUs that the program has."""
 
+import json
 import re
 
 from support import ROOT, HeftTestCase, main
 
-PAGES = [ROOT / "README.md", ROOT / "tests/README.md", *sorted(ROOT.glob("docs/*.md"))]
+USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*USER_PAGES, *sorted(ROOT.glob("docs/dev/*.md")), ROOT / "CHANGELOG.md", ROOT / "tests/README.md"]
+SOURCE_FOLDERS = ["cmake", "data", "engine", "include", "kernels", "models", "optim", "tests", "tools"]
+SOURCE_SUFFIXES = {".c", ".h", ".cu", ".cuh", ".py", ".sh", ".cmake"}
 
 
 def prose(page):
@@ -24,7 +28,11 @@ def links(page):
         yield (page.parent / name).resolve() if name else page, anchor
 
 
-class Manual(HeftTestCase):
+def options_in(text):
+    return set(re.findall(r"--(?:no-)?([a-z][a-z-]*)", text))
+
+
+class Links(HeftTestCase):
     def test_every_link_has_its_file_and_heading(self):
         for page in PAGES:
             for file, anchor in links(page):
@@ -33,23 +41,49 @@ class Manual(HeftTestCase):
                     if anchor:
                         self.assertIn(anchor, anchors(file))
 
-    def test_the_readme_leads_to_every_page(self):
-        linked = {file for file, _ in links(ROOT / "README.md")}
-        self.assertEqual(set(ROOT.glob("docs/*.md")) - linked, set())
+    def test_the_readme_and_the_contributors_page_lead_to_every_page(self):
+        starts = [ROOT / "README.md", ROOT / "docs/dev/contributing.md"]
+        linked = {file for page in starts for file, _ in links(page)}
+        self.assertEqual(set(ROOT.glob("docs/**/*.md")) - linked, set())
+
+    def test_the_pages_that_the_source_names_exist(self):
+        missing = [
+            (file.name, page)
+            for folder in SOURCE_FOLDERS
+            for file in (ROOT / folder).rglob("*")
+            if file.suffix in SOURCE_SUFFIXES
+            for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text())
+            if not (ROOT / page).exists()
+        ]
+        self.assertEqual(missing, [])
+
+
+class Names(HeftTestCase):
+    manual = "".join(page.read_text() for page in USER_PAGES)
+
+    def options_by_command(self):
+        for command in re.findall(r"^  (\w+) ", self.heft("--help").stdout, re.M):
+            yield command, set(re.findall(r"^  --(?:no-)?(\S+)", self.heft(command, "--help").stdout, re.M))
+
+    def test_every_command_and_option_is_documented(self):
+        for command, options in self.options_by_command():
+            with self.subTest(command=command):
+                self.assertTrue(f"heft {command}" in self.manual)
+                self.assertEqual(options - options_in(self.manual), set())
 
     def test_each_command_takes_the_options_that_it_is_shown_with(self):
-        shown = [(page.name, page.read_text().replace("\\\n", " ")) for page in PAGES]
-        for command in re.findall(r"^  (\w+) ", self.heft("--help").stdout, re.M):
-            known = re.findall(r"^  --(?:no-)?(\S+)", self.heft(command, "--help").stdout, re.M)
-            uses = [
-                (name, option)
-                for name, text in shown
-                for line in re.findall(rf"heft {command} ([^`#\n]*)", text)
-                for option in re.findall(r"--(?:no-)?([a-z][a-z-]*)", line)
-            ]
+        text = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+        for command, options in self.options_by_command():
+            shown = options_in(" ".join(re.findall(rf"heft {command} ([^`#\n]*)", text)))
             with self.subTest(command=command):
-                self.assertTrue(uses)
-                self.assertEqual([use for use in uses if use[1] not in (*known, "help")], [])
+                self.assertEqual(shown - options - {"help"}, set())
+
+    def test_every_gpu_is_listed(self):
+        runs = json.loads(self.heft("plan", "--model", "tiny", "--card", "all", "--json").stdout)["runs"]
+        self.assertTrue(runs)
+        self.assertEqual(
+            [name for run in runs if f"`{(name := run['card']['name'])}`" not in self.manual], []
+        )
 
 
 if __name__ == "__main__":
