@@ -4,7 +4,7 @@
 No kernel may have local memory, where spilled registers go. Flash attention must use the tensor cores, and
 leave room for eight warps on a multiprocessor.
 On the newest architecture, the kernels that wait on memory must move it 16 bytes at a time, and FP8 must be
-rounded by the card's own instruction.
+rounded by the GPU's own instruction.
 It needs NVIDIA's cuobjdump and nvdisasm on the PATH, and the tests built beside the plug-in: machine code
 does not say what a kernel is launched with, and the simulator does.
 """
@@ -23,7 +23,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-FLASH_SOURCES = "attention_flash"  # only these are disassembled for every card, which takes a second a file
+FLASH_SOURCES = "attention_flash"  # only these are disassembled for every GPU, which takes a second a file
 FLASH_KERNELS = ("flash_forward", "flash_query_gradients", "flash_key_gradients")
 AMPERE = 80  # the first with asynchronous copies, and with bf16 on its tensor cores
 ADA = 89  # the first with FP8
@@ -213,7 +213,7 @@ def find_slow_paths(architecture: int, opcodes: Opcodes) -> Iterator[str]:
             if (stores := count(found, rf"STG?\..*\b{least.store_bits}\b")) < least.stores:
                 yield f"{kernel} has {stores} stores of {least.store_bits} bits, and needs {least.stores}"
             if kernel == "round_kernel" and architecture >= ADA and not count(found, r"F2FP\..*E4M3"):
-                yield f"{kernel} does not round by the card's instruction"
+                yield f"{kernel} does not round by the GPU's instruction"
 
 
 def main() -> None:

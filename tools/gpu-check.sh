@@ -16,6 +16,6 @@ if toolkit=$(find_toolkit); then
     PATH=$toolkit/bin:$PATH
     [[ ! -w $PREBUILT ]] || ln -sfn "$toolkit" "$PREBUILT/toolkit" # which is on the plug-in's run path
 fi
-program=$PWD/tools/gpu-check/gpu_check.py
+tools=$PWD/tools
 cd "$caller"
-exec python3 -B "$program" --spent "$SECONDS" "$@"
+PYTHONPATH=$tools/bench${PYTHONPATH:+:$PYTHONPATH} exec python3 -B "$tools/gpu-check/gpu_check.py" --spent "$SECONDS" "$@"

@@ -65,8 +65,8 @@ install_test_packages() {
     install_packages libcmocka-dev python3 time libopenmpi-dev openmpi-bin iproute2 groff-base
 }
 
-# Prints the compute capability of each kind of NVIDIA card here, such as 86, oldest first.
-card_architectures() {
+# Prints the compute capability of each kind of NVIDIA GPU here, such as 86, oldest first.
+gpu_architectures() {
     { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
         sed -n 's/^\([0-9]\+\)\.\([0-9]\)$/\1\2/p' | sort -nu
 }
@@ -83,15 +83,15 @@ find_toolkit() {
     return 1
 }
 
-# Prints CMake's options for the CUDA plug-in, one a line: it is built for the cards here, and no others.
+# Prints CMake's options for the CUDA plug-in, one a line: it is built for the GPUs here, and no others.
 # HEFT_CUDA_ARCHITECTURES, such as "86;89", stands in for looking.
 cuda_options() {
-    local cards=${HEFT_CUDA_ARCHITECTURES:-$(card_architectures | paste -sd';')} toolkit
+    local gpus=${HEFT_CUDA_ARCHITECTURES:-$(gpu_architectures | paste -sd';')} toolkit
     if toolkit=$(find_toolkit); then
         echo "-DCUDAToolkit_ROOT=$toolkit"
     fi
-    if [[ $cards && $toolkit ]]; then
-        printf '%s\n' -DHEFT_CUDA=ON "-DHEFT_CUDA_ARCHITECTURES=$cards"
+    if [[ $gpus && $toolkit ]]; then
+        printf '%s\n' -DHEFT_CUDA=ON "-DHEFT_CUDA_ARCHITECTURES=$gpus"
     else
         echo -DHEFT_CUDA=OFF
     fi
@@ -99,7 +99,7 @@ cuda_options() {
 
 # heft knows which commands add the toolkit to this system.
 explain_missing_toolkit() {
-    if [[ $(card_architectures) ]] && ! find_toolkit >/dev/null; then
+    if [[ $(gpu_architectures) ]] && ! find_toolkit >/dev/null; then
         heading "There is a GPU, but no CUDA toolkit (12 or later), so heft was built for the CPU only"
         "$BUILD_DIR/heft" devices
     fi

@@ -1,47 +1,64 @@
-"""The parts of tools/bench/compare.py that need no PyTorch."""
+"""The scripts of tools/bench, as far as they need no PyTorch."""
 
 import json
 import subprocess
 import sys
 import time
+import unittest
 
-from support import FIXTURES, HEFT, ROOT, HeftTestCase, main
+from support import HEFT, ROOT, SANITIZED, HeftTestCase, main
 
-TINY = ["--model", FIXTURES / "parity/llama/model", "--vocabulary", 60, "--seq-len", 16, "--methods", "lora"]
+TINY = ["--preset", "tiny", "--seq-len", 16, "--methods", "lora"]
 
 
-class BenchmarkTest(HeftTestCase):
-    def compare(self, *arguments):
-        command = [sys.executable, "-B", ROOT / "tools/bench/compare.py", "--heft", HEFT, *TINY, *arguments]
-        return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
+class BenchmarkTestCase(HeftTestCase):
+    def script(self, name, *arguments, status=0):
+        command = [sys.executable, "-B", ROOT / "tools/bench" / name, "--heft", HEFT, *arguments]
+        done = subprocess.run(list(map(str, command)), env=self.environment(), capture_output=True, text=True)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done.stdout
 
-    def test_a_run_goes_on_from_the_rounds_of_its_own_configuration(self):
-        results = self.rows([])
-        threads = ["--suite", "threads", "--results", results]
-        self.compare(*threads, "--rounds", 1)
-        self.compare("--work", "start", "--results", results, "--rounds", 1)
-        first = results.read_text().splitlines()
-        table = self.compare(*threads, "--rounds", 2)
-        lines = results.read_text().splitlines()
-        self.assertEqual((len(lines), lines[:2]), (3, first))
-        rounds = [json.loads(lines[index])["round"] for index in (0, 2)]
-        least, most = sorted(each["heft"]["speed"] / each["heft, 1 thread"]["speed"] for each in rounds)
-        self.assertIn(f"| {(least + most) / 2:.2f} ({least:.2f} to {most:.2f}) |", table)
+
+class CompareTest(BenchmarkTestCase):
+    def rounds(self, *arguments):
+        (result,) = json.loads(self.script("compare.py", *TINY, *arguments, "--json"))["results"]
+        return result["rounds"]
+
+    def test_the_ratio_is_hefts_speed_over_the_others(self):
+        table = self.script("compare.py", *TINY, "--suite", "threads", "--rounds", 1)
+        ours, other = ([cell.split() for cell in row.split("|")] for row in table.splitlines()[2:4])
+        speeds = [float(row[3][0].replace(",", "")) for row in (ours, other)]
+        ratio = speeds[0] / speeds[1]
+        self.assertAlmostEqual(float(other[4][0]), ratio, delta=0.005 + 0.01 * ratio)
 
     def test_the_start_lies_within_the_process(self):
         began = time.monotonic()
-        (result,) = json.loads(self.compare("--work", "start", "--rounds", 1, "--json"))["results"]
+        (turns,) = self.rounds("--work", "start", "--rounds", 1)
         clock_tick = 0.01  # of a file's time
-        self.assertTrue(-clock_tick < result["start_seconds"]["median"] < time.monotonic() - began)
+        self.assertTrue(-clock_tick < turns["heft"]["start_seconds"] < time.monotonic() - began)
 
     def test_the_launch_that_may_download_the_model_is_no_round_of_the_start(self):
         log, logging_heft = self.scratch / "commands.txt", self.scratch / "heft"
-        logging_heft.write_text(f'#!/bin/sh\necho "$1" >> "{log}"\nexec "{HEFT}" "$@"\n')
+        logging_heft.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec "{HEFT}" "$@"\n')
         logging_heft.chmod(0o755)
-        results = self.rows([])
-        self.compare("--heft", logging_heft, "--work", "start", "--rounds", 2, "--results", results)
-        self.assertEqual(log.read_text().split().count("train"), 3)
-        self.assertEqual(len(results.read_text().splitlines()), 2)
+        self.assertEqual(len(self.rounds("--heft", logging_heft, "--work", "start", "--rounds", 2)), 2)
+        self.assertEqual(log.read_text().count("--method lora"), 3)
+
+
+class ClaimsTest(BenchmarkTestCase):
+    @unittest.skipIf(SANITIZED, "other tests make such plans, which are slow here")
+    def test_the_manuals_table_is_current(self):
+        """If it is not, run tools/bench/claims.py docs/comparison.md."""
+        text, page = (ROOT / "docs/comparison.md").read_text(), self.scratch / "page.md"
+        page.write_text(text.replace("<!-- claims -->\n", "<!-- claims -->\nstale\n"))
+        self.script("claims.py", page)
+        self.assertEqual(page.read_text(), text)
+
+    def test_a_page_without_the_markers_is_left_alone(self):
+        page = self.scratch / "page.md"
+        page.write_text("text")
+        self.script("claims.py", page, status=1)
+        self.assertEqual(page.read_text(), "text")
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ from unittest import mock
 
 from support import HEFT, ROOT, HeftTestCase, main, write_json
 
-sys.path.append(str(ROOT / "tools/gpu-check"))
+sys.path += [str(ROOT / "tools/gpu-check"), str(ROOT / "tools/bench")]
 import gpu_check
 import part_build
+import part_kernels
 import part_memory
-import part_sanitizer
+from common import MIB
 from gpu_check import Part
-from harness import KILL_SECONDS, MIB, Harness
-from results import Results
+from harness import KILL_SECONDS, Harness, Results
 
 
 def script(path, text):
@@ -100,7 +100,7 @@ class Memory(CheckTestCase):
         memory = {key: size * MIB for key, size in (sizes | {"predicted": 10064} | plan).items()}
         self.results.verdicts.clear()
         part_memory.expect_predicted(
-            self.harness, "", memory, {"measured": measured * MIB, "measured_regions": {}}
+            self.harness, "", {"measured": measured * MIB, "measured_regions": {}}, memory
         )
         return not self.results.verdicts["FAILED"]
 
@@ -130,7 +130,7 @@ class Sanitizer(CheckTestCase):
         cases = f"*memcheck*--no-cublas*) {answer(alone)};; *memcheck*) {answer(with_libraries)};;"
         self.on_path("compute-sanitizer", f'case "$*" in {cases} *) {answer(())};; esac')
         self.results.verdicts.clear()
-        part_sanitizer.check(self.harness)
+        part_kernels.check_sanitizer(self.harness)
         self.assertEqual(self.results.verdicts.total(), 3)
         return self.results.verdicts["FAILED"]
 
@@ -147,11 +147,11 @@ class Sanitizer(CheckTestCase):
         )
 
     def test_no_kernel_of_hefts_is_named_like_the_librarys(self):
-        source = "".join(path.read_text() for path in (ROOT / "kernels/cuda").glob("*.cu*"))
+        source = "".join(path.read_text() for path in (ROOT / "kernels/cuda").rglob("*.cu*"))
         kernels = re.findall(r"__global__[^{;]*", source)
         self.assertGreater(len(kernels), 30)
         for kernel in kernels:
-            self.assertNotRegex(kernel, "|".join(part_sanitizer.LIBRARY_KERNELS))
+            self.assertNotRegex(kernel, "|".join(part_kernels.LIBRARY_KERNELS))
 
 
 class Prebuilt(CheckTestCase):

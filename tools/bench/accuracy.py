@@ -1,105 +1,76 @@
 #!/usr/bin/env python3
-"""Trains BERT with LoRA for one epoch in heft and in PEFT, with the same settings, and prints each accuracy.
+"""Trains a classifier with heft's defaults on a small set cut from public data, and prints its accuracy.
 
-The files are CSV with a header, and the defaults suit Banking77. Each program draws its own order, dropout
-and first weights, so the two differ as two seeds of one program do.
+    tools/bench/accuracy.py fashion /usr/share/datasets/fashion-mnist --model microsoft/resnet-50
 
-With --defaults it trains --model in heft alone, with no settings but --threads and any --extra, on one of the
-sets of small_sets.py: accuracy.py --defaults fashion /usr/share/datasets/fashion-mnist --model MODEL
+Other options go to `heft train`.
 """
 
-import argparse
-import json
-import shlex
-import subprocess
-import sys
+import csv
+import gzip
 import tempfile
-import time
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from small_sets import SETS
+from common import make_parser, run, write_png
 
-HERE = Path(__file__).resolve().parent
-SETTINGS: dict[str, Any] = {  # options of both programs
-    "model": "google-bert/bert-base-uncased",
-    "text-column": "text",
-    "label-column": "category",
-    "batch-size": 16,
-    "seq-len": 128,
-    "lr": 1e-3,
-    "warmup-steps": 60,
-    "lora-rank": 16,
-    "seed": 0,
-    "threads": 2,
-}
+TOPICS = ["computers", "food", "law", "politics", "sports"]
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("train", type=Path, help="the rows to train on, or the source of the --defaults set")
-    add("test", type=Path, nargs="?", help="the rows to judge by")
-    add("--defaults", choices=SETS, help="judge heft's defaults on this set")
-    add("--extra", default="", help="more options for that run, as in --extra='--method lora'")
-    add("--only", choices=["heft", "peft"], help="run just this one")
-    add("--heft", type=Path, default=HERE.parents[1] / "build/heft", help="the program")
-    add("--python", default=sys.executable, help="a Python with torch, transformers and peft")
-    add("--out", type=Path, help="a folder in which to keep heft's result")
-    add("--precision", default="fp32", help="heft's (default: %(default)s, as PEFT's always is)")
-    for name, value in SETTINGS.items():
-        add(f"--{name}", dest=name, type=type(value), default=value, help="(default: %(default)s)")
-    options = parser.parse_args()
-    if not options.defaults and not options.test:
-        parser.error("give the rows to judge by, or --defaults")
-    return options
+def write_first(folder: Path, images: Iterable[tuple[int, bytes]], each: int, side: int) -> None:
+    counts: Counter[int] = Counter()
+    for label, pixels in images:
+        counts[label] += 1
+        if counts[label] <= each:
+            write_png(folder / str(label) / f"{counts[label]}.png", pixels, side)
 
 
-def run(name: str, command: list[object]) -> dict[str, Any]:
-    words = [str(word) for word in command]
-    start = time.perf_counter()
-    done = subprocess.run(words, stdout=subprocess.PIPE, check=False)
-    if done.returncode:
-        sys.exit(f"This failed with status {done.returncode}: {shlex.join(words)}")
-    result: dict[str, Any] = json.loads(done.stdout)
-    print(
-        f"{name}: accuracy {result['eval_accuracy']:.2%}, with {result['trainable_parameters']:,} parameters "
-        f"trained, in {(time.perf_counter() - start) / 60:.1f} minutes "
-        f"({result.get('description') or result['device']})",
-        flush=True,
-    )
-    return result
+def fashion(source: Path, out: Path) -> list[object]:
+    """From Debian's dataset-fashion-mnist: the first five classes, 200 images and 500 held out."""
+    for prefix, part, each in (("train", "train", 40), ("t10k", "val", 100)):
+        pixels = gzip.decompress((source / f"{prefix}-images-idx3-ubyte.gz").read_bytes())[16:]
+        labels = gzip.decompress((source / f"{prefix}-labels-idx1-ubyte.gz").read_bytes())[8:]
+        images = ((label, pixels[784 * i : 784 * (i + 1)]) for i, label in enumerate(labels) if label < 5)
+        write_first(out / part, images, each, 28)
+    return ["--data", out]
 
 
-def judge_defaults(options: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory(prefix="heft-bench-") as scratch:
-        data = SETS[options.defaults](options.train, Path(scratch))
-        own = ["--threads", options.threads, "--out", options.out or Path(scratch, ".out"), "--json"]
-        run(
-            "heft",
-            [options.heft, "train", "--model", options.model, *data, *own, *shlex.split(options.extra)],
-        )
+def digits(source: Path, out: Path) -> list[object]:
+    """From scikit-learn's digits.csv.gz: 200 images from its start, and 300 held out from its end."""
+    rows = [[int(cell) for cell in line.split(b",")] for line in gzip.decompress(source.read_bytes()).split()]
+    images = [(row[64], bytes(value * 255 // 16 for value in row[:64])) for row in rows]
+    write_first(out / "train", images, 20, 8)
+    write_first(out / "val", reversed(images), 30, 8)
+    return ["--data", out]
 
 
-def compare_with_peft(options: argparse.Namespace) -> None:
-    settings = [str(word) for name in SETTINGS for word in (f"--{name}", getattr(options, name))]
-    print(f"One epoch, a linear schedule, all linear layers: {shlex.join(settings)}", flush=True)
-    work = ["--data", options.train, "--eval-data", options.test, *settings]
-    if options.only != "peft":
-        with tempfile.TemporaryDirectory(prefix="heft-bench-") as scratch:
-            own = ["--method", "lora", "--schedule", "linear", "--precision", options.precision]
-            ours = run(
-                "heft", [options.heft, "train", *work, *own, "--out", options.out or scratch, "--json"]
-            )
-    if options.only != "heft":
-        theirs = run("PEFT", [options.python, "-B", HERE / "peft_classifier.py", *work])
-    if options.only:
-        return
-    if ours["trainable_parameters"] != theirs["trainable_parameters"]:
-        sys.exit("the two programs did not train the same parameters")
-    print(f"heft less PEFT: {100 * (ours['eval_accuracy'] - theirs['eval_accuracy']):+.2f} points")
+def fortunes(source: Path, out: Path) -> list[object]:
+    """From the folder of Debian's fortunes: short ones on five topics, 200 and 200 held out."""
+    texts = {
+        topic: [text for text in (source / topic).read_text().split("\n%\n") if 0 < len(text) < 250]
+        for topic in TOPICS
+    }
+    for start, name in enumerate(("train.csv", "test.csv")):
+        rows = [(text, topic) for topic in TOPICS for text in texts[topic][start::2][:40]]
+        with open(out / name, "w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *rows])
+    return ["--data", out / "train.csv", "--eval-data", out / "test.csv"]
+
+
+SETS = {writer.__name__: writer for writer in (fashion, digits, fortunes)}  # each returns heft's data options
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("set", choices=SETS)
+    parser.add_argument("source", type=Path, help="the public data")
+    options, others = parser.parse_known_args()
+    with tempfile.TemporaryDirectory(prefix="heft-bench-") as data, tempfile.TemporaryDirectory() as out:
+        data_options = SETS[options.set](options.source, Path(data))
+        result = run(options.heft, "train", *data_options, "--out", out, "--json", *others).report
+    print(f"accuracy {result['eval_accuracy']:.2%} after {result['steps']} steps ({result['device']})")
 
 
 if __name__ == "__main__":
-    given = parse_options()
-    (judge_defaults if given.defaults else compare_with_peft)(given)
+    main()

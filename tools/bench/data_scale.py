@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The peak memory and CPU time of reading data of growing sizes, by the operating system's account.
+"""Measures the peak memory and CPU time of reading data of growing sizes.
 
     tools/bench/data_scale.py --model HuggingFaceTB/SmolLM2-135M-Instruct --megabytes 10,100,1000
 
@@ -11,13 +11,13 @@ import argparse
 import itertools
 import json
 import random
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
+from common import make_parser, print_header, print_row, run
+
 SYLLABLES = [first + vowel for first in ["", *"bcdfghlmnprstvw", "th", "st"] for vowel in "aeiou"]
 
 
@@ -69,24 +69,20 @@ def write_data(path: Path, form: Form, size: int) -> None:
 
 def measure(options: argparse.Namespace, data: Path) -> tuple[int, float, float]:
     """Tokens, peak MiB and CPU seconds. A child of Python's own would count Python's memory in its peak."""
-    account = data.with_name("account")
+    usage = data.with_name("usage")
     command = [options.heft, "data", "--model", options.model, "--data", data, "--show", "0", "--json"]
-    timed = ["time", "--format", "%M %U %S", "--output", account, *command]
-    result = json.loads(subprocess.run(timed, stdout=subprocess.PIPE, check=True).stdout)
-    kib, user, system = map(float, account.read_text().split())
+    result = run("time", "--format", "%M %U %S", "--output", usage, *command).report
+    kib, user, system = map(float, usage.read_text().split())
     return result["tokens"], kib / 1024, user + system
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--heft", default=ROOT / "build/heft")
+    parser = make_parser(__doc__)
     parser.add_argument("--model", required=True, help="whose tokenizer and chat template are used")
     parser.add_argument("--megabytes", default="10,100,1000")
     parser.add_argument("--forms", default=",".join(FORMS))
     options = parser.parse_args()
-    print("| Form | MB | Tokens | Peak MiB | CPU seconds | Seconds a GB |\n|---|---|---|---|---|---|")
+    print_header("Form", "MB", "Tokens", "Peak MiB", "CPU seconds", "Seconds per GB")
     for name in options.forms.split(","):
         for megabytes in map(int, options.megabytes.split(",")):
             with tempfile.TemporaryDirectory(prefix="heft-data-scale-") as folder:
@@ -94,9 +90,7 @@ def main() -> None:
                 write_data(data, FORMS[name], megabytes * 10**6)
                 tokens, peak, seconds = measure(options, data)
             rate = seconds * 1000 / megabytes
-            print(
-                f"| {name} | {megabytes} | {tokens:,} | {peak:.1f} | {seconds:.1f} | {rate:.0f} |", flush=True
-            )
+            print_row(name, megabytes, f"{tokens:,}", f"{peak:.1f}", f"{seconds:.1f}", f"{rate:.0f}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,9 @@ heft measure --model smollm2-135m --batch-size 1 --seq-len 128 --steps 1 --json 
 import json
 import sys
 from html import escape
-from typing import Any
 
-from machine import cpu_fields
+from common import MIB, Json, cpu_name
 
-MIB = 1 << 20
 COLOURS = {  # those of report.html
     "weights": "#0a67a8",
     "master weights": "#8fcdf2",
@@ -30,8 +28,6 @@ DARK_STYLE = (
 WIDTH, MARGIN, BARS_LEFT, BARS_WIDTH, BARS_TOP, ROW, BAR = 760, 16, 68, 500, 68, 27, 20
 LETTER_WIDTH = 6.8  # generous for the legend, whatever the reader's font
 
-Run = dict[str, Any]
-
 
 def text(x: float, y: float, content: str, size: int = 12, soft: bool = False) -> str:
     colour = f'class="soft" fill="{SOFT}"' if soft else f'class="ink" fill="{INK}"'
@@ -43,38 +39,38 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def legend(y: int) -> list[str]:
-    shapes, x = [], float(MARGIN)
+    marks, x = [], float(MARGIN)
     for name, colour in COLOURS.items():
-        shapes += [box(x, y - 10, 11, 11, colour), text(x + 15, y, name)]
+        marks += [box(x, y - 10, 11, 11, colour), text(x + 15, y, name)]
         x += 32 + LETTER_WIDTH * len(name)
-    return shapes
+    return marks
 
 
-def bar(run: Run, y: int, scale: float) -> list[str]:
+def bar(run: Json, y: int, scale: float) -> list[str]:
     """Each region is as long as its resident pages, and the rest of the process's peak is the program."""
     memory = run["memory"]
     sizes = [memory["measured_regions"][region] for region in REGIONS]
-    shapes, x = [text(MARGIN, y + 15, run["method"], 13)], float(BARS_LEFT)
+    marks, x = [text(MARGIN, y + 15, run["method"], 13)], float(BARS_LEFT)
     for size, colour in zip([*sizes, memory["measured"] - sum(sizes)], COLOURS.values(), strict=True):
-        shapes += [box(x, y, size * scale, BAR, colour)] if size else []
+        marks += [box(x, y, size * scale, BAR, colour)] if size else []
         x += size * scale
     peak = f"{memory['measured'] / MIB:,.0f} MiB"
     predicted = f"predicted {memory['predicted'] / MIB:,.0f}"
     return [
-        *shapes,
+        *marks,
         text(x + 6, y + 15, peak, 13),
         text(x + 16 + 7.2 * len(peak), y + 15, predicted, soft=True),
     ]
 
 
-def draw(runs: list[Run]) -> str:
+def draw(runs: list[Json]) -> str:
     options = runs[0]["options"]
     title = f"Peak memory of training {options['model']}, as the operating system measured it"
     command = " ".join(f"--{name} {options[name]}" for name in ("model", "batch-size", "seq-len", "steps"))
     scale = BARS_WIDTH / max(run["memory"]["measured"] for run in runs)
     bottom = BARS_TOP + ROW * len(runs)
     height = bottom + 42
-    shapes = [
+    marks = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         f'viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" role="img">',
         f"<title>{escape(title)}</title><style>{DARK_STYLE}</style>",
@@ -82,14 +78,12 @@ def draw(runs: list[Run]) -> str:
         f'fill="{PAPER}" stroke="{RULE}"/>',
         text(MARGIN, 28, title, 15),
         *legend(53),
-        *(shape for index, run in enumerate(runs) for shape in bar(run, BARS_TOP + ROW * index, scale)),
+        *(mark for index, run in enumerate(runs) for mark in bar(run, BARS_TOP + ROW * index, scale)),
         text(MARGIN, bottom + 13, f"heft measure {command}", soft=True),
-        text(
-            MARGIN, bottom + 30, f"{cpu_fields().get('model name', 'Linux')}: {runs[0]['device']}", soft=True
-        ),
+        text(MARGIN, bottom + 30, f"{cpu_name()}: {runs[0]['device']}", soft=True),
         "</svg>",
     ]
-    return "\n".join(shapes)
+    return "\n".join(marks)
 
 
 def main() -> None:

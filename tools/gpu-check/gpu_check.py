@@ -15,21 +15,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import part_benchmark
-import part_budgets
 import part_build
 import part_finetune
-import part_fp8
 import part_kernels
-import part_machine
 import part_memory
-import part_published
-import part_ranks
-import part_sanitizer
-import part_slopes
+import part_speed
 import part_training
-from harness import ROOT, Failed, Harness, Skipped
-from results import Results
+from common import ROOT
+from harness import Failed, Harness, Results, Skipped
 
 
 class Part(NamedTuple):
@@ -39,21 +32,21 @@ class Part(NamedTuple):
 
 
 PARTS = [
-    Part("build", part_build.check, 110),
-    Part("machine", part_machine.check, 10),
-    Part("kernels", part_kernels.check, 70),
-    Part("finetune", part_finetune.check, 70),
-    Part("training", part_training.check, 60),
-    Part("memory", part_memory.check, 50),
-    Part("speed", part_benchmark.check_speed, 95),
-    Part("fp8", part_fp8.check),
-    Part("decoders", part_benchmark.check_decoders),
-    Part("classifiers", part_benchmark.check_classifiers),
-    Part("published", part_published.check),
-    Part("sanitizer", part_sanitizer.check),
-    Part("slopes", part_slopes.check),
-    Part("ranks", part_ranks.check),
-    Part("budgets", part_budgets.check),
+    Part("build", part_build.check_build, 110),
+    Part("machine", part_build.check_machine, 10),
+    Part("kernels", part_kernels.check_kernels, 70),
+    Part("finetune", part_finetune.check_finetune, 70),
+    Part("training", part_training.check_training, 60),
+    Part("memory", part_memory.check_memory, 50),
+    Part("speed", part_speed.check_speed, 95),
+    Part("fp8", part_training.check_fp8),
+    Part("decoders", part_speed.check_decoders),
+    Part("classifiers", part_speed.check_classifiers),
+    Part("published", part_speed.check_published),
+    Part("sanitizer", part_kernels.check_sanitizer),
+    Part("slopes", part_memory.check_slopes),
+    Part("ranks", part_training.check_ranks),
+    Part("budgets", part_memory.check_budgets),
 ]
 NAMED_SECONDS = 580
 
@@ -79,7 +72,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     add("--all", dest="only", action="store_const", const=names, help="every part, as if each were named")
     add("--skip", nargs="+", choices=names, default=[], metavar="PART", help="all but these")
     add("--model", type=locate_model, help=f"to fine-tune (default: {part_finetune.MODEL}, if it is cached)")
-    add("--python", default=sys.executable, type=locate, help="a Python with PyTorch, for the speeds")
+    add("--python", default=sys.executable, type=locate, help="a Python with torch, transformers and peft")
     add("--compile", nargs="*", metavar="PRESET", help="also time torch.compile, on these presets or on all")
     add("--patience", type=float, default=1, metavar="FACTOR", help="multiplies the time limits")
     add("--spent", type=float, default=0, help=argparse.SUPPRESS)  # seconds, by gpu-check.sh

@@ -7,26 +7,26 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple, TextIO
 
-from results import Results
+from common import ROOT, Json
+from workload import write_rows
 
-ROOT = Path(__file__).resolve().parents[2]
 PARITY = ROOT / "tests/fixtures/parity"
-MIB = 1 << 20
-GIB = 1 << 30
+LOG_BYTES = 15 << 20  # of the commands' output
+VOCABULARY = 256  # no preset has fewer tokens
 QUOTED_LINES = 40
 POLL_SECONDS = 0.2
 KILL_SECONDS = 3  # a process that is stuck in the driver may never end
 OUT_OF_TIME = "out of time (--patience 2 doubles the limits)"
-
-Json = dict[str, Any]
 
 
 class Failed(Exception):
@@ -48,6 +48,37 @@ class Outcome(NamedTuple):
         if len(lines) > 2 * QUOTED_LINES:
             lines[QUOTED_LINES:-QUOTED_LINES] = ["[...]"]
         return Failed("\n".join([f"{self.problem}: {self.command}", *lines]))
+
+
+@dataclass
+class Results:
+    """The findings and the log of commands. Both are flushed at once, so that a killed run leaves them."""
+
+    file: TextIO
+    log_file: BinaryIO
+    label: str  # put before each line of a finding
+    verdicts: Counter[str] = field(default_factory=Counter)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def write(self, text: str) -> None:
+        print(text, file=self.file, flush=True)
+        print(text, flush=True)
+
+    def record(self, verdict: Literal["ok", "FAILED", "skipped", ""], text: str) -> None:
+        self.verdicts[verdict] += 1
+        for index, line in enumerate(text.strip().splitlines()):
+            self.write(f"{'' if index else verdict:<9}{self.label}{line}")
+
+    def log(self, heading: str, *outputs: bytes) -> None:
+        """An output that would take over a quarter of the space left loses its middle."""
+        with self.lock:
+            self.log_file.write(f"\n{heading}\n".encode(errors="replace"))
+            for output in outputs:
+                half = max(LOG_BYTES - self.log_file.tell(), 0) // 8
+                if len(output) > 2 * half:
+                    output = output[:half] + b"\n[...]\n" + output[len(output) - half :]
+                self.log_file.write(output if output.endswith(b"\n") or not output else output + b"\n")
+            self.log_file.flush()
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -115,7 +146,7 @@ class Harness:
         ours |= {"TMPDIR": str(self.scratch)} | ({} if self.options.model else {"HF_HUB_OFFLINE": "1"})
         inherited = dict(os.environ)
         if self.simulated:
-            inherited.pop("CUDA_VISIBLE_DEVICES", None)  # it names real cards
+            inherited.pop("CUDA_VISIBLE_DEVICES", None)  # it names real GPUs
         return inherited | ours | self.variables
 
     def attempt(self, *command: object, with_errors: bool = False, stdin: int | None = None) -> Outcome:
@@ -143,7 +174,7 @@ class Harness:
         return outcome.output
 
     def _execute(self, words: list[str], stdin: int | None, output: int, errors: int) -> str | None:
-        """Returns what went wrong. Nothing that the command started outlives it, to hold on to the card."""
+        """Returns what went wrong. Nothing that the command started outlives it, to hold on to the GPU."""
         if time.monotonic() >= self.deadline:
             return OUT_OF_TIME
         try:
@@ -176,14 +207,23 @@ class Harness:
         name = self.device if ":" in self.device else f"{self.device}:0"
         return next((each for each in self.heft_json("devices")["devices"] if each["device"] == name), {})
 
+    def measure_all(self, *arguments: object) -> Json:
+        """The report of `heft measure`, once every run in it has finished."""
+        report = self.heft_json("measure", *arguments, "--device", self.device)
+        for run in report["runs"]:
+            if not run.get("fits", True):
+                raise Skipped("it does not fit in the GPU's free memory")
+            if "error" in run:
+                raise Failed(run["error"])
+        return report
+
     def measure(self, *arguments: object) -> Json:
-        """One run of `heft measure`."""
-        run: Json = self.heft_json("measure", *arguments)["runs"][0]
-        if not run.get("fits", True):
-            raise Skipped("it does not fit in the card's free memory")
-        if "error" in run:
-            raise Failed(run["error"])
+        """Its only run."""
+        run: Json = self.measure_all(*arguments)["runs"][0]
         return run
+
+    def write_rows(self, count: int, length: int) -> Path:
+        return write_rows(self.scratch / "rows.jsonl", count, length, VOCABULARY)
 
     def train(self, *arguments: object, out: Path | None = None) -> tuple[Json, list[Json]]:
         """Returns the run's summary and the lines of its metrics.jsonl. Without `out`, nothing is kept."""

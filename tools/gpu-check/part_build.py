@@ -1,14 +1,17 @@
-"""Takes a bundle's prebuilt heft if it runs here, or else builds heft and its plug-in for the GPUs here."""
+"""The parts `build` and `machine`: getting a heft that runs here, and saying what it runs on."""
 
 import argparse
 import os
+import platform
 import shutil
 from pathlib import Path
 
-from harness import ROOT, Failed, Harness
+from common import ROOT
+from harness import Failed, Harness
 
 PREBUILT = ROOT / "prebuilt"  # by tools/make-bundle.sh
 FOLDER = ROOT / os.environ.get("HEFT_BUILD_DIR", "build-gpu-check")
+GPU_FIELDS = "name,compute_cap,driver_version,memory.total,memory.used,power.limit"
 
 
 def has_prebuilt() -> bool:
@@ -46,7 +49,8 @@ def build(harness: Harness, targets: str, *options: str) -> None:
     harness.run(*script, targets, *options, with_errors=True)
 
 
-def check(harness: Harness) -> None:
+def check_build(harness: Harness) -> None:
+    """Takes a bundle's prebuilt heft if it runs here, or else builds heft and its plug-in."""
     if has_prebuilt():
         harness.options.build = PREBUILT
         if not (reason := why_not_prebuilt(harness)):
@@ -62,3 +66,16 @@ def check(harness: Harness) -> None:
         gpu = "" if harness.simulated else ", and a GPU that nvidia-smi lists"
         raise Failed(f"no {harness.plugin.name} was built: it takes CUDA 12 or later with cuBLAS{gpu}")
     harness.expect(True, f"built heft and {harness.plugin.name} in {FOLDER}")
+
+
+def check_machine(harness: Harness) -> None:
+    harness.note(platform.platform())
+    if (ROOT / ".git").exists() and shutil.which("git"):
+        harness.note("source " + harness.run("git", "-C", ROOT, "describe", "--always", "--dirty"))
+    elif (ROOT / "REVISION").exists():
+        harness.note("source " + (ROOT / "REVISION").read_text())
+    if not harness.simulated and shutil.which("nvidia-smi"):
+        harness.note(harness.run("nvidia-smi", f"--query-gpu={GPU_FIELDS}", "--format=csv"))
+    if not harness.simulated and shutil.which("nvcc"):
+        harness.note(harness.run("nvcc", "--version").splitlines()[-1])
+    harness.note(harness.run(harness.heft, "devices", with_errors=True))

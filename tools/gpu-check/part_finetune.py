@@ -1,11 +1,12 @@
-"""The quickstart's job: its first steps follow the CPU's, and then the GPU runs all of it and answers."""
+"""The part `finetune`: the quickstart's first steps follow the CPU's, then it all runs and answers."""
 
 import statistics
 import time
 
-from harness import ROOT, Harness
+from common import ROOT
+from harness import Harness
 from part_memory import expect_predicted
-from part_training import expect_within, worst_differences
+from part_training import expect_follows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PRESET = "smollm2-135m"
@@ -28,7 +29,7 @@ def choose_model(harness: Harness) -> list[object]:
         return ["--model", model, "--seq-len", 128]
     preset = "tiny" if harness.simulated else PRESET
     harness.note(
-        f"The {preset} preset with RANDOM WEIGHTS and a token a byte, with LoRA on examples/about-heft.jsonl."
+        f"The {preset} preset with RANDOM WEIGHTS and byte tokens, with LoRA on examples/about-heft.jsonl."
         f"\nIts answer means nothing. For a trained model, give --model {MODEL} or a folder."
     )
     rows = ["--seq-len", 256]
@@ -42,7 +43,7 @@ def compare_with_cpu(harness: Harness, job: list[object]) -> None:
     _, cpu = harness.train(*job, "--device", "cpu", "--precision", summary["options"]["precision"])
     for name, steps in ((harness.device, gpu), ("cpu", cpu)):
         harness.note(f"losses on {name}: {', '.join(str(step['loss']) for step in steps)}")
-    expect_within(harness, f"{len(gpu)} steps against the CPU", worst_differences(gpu, cpu), LIMITS)
+    expect_follows(harness, f"{len(gpu)} steps against the CPU", gpu, cpu, LIMITS)
 
 
 def run_whole_job(harness: Harness, job: list[object]) -> None:
@@ -56,11 +57,11 @@ def run_whole_job(harness: Harness, job: list[object]) -> None:
     third = len(losses) // 3
     first, last = statistics.mean(losses[:third]), statistics.mean(losses[-third:])
     harness.expect(
-        last < first, f"{len(steps)} steps: the mean loss of a third goes from {first:.3f} to {last:.3f}"
+        last < first, f"{len(steps)} steps: mean loss {first:.3f} in the first third, {last:.3f} in the last"
     )
     if not harness.simulated:
         harness.note(f"{summary['tokens_per_second']:.0f} tokens/s; the whole command took {seconds:.1f} s")
-    expect_predicted(harness, "the job, by heft plan", plan["memory"], summary["memory"])
+    expect_predicted(harness, "the job, by heft plan", summary["memory"], plan["memory"])
 
 
 def generate(harness: Harness) -> None:
@@ -72,7 +73,7 @@ def generate(harness: Harness) -> None:
     harness.expect(count > 0, f"generate: {count} tokens{speed}\n{QUESTION} {answer['text']!a}")
 
 
-def check(harness: Harness) -> None:
+def check_finetune(harness: Harness) -> None:
     job = [*choose_model(harness), *DATA, "--method", "lora", "--lr", 1e-3]
     with harness.case("against the CPU"):
         compare_with_cpu(harness, job)

@@ -1,27 +1,40 @@
-"""For each method and each classifier, the memory that heft predicts is what the driver measures."""
+"""The parts `memory`, `slopes` and `budgets`: the driver measures what heft and its manual predict."""
 
-import json
-import random
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import MIB, PARITY, Harness, Json, Skipped
+from common import GIB, MIB, Json
+from harness import PARITY, Harness, Skipped
 
 
-class Work(NamedTuple):
-    shape: str
+class Job(NamedTuple):
+    """A language model with random weights."""
+
+    preset: str
     batch_size: int
     seq_len: int
+    method: str = ""  # and any other options
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.preset}, {self.batch_size} x {self.seq_len} tokens"
+
+    def options(self) -> list[object]:
+        model = ["--model", self.preset, "--from-scratch", "--method", *self.method.split()]
+        return [*model, "--batch-size", self.batch_size, "--seq-len", self.seq_len]
+
+
+class Budget(NamedTuple):
+    job: Job
+    most_gib: float
+    with_overhead: bool = False
 
 
 METHODS = ["fp32", "mixed", "adam8", "lora", "qlora", "mixed --precision fp16"]
-# The first that fits the card is run.
-WORK = [Work("qwen2.5-0.5b", rows, 1024) for rows in (4, 2, 1)] + [Work("smollm2-135m", 1, 512)]
-# A plan is allocated whole, so short rows cost the simulator little in a plan of a card's size. In one of a
-# few MiB, the uncertainty would cover a missing region.
-SIMULATED_WORK = [Work("tiny", 48, 1024)]
-SIMULATED_ROW_TOKENS = 2
+JOBS = [Job("qwen2.5-0.5b", rows, 1024) for rows in (4, 2, 1)] + [Job("smollm2-135m", 1, 512)]
+# A plan is allocated whole, so the simulator can run very short rows in a plan of a realistic size. In one of
+# a few MiB, the uncertainty would hide a missing region.
+SIMULATED_JOB, SIMULATED_ROW_TOKENS = Job("tiny", 48, 1024), 2
 IMAGES = ["--data", PARITY / "images"]
 CLASSIFIERS: dict[str, list[object]] = {
     "resnet-50": [*IMAGES, "--batch-size", 16, "--image-size", 224],
@@ -30,42 +43,40 @@ CLASSIFIERS: dict[str, list[object]] = {
 }
 SIMULATED_CLASSIFIERS = {"resnet-8": [*IMAGES, "--batch-size", 20480, "--image-size", 8]}
 STEPS = 3
-VOCABULARY = 256  # no shape has fewer tokens
 PAGE = 2 * MIB
 SLACK = 0.001  # below the lower bound
 
+SLOPES = {  # bytes per parameter, and the tolerance
+    "fp32": (16.0, 0.02 * 16.0),
+    "mixed": (16.0, 0.02 * 16.0),
+    "adam8": (6.03, 0.02 * 6.03),
+    "adam8+step-in-backward+precision=bf16": (4.03, 0.02 * 4.03),  # it refuses an older GPU's fp16
+    "lora": (2.02, 0.03),
+    "qlora": (0.53, 0.03),
+}
 
-def options_for(harness: Harness, method: str, work: Work) -> list[object]:
-    return [
-        *("--model", work.shape, "--from-scratch", "--method", *method.split()),
-        *("--batch-size", work.batch_size, "--seq-len", work.seq_len, "--device", harness.device),
-    ]
-
-
-def measure(harness: Harness, method: str, work: Work, steps: int) -> Json:
-    how: list[object] = ["--steps", steps]
-    if harness.simulated:
-        how = ["--steps", 1, "--data", write_rows(harness, 1, SIMULATED_ROW_TOKENS)]
-    return harness.measure(*options_for(harness, method, work), *how)
-
-
-def measure_largest(harness: Harness, method: str, choices: list[Work], steps: int) -> tuple[Work, Json]:
-    for work in choices:
-        with suppress(Skipped):
-            return work, measure(harness, method, work, steps)
-    raise Skipped(f"not even {work.shape} fits in the card's free memory")
-
-
-def write_rows(harness: Harness, count: int, length: int) -> Path:
-    rng = random.Random(0)
-    rows = [{"input_ids": rng.choices(range(VOCABULARY), k=length)} for _ in range(count)]
-    data = harness.scratch / "rows.jsonl"
-    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return data
+FULL = "adam8 --precision bf16 --step-in-backward --grad-checkpoint --offload activations"
+QLORA = "qlora --grad-checkpoint --offload activations,embeddings --lora-rank"
+BUDGETS = [
+    Budget(Job("llama-3.2-3b", 2, 4096, FULL), 14.5),
+    Budget(Job("llama-3.1-8b", 2, 2048, f"{FULL},optimizer"), 18.5),
+    Budget(Job("llama-3.1-8b", 2, 2048, f"{QLORA} 8"), 5.6),
+    Budget(Job("llama-3.1-8b", 1, 8192, f"{QLORA} 32"), 8, with_overhead=True),
+    Budget(Job("llama-3.1-8b", 1, 131072, f"{QLORA} 32"), 17),
+]
+SIMULATED_BUDGETS = [Budget(SIMULATED_JOB._replace(method=f"{FULL},optimizer"), 0.5)]
+LONGEST_ROW = 8192  # shorter rows take the same memory, and a step on far longer ones takes minutes
+HOST_RESERVE = 2 * GIB  # for heft itself, and the rest of the machine
 
 
-def expect_predicted(harness: Harness, name: str, plan: Json, run: Json) -> None:
-    """Each of `plan` and `run` is a report's memory."""
+def in_regions(memory: Json) -> int:
+    """What the driver gave for the plan's regions on the GPU."""
+    return sum(size for region, size in memory["measured_regions"].items() if region != "host")
+
+
+def expect_predicted(harness: Harness, name: object, run: Json, plan: Json | None = None) -> None:
+    """`run` and `plan` are the "memory" of reports. Without `plan`, the run's own prediction is judged."""
+    plan = plan or run
     predicted, uncertainty, measured = plan["predicted"], plan.get("uncertainty", 0), run["measured"]
     # A region that is smaller than a page is predicted a whole one, but the driver may give it a share.
     shared_pages = sum(0 < plan[region] < PAGE for region in ("weights", "master", "gradients", "optimizer"))
@@ -80,27 +91,76 @@ def expect_predicted(harness: Harness, name: str, plan: Json, run: Json) -> None
     )
 
 
-def in_regions(memory: Json) -> int:
-    """What the driver gave for the plan's regions on the card."""
-    return sum(size for region, size in memory["measured_regions"].items() if region != "host")
+def check_largest(harness: Harness, method: str, choices: list[Job], steps: int) -> tuple[Job, Json]:
+    """Runs the first job that fits, and expects it to take the memory predicted."""
+    length: list[object] = ["--steps", steps]
+    if harness.simulated:
+        choices, length = (
+            [SIMULATED_JOB],
+            ["--steps", 1, "--data", harness.write_rows(1, SIMULATED_ROW_TOKENS)],
+        )
+    for job in (each._replace(method=method) for each in choices):
+        with suppress(Skipped):
+            run = harness.measure(*job.options(), *length)
+            expect_predicted(harness, job, run["memory"])
+            return job, run
+    raise Skipped(f"not even {choices[-1].preset} fits in the GPU's free memory")
 
 
-def check_method(harness: Harness, method: str) -> None:
-    work, run = measure_largest(harness, method, SIMULATED_WORK if harness.simulated else WORK, STEPS)
-    name = f"{method}, {work.shape}, {work.batch_size} x {work.seq_len} tokens"
-    expect_predicted(harness, name, run["memory"], run["memory"])
-
-
-def check_classifier(harness: Harness, shape: str, work: list[object]) -> None:
-    options = ["--model", shape, "--from-scratch", "--method", "mixed", *work, "--device", harness.device]
-    memory = harness.measure(*options, "--steps", STEPS)["memory"]
-    expect_predicted(harness, f"mixed, {shape}", memory, memory)
-
-
-def check(harness: Harness) -> None:
+def check_memory(harness: Harness) -> None:
     for method in METHODS:
         with harness.case(method):
-            check_method(harness, method)
-    for shape, work in (SIMULATED_CLASSIFIERS if harness.simulated else CLASSIFIERS).items():
-        with harness.case(shape):
-            check_classifier(harness, shape, work)
+            check_largest(harness, method, JOBS, STEPS)
+    for preset, batch in (SIMULATED_CLASSIFIERS if harness.simulated else CLASSIFIERS).items():
+        with harness.case(preset):
+            run = harness.measure(
+                "--model", preset, "--from-scratch", "--method", "mixed", *batch, "--steps", STEPS
+            )
+            expect_predicted(harness, f"mixed, {preset}", run["memory"])
+
+
+def check_slopes(harness: Harness) -> None:
+    """The slope of each method's peak against the parameters, over models of growing depth."""
+    if harness.simulated:
+        harness.measure_all("--slope", "--methods", "qlora", "--model", "tiny", "--seq-len", 2, "--steps", 1)
+        raise Skipped("the experiment runs, but a tiny model grows by less than the driver's pages")
+    for method, (expected, tolerance) in SLOPES.items():
+        with harness.case(method):
+            slope = harness.measure_all("--slope", "--methods", method, "--steps", 2)["slopes"][0]["measured"]
+            harness.expect(
+                abs(slope - expected) <= tolerance,
+                f"{method}: {slope:.3f} bytes per parameter (expected {expected} within {tolerance:.2f})",
+            )
+
+
+def host_available() -> int:
+    fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    return int(fields["MemAvailable"].split()[0]) * 1024
+
+
+def check_budget(harness: Harness, budget: Budget) -> None:
+    job = budget.job
+    plan = harness.heft_json("plan", *job.options(), "--device", harness.device)
+    if not harness.simulated and plan["memory"]["host"] + HOST_RESERVE > host_available():
+        raise Skipped(f"the host has no {plan['memory']['host'] / GIB:.1f} GiB to pin")
+    if not plan["fits"]:
+        raise Skipped(f"the GPU has no {plan['memory']['predicted'] / GIB:.1f} GiB free")
+    row_tokens, steps = (SIMULATED_ROW_TOKENS, 1) if harness.simulated else (min(job.seq_len, LONGEST_ROW), 2)
+    data = harness.write_rows(job.batch_size, row_tokens)
+    memory = harness.measure(*job.options(), "--data", data, "--steps", steps)["memory"]
+    pinned = memory["measured_regions"]["host"]
+    taken = memory["measured"] if budget.with_overhead else in_regions(memory)
+    harness.expect(
+        taken <= budget.most_gib * GIB,
+        f"{job}: {taken / GIB:.2f} GiB {'in all' if budget.with_overhead else 'in the regions'} "
+        f"(limit {budget.most_gib}), on rows of {row_tokens} tokens\n"
+        f"host MiB: planned {memory['host'] / MIB:.1f}, resident {pinned / MIB:.1f}",
+    )
+    expect_predicted(harness, job, memory)
+
+
+def check_budgets(harness: Harness) -> None:
+    """Large models, with every memory switch."""
+    for budget in SIMULATED_BUDGETS if harness.simulated else BUDGETS:
+        with harness.case(str(budget.job)):
+            check_budget(harness, budget)

@@ -1,35 +1,36 @@
-"""Five steps on a tiny model of each family follow the CPU's losses and gradient norms."""
+"""The parts `training`, `fp8` and `ranks`: a GPU trains as the CPU does, and two GPUs as one does."""
 
 import math
 import os
 from itertools import product
 from typing import NamedTuple
 
-from harness import PARITY, Failed, Harness, Json
+from common import MIB, Json
+from harness import PARITY, Failed, Harness, Skipped
+from part_memory import SIMULATED_ROW_TOKENS, Job, check_largest, expect_predicted
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 LANGUAGE_MODELS = ("gpt2", "llama", "llama2", "mistral", "qwen2", "qwen3")
 ROWS = ["--lr", 1e-3, "--batch-size", 2, "--seq-len", 64]
 IMAGES = ["--data", PARITY / "images", "--lr", 1e-4, "--batch-size", 4]
-CLASSIFIERS = {
-    "bert": [
-        "--data",
-        PARITY / "bert/data.jsonl",
-        "--lr",
-        1e-3,
-        "--text-column",
-        "first,second",
-        "--batch-size",
-        4,
-    ],
-    "vit": IMAGES,
-    "resnet-basic": IMAGES,
-}
+PAIRS = [
+    "--data",
+    PARITY / "bert/data.jsonl",
+    "--text-column",
+    "first,second",
+    "--lr",
+    1e-3,
+    "--batch-size",
+    4,
+]
+CLASSIFIERS = {"bert": PAIRS, "vit": IMAGES, "resnet-basic": IMAGES}
 STEPS = ["--no-shuffle", "--steps", 5, "--threads", 1]
 # A sum that differs in its last bit can flip an FP8 rounding, so two right runs may be as far apart as
 # either is from bf16. On these fixtures the CPU's FP8 is up to 0.9% from bf16 in loss, and 8.4% in norm.
 FP8_LIMITS = {"loss": 0.02, "grad_norm": 0.1}
 MOST_AT_ONCE = 4  # a run is mostly the driver starting up
+
+Limits = dict[str, float]  # by the figure's key in metrics.jsonl
 
 
 class Case(NamedTuple):
@@ -43,8 +44,22 @@ CASES = [
     *(Case(family, precision, precision == "fp16") for family, precision in product(CLASSIFIERS, PRECISIONS)),
 ]
 
+FP8_ARCHITECTURE, FP8_STEPS = 89, 12
+# The fixtures' widths are both multiples of 16 and not, which take different paths.
+FP8_CASES = [Case(family, "fp8", family.startswith("qwen")) for family in ("llama", "gpt2", "qwen2", "qwen3")]
+FP8_JOBS = {  # narrow layers gain little, so the widest come first
+    "mixed": [Job("llama-3.2-1b", 4, 2048), Job("qwen2.5-0.5b", 4, 1024), Job("smollm2-135m", 4, 1024)],
+    "lora": [Job("llama-3.2-3b", 2, 2048), Job("llama-3.2-1b", 2, 1024)],
+}
 
-def limits(case: Case) -> dict[str, float]:
+ZERO_STAGES = (0, 1, 2, 3)
+TWO_GPUS = ["--device", "cuda", "--gpus", 2]
+RANKS_LIMITS = {"fp32": 1e-4, "mixed": 0.02}
+RANKS_JOB = Job("smollm2-135m", 1, 512, "mixed")  # its gradients fill several buckets
+SIMULATED_RANKS_JOB = Job("tiny", 4, 1024, "mixed")
+
+
+def limits(case: Case) -> Limits:
     """Another rounding flips some of a ResNet's ReLUs, and its gradient jumps with them: in 16 bits the CPU's
     own norms stray several percent from its fp32 ones."""
     if case.precision == "fp8":
@@ -67,32 +82,84 @@ def difference(actual: float | None, expected: float) -> float:
     return math.inf if actual is None else abs(actual - expected) / abs(expected)
 
 
-def worst_differences(gpu: list[Json], cpu: list[Json]) -> dict[str, float]:
-    """The largest relative difference of each figure, over two runs' steps."""
-    skipped = [[step["step"] for step in run if step.get("skipped")] for run in (cpu, gpu)]
-    if skipped[0] != skipped[1] or len(skipped[0]) == len(cpu):
-        raise Failed(f"the CPU skipped steps {skipped[0]}, and the GPU {skipped[1]}")
-    taken = [pair for pair in zip(gpu, cpu, strict=True) if not pair[0].get("skipped")]
-    return {key: max(difference(a[key], b[key]) for a, b in taken) for key in ("loss", "grad_norm")}
-
-
-def expect_within(harness: Harness, name: str, worst: dict[str, float], limit: dict[str, float]) -> None:
+def expect_follows(
+    harness: Harness, name: str, run: list[Json], reference: list[Json], limit: Limits
+) -> None:
+    """At every step, each figure is within its relative limit."""
+    skipped = [[step["step"] for step in each if step.get("skipped")] for each in (run, reference)]
+    if skipped[0] != skipped[1] or len(skipped[0]) == len(run):
+        raise Failed(f"it skipped steps {skipped[0]}, and its reference {skipped[1]}")
+    taken = [pair for pair in zip(run, reference, strict=True) if not pair[0].get("skipped")]
+    worst = {key: max(difference(a[key], b[key]) for a, b in taken) for key in limit}
     figures = ", ".join(f"{key} within {worst[key]:.1e} (limit {limit[key]:.0e})" for key in limit)
     harness.expect(all(worst[key] <= limit[key] for key in limit), f"{name}: {figures}")
 
 
-def compare(harness: Harness, case: Case) -> dict[str, float]:
-    return worst_differences(train(harness, harness.device, case), train(harness, "cpu", case))
-
-
 def check_cases(harness: Harness, cases: list[Case]) -> None:
     with harness.threads(min(MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        runs = [pool.submit(compare, harness, case) for case in cases]
-        for case, run in zip(cases, runs, strict=True):
+        runs = [
+            [pool.submit(train, harness, device, case) for device in (harness.device, "cpu")]
+            for case in cases
+        ]
+        for case, (gpu, cpu) in zip(cases, runs, strict=True):
             name = f"{case.family:<13}{case.precision:<5}{'lora' if case.lora else 'full'}"
             with harness.case(name):
-                expect_within(harness, name, run.result(), limits(case))
+                expect_follows(harness, name, gpu.result(), cpu.result(), limits(case))
 
 
-def check(harness: Harness) -> None:
+def check_training(harness: Harness) -> None:
     check_cases(harness, CASES)
+
+
+def check_fp8(harness: Harness) -> None:
+    """It also takes the memory predicted. Its speed beside bf16's is recorded."""
+    found = harness.gpu().get("architecture", FP8_ARCHITECTURE)  # heft says why a GPU is missing
+    if found < FP8_ARCHITECTURE:
+        raise Skipped(f"FP8 needs sm_{FP8_ARCHITECTURE} or later, and this GPU is sm_{found}")
+    check_cases(harness, FP8_CASES)
+    for method in ["lora"] if harness.simulated else FP8_JOBS:
+        with harness.case(method):
+            job, fp8 = check_largest(harness, f"{method} --precision fp8", FP8_JOBS[method], FP8_STEPS)
+            if not harness.simulated:
+                bf16 = harness.measure(*job.options(), "--precision", "bf16", "--steps", FP8_STEPS)
+                ours, usual = fp8["tokens_per_second"], bf16["tokens_per_second"]
+                harness.note(f"{job}: {ours:.0f} tokens/s, {ours / usual:.2f} times bf16's {usual:.0f}")
+
+
+def check_rank_losses(harness: Harness, method: str, stages: tuple[int, ...]) -> None:
+    job = ["--model", PARITY / "llama/model", "--data", PARITY / "llama/data.jsonl", *ROWS, *STEPS]
+    job += ["--method", method, "--grad-accum", 2]
+    _, one = harness.train(*job, "--device", harness.device)
+    limit = dict.fromkeys(("loss", "grad_norm"), RANKS_LIMITS[method])
+    for stage in stages:
+        with harness.case(name := f"{method}, ZeRO {stage}"):
+            _, two = harness.train(*job, "--batch-size", 1, *TWO_GPUS, "--zero", stage)
+            expect_follows(harness, name, two, one, limit)
+
+
+def check_rank_memory(harness: Harness, stage: int) -> None:
+    """Only a run can measure NCCL's overhead, so its own prediction is judged, and a plan's is noted."""
+    job, steps = SIMULATED_RANKS_JOB if harness.simulated else RANKS_JOB, 3
+    options = [*job.options(), *TWO_GPUS, "--zero", stage]
+    data = harness.write_rows(2 * steps, SIMULATED_ROW_TOKENS if harness.simulated else job.seq_len)
+    summary, _ = harness.train(*options, "--data", data, "--steps", steps, "--lr", 1e-5)
+    expect_predicted(harness, f"{job.preset}, ZeRO {stage}, the larger rank", summary["memory"])
+    if stage == ZERO_STAGES[-1]:
+        assumed = harness.heft_json("plan", *options)["memory"]["overhead"]
+        harness.note(f"heft plan assumes an overhead of {assumed / MIB:.1f} MiB")
+
+
+def check_ranks(harness: Harness) -> None:
+    if harness.simulated:
+        harness.variables["HEFT_CUDASIM_CARDS"] = "2"
+    if (
+        sum(each["usable"] and each["device"] != "cpu" for each in harness.heft_json("devices")["devices"])
+        < 2
+    ):
+        raise Skipped("--gpus 2 needs a second GPU")
+    stages = ZERO_STAGES[-1:] if harness.simulated else ZERO_STAGES  # the test suite simulates them all
+    for method in RANKS_LIMITS:
+        check_rank_losses(harness, method, stages)
+    for stage in stages:
+        with harness.case(f"memory, ZeRO {stage}"):
+            check_rank_memory(harness, stage)
