@@ -1,12 +1,12 @@
 /* The report on runs that are hard to get from the program: long logs, lost losses, many classes and a
- * simulated card. */
+ * simulated GPU. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/support.h"
 #include "tools/report/curve.h"
-#include "tools/report/svg.h"
+#include "tools/report/html.h"
 
 /* A new string. It releases `runs`. */
 static char *page_of(json_t *runs)
@@ -107,7 +107,7 @@ TEST(odd_runs_draw_only_finite_numbers)
     }
 }
 
-TEST(a_simulated_card_is_never_called_measured)
+TEST(a_simulated_gpu_is_never_called_measured)
 {
     char *page =
         page_on("[{'method': 'm', 'device': 'cuda:0, Simulated T4, sm_75', 'parameters': 2, 'memory':"
@@ -184,7 +184,7 @@ int main(void)
         cmocka_unit_test(a_long_log_is_averaged_and_loses_no_step),
         cmocka_unit_test(a_loss_that_is_not_finite_is_a_gap_and_not_a_zero),
         cmocka_unit_test(odd_runs_draw_only_finite_numbers),
-        cmocka_unit_test(a_simulated_card_is_never_called_measured),
+        cmocka_unit_test(a_simulated_gpu_is_never_called_measured),
         cmocka_unit_test(a_few_classes_have_their_counts_written_out),
         cmocka_unit_test(many_classes_show_the_worst_first),
         cmocka_unit_test(ticks_are_round),

@@ -1,9 +1,12 @@
-/* A program's live bytes, thinned to what a figure can show. */
+/* A program's live bytes, thinned to what a chart can show, and the largest tensors at its peak. */
 #include "tools/report/profile.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define MOST_ASIDES 512 /* more would be narrower than a pixel */
+#define MAX_ASIDES 512 /* more would be narrower than a pixel */
+#define MAX_GROUPS 8   /* of tensors in each list, before the rest */
 
 static const char *const PHASE_NAMES[] = {"forward", "recompute", "backward", "update"};
 
@@ -54,7 +57,7 @@ static void keep_fullest_of_regions(const Profiler *p)
     }
 }
 
-/* An average would flatten the teeth, and every so many nodes would miss them. */
+/* Averaging would flatten the spikes, and sampling would miss them. */
 static void keep_extremes(const Profiler *p, Stage stage)
 {
     int width = (int)divide_up(stage.end - stage.first, stage.spans);
@@ -100,7 +103,7 @@ static json_t *asides_json(const Profiler *p, Stage stage)
             json_array_append_new(
                 asides, json_pack("[i, i, i]", first - stage.first, end - first, phase_at(p, first)));
     }
-    if (json_array_size(asides) > MOST_ASIDES)
+    if (json_array_size(asides) > MAX_ASIDES)
         json_array_clear(asides);
     return asides;
 }
@@ -138,6 +141,101 @@ static void add_stages(json_t *profile, const Profiler *p, int peak)
     json_object_set_new(profile, "stages", stages);
 }
 
+/* Tensors of one name and shape, over all layers and chunks. */
+typedef struct {
+    char name[128];
+    Kind kind;
+    Shape shape;
+    int64_t bytes; /* that a rank holds of one */
+    int64_t count;
+} Group;
+
+typedef ARRAY(Group) Groups;
+
+/* "model.layers.7.mlp.gate_up.chunk2" is one of "mlp.gate_up". */
+static Group group_of(const Graph *graph, const TensorInfo *info)
+{
+    Group group = {.kind = info->kind, .shape = info->shape, .bytes = held_bytes(graph, info), .count = 1};
+    char scope[16];
+    int length = snprintf(scope, sizeof scope, ".%d.", info->layer);
+    const char *found = strstr(info->name, scope), *name = found ? found + length : info->name;
+    const char *chunk = strstr(name, ".chunk");
+    snprintf(group.name, sizeof group.name, "%.*s", (int)(chunk ? (size_t)(chunk - name) : strlen(name)),
+             name);
+    return group;
+}
+
+static void count_tensor(Groups *groups, Group new)
+{
+    for (int64_t i = 0; i < groups->count; i++) {
+        Group *old = &groups->items[i];
+        if (text_equal(old->name, new.name) && old->kind == new.kind && old->bytes == new.bytes &&
+            old->shape.dtype == new.shape.dtype && old->shape.rows == new.shape.rows &&
+            old->shape.cols == new.shape.cols) {
+            old->count++;
+            return;
+        }
+    }
+    ARRAY_PUSH(groups, new);
+}
+
+static int64_t group_bytes(const Group *group)
+{
+    return group->count * group->bytes;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const Group *a = left, *b = right;
+    if (group_bytes(a) != group_bytes(b))
+        return group_bytes(a) > group_bytes(b) ? -1 : 1;
+    int by_name = strcmp(a->name, b->name);
+    return by_name ? by_name : (int)a->kind - (int)b->kind;
+}
+
+static json_t *group_json(const Group *g)
+{
+    return json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:I, s:o*}", "name", g->name, "kind", kind_name(g->kind),
+                     "dtype", dtype_name(g->shape.dtype), "rows", (json_int_t)g->shape.rows, "cols",
+                     (json_int_t)g->shape.cols, "count", (json_int_t)g->count, "bytes",
+                     (json_int_t)group_bytes(g), "sharded",
+                     g->bytes < shape_bytes(g->shape) ? json_true() : NULL);
+}
+
+/* Releases `groups`. */
+static json_t *list_json(Groups groups)
+{
+    json_t *list = json_array();
+    if (groups.count > 0)
+        qsort(groups.items, groups.count, sizeof *groups.items, largest_first);
+    json_int_t count = 0, bytes = 0;
+    for (int64_t i = 0; i < groups.count; i++) {
+        if (i < MAX_GROUPS)
+            json_array_append_new(list, group_json(&groups.items[i]));
+        else
+            count += groups.items[i].count, bytes += group_bytes(&groups.items[i]);
+    }
+    if (count > 0)
+        json_array_append_new(list, json_pack("{s:I, s:I}", "count", count, "bytes", bytes));
+    free(groups.items);
+    return list;
+}
+
+static void add_tensors(json_t *profile, const Plan *plan, const Program *program, int node)
+{
+    Lifetime *lifetimes = ledger_lifetimes(plan, program);
+    Groups state = {0}, activations = {0};
+    for (Tensor t = 1; t < plan->graph->tensors.count; t++) {
+        const TensorInfo *info = graph_tensor(plan->graph, t);
+        if (lifetimes[t].first <= node && node <= lifetimes[t].last && info->kind != KIND_HOST)
+            count_tensor(region_of(info->kind) == REGION_ARENA ? &activations : &state,
+                         group_of(plan->graph, info));
+    }
+    free(lifetimes);
+    json_object_set_new(profile, "state", list_json(state));
+    json_object_set_new(profile, "activations", list_json(activations));
+}
+
 json_t *report_profile(const Plan *plan, const Program *program)
 {
     int count = (int)program->nodes.count, layers = 0;
@@ -150,6 +248,6 @@ json_t *report_profile(const Plan *plan, const Program *program)
     add_stages(profile, &p, peak);
     free(p.live);
     free(p.kept);
-    profile_add_tensors(profile, plan, program, peak);
+    add_tensors(profile, plan, program, peak);
     return profile;
 }

@@ -1,11 +1,11 @@
-/* What report_profile() makes, for the figures that read it:
+/* What report_profile() makes, for the sections that read it:
  *     "layers"   their count
  *     "stages"   forward, then backward and update if there are any, each with
  *         "name", "nodes"
  *         "points"   some of its nodes, in order: [node, then the live bytes of each Kind]
  *         "asides"   where a layer is in another phase, such as recompute in backward: [node, count, Phase]
  *     "peak"     where the device holds most: "stage" (an index), "node", "name", "phase", "layer", "bytes"
- *     "state", "activations"   the tensors that are live there, like ones together, largest first:
+ *     "state", "activations"   the tensors that are live there, grouped by name and shape, largest first:
  *         "name", "kind", "dtype", "rows", "cols", "count", "bytes" (a rank's, of them all), and "sharded" if
  *         they are; the last may stand for all the rest, with only "count" and "bytes"
  * Nodes are counted from the start of their stage. */
@@ -13,9 +13,6 @@
 
 #include "engine/ledger.h"
 #include "tools/report/report.h"
-
-/* Sets "state" and "activations" to what is live at `node`. */
-void profile_add_tensors(json_t *profile, const Plan *plan, const Program *program, int node);
 
 static inline int64_t integer_at(const json_t *array, size_t index)
 {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "data/files.h"
-#include "tools/report/figures.h"
+#include "tools/report/sections.h"
 
 static void put_head(FILE *to, const char *title)
 {
@@ -27,27 +27,24 @@ static void put_head(FILE *to, const char *title)
 /* What all the runs have in common. */
 static void put_facts(FILE *to, const Runs *runs)
 {
-    const ReportRun *run = runs->items, *end = run + runs->count;
-    while (run < end && !run->memory)
+    const ReportRun *run = runs->items;
+    while (run < runs->end && !run->memory)
         run++;
-    if (run == end)
+    if (run == runs->end)
         return;
     fputs("<p class='facts'>", to);
     if (!runs->models_differ)
-        fprintf(to, "<span>%s parameters</span> ", count_figure(run->parameters).text);
+        fprintf(to, "<span>%s parameters</span> ", count_text(run->parameters).text);
     if (runs->count == 1 && !runs->inference &&
         integer_in(run->json, "trainable_parameters") != run->parameters)
         fprintf(to, "<span>%s trained</span> ",
-                count_figure(integer_in(run->json, "trainable_parameters")).text);
+                count_text(integer_in(run->json, "trainable_parameters")).text);
     if (!runs->batches_differ && run->batch.text[0])
         fprintf(to, "<span>%s %s</span> ", runs->inference ? "generation of" : "batches of", run->batch.text);
     if (!runs->ranks_differ && run->ranks > 1)
         fprintf(to, "<span>on each of %lld ranks</span> ", (long long)run->ranks);
-    if (!runs->devices_differ && run->device) {
-        fputs("<span>", to);
-        html_text(to, run->device);
-        fputs("</span>", to);
-    }
+    if (!runs->devices_differ && run->device)
+        html_wrap(to, "<span>", run->device, "</span>");
     fputs("</p>\n", to);
 }
 
@@ -70,16 +67,16 @@ static void put_sources(FILE *to, const Runs *runs)
         fputs("<p>Every size is <b>one rank's</b>, and bytes a parameter divide it by the whole model's "
               "parameters.</p>\n",
               to);
-    const ReportRun *told = NULL;
-    for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++) {
-        if (run_bytes(run, "measured") == 0 || (told && text_equal(told->device, run->device)))
+    const ReportRun *described = NULL;
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
+        if (run_bytes(run, "measured") == 0 || (described && text_equal(described->device, run->device)))
             continue;
         fprintf(to, "<p>%s (", measured_source(run));
         html_text(to, run->device);
         fputs(").</p>\n", to);
-        told = run;
+        described = run;
     }
-    if (!told)
+    if (!described)
         fputs("<p><b>No memory was measured</b> for this page, on any device.</p>\n", to);
     fputs("</div>\n", to);
 }
@@ -94,12 +91,12 @@ static void put_page(FILE *to, const char *title, const json_t *array)
     put_facts(to, &runs);
     put_sources(to, &runs);
     fputs("</header>\n", to);
-    figure_bars(to, &runs);
-    figure_kinds(to, &runs);
-    figure_step(to, &runs);
-    figure_tensors(to, &runs);
-    figure_losses(to, &runs);
-    figure_classes(to, &runs);
+    section_bars(to, &runs);
+    section_kinds(to, &runs);
+    section_step(to, &runs);
+    section_tensors(to, &runs);
+    section_losses(to, &runs);
+    section_classes(to, &runs);
     fputs("</body>\n</html>\n", to);
     free(runs.items);
 }

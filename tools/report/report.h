@@ -11,14 +11,14 @@
 json_t *report_profile(const Plan *plan, const Program *program);
 
 /* A new array for a run's "metrics", from a metrics.jsonl of any length: neighbouring lines are averaged as
- * they are read. A line that is not JSON is passed over. */
+ * they are read. A line that is not JSON is skipped. */
 Status report_read_metrics(const char *path, json_t **metrics);
 
-/* Writes the page atomically. `runs` is an array of objects, each with a summary's keys (summary.h) and:
+/* Writes the page atomically. `runs` is an array of objects, each with summary.json's keys, and:
  *     "method"           its label
  *     "memory_profile"   from report_profile()
  *     "metrics"          an array of lines as in metrics.jsonl; absent where nothing ran
- *     "classes", "confusion"   a classifier's last evaluation, as tools/job/classify/tally.h has it; optional
+ *     "classes", "confusion"   a classifier's last evaluation, as in the JSON of `heft eval`; optional
  *     "seq-len", "batch-size", "image-size" or "layers"   what sets it apart in a sweep; optional
  *     "switches"  what was added to the method to make it fit; optional
  *     "error"     why it did not run; it may then lack every key but "method" */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_DETAILED 12
+#define MAX_DETAILED 12
 
 int64_t integer_in(const json_t *object, const char *key)
 {
@@ -15,17 +15,14 @@ const char *text_in(const json_t *object, const char *key)
     return json_string_value(json_member(object, key));
 }
 
-static Figure batch_figure(const json_t *run)
+static ShortText batch_text(const json_t *run)
 {
     const json_t *options = json_member(run, "options"), *image = json_member(run, "image_shape");
     long long size = integer_in(options, "batch-size"), length = integer_in(options, "seq-len");
-    Figure batch = {""};
     if (image)
-        snprintf(batch.text, sizeof batch.text, "%lld images, %lld " TIMES " %lld", size,
-                 json_integer_value(json_array_get(image, 1)), json_integer_value(json_array_get(image, 0)));
-    else if (length)
-        snprintf(batch.text, sizeof batch.text, "%lld " TIMES " %lld tokens", size, length);
-    return batch;
+        return short_text("%lld images, %lld " TIMES " %lld", size, (long long)integer_at(image, 1),
+                          (long long)integer_at(image, 0));
+    return length ? short_text("%lld " TIMES " %lld tokens", size, length) : (ShortText){""};
 }
 
 static int64_t zero_stage(const json_t *run)
@@ -41,13 +38,14 @@ static ReportRun run_of(const json_t *json)
         .options = json_member(json, "options"),
         .memory = json_member(json, "memory"),
         .profile = json_member(json, "memory_profile"),
+        .peak = json_member(json_member(json, "memory_profile"), "peak"),
         .method = text_in(json, "method") ? text_in(json, "method") : "",
         .device = text_in(json, "device"),
         .error = text_in(json, "error"),
         .parameters = integer_in(json, "parameters"),
         .ranks = integer_in(json, "ranks"),
         .zero = zero_stage(json),
-        .batch = batch_figure(json),
+        .batch = batch_text(json),
     };
 }
 
@@ -77,7 +75,7 @@ static void note_differences(Runs *runs, const ReportRun *a, const ReportRun *b)
 
 static int64_t peak_of(const ReportRun *run)
 {
-    return integer_in(json_member(run->profile, "peak"), "bytes");
+    return integer_in(run->peak, "bytes");
 }
 
 /* A method's step has one shape at any size and on any device, so its largest run stands for the rest. */
@@ -90,7 +88,7 @@ static void choose_detailed(Runs *runs)
             if (peak_of(&runs->items[end]) > peak_of(largest))
                 largest = &runs->items[end];
         }
-        largest->detailed = peak_of(largest) > 0 && runs->detailed < MOST_DETAILED;
+        largest->detailed = peak_of(largest) > 0 && runs->detailed < MAX_DETAILED;
         runs->detailed += largest->detailed;
     }
 }
@@ -99,12 +97,11 @@ Runs runs_read(const json_t *array)
 {
     Runs runs = {.count = (int)json_array_size(array)};
     runs.items = host_zeroed(runs.count + 1, sizeof *runs.items);
+    runs.end = runs.items + runs.count;
     for (int i = 0; i < runs.count; i++) {
         runs.items[i] = run_of(json_array_get(array, i));
         runs.inference |= run_has(&runs.items[i], "inference");
         runs.several_ranks |= runs.items[i].ranks > 1;
-        const char *task = text_in(runs.items[i].json, "task");
-        runs.classifies |= task && !text_equal(task, "language");
         for (int earlier = 0; earlier < i; earlier++)
             note_differences(&runs, &runs.items[earlier], &runs.items[i]);
     }
@@ -118,13 +115,13 @@ bool run_is_simulated(const ReportRun *run)
     return run->device && strcasestr(run->device, "simulated");
 }
 
-int64_t run_host_beside(const ReportRun *run)
+int64_t run_offloaded_bytes(const ReportRun *run)
 {
     bool counted = run_bytes(run, "predicted") > run_bytes(run, "planned") + run_bytes(run, "overhead");
     return counted ? 0 : run_bytes(run, "host");
 }
 
-/* `measure` gives each run what it varies as a key of its own, which even one that was refused has. */
+/* A sweep gives each run its value under a key of its own, even if the run was refused. */
 static void put_varied(FILE *to, const ReportRun *run, const char *key)
 {
     if (integer_in(run->json, key) > 0)
@@ -133,18 +130,13 @@ static void put_varied(FILE *to, const ReportRun *run, const char *key)
 
 static void put_detail(FILE *to, const char *lead, const char *text)
 {
-    if (!text || !*text)
-        return;
-    fprintf(to, " <span class='detail'>%s", lead);
-    html_text(to, text);
-    fputs("</span>", to);
+    if (text && *text)
+        html_wrap(to, short_text(" <span class='detail'>%s", lead).text, text, "</span>");
 }
 
 void html_run_label(FILE *to, const Runs *runs, const ReportRun *run)
 {
-    fputs("<b class='method'>", to);
-    html_text(to, run->method);
-    fputs("</b>", to);
+    html_wrap(to, "<b class='method'>", run->method, "</b>");
     if (runs->batches_differ && run->batch.text[0]) {
         fprintf(to, " <span class='detail'>%s</span>", run->batch.text);
     } else {
@@ -154,7 +146,7 @@ void html_run_label(FILE *to, const Runs *runs, const ReportRun *run)
     }
     put_varied(to, run, "layers");
     if (runs->models_differ && run->parameters)
-        fprintf(to, " <span class='detail'>%s parameters</span>", count_figure(run->parameters).text);
+        fprintf(to, " <span class='detail'>%s parameters</span>", count_text(run->parameters).text);
     if (runs->ranks_differ)
         put_varied(to, run, "ranks");
     if (runs->devices_differ)

@@ -5,24 +5,22 @@
 #include "tools/report/profile.h"
 
 typedef struct {
-    const json_t *json, *options, *memory, *profile; /* all but the first may be null */
-    const char *method, *device, *error;             /* the last two may be null */
-    int64_t parameters;                              /* 0 where unknown */
-    int64_t ranks, zero; /* the first is 0 where unknown; a rank alone has no stage */
-    Figure batch;        /* such as "4 x 128 tokens"; empty where unknown */
+    const json_t *json, *options, *memory, *profile, *peak; /* all but the first may be null */
+    const char *method, *device, *error;                    /* the last two may be null */
+    int64_t parameters;                                     /* 0 where unknown */
+    int64_t ranks, zero; /* 0 where unknown; a single rank has ZeRO stage 0 */
+    ShortText batch;     /* such as "4 x 128 tokens"; empty where unknown */
     bool detailed;       /* its step and its tensors are shown */
 } ReportRun;
 
 typedef struct {
-    ReportRun *items; /* those of one method together */
+    ReportRun *items, *end; /* those of one method together */
     int count;
     bool devices_differ, models_differ, batches_differ, ranks_differ;
-    bool several_ranks; /* in some run */
-    bool sweep;         /* some method ran at several batch sizes, lengths or image sizes */
-    bool inference;     /* nothing is trained */
-    bool classifies;
-    int detailed; /* how many are */
-    int profiled; /* and how many could be */
+    bool several_ranks;     /* in some run */
+    bool sweep;             /* some method ran at several batch sizes, lengths or image sizes */
+    bool inference;         /* nothing is trained */
+    int profiled, detailed; /* the runs that have a profile, and those of them that are shown */
 } Runs;
 
 /* It borrows from `array`. Release with free(runs.items). */
@@ -44,8 +42,8 @@ static inline bool run_has(const ReportRun *run, const char *option)
 
 bool run_is_simulated(const ReportRun *run);
 
-/* What is offloaded and no part of the prediction. On the CPU nothing is, since its memory is the host's. */
-int64_t run_host_beside(const ReportRun *run);
+/* Offloaded bytes that the predicted peak leaves out: none on the CPU, whose memory is the host's. */
+int64_t run_offloaded_bytes(const ReportRun *run);
 
 /* The method, and whatever else sets this run apart from the others. */
 void html_run_label(FILE *to, const Runs *runs, const ReportRun *run);

@@ -1,9 +1,9 @@
-/* Live memory through one step: all of it, and beside that the part that changes, magnified. */
+/* Live memory through one step, whole and magnified; and then the largest tensors at its peak. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "optim/state.h"
-#include "tools/report/figures.h"
+#include "tools/report/sections.h"
 
 #define WIDTH 1100
 #define HEIGHT 350
@@ -14,6 +14,8 @@
 #define CHANGE_LEFT 376
 #define CHANGE_RIGHT (WIDTH - 4)
 #define UPDATE_SHARE 0.09 /* of the width, since an update may be three nodes or most of the program */
+#define BAR_WIDTH 520
+#define BAR_HEIGHT 7
 
 typedef struct {
     double from; /* a share of the width; it holds until the next one */
@@ -43,18 +45,18 @@ static bool is_update(const json_t *stage)
 /* Where a node of a stage starts, as a share of the width. */
 static double place_of(const Step *s, int64_t stage, int64_t node)
 {
-    double before = 0, total = 0, room = 1;
+    double before = 0, total = 0, width = 1;
     for (size_t i = 0; i < json_array_size(s->stages); i++) {
         const json_t *other = json_array_get(s->stages, i);
         double nodes = is_update(other) ? 0 : (double)integer_in(other, "nodes");
-        room -= is_update(other) ? UPDATE_SHARE : 0;
+        width -= is_update(other) ? UPDATE_SHARE : 0;
         before += (int64_t)i < stage ? nodes : 0;
         total += nodes;
     }
     const json_t *own = json_array_get(s->stages, stage);
     if (is_update(own))
-        return room + UPDATE_SHARE * (double)node / (double)MAX(integer_in(own, "nodes"), 1);
-    return room * (before + (double)node) / MAX(total, 1);
+        return width + UPDATE_SHARE * (double)node / (double)MAX(integer_in(own, "nodes"), 1);
+    return width * (before + (double)node) / MAX(total, 1);
 }
 
 static void add_sample(Step *s, Sample sample)
@@ -70,7 +72,7 @@ static void add_sample(Step *s, Sample sample)
 /* Release with free(step.samples.items). */
 static Step step_of(FILE *to, const ReportRun *run)
 {
-    Step s = {to, run, json_member(run->profile, "stages"), json_member(run->profile, "peak")};
+    Step s = {to, run, json_member(run->profile, "stages"), run->peak};
     for (int stage = 0; stage < (int)json_array_size(s.stages); stage++) {
         const json_t *points = json_member(json_array_get(s.stages, stage), "points");
         for (size_t i = 0; i < json_array_size(points); i++) {
@@ -150,7 +152,7 @@ static void draw_peak(const Step *s, const Chart *chart)
     svg_line(s->to, "pointer", x, TOP - 24, x, y);
     svg_marker(s->to, "peak", 0, x, y);
     svg_text(s->to, "label", x + (leftwards ? -7 : 7), TOP - 11, leftwards ? ANCHOR_END : ANCHOR_START,
-             "peak: %s in all", bytes_figure(bytes).text);
+             "peak: %s in all", bytes_text(bytes).text);
 }
 
 static void draw_whole(const Step *s, int64_t scale)
@@ -173,7 +175,7 @@ static void draw_change(const Step *s)
     Axis y = bytes_axis(integer_in(s->peak, "bytes") - constant, 6, BOTTOM, TOP);
     Chart chart = {CHANGE_LEFT, CHANGE_RIGHT, y, 0, KIND_HOST, s->least};
     svg_text(s->to, "title", CHANGE_LEFT - WHOLE_LEFT, 18, ANCHOR_START,
-             "The part that changes, on top of %s that does not", bytes_figure(constant).text);
+             "The part that changes, on top of %s that does not", bytes_text(constant).text);
     draw_chart(s, &chart, "change");
     draw_stages(s, &chart);
     draw_peak(s, &chart);
@@ -231,15 +233,20 @@ static void put_caption(const Step *s)
     if (s->most.of[KIND_WORKSPACE] * 10 > s->most.of[KIND_ACTIVATIONS] - s->least.of[KIND_ACTIVATIONS])
         fputs("A spike of workspace is one operation's scratch space. ", s->to);
     fprintf(s->to, "At most %s is live at once, in the %s that the plan reserves.</figcaption>\n",
-            bytes_figure(integer_in(s->peak, "bytes")).text, bytes_figure(run_bytes(s->run, "planned")).text);
+            bytes_text(integer_in(s->peak, "bytes")).text, bytes_text(run_bytes(s->run, "planned")).text);
+}
+
+static void open_figure(FILE *to, const Runs *runs, const ReportRun *run)
+{
+    fputs("<figure>\n<h3>", to);
+    html_run_label(to, runs, run);
+    fputs("</h3>\n", to);
 }
 
 static void put_step(FILE *to, const Runs *runs, const ReportRun *run, int64_t scale)
 {
     Step s = step_of(to, run);
-    fputs("<figure>\n<h3>", to);
-    html_run_label(to, runs, run);
-    fputs("</h3>\n", to);
+    open_figure(to, runs, run);
     svg_open(to, WIDTH, HEIGHT, "planned live memory at each operation");
     draw_whole(&s, scale);
     draw_change(&s);
@@ -250,7 +257,7 @@ static void put_step(FILE *to, const Runs *runs, const ReportRun *run, int64_t s
     free(s.samples.items);
 }
 
-void figure_step(FILE *to, const Runs *runs)
+void section_step(FILE *to, const Runs *runs)
 {
     if (runs->detailed == 0)
         return;
@@ -267,9 +274,9 @@ void figure_step(FILE *to, const Runs *runs)
                      "its gradients will need; backward falls, as it uses them up from the last layer to the "
                      "first. The small chart shows everything, and the large one magnifies what changes.");
     int64_t scale = 0;
-    for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++)
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run->detailed)
-            scale = MAX(scale, integer_in(json_member(run->profile, "peak"), "bytes"));
+            scale = MAX(scale, integer_in(run->peak, "bytes"));
     if (runs->detailed > 1)
         fputs("<p class='note'>The small charts of the device share one scale. Each large one has its "
               "own.</p>\n",
@@ -280,8 +287,79 @@ void figure_step(FILE *to, const Runs *runs)
             "<p class='note'>This section and the next show %d of the %d runs: a method's largest stands for "
             "the rest.</p>\n",
             runs->detailed, runs->profiled);
-    for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++)
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run->detailed)
             put_step(to, runs, run, scale);
+    fputs("</section>\n", to);
+}
+
+static void put_name(FILE *to, const json_t *group)
+{
+    long long count = integer_in(group, "count");
+    if (!text_in(group, "name")) {
+        fprintf(to, "<span>%lld smaller %s</span>", count, count == 1 ? "tensor" : "tensors");
+        return;
+    }
+    html_wrap(to, "<span><code>", text_in(group, "name"), "</code>");
+    if (count > 1)
+        fprintf(to, " <b>" TIMES "&#160;%lld</b>", count);
+    fputs("<small>", to);
+    if (!text_equal(text_in(group, "kind"), kind_name(KIND_WORKSPACE))) {
+        fprintf(to, "%s[%lld, %lld] ", json_is_true(json_member(group, "sharded")) ? "a share of " : "",
+                (long long)integer_in(group, "rows"), (long long)integer_in(group, "cols"));
+        html_text(to, text_in(group, "dtype"));
+        fputs(", ", to);
+    }
+    html_text(to, text_in(group, "kind"));
+    fputs("</small></span>", to);
+}
+
+static void put_list(FILE *to, const char *title, const json_t *groups)
+{
+    int64_t total = 0, largest = 1;
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        total += integer_in(json_array_get(groups, i), "bytes");
+        largest = MAX(largest, integer_in(json_array_get(groups, i), "bytes"));
+    }
+    fprintf(to, "<div><h4><span>%s</span><span>%s</span></h4>\n<ol>\n", title, bytes_text(total).text);
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        const json_t *group = json_array_get(groups, i);
+        int64_t bytes = integer_in(group, "bytes");
+        fputs("<li>", to);
+        put_name(to, group);
+        fprintf(to, "<span class='size'>%s</span>", bytes_text(bytes).text);
+        svg_open(to, BAR_WIDTH, BAR_HEIGHT, "its size beside the others");
+        svg_rect(to, text_in(group, "kind") ? text_in(group, "kind") : "rest", 0, 0,
+                 MAX(BAR_WIDTH * (double)bytes / (double)largest, 1), BAR_HEIGHT);
+        svg_close(to);
+        fputs("</li>\n", to);
+    }
+    fputs("</ol></div>\n", to);
+}
+
+static void put_tensors(FILE *to, const Runs *runs, const ReportRun *run)
+{
+    open_figure(to, runs, run);
+    fprintf(to, "<p class='note'>The peak of %s is at <code>",
+            bytes_text(integer_in(run->peak, "bytes")).text);
+    html_text(to, text_in(run->peak, "name"));
+    html_wrap(to, "</code>, in the ", text_in(run->peak, "phase"), " phase.</p>\n<div class='lists'>\n");
+    put_list(to, "Activations and workspace", json_member(run->profile, "activations"));
+    put_list(to, "State", json_member(run->profile, "state"));
+    fputs("</div>\n</figure>\n", to);
+}
+
+void section_tensors(FILE *to, const Runs *runs)
+{
+    if (runs->detailed == 0)
+        return;
+    html_section(to, "tensors", "The largest tensors at the peak",
+                 "What the <em>plan</em> has live on the device at its fullest moment. Like tensors are "
+                 "counted together: there is one for each layer, or several where long batches go through in "
+                 "chunks. Most activations have a row for each token or pixel, so a smaller batch shrinks "
+                 "the first list; the state has the shapes of the model, and shrinks only with the method.");
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run->detailed)
+            put_tensors(to, runs, run);
     fputs("</section>\n", to);
 }

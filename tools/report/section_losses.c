@@ -3,17 +3,17 @@
 #include <stdlib.h>
 
 #include "tools/report/curve.h"
-#include "tools/report/figures.h"
+#include "tools/report/sections.h"
 
 #define WIDTH 1100
 #define HEIGHT 400
 #define MARGIN 78
 #define TOP 48
 #define BOTTOM 340
-#define COLOURS 6       /* .series0 and on, in style.c */
-#define MOST_MARKERS 12 /* on a line */
+#define COLOURS 6      /* .series0 and on, in style.c */
+#define MAX_MARKERS 12 /* on a line */
 #define HIGHEST_LOSS 1e30
-#define HIGHEST_FOOT 0.95 /* of the axis of accuracy, which ends at 1 */
+#define ACCURACY_FLOOR 0.95 /* its axis starts here or lower, and ends at 1 */
 
 typedef struct {
     const ReportRun *run;
@@ -28,6 +28,7 @@ typedef struct {
     double least_accuracy;
     int64_t steps;
     bool any_held_out, any_accuracy, any_gap, any_skipped, averaged;
+    bool by_examples; /* speeds are in examples per second, not tokens */
 } Losses;
 
 typedef enum { TRAINING = 1, HELD_OUT = 2, ACCURACY = 4 } Shown;
@@ -37,7 +38,7 @@ static double drawn_value(const CurvePoint *point)
     return fmax(fmin(point->mean, HIGHEST_LOSS), -HIGHEST_LOSS);
 }
 
-static void survey(Losses *l, const Curve *curve)
+static void include_losses(Losses *l, const Curve *curve)
 {
     for (const CurvePoint *p = curve->points; p < curve->points + curve->count; p++) {
         l->steps = MAX(l->steps, p->step);
@@ -48,7 +49,7 @@ static void survey(Losses *l, const Curve *curve)
     }
 }
 
-static void survey_accuracy(Losses *l, const Curve *curve)
+static void include_accuracy(Losses *l, const Curve *curve)
 {
     l->any_accuracy |= curve->count > 0;
     for (const CurvePoint *p = curve->points; p < curve->points + curve->count; p++)
@@ -57,17 +58,18 @@ static void survey_accuracy(Losses *l, const Curve *curve)
 
 static Losses losses_of(FILE *to, const Runs *runs)
 {
-    Losses l = {to, .low = INFINITY, .high = -INFINITY, .least_accuracy = HIGHEST_FOOT};
-    for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++) {
+    Losses l = {to, .low = INFINITY, .high = -INFINITY, .least_accuracy = ACCURACY_FLOOR};
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
         const json_t *metrics = json_member(run->json, "metrics");
         if (json_array_size(metrics) == 0)
             continue;
         Series series = {run, curves_create(metrics), (int)l.series.count};
         ARRAY_PUSH(&l.series, series);
-        survey(&l, &series.curves->training);
-        survey(&l, &series.curves->held_out);
+        include_losses(&l, &series.curves->training);
+        include_losses(&l, &series.curves->held_out);
         l.any_held_out |= series.curves->held_out.count > 0;
-        survey_accuracy(&l, &series.curves->accuracy);
+        include_accuracy(&l, &series.curves->accuracy);
+        l.by_examples |= json_object_get(run->json, "examples_per_second") != NULL;
         l.averaged |= series.curves->training.points[0].lines > 1;
     }
     if (l.low > l.high)
@@ -75,40 +77,38 @@ static Losses losses_of(FILE *to, const Runs *runs)
     return l;
 }
 
-/* Colours and shapes come round at different rates, so that pairs of them repeat only after many runs. */
-static Figure look_class(int look)
+/* Colours and shapes cycle at different rates, so that pairs of them repeat only after many runs. */
+static ShortText style_class(int style)
 {
-    Figure class;
-    snprintf(class.text, sizeof class.text, "series%d", look % COLOURS);
-    return class;
+    return short_text("series%d", style % COLOURS);
 }
 
 /* The line breaks where there is no loss, and a point that stands alone gets a marker. */
-static void draw_curve(FILE *to, const Curve *curve, int look, const Axis *x, const Axis *y)
+static void draw_curve(FILE *to, const Curve *curve, int style, const Axis *x, const Axis *y)
 {
     const CurvePoint *points = curve->points;
-    fprintf(to, "<path class='curve %s' d='", look_class(look).text);
+    fprintf(to, "<path class='curve %s' d='", style_class(style).text);
     for (int i = 0; i < curve->count; i++)
         if (points[i].finite)
             fprintf(to, "%c%.2f,%.2f", i > 0 && points[i - 1].finite ? 'L' : 'M',
                     axis_at(x, (double)points[i].step), axis_at(y, drawn_value(&points[i])));
     fputs("'/>\n", to);
-    int every = (int)divide_up(curve->count, MOST_MARKERS);
+    int every = (int)divide_up(curve->count, MAX_MARKERS);
     for (int i = 0; i < curve->count; i++) {
         double at = axis_at(x, (double)points[i].step);
         bool alone = (i == 0 || !points[i - 1].finite) && (i + 1 == curve->count || !points[i + 1].finite);
-        if (points[i].finite && (alone || (i + look) % every == 0))
-            svg_marker(to, look_class(look).text, look, at, axis_at(y, drawn_value(&points[i])));
+        if (points[i].finite && (alone || (i + style) % every == 0))
+            svg_marker(to, style_class(style).text, style, at, axis_at(y, drawn_value(&points[i])));
         if (points[i].finite < points[i].lines)
-            fprintf(to, "<path class='gap %s' d='M%.2f,%dm-4,-4l8,8m0,-8l-8,8'/>\n", look_class(look).text,
+            fprintf(to, "<path class='gap %s' d='M%.2f,%dm-4,-4l8,8m0,-8l-8,8'/>\n", style_class(style).text,
                     at, TOP - 10);
         if (points[i].skipped)
-            fprintf(to, "<path class='skip %s' d='M%.2f,%dv-12'/>\n", look_class(look).text, at, BOTTOM);
+            fprintf(to, "<path class='skip %s' d='M%.2f,%dv-12'/>\n", style_class(style).text, at, BOTTOM);
     }
 }
 
-/* One run has both its curves in one chart, and there the held-out one needs a look of its own. */
-static int held_out_look(const Losses *l, const Series *series)
+/* One run has both its curves in one chart, and there the held-out one needs a style of its own. */
+static int held_out_style(const Losses *l, const Series *series)
 {
     return l->series.count == 1 ? 1 : series->index;
 }
@@ -129,18 +129,18 @@ static void draw_chart(const Losses *l, Shown shown, const char *title, int plac
         if (shown & TRAINING && s->curves->training.count > 0)
             draw_curve(l->to, &s->curves->training, s->index, &x, &y);
         if (shown & HELD_OUT && s->curves->held_out.count > 0)
-            draw_curve(l->to, &s->curves->held_out, held_out_look(l, s), &x, &y);
+            draw_curve(l->to, &s->curves->held_out, held_out_style(l, s), &x, &y);
         if (shown & ACCURACY && s->curves->accuracy.count > 0)
-            draw_curve(l->to, &s->curves->accuracy, held_out_look(l, s), &x, &y);
+            draw_curve(l->to, &s->curves->accuracy, held_out_style(l, s), &x, &y);
     }
 }
 
-static void put_sample(FILE *to, int look)
+static void put_line_sample(FILE *to, int style)
 {
     fputs("<span class='sample'>", to);
     svg_open(to, 40, 16, "its line");
-    fprintf(to, "<path class='curve %s' d='M0,8h40'/>", look_class(look).text);
-    svg_marker(to, look_class(look).text, look, 20, 8);
+    fprintf(to, "<path class='curve %s' d='M0,8h40'/>", style_class(style).text);
+    svg_marker(to, style_class(style).text, style, 20, 8);
     svg_close(to);
     fputs("</span>", to);
 }
@@ -148,10 +148,10 @@ static void put_sample(FILE *to, int look)
 static void put_legend(const Losses *l)
 {
     fputs("<p class='legend'>", l->to);
-    for (int look = 0; look < 2 && l->series.count == 1 && l->any_held_out; look++) {
+    for (int style = 0; style < 2 && l->series.count == 1 && l->any_held_out; style++) {
         fputs("<span class='key'>", l->to);
-        put_sample(l->to, look);
-        fprintf(l->to, "%s</span> ", look ? "held-out" : "training");
+        put_line_sample(l->to, style);
+        fprintf(l->to, "%s</span> ", style ? "held-out" : "training");
     }
     if (l->any_gap)
         fputs("<span class='key'>" TIMES " at the top: a loss that is not finite</span> ", l->to);
@@ -169,7 +169,7 @@ static void put_number(FILE *to, const ReportRun *run, const char *key, int deci
         fprintf(to, fabs(json_number_value(value)) < 1e9 ? "<td>%.*f</td>" : "<td>%.*e</td>", decimals,
                 json_number_value(value));
     else
-        fputs("<td>" NO_FIGURE "</td>", to);
+        fputs("<td>" DASH "</td>", to);
 }
 
 static void put_accuracy(FILE *to, const ReportRun *run)
@@ -178,7 +178,7 @@ static void put_accuracy(FILE *to, const ReportRun *run)
     if (json_is_number(value))
         fprintf(to, "<td>%.2f%%</td>", 100 * json_number_value(value));
     else
-        fputs("<td>" NO_FIGURE "</td>", to);
+        fputs("<td>" DASH "</td>", to);
 }
 
 static void put_results(const Losses *l, const Runs *runs)
@@ -187,11 +187,11 @@ static void put_results(const Losses *l, const Runs *runs)
             "<div class='scroll'><table class='results'>\n<thead><tr><th class='wide'></th><th>Steps</th>"
             "<th>Last loss</th>%s%s<th>%s a second</th></tr></thead>\n<tbody>\n",
             l->any_held_out ? "<th>Held-out loss</th>" : "",
-            l->any_accuracy ? "<th>Held-out accuracy</th>" : "", runs->classifies ? "Examples" : "Tokens");
+            l->any_accuracy ? "<th>Held-out accuracy</th>" : "", l->by_examples ? "Examples" : "Tokens");
     for (const Series *s = l->series.items; s < l->series.items + l->series.count; s++) {
         fputs("<tr><td class='wide'>", l->to);
         if (l->series.count > 1)
-            put_sample(l->to, s->index);
+            put_line_sample(l->to, s->index);
         html_run_label(l->to, runs, s->run);
         fputs("</td>", l->to);
         put_number(l->to, s->run, "steps", 0);
@@ -203,7 +203,7 @@ static void put_results(const Losses *l, const Runs *runs)
         if (run_is_simulated(s->run))
             fputs("<td>simulated</td>", l->to);
         else
-            put_number(l->to, s->run, runs->classifies ? "examples_per_second" : "tokens_per_second", 1);
+            put_number(l->to, s->run, l->by_examples ? "examples_per_second" : "tokens_per_second", 1);
         fputs("</tr>\n", l->to);
     }
     fputs("</tbody></table></div>\n", l->to);
@@ -246,7 +246,7 @@ static void put_losses(const Losses *l, const Runs *runs)
     fputs("</figure>\n</section>\n", l->to);
 }
 
-void figure_losses(FILE *to, const Runs *runs)
+void section_losses(FILE *to, const Runs *runs)
 {
     Losses l = losses_of(to, runs);
     if (l.series.count > 0)

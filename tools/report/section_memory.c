@@ -1,15 +1,45 @@
-/* A stacked bar a run, on one scale. The rows are a table, so that labels and reasons of any length wrap. */
-#include "tools/report/figures.h"
+/* Memory by kind: a stacked bar for each run, and then the same figures as a table. */
+#include "tools/report/sections.h"
 
 #define WIDTH 700
 #define LEFT 8
-#define RIGHT (WIDTH - 40) /* room for half of the last label */
+#define RIGHT (WIDTH - 40) /* space for half of the last label */
 #define BAR_TOP 8
 #define BAR_HEIGHT 28
 #define HOST_HEIGHT 10
 #define FEW_ROWS 4   /* more have the scale below them too */
 #define FAR_BUDGET 2 /* times the longest bar: one beyond that would squash the bars, and is left off */
 
+/* The parts of a predicted peak, in the order of a bar: the device's kinds, and then these. */
+enum { PART_PADDING = KIND_HOST, PART_OVERHEAD, PART_HOST, PART_COUNT };
+
+typedef struct {
+    const char *name; /* its key in "memory", and its CSS class */
+    const char *meaning;
+} Part;
+
+static const Part PARTS[PART_COUNT] = {
+    {"weights", "The parameters, in the format that the model computes with."},
+    {"master", "An fp32 copy of each trained 16-bit parameter, so that small updates are not rounded away."},
+    {"gradients", "One number for each trained parameter. A frozen parameter has none."},
+    {"optimizer", "What the update rule remembers. Adam keeps two numbers for each trained parameter."},
+    {"activations",
+     "Inputs, and the results that later operations need. They grow with the size of a batch."},
+    {"workspace", "Scratch space that one operation uses and gives back."},
+    {"padding", "Alignment, and gaps that no tensor could fill."},
+    {"overhead", "Outside the plan, and so an estimate: the program, its libraries and a GPU's context."},
+    {"host", "Whatever is offloaded to the computer's own memory. On a GPU it is not part of the peak."},
+};
+
+static bool any_run_has(const Runs *runs, const char *key)
+{
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run_bytes(run, key) > 0)
+            return true;
+    return false;
+}
+
+/* The bars share one scale. They are a table's rows, so that labels and errors of any length wrap. */
 typedef struct {
     FILE *to;
     const Runs *runs;
@@ -24,23 +54,20 @@ static bool shows_budget(const Bars *b, const ReportRun *run)
 
 static Bars bars_for(FILE *to, const Runs *runs)
 {
-    Bars b = {to, runs};
-    const ReportRun *end = runs->items + runs->count;
+    Bars b = {to, runs, .any_measured = any_run_has(runs, "measured"), .any_host = any_run_has(runs, "host")};
     int64_t longest = 0;
-    for (const ReportRun *run = runs->items; run < end; run++) {
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
         longest = MAX(longest, MAX(run_bytes(run, "predicted"), run_bytes(run, "measured")));
-        longest = MAX(longest, run_host_beside(run));
+        longest = MAX(longest, run_offloaded_bytes(run));
         b.any_bar |= run->memory != NULL;
-        b.any_measured |= run_bytes(run, "measured") > 0;
-        b.any_host |= run_bytes(run, "host") > 0;
         b.any_simulated |= run_is_simulated(run);
     }
     int64_t most = longest;
-    for (const ReportRun *run = runs->items; run < end; run++)
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run_bytes(run, "budget") / FAR_BUDGET <= longest)
             most = MAX(most, run_bytes(run, "budget"));
     b.axis = bytes_axis(most, 7, LEFT, RIGHT);
-    for (const ReportRun *run = runs->items; run < end; run++)
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
         b.any_budget |= shows_budget(&b, run);
     return b;
 }
@@ -54,7 +81,7 @@ static void draw_part(const Bars *b, const char *name, int64_t before, int64_t b
 
 static void draw_bar(const Bars *b, const ReportRun *run)
 {
-    int64_t host = run_host_beside(run), sum = 0;
+    int64_t host = run_offloaded_bytes(run), sum = 0;
     double bottom = BAR_TOP + BAR_HEIGHT, height = bottom + 6 + (host ? HOST_HEIGHT : 0);
     svg_open(b->to, WIDTH, height, "planned memory by kind");
     svg_x_grid(b->to, &b->axis, 0, height);
@@ -77,10 +104,10 @@ static void draw_bar(const Bars *b, const ReportRun *run)
 static void put_prediction(const Bars *b, const ReportRun *run)
 {
     int64_t predicted = run_bytes(run, "predicted"), budget = run_bytes(run, "budget");
-    fprintf(b->to, "<td><b>%s</b>", bytes_figure(predicted).text);
+    fprintf(b->to, "<td><b>%s</b>", bytes_text(predicted).text);
     if (budget > 0)
         fprintf(b->to, predicted > budget ? "<small class='bad'>over %s</small>" : "<small>fits %s</small>",
-                bytes_figure(budget).text);
+                bytes_text(budget).text);
     fputs("</td>", b->to);
 }
 
@@ -88,10 +115,10 @@ static void put_measurement(const Bars *b, const ReportRun *run)
 {
     int64_t measured = run_bytes(run, "measured"), predicted = run_bytes(run, "predicted");
     if (measured > 0 && predicted > 0)
-        fprintf(b->to, "<td><b>%s</b><small>%+.1f%%</small></td>", bytes_figure(measured).text,
+        fprintf(b->to, "<td><b>%s</b><small>%+.1f%%</small></td>", bytes_text(measured).text,
                 100 * (double)(measured - predicted) / (double)predicted);
     else
-        fputs("<td>" NO_FIGURE "<small>&#160;</small></td>", b->to);
+        fputs("<td>" DASH "<small>&#160;</small></td>", b->to);
 }
 
 static void put_figures(const Bars *b, const ReportRun *run)
@@ -106,7 +133,7 @@ static void put_figures(const Bars *b, const ReportRun *run)
     fprintf(b->to, "<td><b>%.2f</b><small>%.2f in all</small></td>", (double)state / parameters,
             (double)run_bytes(run, "predicted") / parameters);
     if (b->any_host)
-        fprintf(b->to, "<td>%s<small>&#160;</small></td>", host ? bytes_figure(host).text : NO_FIGURE);
+        fprintf(b->to, "<td>%s<small>&#160;</small></td>", host ? bytes_text(host).text : DASH);
 }
 
 static void put_row(const Bars *b, const ReportRun *run)
@@ -115,11 +142,8 @@ static void put_row(const Bars *b, const ReportRun *run)
     fprintf(b->to, "<tr class='%s'><td class='wide' colspan='%d'>", continues ? "run again" : "run",
             run->memory ? 1 : 3 + b->any_measured + b->any_host);
     html_run_label(b->to, b->runs, run);
-    if (run->error) {
-        fputs("<p class='reason'><b>No result:</b> ", b->to);
-        html_text(b->to, run->error);
-        fputs("</p>", b->to);
-    }
+    if (run->error)
+        html_wrap(b->to, "<p class='reason'><b>No result:</b> ", run->error, "</p>");
     if (run->memory)
         draw_bar(b, run);
     fputs("</td>", b->to);
@@ -131,13 +155,9 @@ static void put_row(const Bars *b, const ReportRun *run)
 static void put_legend(const Bars *b)
 {
     fputs("<p class='legend'>", b->to);
-    for (const Part *part = PARTS; part < PARTS + PART_COUNT; part++) {
-        bool used = false;
-        for (int i = 0; i < b->runs->count; i++)
-            used |= run_bytes(&b->runs->items[i], part->name) > 0;
-        if (used)
+    for (const Part *part = PARTS; part < PARTS + PART_COUNT; part++)
+        if (any_run_has(b->runs, part->name))
             html_kind(b->to, part->name);
-    }
     if (b->any_measured)
         fprintf(b->to, "<span class='key'><i class='measured'></i>%s peak</span> ",
                 b->any_simulated ? "simulated" : "measured");
@@ -172,7 +192,7 @@ static void put_scale(const Bars *b)
     svg_close(b->to);
 }
 
-void figure_bars(FILE *to, const Runs *runs)
+void section_bars(FILE *to, const Runs *runs)
 {
     Bars b = bars_for(to, runs);
     html_section(to, "bars", "Where the bytes go", lesson_for(runs));
@@ -184,12 +204,110 @@ void figure_bars(FILE *to, const Runs *runs)
         fprintf(to, "<th>%s<small>vs predicted</small></th>", b.any_simulated ? "Simulated" : "Measured");
     fputs("<th>State<small>bytes a parameter</small></th>", to);
     fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
-    for (int i = 0; i < runs->count; i++)
-        put_row(&b, &runs->items[i]);
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        put_row(&b, run);
     if (runs->count > FEW_ROWS) {
         fputs("<tr class='again'><td class='wide'>", to);
         put_scale(&b);
         fputs("</td></tr>\n", to);
     }
     fputs("</tbody></table></div>\n</section>\n", to);
+}
+
+static void put_cell(FILE *to, const ReportRun *run, int64_t bytes, int span)
+{
+    fprintf(to, span > 1 ? "<td class='span' colspan='%d'>" : "<td>", span);
+    if (bytes > 0)
+        fprintf(to, "%s<small>%.2f</small></td>", bytes_text(bytes).text,
+                (double)bytes / (double)MAX(run->parameters, 1));
+    else
+        fputs(DASH "</td>", to);
+}
+
+static void put_planned(FILE *to, const ReportRun *run, const bool *used)
+{
+    fputs("<tr class='planned again'><td class='wide'>planned</td>", to);
+    for (int part = 0; part < PART_COUNT; part++)
+        if (used[part])
+            put_cell(to, run, run_bytes(run, PARTS[part].name), 1);
+    fputs("</tr>\n", to);
+}
+
+/* Only whole regions can be measured. The arena's figure spans its parts, and the overhead is the rest. */
+static void put_measured(FILE *to, const ReportRun *run, const json_t *regions, const bool *used)
+{
+    fprintf(to, "<tr class='again'><td class='wide'>%s</td>",
+            run_is_simulated(run) ? "simulated" : "measured");
+    int64_t host = integer_in(regions, region_name(REGION_HOST));
+    int64_t left = run_bytes(run, "measured") - (run_offloaded_bytes(run) ? 0 : host);
+    for (Region region = 0; region < REGION_HOST; region++) {
+        int64_t bytes = integer_in(regions, region_name(region));
+        int span = region == REGION_ARENA ? used[KIND_ACTIVATIONS] + used[KIND_WORKSPACE] + used[PART_PADDING]
+                                          : used[region];
+        if (span > 0)
+            put_cell(to, run, bytes, span);
+        left -= bytes;
+    }
+    if (used[PART_OVERHEAD])
+        put_cell(to, run, left, 1);
+    if (used[PART_HOST])
+        put_cell(to, run, host, 1);
+    fputs("</tr>\n", to);
+}
+
+static void put_rows(FILE *to, const Runs *runs, const ReportRun *run, const bool *used)
+{
+    int columns = 1;
+    for (int part = 0; part < PART_COUNT; part++)
+        columns += used[part];
+    fprintf(to, "<tbody>\n<tr><td class='wide' colspan='%d'>", columns);
+    html_run_label(to, runs, run);
+    fputs("</td></tr>\n", to);
+    put_planned(to, run, used);
+    const json_t *regions = json_member(run->memory, "measured_regions");
+    if (regions)
+        put_measured(to, run, regions, used);
+    fputs("</tbody>\n", to);
+}
+
+static void put_meanings(FILE *to, const bool *used)
+{
+    fputs("<dl>\n", to);
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!used[part])
+            continue;
+        fputs("<div><dt>", to);
+        html_kind(to, PARTS[part].name);
+        fprintf(to, "</dt><dd>%s</dd></div>\n", PARTS[part].meaning);
+    }
+    fputs("</dl>\n", to);
+}
+
+void section_kinds(FILE *to, const Runs *runs)
+{
+    bool used[PART_COUNT], any = false;
+    for (int part = 0; part < PART_COUNT; part++)
+        any |= used[part] = any_run_has(runs, PARTS[part].name);
+    if (!any)
+        return;
+    html_section(
+        to, "kinds", "Kind by kind",
+        "The bars as numbers, with the bytes a parameter under each. A number takes 4 bytes in fp32, 2 in "
+        "bf16 or fp16, and about half a byte in NF4. Every method is a choice of which kinds to keep, for "
+        "which parameters, and how wide.");
+    fputs("<div class='scroll'><table class='kinds'>\n<thead><tr><th class='wide'></th>", to);
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!used[part])
+            continue;
+        fputs("<th>", to);
+        html_kind(to, PARTS[part].name);
+        fputs("</th>", to);
+    }
+    fputs("</tr></thead>\n", to);
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run->memory)
+            put_rows(to, runs, run, used);
+    fputs("</table></div>\n", to);
+    put_meanings(to, used);
+    fputs("</section>\n", to);
 }

@@ -1,0 +1,11 @@
+/* The page's sections, in their order. One that has nothing to show writes nothing. */
+#pragma once
+
+#include "tools/report/runs.h"
+
+void section_bars(FILE *to, const Runs *runs);
+void section_kinds(FILE *to, const Runs *runs);
+void section_step(FILE *to, const Runs *runs);
+void section_tensors(FILE *to, const Runs *runs);
+void section_losses(FILE *to, const Runs *runs);
+void section_classes(FILE *to, const Runs *runs);
