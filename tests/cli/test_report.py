@@ -5,7 +5,7 @@ import re
 import shutil
 from xml.etree import ElementTree
 
-from support import DATA, MODEL, SANITIZED, HeftTestCase, main, read_json, read_steps
+from support import DATA, MODEL, PARITY, SANITIZED, HeftTestCase, main, read_json, read_steps
 
 PARTS = ("weights", "master", "gradients", "optimizer", "activations", "workspace", "padding", "overhead")
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -97,11 +97,22 @@ class ReportTest(HeftTestCase):
             self.assertAlmostEqual(y + 5, place(step["loss"]), delta=0.1)  # a label's foot is below its line
         self.assertEqual([x for x, _ in held_out[-2:]], [training[2][0], training[5][0]])
 
+    def test_the_speed_is_in_examples_where_the_summary_counts_them(self):
+        for model, data, unit in (
+            (MODEL, DATA, "tokens"),
+            (PARITY / "vit/model", PARITY / "images", "examples"),
+        ):
+            out = self.train(model, data, "--steps", 3)
+            titles, row = section(self.page(out), "losses").iter("tr")
+            self.assertIn(unit, words(titles[-1]).lower())
+            speed = read_json(out / "summary.json")[f"{unit}_per_second"]
+            self.assertAlmostEqual(float(words(row[-1])), speed, delta=0.1)
+
     def test_a_plan_draws_its_step_and_claims_no_measurement(self):
         options = ["--method", "adam8", "--grad-checkpoint", "--step-in-backward", "--offload", "activations"]
         plan, page = self.run_into_folder("plan", "--model", "llama-3.1-8b", "--card", "rtx4090", *options)
         self.assert_bars_match(page, [plan])
-        self.assertIn("No memory was measured", words(page))
+        self.assertNotIn("Measured", words(page))
         self.assertIsNone(section(page, "losses"))
         self.assertIsNotNone(section(page, "bars").find(".//line[@class='budget']"))
         self.assertIsNotNone(section(page, "bars").find(".//rect[@class='host']"))
@@ -153,7 +164,7 @@ class ReportTest(HeftTestCase):
 
     def test_a_plan_replaces_a_trainings_report_only_when_told_to(self):
         out = self.train(MODEL, DATA, "--steps", 1)
-        self.assertIn("left alone", self.heft("plan", "--model", MODEL, "--out", out).stderr)
+        self.assertIn("--overwrite", self.heft("plan", "--model", MODEL, "--out", out).stderr)
         self.assertIsNotNone(section(self.page(out), "losses"))
         self.heft("plan", "--model", MODEL, "--out", out, "--overwrite")
         self.assertIsNone(section(self.page(out), "losses"))

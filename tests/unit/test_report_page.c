@@ -112,7 +112,7 @@ TEST(a_simulated_gpu_is_never_called_measured)
     char *page =
         page_on("[{'method': 'm', 'device': 'cuda:0, Simulated T4, sm_75', 'parameters': 2, 'memory':"
                 "{'weights': 4, 'planned': 4, 'predicted': 4, 'measured': 5, 'measured_regions': {}}}]");
-    assert_non_null(strstr(page, "not measured on a GPU"));
+    assert_non_null(strstr(page, ">Simulated</b>"));
     assert_null(strstr(page, "Measured"));
     assert_null(strstr(page, ">measured"));
     free(page);
@@ -146,7 +146,8 @@ static void assert_first_row(const char *page, const char *heading, const char *
 TEST(a_few_classes_have_their_counts_written_out)
 {
     char *page = page_on_classes(2);
-    assert_non_null(strstr(page, "<b>60.00%</b> right: 12 of 20 examples"));
+    assert_non_null(strstr(page, "60.00%"));
+    assert_non_null(strstr(page, "12 of 20"));
     assert_first_row(page, "class='classes'", "<td>9 of 10</td><td>90.0%</td>");
     assert_first_row(page, "class='matrix'",
                      "<td class='right shade5'>9</td><td class='wrong shade2'>1</td>");
@@ -161,9 +162,9 @@ TEST(many_classes_show_the_worst_first)
     for (int i = 0; i < COUNT_OF(cases); i++) {
         char *page = page_on_classes(cases[i].classes);
         Path last = path_format("&#60;b&#62;%%s %d.</td>", cases[i].classes - 1);
-        assert_first_row(page, "least accurate", last.text);
-        assert_first_row(page, "commonest confusions", last.text);
-        assert_first_row(page, "commonest confusions", "%s 0.</td><td>7</td><td>70.0%</td>");
+        assert_first_row(page, "class='classes'", last.text);
+        assert_first_row(page, "class='confusions'", last.text);
+        assert_first_row(page, "class='confusions'", "%s 0.</td><td>7</td><td>70.0%</td>");
         assert_int_equal(occurrences(page, "</title></rect>"), cases[i].squares);
         assert_int_equal(occurrences(page, " of 10</td>"), cases[i].rows);
         free(page);

@@ -51,8 +51,7 @@ static void put_facts(FILE *to, const Runs *runs)
 static const char *measured_source(const ReportRun *run)
 {
     if (run_is_simulated(run))
-        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a program "
-               "that imitates one";
+        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a simulator";
     if (run->device && text_starts_with(run->device, "CPU"))
         return "<b>Measured</b> memory is what the operating system saw resident in a real run";
     return "<b>Measured</b> memory is what the driver saw in use in a real run";
@@ -60,12 +59,12 @@ static const char *measured_source(const ReportRun *run)
 
 static void put_sources(FILE *to, const Runs *runs)
 {
-    fputs("<div class='sources'>\n<p><b>Planned</b> memory is counted from the plan that gives every tensor "
-          "its place before anything runs. <b>Predicted</b> adds the overhead expected outside it.</p>\n",
+    fputs("<div class='sources'>\n<p><b>Planned</b> memory comes from the memory plan, which places every "
+          "tensor before anything runs. <b>Predicted</b> adds the expected overhead.</p>\n",
           to);
     if (runs->several_ranks)
-        fputs("<p>Every size is <b>one rank's</b>, and bytes a parameter divide it by the whole model's "
-              "parameters.</p>\n",
+        fputs("<p>Every size is <b>one rank's</b>, and bytes per parameter divide it by the whole model's "
+              "parameter count.</p>\n",
               to);
     const ReportRun *described = NULL;
     for (const ReportRun *run = runs->items; run < runs->end; run++) {

@@ -130,8 +130,9 @@ static void put_class(const Confusion *c, const Class *class)
 
 static void put_classes(const Confusion *c, const Class *classes, int64_t count)
 {
-    fputs("<div class='scroll'><table class='classes'>\n<thead><tr><th class='wide'>Class</th><th>Right</th>"
-          "<th>Accuracy</th><th></th><th class='wide'>Most often taken for</th></tr></thead>\n<tbody>\n",
+    fputs("<div class='scroll'><table class='classes'>\n"
+          "<thead><tr><th class='wide'>Class</th><th>Correct</th><th>Accuracy</th><th></th>"
+          "<th class='wide'>Most often confused with</th></tr></thead>\n<tbody>\n",
           c->to);
     for (int64_t i = 0; i < count; i++)
         put_class(c, &classes[i]);
@@ -161,11 +162,10 @@ static void put_confusions(const Confusion *c)
 {
     if (c->mistakes.count == 0)
         return;
-    fputs(
-        "<h4>The commonest confusions</h4>\n<div class='scroll'><table class='confusions'>\n<thead><tr>"
-        "<th class='wide'>Class</th><th class='wide'>Taken for</th><th>Times</th><th>Share of the class</th>"
-        "</tr></thead>\n<tbody>\n",
-        c->to);
+    fputs("<h4>The most common confusions</h4>\n<div class='scroll'><table class='confusions'>\n"
+          "<thead><tr><th class='wide'>Class</th><th class='wide'>Predicted as</th>"
+          "<th>Times</th><th>Share of the class</th></tr></thead>\n<tbody>\n",
+          c->to);
     for (const Cell *cell = c->mistakes.items; cell < c->mistakes.items + MIN(c->mistakes.count, SHORT_LIST);
          cell++) {
         fputs("<tr>", c->to);
@@ -195,8 +195,8 @@ static Cell cell_at(const Confusion *c, int64_t truth, int64_t predicted)
 
 static void put_matrix(const Confusion *c)
 {
-    fputs("<div class='scroll'><table class='matrix'>\n<thead><tr><th class='wide'>Class, and what it was "
-          "taken for</th>",
+    fputs("<div class='scroll'><table class='matrix'>\n<thead><tr><th class='wide'>True class (rows), "
+          "predicted class (columns)</th>",
           c->to);
     for (int64_t predicted = 0; predicted < c->count; predicted++) {
         fputs("<th>", c->to);
@@ -241,7 +241,7 @@ static void draw_map(const Confusion *c)
     fputs("<div class='map'>", c->to);
     svg_open(c->to, END, END, "the confusion matrix");
     svg_text(c->to, "label", 0, 20, ANCHOR_START,
-             "Down: the class. Across: what it was taken for. Point at a square for its names.");
+             "Rows: true class. Columns: predicted class. Hover over a square for its names.");
     svg_rect(c->to, "ground", MAP_MARGIN, MAP_MARGIN, MAP_SIDE, MAP_SIDE);
     for (int number = 0; number < c->count; number += CLASSES_PER_TICK) {
         double at = MAP_MARGIN + side * (number + 0.5);
@@ -263,10 +263,11 @@ static void put_totals(const Confusion *c, const Runs *runs, const ReportRun *ru
 {
     fputs("<h3>", c->to);
     html_run_label(c->to, runs, run);
-    fprintf(c->to,
-            " <span class='detail'><b>%.2f%%</b> right: %lld of %lld examples, in %lld classes</span></h3>\n",
-            100 * share(c->correct, MAX(c->examples, 1)), (long long)c->correct, (long long)c->examples,
-            (long long)c->count);
+    fprintf(
+        c->to,
+        " <span class='detail'><b>%.2f%%</b> correct: %lld of %lld examples, in %lld classes</span></h3>\n",
+        100 * share(c->correct, MAX(c->examples, 1)), (long long)c->correct, (long long)c->examples,
+        (long long)c->count);
     int64_t omitted = integer_in(run->json, "confusion_omitted");
     if (omitted > 0)
         fprintf(
@@ -289,9 +290,9 @@ static void put_run(FILE *to, const Runs *runs, const ReportRun *run)
     if (c.count <= MAX_IN_MAP) {
         fputs("<figure>\n<h4>The confusion matrix</h4>\n", to);
         (c.count <= MAX_IN_TABLE ? put_matrix : draw_map)(&c);
-        fputs("<p class='legend'><span class='key'><i class='right'></i>right</span> <span class='key'>"
-              "<i class='wrong'></i>wrong</span> A stronger colour is a larger share of the "
-              "row.</p>\n</figure>\n",
+        fputs("<p class='legend'><span class='key'><i class='right'></i>correct</span> "
+              "<span class='key'><i class='wrong'></i>wrong</span> "
+              "A stronger colour is a larger share of the row.</p>\n</figure>\n",
               to);
     }
     free(c.classes);
@@ -305,11 +306,10 @@ void section_classes(FILE *to, const Runs *runs)
         if (json_array_size(json_member(run->json, "classes")) == 0)
             continue;
         if (found == 0)
-            html_section(
-                to, "classes", "Accuracy by class",
-                "<em>Measured</em> in the last evaluation. One figure for all classes can hide a rare one "
-                "that is never recognised. Two classes that are often taken for each other may overlap, "
-                "or have wrong labels; a class with few examples has an uncertain figure.");
+            html_section(to, "classes", "Accuracy by class",
+                         "<em>Measured</em> in the last evaluation. One figure for all classes can hide a "
+                         "rare one that is never recognised. Two classes that are often confused may "
+                         "overlap, or have wrong labels; a class with few examples has an uncertain figure.");
         if (++found <= MAX_RUNS)
             put_run(to, runs, run);
     }

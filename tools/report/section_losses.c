@@ -156,7 +156,7 @@ static void put_legend(const Losses *l)
     if (l->any_gap)
         fputs("<span class='key'>" TIMES " at the top: a loss that is not finite</span> ", l->to);
     if (l->any_skipped)
-        fputs("<span class='key'>| at the foot: an update skipped, since fp16 overflowed</span> ", l->to);
+        fputs("<span class='key'>| at the bottom: an update skipped, since fp16 overflowed</span> ", l->to);
     if (l->averaged)
         fputs("<span class='key'>Each point is the mean of the steps since the one before.</span>", l->to);
     fputs("</p>\n", l->to);
@@ -184,8 +184,9 @@ static void put_accuracy(FILE *to, const ReportRun *run)
 static void put_results(const Losses *l, const Runs *runs)
 {
     fprintf(l->to,
-            "<div class='scroll'><table class='results'>\n<thead><tr><th class='wide'></th><th>Steps</th>"
-            "<th>Last loss</th>%s%s<th>%s a second</th></tr></thead>\n<tbody>\n",
+            "<div class='scroll'><table class='results'>\n"
+            "<thead><tr><th class='wide'></th><th>Steps</th><th>Last loss</th>%s%s<th>%s per second</th>"
+            "</tr></thead>\n<tbody>\n",
             l->any_held_out ? "<th>Held-out loss</th>" : "",
             l->any_accuracy ? "<th>Held-out accuracy</th>" : "", l->by_examples ? "Examples" : "Tokens");
     for (const Series *s = l->series.items; s < l->series.items + l->series.count; s++) {
@@ -212,16 +213,16 @@ static void put_results(const Losses *l, const Runs *runs)
 static const char *lesson_for(const Losses *l)
 {
     if (!json_member(l->series.items[0].run->options, "data"))
-        return "These losses are <em>measured</em>, but on made-up data, where there is nothing to learn. "
+        return "These losses are <em>measured</em>, but on synthetic data, where there is nothing to learn. "
                "They show only that real steps ran. Give <code>--data</code> to compare how well the methods "
                "train.";
     if (l->series.count > 1)
         return "The <em>measured</em> loss of each run; lower is better. Where runs share their batches, the "
-               "curves wobble together, and any gap comes from the methods and their options, such as the "
-               "learning rate. A saving is free when its curve hides the one without it.";
+               "curves move together, and any gap comes from the methods and their options, such as the "
+               "learning rate. A memory saving costs no quality if its curve matches the one without it.";
     return "The <em>measured</em> loss; lower is better. The training loss is of each step's own batch, so "
            "it is noisy: read its trend. If it goes on falling while the loss on held-out data rises, the "
-           "model is learning its examples by heart.";
+           "model is overfitting.";
 }
 
 static void put_losses(const Losses *l, const Runs *runs)

@@ -22,13 +22,12 @@ static const Part PARTS[PART_COUNT] = {
     {"weights", "The parameters, in the format that the model computes with."},
     {"master", "An fp32 copy of each trained 16-bit parameter, so that small updates are not rounded away."},
     {"gradients", "One number for each trained parameter. A frozen parameter has none."},
-    {"optimizer", "What the update rule remembers. Adam keeps two numbers for each trained parameter."},
-    {"activations",
-     "Inputs, and the results that later operations need. They grow with the size of a batch."},
-    {"workspace", "Scratch space that one operation uses and gives back."},
+    {"optimizer", "The optimizer's state. Adam keeps two numbers for each trained parameter."},
+    {"activations", "Inputs, and the results that later operations need. They grow with the batch size."},
+    {"workspace", "Temporary space for a single operation."},
     {"padding", "Alignment, and gaps that no tensor could fill."},
-    {"overhead", "Outside the plan, and so an estimate: the program, its libraries and a GPU's context."},
-    {"host", "Whatever is offloaded to the computer's own memory. On a GPU it is not part of the peak."},
+    {"overhead", "An estimate of what is outside the plan: the program, its libraries and the CUDA context."},
+    {"host", "Tensors offloaded to the host's RAM. On a GPU it is not part of the peak."},
 };
 
 static bool any_run_has(const Runs *runs, const char *key)
@@ -130,7 +129,7 @@ static void put_figures(const Bars *b, const ReportRun *run)
     for (Kind kind = 0; region_of(kind) < REGION_ARENA; kind++)
         state += run_bytes(run, kind_name(kind));
     double parameters = (double)MAX(run->parameters, 1);
-    fprintf(b->to, "<td><b>%.2f</b><small>%.2f in all</small></td>", (double)state / parameters,
+    fprintf(b->to, "<td><b>%.2f</b><small>%.2f in total</small></td>", (double)state / parameters,
             (double)run_bytes(run, "predicted") / parameters);
     if (b->any_host)
         fprintf(b->to, "<td>%s<small>&#160;</small></td>", host ? bytes_text(host).text : DASH);
@@ -173,14 +172,14 @@ static const char *lesson_for(const Runs *runs)
                "end. Nothing is trained, so there are no gradients and no optimizer. The weights are fixed, "
                "and the activations are mostly the KV cache, which grows with every token of context.";
     if (runs->sweep)
-        return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. Read "
-               "down the bars of one method: its state (weights, master, gradients, optimizer) stays where "
-               "it is, while the activations grow with the size of a batch. A figure in bytes a parameter "
-               "counts only the state, so it is a floor, and long batches leave it far behind.";
+        return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. Within "
+               "one method, the state (weights, master, gradients, optimizer) stays the same, while the "
+               "activations grow with the batch size. A figure in bytes per parameter counts only the state, "
+               "so it is a lower bound, and large batches need far more.";
     return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. It starts "
            "with the state (weights, master, gradients, optimizer), whose size follows from the parameters "
-           "and the method: this is what a figure in bytes a parameter counts. The activations come on top, "
-           "and grow with the size of a batch.";
+           "and the method: this is what a figure in bytes per parameter counts. The activations come on "
+           "top, and grow with the batch size.";
 }
 
 static void put_scale(const Bars *b)
@@ -202,7 +201,7 @@ void section_bars(FILE *to, const Runs *runs)
     fputs("</th><th>Predicted<small>and budget</small></th>", to);
     if (b.any_measured)
         fprintf(to, "<th>%s<small>vs predicted</small></th>", b.any_simulated ? "Simulated" : "Measured");
-    fputs("<th>State<small>bytes a parameter</small></th>", to);
+    fputs("<th>State<small>bytes per parameter</small></th>", to);
     fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
     for (const ReportRun *run = runs->items; run < runs->end; run++)
         put_row(&b, run);
@@ -290,11 +289,10 @@ void section_kinds(FILE *to, const Runs *runs)
         any |= used[part] = any_run_has(runs, PARTS[part].name);
     if (!any)
         return;
-    html_section(
-        to, "kinds", "Kind by kind",
-        "The bars as numbers, with the bytes a parameter under each. A number takes 4 bytes in fp32, 2 in "
-        "bf16 or fp16, and about half a byte in NF4. Every method is a choice of which kinds to keep, for "
-        "which parameters, and how wide.");
+    html_section(to, "kinds", "Memory by kind",
+                 "The bars as numbers, with the bytes per parameter under each. A number takes 4 bytes in "
+                 "fp32, 2 in bf16 or fp16, and about half a byte in NF4. The methods differ in which kinds "
+                 "they keep, for which parameters, and in what precision.");
     fputs("<div class='scroll'><table class='kinds'>\n<thead><tr><th class='wide'></th>", to);
     for (int part = 0; part < PART_COUNT; part++) {
         if (!used[part])

@@ -152,7 +152,7 @@ static void draw_peak(const Step *s, const Chart *chart)
     svg_line(s->to, "pointer", x, TOP - 24, x, y);
     svg_marker(s->to, "peak", 0, x, y);
     svg_text(s->to, "label", x + (leftwards ? -7 : 7), TOP - 11, leftwards ? ANCHOR_END : ANCHOR_START,
-             "peak: %s in all", bytes_text(bytes).text);
+             "peak: %s in total", bytes_text(bytes).text);
 }
 
 static void draw_whole(const Step *s, int64_t scale)
@@ -192,7 +192,7 @@ static void put_legend(const Step *s)
     if (run_has(s->run, "step-in-backward"))
         fputs("<span class='key'><i class='updating'></i>a layer is updated</span>", s->to);
     else if (s->run->ranks > 1 && s->most.of[KIND_GRADIENTS] > 0)
-        fputs("<span class='key'><i class='updating'></i>a bucket of gradients goes out</span>", s->to);
+        fputs("<span class='key'><i class='updating'></i>a bucket of gradients is reduced</span>", s->to);
     fputs("</p>\n", s->to);
 }
 
@@ -207,29 +207,30 @@ static void put_caption(const Step *s)
     fputs("<figcaption>", s->to);
     if (run_has(s->run, "grad-checkpoint"))
         fprintf(s->to,
-                "With checkpointing, forward keeps only each layer's input. Backward runs a layer again just "
-                "before it needs the rest, and frees that at once: a tooth for each of the %lld layers. ",
+                "With checkpointing, forward keeps only each layer's input. Backward recomputes each layer's "
+                "other activations just before it needs them, which makes one spike for each of the %lld "
+                "layers. ",
                 (long long)integer_in(s->run->profile, "layers"));
     if (run_has(s->run, "step-in-backward"))
-        fputs("Each layer is updated as soon as its gradients are whole, so they come and go, and never all "
-              "exist. A trained embedding table goes last: if it is the head too, its gradient waits all "
-              "through backward. ",
+        fputs("Each layer is updated as soon as its gradients are complete, so they never all exist at once. "
+              "A trained embedding table is updated last: if it is tied to the head, its gradient is held "
+              "throughout backward. ",
               s->to);
     else if (s->most.of[KIND_GRADIENTS] > 0 && s->run->zero >= ZERO_GRADIENTS)
-        fputs("Whole gradients come and go in buckets: the ranks sum each, and a rank keeps only its share. ",
+        fputs("Full gradients exist only in buckets: the ranks reduce each bucket, and each rank keeps its "
+              "shard. ",
               s->to);
     else if (s->most.of[KIND_GRADIENTS] > 0)
-        fputs("All the gradients wait for one update, so their room is held throughout. ", s->to);
+        fputs("All the gradients wait for one update, so their memory is held throughout. ", s->to);
     if (s->run->zero == ZERO_WEIGHTS)
-        fputs("A rank keeps its share of the weights, and gathers each layer's whole a layer ahead of its "
-              "use. ",
+        fputs("Each rank keeps a shard of the weights, and gathers a layer's full weights one layer ahead of "
+              "their use. ",
               s->to);
     if (offloads(s->run, "activations"))
-        fputs("What forward keeps goes to the host, and comes back a layer ahead of its use: the hill has "
-              "moved there. ",
+        fputs("Saved activations are offloaded to the host, and prefetched one layer ahead of their use. ",
               s->to);
     if (offloads(s->run, "optimizer"))
-        fputs("The optimizer's state lives on the host, and visits the device a piece at a time. ", s->to);
+        fputs("The optimizer's state stays on the host, and is copied to the device in chunks. ", s->to);
     if (s->most.of[KIND_WORKSPACE] * 10 > s->most.of[KIND_ACTIVATIONS] - s->least.of[KIND_ACTIVATIONS])
         fputs("A spike of workspace is one operation's scratch space. ", s->to);
     fprintf(s->to, "At most %s is live at once, in the %s that the plan reserves.</figcaption>\n",
@@ -282,11 +283,10 @@ void section_step(FILE *to, const Runs *runs)
               "own.</p>\n",
               to);
     if (runs->detailed < runs->profiled)
-        fprintf(
-            to,
-            "<p class='note'>This section and the next show %d of the %d runs: a method's largest stands for "
-            "the rest.</p>\n",
-            runs->detailed, runs->profiled);
+        fprintf(to,
+                "<p class='note'>This section and the next show %d of the %d runs: the largest of each "
+                "method.</p>\n",
+                runs->detailed, runs->profiled);
     for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run->detailed)
             put_step(to, runs, run, scale);
@@ -305,7 +305,7 @@ static void put_name(FILE *to, const json_t *group)
         fprintf(to, " <b>" TIMES "&#160;%lld</b>", count);
     fputs("<small>", to);
     if (!text_equal(text_in(group, "kind"), kind_name(KIND_WORKSPACE))) {
-        fprintf(to, "%s[%lld, %lld] ", json_is_true(json_member(group, "sharded")) ? "a share of " : "",
+        fprintf(to, "%s[%lld, %lld] ", json_is_true(json_member(group, "sharded")) ? "a shard of " : "",
                 (long long)integer_in(group, "rows"), (long long)integer_in(group, "cols"));
         html_text(to, text_in(group, "dtype"));
         fputs(", ", to);
@@ -353,11 +353,12 @@ void section_tensors(FILE *to, const Runs *runs)
 {
     if (runs->detailed == 0)
         return;
-    html_section(to, "tensors", "The largest tensors at the peak",
-                 "What the <em>plan</em> has live on the device at its fullest moment. Like tensors are "
-                 "counted together: there is one for each layer, or several where long batches go through in "
-                 "chunks. Most activations have a row for each token or pixel, so a smaller batch shrinks "
-                 "the first list; the state has the shapes of the model, and shrinks only with the method.");
+    html_section(
+        to, "tensors", "The largest tensors at the peak",
+        "The tensors that the <em>plan</em> has live on the device at its peak. Those of one name and shape "
+        "are counted together: there is one for each layer, or several where long batches go through in "
+        "chunks. Most activations have a row for each token or pixel, so a smaller batch shrinks the first "
+        "list; the state has the shapes of the model, and shrinks only with the method.");
     for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run->detailed)
             put_tensors(to, runs, run);
