@@ -10,19 +10,9 @@ release=${2:-stable}
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-MARK=$root/.heft-bare-debian
 TOOLKIT=/mnt # where neither the loader nor heft would look
 BUNDLE="/tmp/any folder/heft-bundle"
 export HEFT_CUDA_ARCHITECTURES=${HEFT_CUDA_ARCHITECTURES:-90}
-
-make_root() {
-    [[ ! -e $root ]] || fail "$root is not a bare system that this script finished; name a new folder"
-    install_packages debootstrap
-    heading "Installing a bare Debian ($release) in $root"
-    mkdir -p "$root"
-    as_root debootstrap --variant=minbase --include=g++,make,cmake,python3 "$release" "$root" >/dev/null
-    as_root touch "$MARK"
-}
 
 # Runs a command in the bare system. Its mounts end with it, and its /tmp is the folder $work.
 inside() {
@@ -57,7 +47,7 @@ check_folder() {
 }
 
 toolkit=$(find_toolkit) || fail "There is no CUDA toolkit (12 or later); install one, or set CUDA_HOME"
-[[ -e $MARK ]] || make_root
+make_bare_system "$root" "$release" --include=g++,make,cmake,python3
 work=$(mktemp -d)
 trap 'as_root rm -rf "$work"' EXIT
 check_bareness

@@ -20,18 +20,6 @@ HUB=${HF_HUB_CACHE:-${HF_HOME:-$CACHE/huggingface}/hub}
 BARE=$CACHE/heft/bare-$VERSION_CODENAME
 EXAMPLES=/usr/share/doc/heft/examples
 
-make_bare_system() {
-    local mark=$BARE/.heft-bare-debian components=main
-    [[ ! -e $mark ]] || return 0
-    [[ ! -e $BARE ]] || fail "$BARE is not a bare system that this script finished; remove it"
-    [[ $ID != ubuntu ]] || components+=,universe
-    install_packages debootstrap
-    heading "Installing a bare $NAME ($VERSION_CODENAME) in $BARE"
-    mkdir -p "$BARE"
-    as_root debootstrap --variant=minbase --components=$components "$VERSION_CODENAME" "$BARE" >/dev/null
-    as_root touch "$mark"
-}
-
 # Runs a command in /srv of the copy, where the models that the clone's heft fetched are in /mnt. The mounts end
 # with it.
 inside() {
@@ -93,7 +81,9 @@ check_example() {
 
 install_build_packages
 install_packages git file
-make_bare_system
+components=main
+[[ $ID != ubuntu ]] || components+=,universe
+make_bare_system "$BARE" "$VERSION_CODENAME" --components=$components
 work=$(mktemp -d)
 trap 'as_root rm -rf "$work"' EXIT
 same=(--device cpu --threads "$(nproc)") # so that the two results can be compared

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Packs heft's source with the libraries that it needs, for a GPU machine with no network. Where a CUDA toolkit
 # is here, it adds the program and the plug-in already built, and that machine then needs only its driver,
-# cuBLAS and Python (with PyTorch, for the speeds). If they cannot run there, the check builds from source,
-# which takes the toolkit, CMake and a compiler. There:
+# cuBLAS and Python (with torch, transformers and peft, for the speeds). If they cannot run there, the check
+# builds from source, which takes the toolkit, CMake and a compiler. There:
 #     tar -xf heft-bundle.tar.gz && heft-bundle/tools/gpu-check.sh
 # MPI is left out, since --gpus needs none; a build uses that machine's own, if it has one.
 # Run it on Debian or Ubuntu, with the same kind of processor.

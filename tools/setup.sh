@@ -65,6 +65,18 @@ install_test_packages() {
     install_packages libcmocka-dev python3 time libopenmpi-dev openmpi-bin iproute2 groff-base
 }
 
+# make_bare_system FOLDER RELEASE [DEBOOTSTRAP_OPTION...], unless an earlier call finished it.
+make_bare_system() {
+    local finished=$1/.heft-bare-debian
+    [[ ! -e $finished ]] || return 0
+    [[ ! -e $1 ]] || fail "$1 exists, and is not a finished bare system; remove it, or use another folder"
+    install_packages debootstrap
+    heading "Installing a bare system ($2) in $1"
+    mkdir -p "$1"
+    as_root debootstrap --variant=minbase "${@:3}" "$2" "$1" >/dev/null
+    as_root touch "$finished"
+}
+
 # Prints the compute capability of each kind of NVIDIA GPU here, such as 86, oldest first.
 gpu_architectures() {
     { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
