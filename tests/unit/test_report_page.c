@@ -1,12 +1,12 @@
 /* The report on runs that are hard to get from the program: long logs, lost losses, many classes and a
- * simulated card. */
+ * simulated GPU. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/support.h"
 #include "tools/report/curve.h"
-#include "tools/report/svg.h"
+#include "tools/report/html.h"
 
 /* A new string. It releases `runs`. */
 static char *page_of(json_t *runs)
@@ -107,12 +107,12 @@ TEST(odd_runs_draw_only_finite_numbers)
     }
 }
 
-TEST(a_simulated_card_is_never_called_measured)
+TEST(a_simulated_gpu_is_never_called_measured)
 {
     char *page =
         page_on("[{'method': 'm', 'device': 'cuda:0, Simulated T4, sm_75', 'parameters': 2, 'memory':"
                 "{'weights': 4, 'planned': 4, 'predicted': 4, 'measured': 5, 'measured_regions': {}}}]");
-    assert_non_null(strstr(page, "not measured on a GPU"));
+    assert_non_null(strstr(page, ">Simulated</b>"));
     assert_null(strstr(page, "Measured"));
     assert_null(strstr(page, ">measured"));
     free(page);
@@ -146,7 +146,8 @@ static void assert_first_row(const char *page, const char *heading, const char *
 TEST(a_few_classes_have_their_counts_written_out)
 {
     char *page = page_on_classes(2);
-    assert_non_null(strstr(page, "<b>60.00%</b> right: 12 of 20 examples"));
+    assert_non_null(strstr(page, "60.00%"));
+    assert_non_null(strstr(page, "12 of 20"));
     assert_first_row(page, "class='classes'", "<td>9 of 10</td><td>90.0%</td>");
     assert_first_row(page, "class='matrix'",
                      "<td class='right shade5'>9</td><td class='wrong shade2'>1</td>");
@@ -161,9 +162,9 @@ TEST(many_classes_show_the_worst_first)
     for (int i = 0; i < COUNT_OF(cases); i++) {
         char *page = page_on_classes(cases[i].classes);
         Path last = path_format("&#60;b&#62;%%s %d.</td>", cases[i].classes - 1);
-        assert_first_row(page, "least accurate", last.text);
-        assert_first_row(page, "commonest confusions", last.text);
-        assert_first_row(page, "commonest confusions", "%s 0.</td><td>7</td><td>70.0%</td>");
+        assert_first_row(page, "class='classes'", last.text);
+        assert_first_row(page, "class='confusions'", last.text);
+        assert_first_row(page, "class='confusions'", "%s 0.</td><td>7</td><td>70.0%</td>");
         assert_int_equal(occurrences(page, "</title></rect>"), cases[i].squares);
         assert_int_equal(occurrences(page, " of 10</td>"), cases[i].rows);
         free(page);
@@ -184,7 +185,7 @@ int main(void)
         cmocka_unit_test(a_long_log_is_averaged_and_loses_no_step),
         cmocka_unit_test(a_loss_that_is_not_finite_is_a_gap_and_not_a_zero),
         cmocka_unit_test(odd_runs_draw_only_finite_numbers),
-        cmocka_unit_test(a_simulated_card_is_never_called_measured),
+        cmocka_unit_test(a_simulated_gpu_is_never_called_measured),
         cmocka_unit_test(a_few_classes_have_their_counts_written_out),
         cmocka_unit_test(many_classes_show_the_worst_first),
         cmocka_unit_test(ticks_are_round),

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "data/files.h"
-#include "tools/report/figures.h"
+#include "tools/report/sections.h"
 
 static void put_head(FILE *to, const char *title)
 {
@@ -27,35 +27,31 @@ static void put_head(FILE *to, const char *title)
 /* What all the runs have in common. */
 static void put_facts(FILE *to, const Runs *runs)
 {
-    const ReportRun *run = runs->items, *end = run + runs->count;
-    while (run < end && !run->memory)
+    const ReportRun *run = runs->items;
+    while (run < runs->end && !run->memory)
         run++;
-    if (run == end)
+    if (run == runs->end)
         return;
     fputs("<p class='facts'>", to);
     if (!runs->models_differ)
-        fprintf(to, "<span>%s parameters</span> ", count_figure(run->parameters).text);
+        fprintf(to, "<span>%s parameters</span> ", count_text(run->parameters).text);
     if (runs->count == 1 && !runs->inference &&
         integer_in(run->json, "trainable_parameters") != run->parameters)
         fprintf(to, "<span>%s trained</span> ",
-                count_figure(integer_in(run->json, "trainable_parameters")).text);
+                count_text(integer_in(run->json, "trainable_parameters")).text);
     if (!runs->batches_differ && run->batch.text[0])
         fprintf(to, "<span>%s %s</span> ", runs->inference ? "generation of" : "batches of", run->batch.text);
     if (!runs->ranks_differ && run->ranks > 1)
         fprintf(to, "<span>on each of %lld ranks</span> ", (long long)run->ranks);
-    if (!runs->devices_differ && run->device) {
-        fputs("<span>", to);
-        html_text(to, run->device);
-        fputs("</span>", to);
-    }
+    if (!runs->devices_differ && run->device)
+        html_wrap(to, "<span>", run->device, "</span>");
     fputs("</p>\n", to);
 }
 
 static const char *measured_source(const ReportRun *run)
 {
     if (run_is_simulated(run))
-        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a program "
-               "that imitates one";
+        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a simulator";
     if (run->device && text_starts_with(run->device, "CPU"))
         return "<b>Measured</b> memory is what the operating system saw resident in a real run";
     return "<b>Measured</b> memory is what the driver saw in use in a real run";
@@ -63,23 +59,23 @@ static const char *measured_source(const ReportRun *run)
 
 static void put_sources(FILE *to, const Runs *runs)
 {
-    fputs("<div class='sources'>\n<p><b>Planned</b> memory is counted from the plan that gives every tensor "
-          "its place before anything runs. <b>Predicted</b> adds the overhead expected outside it.</p>\n",
+    fputs("<div class='sources'>\n<p><b>Planned</b> memory comes from the memory plan, which places every "
+          "tensor before anything runs. <b>Predicted</b> adds the expected overhead.</p>\n",
           to);
     if (runs->several_ranks)
-        fputs("<p>Every size is <b>one rank's</b>, and bytes a parameter divide it by the whole model's "
-              "parameters.</p>\n",
+        fputs("<p>Every size is <b>one rank's</b>, and bytes per parameter divide it by the whole model's "
+              "parameter count.</p>\n",
               to);
-    const ReportRun *told = NULL;
-    for (const ReportRun *run = runs->items; run < runs->items + runs->count; run++) {
-        if (run_bytes(run, "measured") == 0 || (told && text_equal(told->device, run->device)))
+    const ReportRun *described = NULL;
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
+        if (run_bytes(run, "measured") == 0 || (described && text_equal(described->device, run->device)))
             continue;
         fprintf(to, "<p>%s (", measured_source(run));
         html_text(to, run->device);
         fputs(").</p>\n", to);
-        told = run;
+        described = run;
     }
-    if (!told)
+    if (!described)
         fputs("<p><b>No memory was measured</b> for this page, on any device.</p>\n", to);
     fputs("</div>\n", to);
 }
@@ -94,12 +90,12 @@ static void put_page(FILE *to, const char *title, const json_t *array)
     put_facts(to, &runs);
     put_sources(to, &runs);
     fputs("</header>\n", to);
-    figure_bars(to, &runs);
-    figure_kinds(to, &runs);
-    figure_step(to, &runs);
-    figure_tensors(to, &runs);
-    figure_losses(to, &runs);
-    figure_classes(to, &runs);
+    section_bars(to, &runs);
+    section_kinds(to, &runs);
+    section_step(to, &runs);
+    section_tensors(to, &runs);
+    section_losses(to, &runs);
+    section_classes(to, &runs);
     fputs("</body>\n</html>\n", to);
     free(runs.items);
 }

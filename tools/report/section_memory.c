@@ -1,0 +1,311 @@
+/* Memory by kind: a stacked bar for each run, and then the same figures as a table. */
+#include "tools/report/sections.h"
+
+#define WIDTH 700
+#define LEFT 8
+#define RIGHT (WIDTH - 40) /* space for half of the last label */
+#define BAR_TOP 8
+#define BAR_HEIGHT 28
+#define HOST_HEIGHT 10
+#define FEW_ROWS 4   /* more have the scale below them too */
+#define FAR_BUDGET 2 /* times the longest bar: one beyond that would squash the bars, and is left off */
+
+/* The parts of a predicted peak, in the order of a bar: the device's kinds, and then these. */
+enum { PART_PADDING = KIND_HOST, PART_OVERHEAD, PART_HOST, PART_COUNT };
+
+typedef struct {
+    const char *name; /* its key in "memory", and its CSS class */
+    const char *meaning;
+} Part;
+
+static const Part PARTS[PART_COUNT] = {
+    {"weights", "The parameters, in the format that the model computes with."},
+    {"master", "An fp32 copy of each trained 16-bit parameter, so that small updates are not rounded away."},
+    {"gradients", "One number for each trained parameter. A frozen parameter has none."},
+    {"optimizer", "The optimizer's state. Adam keeps two numbers for each trained parameter."},
+    {"activations", "Inputs, and the results that later operations need. They grow with the batch size."},
+    {"workspace", "Temporary space for a single operation."},
+    {"padding", "Alignment, and gaps that no tensor could fill."},
+    {"overhead", "An estimate of what is outside the plan: the program, its libraries and the CUDA context."},
+    {"host", "Tensors offloaded to the host's RAM. On a GPU it is not part of the peak."},
+};
+
+static bool any_run_has(const Runs *runs, const char *key)
+{
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run_bytes(run, key) > 0)
+            return true;
+    return false;
+}
+
+/* The bars share one scale. They are a table's rows, so that labels and errors of any length wrap. */
+typedef struct {
+    FILE *to;
+    const Runs *runs;
+    Axis axis;
+    bool any_bar, any_measured, any_host, any_budget, any_simulated;
+} Bars;
+
+static bool shows_budget(const Bars *b, const ReportRun *run)
+{
+    return run_bytes(run, "budget") > 0 && (double)run_bytes(run, "budget") <= b->axis.high;
+}
+
+static Bars bars_for(FILE *to, const Runs *runs)
+{
+    Bars b = {to, runs, .any_measured = any_run_has(runs, "measured"), .any_host = any_run_has(runs, "host")};
+    int64_t longest = 0;
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
+        longest = MAX(longest, MAX(run_bytes(run, "predicted"), run_bytes(run, "measured")));
+        longest = MAX(longest, run_offloaded_bytes(run));
+        b.any_bar |= run->memory != NULL;
+        b.any_simulated |= run_is_simulated(run);
+    }
+    int64_t most = longest;
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run_bytes(run, "budget") / FAR_BUDGET <= longest)
+            most = MAX(most, run_bytes(run, "budget"));
+    b.axis = bytes_axis(most, 7, LEFT, RIGHT);
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        b.any_budget |= shows_budget(&b, run);
+    return b;
+}
+
+static void draw_part(const Bars *b, const char *name, int64_t before, int64_t bytes, double y, double height)
+{
+    double x = axis_at(&b->axis, (double)before);
+    if (bytes > 0)
+        svg_rect(b->to, name, x, y, axis_at(&b->axis, (double)(before + bytes)) - x, height);
+}
+
+static void draw_bar(const Bars *b, const ReportRun *run)
+{
+    int64_t host = run_offloaded_bytes(run), sum = 0;
+    double bottom = BAR_TOP + BAR_HEIGHT, height = bottom + 6 + (host ? HOST_HEIGHT : 0);
+    svg_open(b->to, WIDTH, height, "planned memory by kind");
+    svg_x_grid(b->to, &b->axis, 0, height);
+    for (const Part *part = PARTS; part < PARTS + PART_COUNT - (host > 0); part++) {
+        draw_part(b, part->name, sum, run_bytes(run, part->name), BAR_TOP, BAR_HEIGHT);
+        sum += run_bytes(run, part->name);
+    }
+    draw_part(b, "host", 0, host, bottom + 3, HOST_HEIGHT);
+    double budget = axis_at(&b->axis, (double)run_bytes(run, "budget"));
+    if (shows_budget(b, run)) {
+        svg_line(b->to, "halo", budget, 0, budget, bottom + 6);
+        svg_line(b->to, "budget", budget, 0, budget, bottom + 6);
+    }
+    if (run_bytes(run, "measured") > 0)
+        fprintf(b->to, "<path class='measured' d='M%.2f,%d l6,-9h-12zv%d'/>\n",
+                axis_at(&b->axis, (double)run_bytes(run, "measured")), BAR_TOP + 2, BAR_HEIGHT + 1);
+    svg_close(b->to);
+}
+
+static void put_prediction(const Bars *b, const ReportRun *run)
+{
+    int64_t predicted = run_bytes(run, "predicted"), budget = run_bytes(run, "budget");
+    fprintf(b->to, "<td><b>%s</b>", bytes_text(predicted).text);
+    if (budget > 0)
+        fprintf(b->to, predicted > budget ? "<small class='bad'>over %s</small>" : "<small>fits %s</small>",
+                bytes_text(budget).text);
+    fputs("</td>", b->to);
+}
+
+static void put_measurement(const Bars *b, const ReportRun *run)
+{
+    int64_t measured = run_bytes(run, "measured"), predicted = run_bytes(run, "predicted");
+    if (measured > 0 && predicted > 0)
+        fprintf(b->to, "<td><b>%s</b><small>%+.1f%%</small></td>", bytes_text(measured).text,
+                100 * (double)(measured - predicted) / (double)predicted);
+    else
+        fputs("<td>" DASH "<small>&#160;</small></td>", b->to);
+}
+
+static void put_figures(const Bars *b, const ReportRun *run)
+{
+    put_prediction(b, run);
+    if (b->any_measured)
+        put_measurement(b, run);
+    int64_t state = 0, host = run_bytes(run, "host");
+    for (Kind kind = 0; region_of(kind) < REGION_ARENA; kind++)
+        state += run_bytes(run, kind_name(kind));
+    double parameters = (double)MAX(run->parameters, 1);
+    fprintf(b->to, "<td><b>%.2f</b><small>%.2f in total</small></td>", (double)state / parameters,
+            (double)run_bytes(run, "predicted") / parameters);
+    if (b->any_host)
+        fprintf(b->to, "<td>%s<small>&#160;</small></td>", host ? bytes_text(host).text : DASH);
+}
+
+static void put_row(const Bars *b, const ReportRun *run)
+{
+    bool continues = run > b->runs->items && text_equal(run[-1].method, run->method);
+    fprintf(b->to, "<tr class='%s'><td class='wide' colspan='%d'>", continues ? "run again" : "run",
+            run->memory ? 1 : 3 + b->any_measured + b->any_host);
+    html_run_label(b->to, b->runs, run);
+    if (run->error)
+        html_wrap(b->to, "<p class='reason'><b>No result:</b> ", run->error, "</p>");
+    if (run->memory)
+        draw_bar(b, run);
+    fputs("</td>", b->to);
+    if (run->memory)
+        put_figures(b, run);
+    fputs("</tr>\n", b->to);
+}
+
+static void put_legend(const Bars *b)
+{
+    fputs("<p class='legend'>", b->to);
+    for (const Part *part = PARTS; part < PARTS + PART_COUNT; part++)
+        if (any_run_has(b->runs, part->name))
+            html_kind(b->to, part->name);
+    if (b->any_measured)
+        fprintf(b->to, "<span class='key'><i class='measured'></i>%s peak</span> ",
+                b->any_simulated ? "simulated" : "measured");
+    if (b->any_budget)
+        fputs("<span class='key'><i class='budget'></i>budget</span>", b->to);
+    fputs("</p>\n", b->to);
+}
+
+static const char *lesson_for(const Runs *runs)
+{
+    if (runs->inference)
+        return "Each bar is the <em>planned</em> memory of generation, with the expected overhead at its "
+               "end. Nothing is trained, so there are no gradients and no optimizer. The weights are fixed, "
+               "and the activations are mostly the KV cache, which grows with every token of context.";
+    if (runs->sweep)
+        return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. Within "
+               "one method, the state (weights, master, gradients, optimizer) stays the same, while the "
+               "activations grow with the batch size. A figure in bytes per parameter counts only the state, "
+               "so it is a lower bound, and large batches need far more.";
+    return "Each bar is one run's <em>planned</em> memory, with the expected overhead at its end. It starts "
+           "with the state (weights, master, gradients, optimizer), whose size follows from the parameters "
+           "and the method: this is what a figure in bytes per parameter counts. The activations come on "
+           "top, and grow with the batch size.";
+}
+
+static void put_scale(const Bars *b)
+{
+    if (!b->any_bar)
+        return;
+    svg_open(b->to, WIDTH, 20, "the scale of the bars");
+    svg_x_labels(b->to, &b->axis, 15);
+    svg_close(b->to);
+}
+
+void section_bars(FILE *to, const Runs *runs)
+{
+    Bars b = bars_for(to, runs);
+    html_section(to, "bars", "Where the bytes go", lesson_for(runs));
+    put_legend(&b);
+    fputs("<div class='scroll'><table class='bars'>\n<thead><tr><th class='wide'>", to);
+    put_scale(&b);
+    fputs("</th><th>Predicted<small>and budget</small></th>", to);
+    if (b.any_measured)
+        fprintf(to, "<th>%s<small>vs predicted</small></th>", b.any_simulated ? "Simulated" : "Measured");
+    fputs("<th>State<small>bytes per parameter</small></th>", to);
+    fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        put_row(&b, run);
+    if (runs->count > FEW_ROWS) {
+        fputs("<tr class='again'><td class='wide'>", to);
+        put_scale(&b);
+        fputs("</td></tr>\n", to);
+    }
+    fputs("</tbody></table></div>\n</section>\n", to);
+}
+
+static void put_cell(FILE *to, const ReportRun *run, int64_t bytes, int span)
+{
+    fprintf(to, span > 1 ? "<td class='span' colspan='%d'>" : "<td>", span);
+    if (bytes > 0)
+        fprintf(to, "%s<small>%.2f</small></td>", bytes_text(bytes).text,
+                (double)bytes / (double)MAX(run->parameters, 1));
+    else
+        fputs(DASH "</td>", to);
+}
+
+static void put_planned(FILE *to, const ReportRun *run, const bool *used)
+{
+    fputs("<tr class='planned again'><td class='wide'>planned</td>", to);
+    for (int part = 0; part < PART_COUNT; part++)
+        if (used[part])
+            put_cell(to, run, run_bytes(run, PARTS[part].name), 1);
+    fputs("</tr>\n", to);
+}
+
+/* Only whole regions can be measured. The arena's figure spans its parts, and the overhead is the rest. */
+static void put_measured(FILE *to, const ReportRun *run, const json_t *regions, const bool *used)
+{
+    fprintf(to, "<tr class='again'><td class='wide'>%s</td>",
+            run_is_simulated(run) ? "simulated" : "measured");
+    int64_t host = integer_in(regions, region_name(REGION_HOST));
+    int64_t left = run_bytes(run, "measured") - (run_offloaded_bytes(run) ? 0 : host);
+    for (Region region = 0; region < REGION_HOST; region++) {
+        int64_t bytes = integer_in(regions, region_name(region));
+        int span = region == REGION_ARENA ? used[KIND_ACTIVATIONS] + used[KIND_WORKSPACE] + used[PART_PADDING]
+                                          : used[region];
+        if (span > 0)
+            put_cell(to, run, bytes, span);
+        left -= bytes;
+    }
+    if (used[PART_OVERHEAD])
+        put_cell(to, run, left, 1);
+    if (used[PART_HOST])
+        put_cell(to, run, host, 1);
+    fputs("</tr>\n", to);
+}
+
+static void put_rows(FILE *to, const Runs *runs, const ReportRun *run, const bool *used)
+{
+    int columns = 1;
+    for (int part = 0; part < PART_COUNT; part++)
+        columns += used[part];
+    fprintf(to, "<tbody>\n<tr><td class='wide' colspan='%d'>", columns);
+    html_run_label(to, runs, run);
+    fputs("</td></tr>\n", to);
+    put_planned(to, run, used);
+    const json_t *regions = json_member(run->memory, "measured_regions");
+    if (regions)
+        put_measured(to, run, regions, used);
+    fputs("</tbody>\n", to);
+}
+
+static void put_meanings(FILE *to, const bool *used)
+{
+    fputs("<dl>\n", to);
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!used[part])
+            continue;
+        fputs("<div><dt>", to);
+        html_kind(to, PARTS[part].name);
+        fprintf(to, "</dt><dd>%s</dd></div>\n", PARTS[part].meaning);
+    }
+    fputs("</dl>\n", to);
+}
+
+void section_kinds(FILE *to, const Runs *runs)
+{
+    bool used[PART_COUNT], any = false;
+    for (int part = 0; part < PART_COUNT; part++)
+        any |= used[part] = any_run_has(runs, PARTS[part].name);
+    if (!any)
+        return;
+    html_section(to, "kinds", "Memory by kind",
+                 "The bars as numbers, with the bytes per parameter under each. A number takes 4 bytes in "
+                 "fp32, 2 in bf16 or fp16, and about half a byte in NF4. The methods differ in which kinds "
+                 "they keep, for which parameters, and in what precision.");
+    fputs("<div class='scroll'><table class='kinds'>\n<thead><tr><th class='wide'></th>", to);
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!used[part])
+            continue;
+        fputs("<th>", to);
+        html_kind(to, PARTS[part].name);
+        fputs("</th>", to);
+    }
+    fputs("</tr></thead>\n", to);
+    for (const ReportRun *run = runs->items; run < runs->end; run++)
+        if (run->memory)
+            put_rows(to, runs, run, used);
+    fputs("</table></div>\n", to);
+    put_meanings(to, used);
+    fputs("</section>\n", to);
+}
