@@ -57,7 +57,7 @@ find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 # called as directly as a program's own.
 set(SHAREABLE POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
-# One library a folder. Each links only to those below it in docs/architecture.md.
+# One library a folder. Each links only to those below it in docs/dev/architecture.md.
 function(heft_library name folder)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
     list(FILTER sources EXCLUDE REGEX "/(kernels/mpi/plugin|tools/train/library)/[^/]*$")
@@ -102,14 +102,14 @@ set_source_files_properties(kernels/cpu/blas.c PROPERTIES COMPILE_DEFINITIONS OP
 # The way from the installed program to its plug-ins.
 set(PLUGIN_FOLDER ${CMAKE_INSTALL_LIBDIR}/heft)
 file(RELATIVE_PATH to_plugins ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/heft)
-set_source_files_properties(kernels/plugins.c PROPERTIES COMPILE_DEFINITIONS INSTALLED_PLUGINS="${to_plugins}")
+set_source_files_properties(kernels/common/plugins.c PROPERTIES COMPILE_DEFINITIONS INSTALLED_PLUGINS="${to_plugins}")
 
 # What takes a sanitized build longest: optimising code that is not hot, and watching the reference's loops.
 if(HEFT_SANITIZE AND NOT HEFT_FUZZ)
     foreach(target heft_report heft_train heft_models heft_optim heft libheft)
         target_compile_options(${target} PRIVATE -Og)
     endforeach()
-    file(GLOB reference_sources kernels/check/reference*.c kernels/check/matrix.c kernels/check/tolerance.c)
+    file(GLOB reference_sources kernels/check/ops/*.c kernels/check/matrix.c kernels/check/problem.c)
     set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 

@@ -4,7 +4,7 @@
  *
  * A run takes the options of `heft train` by name, and writes the same bytes. Use one run at a time, and make
  * all its calls on one thread. Strings are copied, and no pointer may be null unless that is said. Later
- * releases only add to this file. The manual is library.md, among heft's docs. */
+ * releases only add to this file. See also reference.md, in heft's manual. */
 #ifndef HEFT_H
 #define HEFT_H
 

@@ -80,6 +80,7 @@ WIDE_KERNELS = {
     "pull_kernel": Accesses(10, 0),
     "rope_kernel": Accesses(8, 6),
     "round_kernel": Accesses(16, 16, store_bits=64),  # a pack of FP8 codes
+    "scale_kernel": Accesses(2, 3),
     "spread_kernel": Accesses(4, 0),
     "squares_kernel": Accesses(8, 0),
     "sum_ids_kernel": Accesses(6, 3),

@@ -1,4 +1,4 @@
-/* Which bytes of a rendering the model writes. docs/templates.md gives the rules. */
+/* Which bytes of a rendering the model writes. docs/data.md gives the rules. */
 #pragma once
 
 #include "data/chat/frame.h"

@@ -1,4 +1,4 @@
-/* What heft refuses in a data file. docs/limits.md states each. */
+/* What heft refuses in a data file. docs/reference.md gives the main ones. */
 #pragma once
 
 #include "engine/base/util.h"

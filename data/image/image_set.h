@@ -1,5 +1,6 @@
 /* Numbered images with their classes: class folders, IDX files, CIFAR's binary files, or a list of files. The
- * index is in a temporary file, so memory does not grow with their number. docs/images.md has the layouts. */
+ * index is in a temporary file, so memory does not grow with their number. docs/classify.md has the layouts.
+ */
 #pragma once
 
 #include "data/dataset/dataset.h"

@@ -1,5 +1,5 @@
 /* What a tokenizer's files may hold: well above real use, and little enough to keep time and memory linear in
- * the text. docs/limits.md lists them. */
+ * the text. docs/reference.md gives the main ones. */
 #pragma once
 
 #define TOKEN_ID_LIMIT (1 << 22)

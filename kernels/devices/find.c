@@ -3,9 +3,7 @@
 #include "engine/base/util.h"
 #include "kernels/cuda/loader.h"
 #include "kernels/cuda/target.h"
-#include "kernels/cuda/versions.h"
 #include "kernels/devices/cuda_setup.h"
-#include "kernels/devices/gpu_check.h"
 
 Status gpu_check_age(const CudaGpu *gpu)
 {
@@ -93,22 +91,5 @@ Status gpu_open(DeviceChoice choice, Ranks host, const Reporter *reporter, Devic
     (*gpu)->target = cuda_target(facts.architecture);
     if (facts.simulated)
         report_note(reporter, "cuda:%d is simulated on the CPU: no figure here is a real GPU's", index);
-    return STATUS_OK;
-}
-
-Status gpu_test_kernels(Device *gpu, UsedFormats used, Dtype dtype)
-{
-    used.fp8 &= device_takes(gpu, STORAGE_FP8);
-    const CudaGpu *facts = gpu_facts(gpu);
-    TRY(cuda_versions_check(facts, used.fp8 ? DTYPE_E4M3 : dtype));
-    Status status = check_formats(gpu, &used, gpu_check_case);
-    if (status == STATUS_NO_FIT)
-        return FAIL_NO_FIT("%s has too little free memory to test its kernels: %s", gpu->description,
-                           status_message());
-    if (status != STATUS_OK)
-        return FAIL(
-            "a kernel is wrong on %s (%s), so nothing was run: %s. Please report this with the output of "
-            "heft devices --check; --device cpu does without the GPU",
-            gpu->description, cuda_versions_text(facts->versions).all, status_message());
     return STATUS_OK;
 }

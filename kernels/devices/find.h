@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/base/reporter.h"
-#include "kernels/check/check.h"
 #include "kernels/cuda/plugin.h"
 
 typedef struct {
@@ -24,7 +23,3 @@ Status gpu_check_age(const CudaGpu *gpu);
 /* Opens the GPU that `choice` numbers, or else the first that will do. One of several ranks on a `host` gets
  * the GPU of its place there. */
 Status gpu_open(DeviceChoice choice, Ranks host, const Reporter *reporter, Device **gpu);
-
-/* Checks a GPU's libraries and kernels in the formats that a run uses, which also loads them. Nothing may be
- * allocated on it. `dtype` is that of the run's matmuls, FP8 apart. */
-Status gpu_test_kernels(Device *gpu, UsedFormats used, Dtype dtype);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "kernels/cuda/loader.h"
+#include "kernels/cuda/versions.h"
 
 /* It opened the GPU, so it is loaded already. */
 static const CudaPlugin *loaded_plugin(void)
@@ -66,4 +67,21 @@ Path gpu_refusals(Device *gpu)
     return path_format("cuBLASLt refused %lld of the check's matmuls (first %s), and heft's own kernel for "
                        "those is far slower",
                        (long long)use.refusals, use.first_refusal);
+}
+
+Status gpu_test_kernels(Device *gpu, UsedFormats used, Dtype dtype)
+{
+    used.fp8 &= device_takes(gpu, STORAGE_FP8);
+    const CudaGpu *facts = gpu_facts(gpu);
+    TRY(cuda_versions_check(facts, used.fp8 ? DTYPE_E4M3 : dtype));
+    Status status = check_formats(gpu, &used, gpu_check_case);
+    if (status == STATUS_NO_FIT)
+        return FAIL_NO_FIT("%s has too little free memory to test its kernels: %s", gpu->description,
+                           status_message());
+    if (status != STATUS_OK)
+        return FAIL(
+            "a kernel is wrong on %s (%s), so nothing was run: %s. Please report this with the output of "
+            "heft devices --check; --device cpu does without the GPU",
+            gpu->description, cuda_versions_text(facts->versions).all, status_message());
+    return STATUS_OK;
 }

@@ -18,3 +18,7 @@ bool gpu_passes_without_cublas(Device *gpu, const Case *c, Storage storage);
 
 /* Says what cuBLASLt has refused so far, to the cost of speed. Empty if nothing. */
 Path gpu_refusals(Device *gpu);
+
+/* Checks a GPU's libraries and kernels in the formats that a run uses, which also loads them. Nothing may be
+ * allocated on it. `dtype` is that of the run's matmuls, FP8 apart. */
+Status gpu_test_kernels(Device *gpu, UsedFormats used, Dtype dtype);

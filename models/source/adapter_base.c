@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/families/families.h"
 #include "models/source/publishable.h"
 
 /* In the weights' metadata, since PEFT warns of unknown settings. */

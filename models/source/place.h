@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/hub/hub.h"
+#include "models/io/stored.h"
 
 #define MODEL_CONFIG "config.json"
 #define GENERATION_CONFIG "generation_config.json"

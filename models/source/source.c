@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/weights/fingerprint.h"
+#include "data/weights/weight_files.h"
 #include "models/families/families.h"
 #include "models/io/classes.h"
 #include "models/layers/tables.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/chat/chat.h"
-#include "data/dataset/classes.h"
+#include "data/examples/classes.h"
 #include "data/files.h"
 #include "data/image/preprocess.h"
 #include "data/tokenizer/tokenizer.h"
@@ -45,8 +45,8 @@ static inline bool source_is_preset(const Source *source)
     return !source->base.folder.text[0] && !is_file(source->name.text);
 }
 
-/* For an image model whose trained weights came with no preprocessor: takes its family's usual settings, with a
- * warning. */
+/* For an image model whose trained weights came with no preprocessor: takes its family's usual settings, with
+ * a warning. */
 void source_assume_preprocess(Source *source, const Reporter *reporter);
 
 /* Fails for a preset or a lone configuration, which have no weights or tokenizer. */

@@ -134,7 +134,7 @@ class OneCardTest(CardTestCase):
 
 
 class PublishedFiguresTest(CardTestCase):
-    """What docs/budgets.md sets against other trainers' figures."""
+    """What docs/comparison.md sets against other trainers' figures."""
 
     def test_an_rtx_4090_takes_less(self):
         full = "adam8+step-in-backward+grad-checkpoint+offload=activations"

@@ -1,6 +1,6 @@
 """What a layer and a step launch on a card: kernels, cuBLASLt calls, fills and copies.
 
-docs/cuda.md has the same table. Each model is just wide enough to be laid out as a real one is.
+Each model is just wide enough to be laid out as a real one is.
 """
 
 import collections

@@ -56,7 +56,7 @@ class Installed(HeftTestCase):
     def test_it_holds_the_plugins_that_were_built_and_no_simulator(self):
         built = {name for name in ("libheft-cuda.so", "libheft-mpi.so") if (BUILD / name).exists()}
         self.assertEqual({path.name for path in self.prefix.rglob("lib*-*")}, built)
-        for name in ("LICENSE", "README.md", "docs/library.md", "examples/about-heft.jsonl"):
+        for name in ("LICENSE", "README.md", "docs/reference.md", "examples/about-heft.jsonl"):
             self.assertTrue((self.examples.parent / name).is_file(), name)
 
     def test_the_library_has_a_soname_and_exports_just_what_the_header_declares(self):

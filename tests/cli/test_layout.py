@@ -1,4 +1,4 @@
-"""The source keeps the layout that docs/architecture.md describes."""
+"""The source keeps the layout that docs/dev/architecture.md describes."""
 
 import re
 import unittest

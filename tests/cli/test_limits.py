@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md on models' files, checkpoints, options and the Hub's replies."""
+"""The size limits on models' files, checkpoints, options and the Hub's replies."""
 
 import json
 import os

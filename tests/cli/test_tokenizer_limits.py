@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md on a tokenizer's files."""
+"""The size limits on a tokenizer's files."""
 
 from support import main, write_json
 from test_limits import MIB, LimitTestCase, evaluating, write_sparse

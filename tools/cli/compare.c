@@ -54,7 +54,8 @@ static Status start_fitter(const Settings *common, const char *entry, Plans *pla
 static Plans *plans_for(MethodPlans *method, const Settings *common, Target target)
 {
     for (Plans *known = method->plans; known < method->plans + method->count; known++)
-        if (known->target.slow_bf16 == target.slow_bf16 && known->target.lacks_fp8 == target.lacks_fp8 &&
+        if (known->target.slow_bf16 == target.slow_bf16 &&
+            target_supports_fp8(&known->target) == target_supports_fp8(&target) &&
             known->target.overhead == target.overhead)
             return known;
     assert(method->count < MAX_TARGETS);

@@ -22,7 +22,7 @@ typedef struct {
     TokenIds labels; /* beside the ids; for a classifier, the tokens' types */
     int32_t targets, class_number;
     Path image; /* its file */
-} Example;
+} ShownExample;
 
 typedef struct {
     const Settings *settings;
@@ -30,7 +30,7 @@ typedef struct {
     const Classes *classes;     /* null for a language model */
     const Tokenizer *tokenizer; /* null for images, and for ids of a model that has none */
     const Marks *marks;
-    Example example; /* that was read last */
+    ShownExample example; /* that was read last */
 
     DatasetCounts counts;
     int64_t *of_length; /* [longest + 1]: how many examples have each */
@@ -61,7 +61,7 @@ static int32_t percentile(const Viewer *v, int percent)
     return length;
 }
 
-static Status read_example(const Examples *examples, int32_t number, Example *e)
+static Status read_example(const Examples *examples, int32_t number, ShownExample *e)
 {
     IndexEntry entry;
     TRY(store_find(examples->dataset, number, &entry));
@@ -146,8 +146,8 @@ static void print_tokens(const Viewer *v)
 
 static void print_example(const Viewer *v, int64_t number)
 {
-    const Example *e = &v->example;
-    printf("Example %lld: ", (long long)number + 1);
+    const ShownExample *e = &v->example;
+    printf("ShownExample %lld: ", (long long)number + 1);
     if (e->ids.count > 0)
         printf("%lld tokens, ", (long long)e->ids.count);
     if (v->classes) {
@@ -185,7 +185,7 @@ static void print_totals(const Viewer *v)
 
 static json_t *example_json(const Viewer *v)
 {
-    const Example *e = &v->example;
+    const ShownExample *e = &v->example;
     json_t *item = json_object();
     if (e->ids.count > 0) {
         json_object_set_new(item, "input_ids", ids_json(e->ids.items, e->ids.count));

@@ -66,6 +66,7 @@ typedef struct {
     bool quick;
     FILE *to;
     bool lost; /* the device takes no more work */
+    bool skip_fp8;
 } Check;
 
 /* Each case counts once in each storage. */
@@ -103,7 +104,8 @@ static OpResult check_op(Check *check, Op op)
         if (c->op != op || (check->quick && c->size != CASE_SMALL))
             continue;
         for (Storage storage = 0; storage < STORAGE_COUNT && !check->lost; storage++)
-            if (case_runs_in(c, storage) && device_takes(check->device, storage))
+            if (case_runs_in(c, storage) && device_takes(check->device, storage) &&
+                !(c->fp8 && check->skip_fp8))
                 run_case(check, c, storage, &result);
     }
     return result;
@@ -167,8 +169,10 @@ static json_t *remark(const char *text, FILE *to)
 }
 
 /* Where cuBLASLt rules out FP8 alone, the rest is still checked. */
-static Status check_versions(Device *gpu, FILE *to, json_t *report)
+static Status check_versions(Check *check, json_t *report)
 {
+    Device *gpu = check->device;
+    FILE *to = check->to;
     const CudaGpu *facts = gpu_facts(gpu);
     fprintf(to, "  with %s\n", cuda_versions_text(facts->versions).all);
     json_object_set_new(report, "versions", versions_json(facts->versions));
@@ -176,7 +180,7 @@ static Status check_versions(Device *gpu, FILE *to, json_t *report)
     Path why = {""};
     if (device_takes(gpu, STORAGE_FP8) && cuda_versions_check(facts, DTYPE_E4M3) != STATUS_OK) {
         why = path_format("FP8 is not checked: %s", status_message());
-        gpu->target.lacks_fp8 = true;
+        check->skip_fp8 = true;
     }
     json_object_set_new(report, "why_no_fp8", remark(why.text, to));
     return STATUS_OK;
@@ -191,7 +195,7 @@ static Status check_and_report(const Options *o, Device *device, bool is_gpu, js
     json_object_set_new(report, "ok", json_false());
     json_object_set_new(report, "ops", ops);
     if (is_gpu)
-        TRY(check_versions(device, check.to, report));
+        TRY(check_versions(&check, report));
     int faults = check_ops(&check, ops);
     json_object_set_new(report, "ok", json_boolean(faults == 0));
     if (is_gpu) {

@@ -10,7 +10,7 @@ int64_t integer_in(const json_t *object, const char *key)
     return json_integer_value(json_member(object, key));
 }
 
-const char *text_in(const json_t *object, const char *key)
+const char *run_text(const json_t *object, const char *key)
 {
     return json_string_value(json_member(object, key));
 }
@@ -27,7 +27,7 @@ static ShortText batch_text(const json_t *run)
 
 static int64_t zero_stage(const json_t *run)
 {
-    const char *stage = text_in(json_member(run, "options"), "zero");
+    const char *stage = run_text(json_member(run, "options"), "zero");
     return stage && integer_in(run, "ranks") > 1 ? strtol(stage, NULL, 10) : 0;
 }
 
@@ -39,9 +39,9 @@ static ReportRun run_of(const json_t *json)
         .memory = json_member(json, "memory"),
         .profile = json_member(json, "memory_profile"),
         .peak = json_member(json_member(json, "memory_profile"), "peak"),
-        .method = text_in(json, "method") ? text_in(json, "method") : "",
-        .device = text_in(json, "device"),
-        .error = text_in(json, "error"),
+        .method = run_text(json, "method") ? run_text(json, "method") : "",
+        .device = run_text(json, "device"),
+        .error = run_text(json, "error"),
         .parameters = integer_in(json, "parameters"),
         .ranks = integer_in(json, "ranks"),
         .zero = zero_stage(json),
@@ -151,5 +151,5 @@ void html_run_label(FILE *to, const Runs *runs, const ReportRun *run)
         put_varied(to, run, "ranks");
     if (runs->devices_differ)
         put_detail(to, "", run->device);
-    put_detail(to, "with ", text_in(run->json, "switches"));
+    put_detail(to, "with ", run_text(run->json, "switches"));
 }

@@ -28,7 +28,7 @@ Runs runs_read(const json_t *array);
 
 /* Each gives 0, or null, for what is absent. */
 int64_t integer_in(const json_t *object, const char *key);
-const char *text_in(const json_t *object, const char *key);
+const char *run_text(const json_t *object, const char *key);
 
 static inline int64_t run_bytes(const ReportRun *run, const char *key)
 {

@@ -74,7 +74,7 @@ static Confusion confusion_of(FILE *to, const ReportRun *run)
     for (int64_t i = 0; i < c.count; i++) {
         const json_t *class = json_array_get(classes, i);
         c.classes[i] =
-            (Class){text_in(class, "label"), i, integer_in(class, "examples"), integer_in(class, "correct")};
+            (Class){run_text(class, "label"), i, integer_in(class, "examples"), integer_in(class, "correct")};
         c.examples += c.classes[i].examples;
         c.correct += c.classes[i].correct;
     }

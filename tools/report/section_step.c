@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "optim/state.h"
+#include "optim/optimizer.h"
 #include "tools/report/sections.h"
 
 #define WIDTH 1100
@@ -39,7 +39,7 @@ typedef struct {
 
 static bool is_update(const json_t *stage)
 {
-    return text_equal(text_in(stage, "name"), "update");
+    return text_equal(run_text(stage, "name"), "update");
 }
 
 /* Where a node of a stage starts, as a share of the width. */
@@ -198,7 +198,7 @@ static void put_legend(const Step *s)
 
 static bool offloads(const ReportRun *run, const char *what)
 {
-    const char *offload = text_in(run->options, "offload");
+    const char *offload = run_text(run->options, "offload");
     return offload && strstr(offload, what);
 }
 
@@ -296,21 +296,21 @@ void section_step(FILE *to, const Runs *runs)
 static void put_name(FILE *to, const json_t *group)
 {
     long long count = integer_in(group, "count");
-    if (!text_in(group, "name")) {
+    if (!run_text(group, "name")) {
         fprintf(to, "<span>%lld smaller %s</span>", count, count == 1 ? "tensor" : "tensors");
         return;
     }
-    html_wrap(to, "<span><code>", text_in(group, "name"), "</code>");
+    html_wrap(to, "<span><code>", run_text(group, "name"), "</code>");
     if (count > 1)
         fprintf(to, " <b>" TIMES "&#160;%lld</b>", count);
     fputs("<small>", to);
-    if (!text_equal(text_in(group, "kind"), kind_name(KIND_WORKSPACE))) {
+    if (!text_equal(run_text(group, "kind"), kind_name(KIND_WORKSPACE))) {
         fprintf(to, "%s[%lld, %lld] ", json_is_true(json_member(group, "sharded")) ? "a shard of " : "",
                 (long long)integer_in(group, "rows"), (long long)integer_in(group, "cols"));
-        html_text(to, text_in(group, "dtype"));
+        html_text(to, run_text(group, "dtype"));
         fputs(", ", to);
     }
-    html_text(to, text_in(group, "kind"));
+    html_text(to, run_text(group, "kind"));
     fputs("</small></span>", to);
 }
 
@@ -329,7 +329,7 @@ static void put_list(FILE *to, const char *title, const json_t *groups)
         put_name(to, group);
         fprintf(to, "<span class='size'>%s</span>", bytes_text(bytes).text);
         svg_open(to, BAR_WIDTH, BAR_HEIGHT, "its size beside the others");
-        svg_rect(to, text_in(group, "kind") ? text_in(group, "kind") : "rest", 0, 0,
+        svg_rect(to, run_text(group, "kind") ? run_text(group, "kind") : "rest", 0, 0,
                  MAX(BAR_WIDTH * (double)bytes / (double)largest, 1), BAR_HEIGHT);
         svg_close(to);
         fputs("</li>\n", to);
@@ -342,8 +342,8 @@ static void put_tensors(FILE *to, const Runs *runs, const ReportRun *run)
     open_figure(to, runs, run);
     fprintf(to, "<p class='note'>The peak of %s is at <code>",
             bytes_text(integer_in(run->peak, "bytes")).text);
-    html_text(to, text_in(run->peak, "name"));
-    html_wrap(to, "</code>, in the ", text_in(run->peak, "phase"), " phase.</p>\n<div class='lists'>\n");
+    html_text(to, run_text(run->peak, "name"));
+    html_wrap(to, "</code>, in the ", run_text(run->peak, "phase"), " phase.</p>\n<div class='lists'>\n");
     put_list(to, "Activations and workspace", json_member(run->profile, "activations"));
     put_list(to, "State", json_member(run->profile, "state"));
     fputs("</div>\n</figure>\n", to);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/dataset/labelled.h"
-#include "data/dataset/table_rows.h"
+#include "data/dataset/dataset.h"
+#include "data/formats/table_rows.h"
 #include "tools/train/tasks/class_metrics.h"
 #include "tools/train/tasks/classifier.h"
 
@@ -81,7 +81,7 @@ static Status encode_texts(Predictor *p)
     return status;
 }
 
-static Status read_records(Predictor *p, const PathList *paths)
+static Status read_records(Predictor *p, const StringList *paths)
 {
     const Settings *s = p->reader.settings;
     if (s->options.pair && s->options.origin.text_column == UNSET)

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "data/dataset/name_list.h"
 #include "data/size_text.h"
+#include "data/string_list.h"
 
 #define CLASSES_SHOWN 5
 
@@ -178,7 +178,7 @@ Path data_size_text(DatasetCounts counts, const Classes *classes)
         ADD_TEXT(text, "%d classes", classes_count(classes));
     else
         ADD_TEXT(text, "%lld tokens, of which %lld are trained", (long long)counts.tokens,
-               (long long)counts.targets);
+                 (long long)counts.targets);
     return text;
 }
 
@@ -249,7 +249,7 @@ static Path matmul_label(const json_t *row)
                              number_in(row, "outputs"));
     if (window)
         ADD_TEXT(label, " %.0fx%.0f/%.0f", number_in(window, "size"), number_in(window, "size"),
-               number_in(window, "stride"));
+                 number_in(window, "stride"));
     if (number_in(row, "lora_rank") > 0)
         ADD_TEXT(label, " r%.0f", number_in(row, "lora_rank"));
     return label;

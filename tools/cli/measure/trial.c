@@ -121,7 +121,7 @@ static Status run_stages(const Trial *trial, Timetable *timetable, Setup **opene
     return take_steps(setup->loaded, timetable);
 }
 
-Status trial_run(const Trial *trial, TrialListener listener, Setup **setup)
+Status trial_conduct(const Trial *trial, TrialListener listener, Setup **setup)
 {
     TRY(launch_gpus(&trial->options));
     if (launch_role() == SUPERVISOR)
@@ -234,7 +234,7 @@ Status trial_serve(char **arguments, Options *options, Setup **setup)
     prctl(PR_SET_NAME, PROGRAM);      /* or else `top` would show "exe" */
     Trial trial = {*options};
     TRY(read_trial(arguments, &trial));
-    Status status = trial_run(&trial, (TrialListener){write_message, stdout}, setup);
+    Status status = trial_conduct(&trial, (TrialListener){write_message, stdout}, setup);
     if (status == STATUS_OK || launch_role() == SUPERVISED) /* whose supervisor reports for all the ranks */
         return status;
     json_t *failure = json_pack("[i, o]", (int)status, json_text(status_message()));

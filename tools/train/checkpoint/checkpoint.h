@@ -1,4 +1,4 @@
-/* One checkpoint's folder, as docs/checkpoints.md defines it. */
+/* One checkpoint's folder, as docs/dev/formats.md defines it. */
 #pragma once
 
 #include "tools/train/result/output.h"

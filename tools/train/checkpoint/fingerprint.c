@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/checksum.h"
-#include "data/weights/fingerprint.h"
+#include "data/files.h"
+#include "data/weights/weight_files.h"
 #include "models/io/classes.h"
 #include "models/io/weights.h"
 

@@ -16,7 +16,7 @@ static NodeWork node_work(const Graph *graph, const Node *node, const int64_t co
     Cost cost = call_cost(graph, node, &call, NULL);
     free(views);
     return (NodeWork){node->op, node->op == OP_COPY || node->op == OP_WAIT ? node->attrs.ticket : 0, cost,
-                      .fp8 = node->op == OP_LINEAR && node->attrs.linear.fp8};
+                      .fp8 = cost.fp8};
 }
 
 static ProgramWork program_work(const Graph *graph, const Program *program,

@@ -169,7 +169,7 @@ static Status step(HeftRun *run)
     return end_on_failure(run, trainer_step(run->trainer));
 }
 
-static Status evaluate(HeftRun *run)
+static Status evaluate_now(HeftRun *run)
 {
     TRY(check_started(run));
     return end_on_failure(run, trainer_evaluate(run->trainer));
@@ -223,7 +223,7 @@ HeftStatus heft_step(HeftRun *run)
 
 HeftStatus heft_evaluate(HeftRun *run)
 {
-    return call(run, evaluate);
+    return call(run, evaluate_now);
 }
 
 HeftStatus heft_checkpoint(HeftRun *run)

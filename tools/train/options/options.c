@@ -4,8 +4,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "data/dataset/classes.h"
-#include "data/dataset/keys.h"
+#include "data/examples/classes.h"
+#include "data/formats/records.h"
 #include "data/suggest.h"
 #include "kernels/cpu/device.h"
 #include "models/config.h"

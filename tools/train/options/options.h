@@ -42,7 +42,7 @@ typedef struct {
 } Pair;
 
 typedef struct {
-    PathList list;
+    StringList list;
     const char *name; /* for messages: the path, or "a.jsonl and 2 more" */
 } Paths;
 

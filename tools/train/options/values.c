@@ -155,14 +155,14 @@ static Status parse_numbers(const Options *options, const OptionInfo *info, cons
 }
 
 /* The earlier list stays as it is, since copies of the options share it. */
-static Paths with_path(const Options *options, PathList earlier, const char *path)
+static Paths with_path(const Options *options, StringList earlier, const char *path)
 {
-    PathList list = {0};
+    StringList list = {0};
     for (int64_t i = 0; i < earlier.count; i++)
         ARRAY_PUSH(&list, earlier.items[i]);
     ARRAY_PUSH(&list, keep_text(options, path));
     pool_keep(options->pool, list.items, free);
-    return (Paths){list, keep_text(options, path_list_name(&list).text)};
+    return (Paths){list, keep_text(options, string_list_name(&list).text)};
 }
 
 /* A path is added to those in `value`. */
@@ -255,7 +255,7 @@ Path option_text(const Options *options, const OptionInfo *info)
     }
 }
 
-static json_t *paths_json(PathList paths)
+static json_t *paths_json(StringList paths)
 {
     json_t *list = json_array();
     for (int64_t i = 0; i < paths.count; i++)

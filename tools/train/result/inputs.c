@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "data/dataset/data_files.h"
+#include "data/formats/data_files.h"
 
 /* Whether the command may replace or remove this name at the folder's top, with all that it holds. */
 static bool may_remove(const OutFolder *out, const char *name)
@@ -44,17 +44,17 @@ static Status spare(const OutFolder *out, const char *option, const char *path)
 }
 
 /* A fault in a folder is left for its reader to report. */
-static Status spare_data(const OutFolder *out, const char *option, const PathList *paths,
+static Status spare_data(const OutFolder *out, const char *option, const StringList *paths,
                          bool searches_folders)
 {
     for (int64_t i = 0; i < paths->count; i++)
         TRY(spare(out, option, paths->items[i]));
     if (!searches_folders)
         return STATUS_OK;
-    PathList files = {0};
+    StringList files = {0};
     find_data_files(paths, NULL, &files);
     Status status = spare_data(out, option, &files, false);
-    path_list_free(&files);
+    string_list_free(&files);
     return status;
 }
 

@@ -71,7 +71,7 @@ void output_close(Output *output)
     run_log_close(&output->log);
     out_unlock(&output->folder);
     free(output->text.template);
-    path_list_free(&output->small_files);
+    string_list_free(&output->small_files);
 }
 
 static Status remove_from_draft(const void *out, const char *name)
@@ -113,7 +113,7 @@ static Status write_small_files(const Output *output, const char *folder)
 
 static Status add_name(const void *list, const char *name)
 {
-    path_list_add(*(PathList *const *)list, name);
+    string_list_add(*(StringList *const *)list, name);
     return STATUS_OK;
 }
 
@@ -124,7 +124,7 @@ Status output_prepare(Output *output, const LoadedRun *loaded, const char *resum
     Path draft = out_draft_folder(&output->folder);
     TRY(folder_make(draft.text));
     TRY(write_small_files(output, draft.text));
-    TRY(folder_each(draft.text, add_name, &(PathList *){&output->small_files}));
+    TRY(folder_each(draft.text, add_name, &(StringList *){&output->small_files}));
     TRY(out_check_draft(&output->folder));
     return open_log(output, resumed);
 }

@@ -19,7 +19,7 @@ typedef struct {
     /* From output_prepare() on. */
     const LoadedRun *loaded;
     RunLog log;
-    PathList small_files; /* the names of those in the draft */
+    StringList small_files; /* the names of those in the draft */
 } Output;
 
 /* Refuses a folder that cannot be written, or where the run would lose an input, and locks it if it exists.

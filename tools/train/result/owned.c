@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "data/checksum.h"
+#include "data/files.h"
 #include "data/image/preprocess.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/layers/lora.h"

@@ -59,11 +59,10 @@ static Optimizer optimizer_of(const Settings *s)
         .epsilon = (float)o->eps,
         .weight_decay = (float)o->weight_decay,
         .clip = (float)o->clip,
-        .rule = sgd ? RULE_SGD : RULE_ADAMW,
     };
     return (Optimizer){
         .attrs = attrs,
-        .eight_bit = o->optimizer == OPTIMIZER_ADAMW8,
+        .type = optimizer_type(OPTION_TEXT(o, "optimizer")),
         .master = o->master_weights == MASTER_ON,
         .stochastic = o->rounding == ROUNDING_STOCHASTIC && o->precision != PRECISION_FP32,
         .seed = o->seed,

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/dataset/labelled.h"
+#include "data/dataset/dataset.h"
 #include "tools/train/stages/task.h"
 
 static Status lend_tokenizer(void *reader, Tokenizer **tokenizer)
@@ -49,22 +49,22 @@ Status text_read(Reader *reader, const Paths *paths, FilePurpose purpose, Labell
                  Examples *examples)
 {
     const Settings *s = reader->settings;
-    PathList held_out = {0};
+    StringList held_out = {0};
     DatasetOptions options = reader_dataset_options(reader, labelling);
     options.files.purpose = purpose;
     if (purpose == FILES_TO_TRAIN) {
-        choose_data_files(&s->options.eval_data.list, (FileChoice){FILES_TO_JUDGE}, NULL, &held_out);
+        choose_data_files(&s->options.eval_data.list, (FileChoice){FILES_TO_EVALUATE}, NULL, &held_out);
         options.files.held_out = &held_out;
     }
     Status status = dataset_open_all(&paths->list, &options, s->reporter, &examples->dataset);
-    path_list_free(&held_out);
+    string_list_free(&held_out);
     return status;
 }
 
 Status text_make_up(const Settings *s, int64_t count, Examples *examples)
 {
-    return dataset_made_up(count, (int32_t)s->options.seq_len, s->source.config.vocabulary, s->source.classes,
-                           s->options.seed, &examples->dataset);
+    return dataset_synthetic(count, (int32_t)s->options.seq_len, s->source.config.vocabulary,
+                             s->source.classes, s->options.seed, &examples->dataset);
 }
 
 static Status split_examples(const Options *o, Data *data)
@@ -89,7 +89,7 @@ static Status read_held_out(Reader *reader, Data *data)
         return split_examples(o, data);
     const Classes *classes = dataset_classes(data->main.dataset);
     if (o->origin.eval_data != UNSET)
-        return s->task->read(reader, &o->eval_data, FILES_TO_JUDGE, classes, &data->held_out);
+        return s->task->read(reader, &o->eval_data, FILES_TO_EVALUATE, classes, &data->held_out);
     if (s->goal.trial || o->origin.eval_split > DEFAULTED || !s->task->has_held_out(&o->data))
         return STATUS_OK;
     return s->task->read(reader, &o->data, FILES_HELD_OUT, classes, &data->held_out) == STATUS_OK
@@ -126,7 +126,7 @@ static Status read_all(Reader *reader, Data *data)
         TRY(text_chat_template(reader->text, &chat));
     bool judged = s->goal.mode == MODE_EVALUATE;
     bool knows_classes = judged || !(source->config.new_head || source_is_preset(source));
-    TRY(s->task->read(reader, &s->options.data, judged ? FILES_TO_JUDGE : FILES_TO_TRAIN,
+    TRY(s->task->read(reader, &s->options.data, judged ? FILES_TO_EVALUATE : FILES_TO_TRAIN,
                       knows_classes ? source->classes : NULL, &data->main));
     data->as_read = dataset_counts(data->main.dataset);
     if (trains(s))

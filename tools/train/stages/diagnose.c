@@ -7,7 +7,7 @@
 #include "tools/train/stages/feed.h"
 #include "tools/train/stages/ranks.h"
 
-#define SLICE_ELEMENTS (64 * KIB)
+#define READ_ELEMENTS (64 * KIB)
 
 typedef struct {
     const LoadedRun *loaded;
@@ -26,8 +26,8 @@ static Status read_whether_finite(const Search *s, View view, bool on_host, bool
     bool floating = view.dtype == DTYPE_F32 || view.dtype == DTYPE_BF16 || view.dtype == DTYPE_F16;
     int64_t elements = floating ? view.rows * view.cols : 0;
     *finite = true;
-    for (int64_t first = 0; *finite && first < elements; first += SLICE_ELEMENTS) {
-        int64_t count = MIN(SLICE_ELEMENTS, elements - first);
+    for (int64_t first = 0; *finite && first < elements; first += READ_ELEMENTS) {
+        int64_t count = MIN(READ_ELEMENTS, elements - first);
         const void *slice = view_at(view, 0, first);
         TRY(on_host ? device->table->synchronize(device)
                     : device->table->download(device, s->coded, slice, dtype_bytes(view.dtype, count)));
@@ -149,8 +149,8 @@ static Status replay(Search *s, Batches *batches, int64_t step)
 
 Status diagnose_step(const LoadedRun *loaded, Batches *batches, int64_t step)
 {
-    float *buffer = host_zeroed(2 * SLICE_ELEMENTS, sizeof *buffer);
-    Search search = {loaded, step == 0, .coded = buffer, .values = buffer + SLICE_ELEMENTS};
+    float *buffer = host_zeroed(2 * READ_ELEMENTS, sizeof *buffer);
+    Search search = {loaded, step == 0, .coded = buffer, .values = buffer + READ_ELEMENTS};
     Status status = replay(&search, batches, step);
     free(buffer);
     return status;

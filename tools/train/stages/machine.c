@@ -59,7 +59,7 @@ static Status imagine_gpu(const char *names, Machine *m)
 }
 
 /* Each rank reads the data for itself. */
-static Status refuse_stream(PathList paths, const char *name)
+static Status refuse_stream(StringList paths, const char *name)
 {
     for (int64_t i = 0; i < paths.count; i++) {
         const char *path = paths.items[i];

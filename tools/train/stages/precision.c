@@ -113,7 +113,7 @@ static Status resolve_fp8(Settings *s)
         return FAIL_USAGE("--precision fp8 is for a transformer's linear layers, and this model has "
                           "convolutions instead; use --precision %s",
                           half);
-    if (s->target.lacks_fp8)
+    if (!target_supports_fp8(&s->target))
         return FAIL_USAGE(
             "--precision fp8 needs a GPU of sm_89 or later, as in the RTX 40 series, the L4 and "
             "the H100, and this one is older; use --precision %s",

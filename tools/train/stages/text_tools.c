@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "data/json_size.h"
+#include "data/json.h"
 #include "data/size_text.h"
 
 /* Fitted to the operating system's figures for five real tokenizers, of 30,000 to 150,000 tokens. */

@@ -2,7 +2,7 @@
  * their square or with the examples. */
 #pragma once
 
-#include "data/dataset/classes.h"
+#include "data/examples/classes.h"
 #include "data/json.h"
 
 #define MAX_CONFUSION_CELLS                                                                                  \

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "data/dataset/labelled.h"
+#include "data/dataset/dataset.h"
 #include "engine/base/random.h"
 #include "models/layers/layers.h"
 #include "tools/train/tasks/classifier.h"
@@ -132,7 +132,7 @@ static Status make_up(const Settings *s, int64_t count, Examples *examples)
                     &examples->made_up));
     Path path = path_format("/proc/self/fd/%d", fileno(examples->made_up));
     TRY(image_set_open_list((const char *[]){path.text}, 1, NULL, &examples->images));
-    return dataset_made_up(count, 1, 1, s->source.classes, seed, &examples->dataset);
+    return dataset_synthetic(count, 1, 1, s->source.classes, seed, &examples->dataset);
 }
 
 /* Settings. */
@@ -231,7 +231,7 @@ static void describe(const Settings *s, json_t *summary)
 static Status open_feed(const LoadedRun *loaded, void **state)
 {
     ImageLoaderOptions loader = loader_options(loaded->settings);
-    loader.roomy = loaded->machine->on_gpu;
+    loader.for_gpu = loaded->machine->on_gpu;
     ImageFeed *feed;
     Status status = image_feed_open(&loader, &loaded->compiled->model, loaded->executor,
                                     loaded->settings->reporter, &feed);
