@@ -11,39 +11,27 @@
 #define FORMAT_NAME "heft checkpoint"
 #define LARGEST_COUNT 0x1p53
 
-/* A file's entry in checksums.json. */
-static Status describe_file(const char *folder, const char *name, json_t **entry)
-{
-    int64_t size;
-    uint32_t checksum;
-    TRY(file_checksum(path_join(folder, name).text, &size, &checksum));
-    *entry = json_pack("{s:I, s:I}", "bytes", (json_int_t)size, "crc32", (json_int_t)checksum);
-    return STATUS_OK;
-}
-
-typedef struct {
-    const char *folder;
-    json_t *entries;
-} Listing;
-
-static Status list_file(const void *context, const char *name)
-{
-    const Listing *listing = context;
-    if (is_folder(path_join(listing->folder, name).text)) /* of templates, which no resume reads */
-        return STATUS_OK;
-    json_t *entry;
-    TRY(describe_file(listing->folder, name, &entry));
-    json_object_set_new(listing->entries, name, entry);
-    return STATUS_OK;
-}
-
 static Status write_checksums(const char *folder)
 {
-    Listing listing = {folder, json_object()};
-    Status status = folder_each(folder, list_file, &listing);
+    json_t *entries = json_object();
+    FolderListing listing = {folder, .lists_all = true};
+    Status status = STATUS_OK;
+    for (const char *name; status == STATUS_OK && (name = listing_next(&listing));) {
+        Path path = path_join(folder, name);
+        if (is_folder(path.text)) /* of templates, which no resume reads */
+            continue;
+        int64_t size = 0;
+        uint32_t checksum = 0;
+        status = file_checksum(path.text, &size, &checksum);
+        json_object_set_new(
+            entries, name, json_pack("{s:I, s:I}", "bytes", (json_int_t)size, "crc32", (json_int_t)checksum));
+    }
     if (status == STATUS_OK)
-        status = json_write_file(path_join(folder, CHECKSUMS_FILE).text, listing.entries);
-    json_decref(listing.entries);
+        status = listing.status == STATUS_OK
+                     ? json_write_file(path_join(folder, CHECKSUMS_FILE).text, entries)
+                     : listing.status;
+    listing_close(&listing);
+    json_decref(entries);
     return status;
 }
 
@@ -143,10 +131,10 @@ static Status verify_file(const char *folder, const char *name, const json_t *sa
     long long size = file_bytes(path.text), saved_size = json_integer_value(json_object_get(saved, "bytes"));
     if (is_file(path.text) && size != saved_size)
         return FAIL("%s is damaged: it has %lld bytes, and was saved with %lld", path.text, size, saved_size);
-    json_t *found;
-    TRY(describe_file(folder, name, &found));
-    bool same = json_equal(json_object_get(found, "crc32"), json_object_get(saved, "crc32"));
-    json_decref(found);
+    uint32_t checksum;
+    TRY(file_checksum(path.text, &(int64_t){0}, &checksum));
+    const json_t *recorded = json_object_get(saved, "crc32");
+    bool same = json_is_integer(recorded) && json_integer_value(recorded) == checksum;
     return same ? STATUS_OK : FAIL("%s is damaged: its checksum is not the one that was saved", path.text);
 }
 
@@ -162,30 +150,26 @@ static Status verify_files(const char *folder, json_t *entries)
     return STATUS_OK;
 }
 
-static Status verify_description(const char *folder, json_t *entries)
-{
-    return verify_file(folder, CHECKPOINT_FILE, json_object_get(entries, CHECKPOINT_FILE));
-}
-
-static Status open_checked(const char *folder, Status (*verify)(const char *folder, json_t *entries),
-                           Checkpoint *checkpoint)
+static Status open_checked(const char *folder, bool all_files, Checkpoint *checkpoint)
 {
     TRY(checkpoint_peek(folder, checkpoint)); /* first, since a newer version may have other checksums */
     json_t *entries;
     TRY(json_read_object(path_join(folder, CHECKSUMS_FILE).text, &entries));
-    Status status = verify(folder, entries);
+    Status status = all_files
+                        ? verify_files(folder, entries)
+                        : verify_file(folder, CHECKPOINT_FILE, json_object_get(entries, CHECKPOINT_FILE));
     json_decref(entries);
     return status;
 }
 
 Status checkpoint_peek_checked(const char *folder, Checkpoint *checkpoint)
 {
-    return open_checked(folder, verify_description, checkpoint);
+    return open_checked(folder, false, checkpoint);
 }
 
 Status checkpoint_open(const char *folder, Checkpoint *checkpoint)
 {
-    return open_checked(folder, verify_files, checkpoint);
+    return open_checked(folder, true, checkpoint);
 }
 
 void checkpoint_close(Checkpoint *checkpoint)

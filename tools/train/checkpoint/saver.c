@@ -188,13 +188,17 @@ static Status note_failure(const Saver *s, Status status)
     return STATUS_OK;
 }
 
+static Status prune(const Saver *s)
+{
+    if (s->replaces || check_place(s) != STATUS_OK)
+        return STATUS_OK;
+    int64_t count = s->loaded->settings->options.keep_checkpoints;
+    return note_failure(s, checkpoints_prune(&s->output.folder, count));
+}
+
 Status saver_prune(Saver *s)
 {
-    return BY_RANK_0(s,
-                     s->replaces || check_place(s) != STATUS_OK
-                         ? STATUS_OK
-                         : note_failure(s, checkpoints_prune(&s->output.folder,
-                                                             s->loaded->settings->options.keep_checkpoints)));
+    return BY_RANK_0(s, prune(s));
 }
 
 /* Rescuing. */

@@ -137,24 +137,15 @@ static json_t *describe(const char *path)
     return entry;
 }
 
-typedef struct {
-    const char *draft;
-    json_t *entries;
-} Listing;
-
-static Status list_file(const void *context, const char *name)
-{
-    const Listing *listing = context;
-    if (name[0] != '.' && !mark_of(name) && !text_ends_with(name, CARD_FILE))
-        json_object_set_new(listing->entries, name, describe(path_join(listing->draft, name).text));
-    return STATUS_OK;
-}
-
 json_t *owned_list(const char *draft)
 {
-    Listing listing = {draft, json_object()};
-    folder_each(draft, list_file, &listing);
-    return listing.entries;
+    json_t *entries = json_object();
+    FolderListing listing = {draft, .lists_all = true};
+    for (const char *name; (name = listing_next(&listing));)
+        if (name[0] != '.' && !mark_of(name) && !text_ends_with(name, CARD_FILE))
+            json_object_set_new(entries, name, describe(path_join(draft, name).text));
+    listing_close(&listing);
+    return entries;
 }
 
 Status owned_list_in_card(const char *draft, const char *card)
