@@ -23,8 +23,6 @@ static bool names_gguf_file(const char *out)
 
 static Status check_options(const Options *o, bool as_gguf)
 {
-    TRY(options_require(o, "model"));
-    TRY(options_require(o, "out"));
     if (!as_gguf && names_gguf_file(o->out))
         return FAIL_USAGE("--format hf writes a folder, and --out %s names a GGUF file; give --format gguf",
                           o->out);
@@ -124,8 +122,9 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
 {
     e->options = o;
     e->reporter = reporter;
-    bool as_gguf =
-        o->origin.format > DEFAULTED ? o->format == EXPORT_GGUF : o->out && names_gguf_file(o->out);
+    TRY(options_require(o, "model"));
+    TRY(options_require(o, "out"));
+    bool as_gguf = o->origin.format > DEFAULTED ? o->format == EXPORT_GGUF : names_gguf_file(o->out);
     TRY(check_options(o, as_gguf));
     name_result(e, as_gguf);
     TRY(folder_check_writable(e->out.path.text));
