@@ -2,17 +2,18 @@
 #include <stdlib.h>
 
 #include "tests/support/datasets.h"
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 #include "tests/support/near.h"
 #include "tools/train/stages/evaluate.h"
 #include "tools/train/generate.h"
 
-static void generate(Job *job, Generation *g)
+static void generate(Setup *setup, Generation *g)
 {
     g->prompt_count = g->ids.count;
-    assert_ok(generation_plan(job, g));
-    assert_ok(job_load(job));
-    assert_ok(generation_run(job, g, NULL));
+    g->setup = setup;
+    assert_ok(generation_compile(g));
+    assert_ok(setup_load(setup));
+    assert_ok(generation_run(g, NULL));
 }
 
 static void check_continuation(const char *family, bool adapted)
@@ -24,13 +25,13 @@ static void check_continuation(const char *family, bool adapted)
     Generation g = {0};
     for (size_t i = 0; i < json_array_size(prompt); i++)
         ARRAY_PUSH(&g.ids, (int32_t)json_integer_value(json_array_get(prompt, i)));
-    Job *job =
-        open_parity_job(COMMAND_GENERATE, family, adapted, NULL, "max-tokens=%zu", json_array_size(wanted));
-    generate(job, &g);
+    Setup *setup =
+        open_parity_run(FOR_GENERATE, family, adapted, NULL, "max-tokens=%zu", json_array_size(wanted));
+    generate(setup, &g);
     assert_int_equal(g.ids.count - g.prompt_count, json_array_size(wanted));
     for (int64_t i = g.prompt_count; i < g.ids.count; i++)
         assert_int_equal(g.ids.items[i], json_integer_value(json_array_get(wanted, i - g.prompt_count)));
-    job_close(job);
+    setup_close(setup);
     generation_free(&g);
     json_decref(expected);
 }
@@ -44,11 +45,11 @@ TEST(greedy_tokens_are_those_of_transformers)
 }
 
 /* The loss of the last token, from the logits that chose it. */
-static double cached_loss(const Job *job, const TokenIds *ids)
+static double cached_loss(const Setup *setup, const TokenIds *ids)
 {
-    int32_t count = job->source.config.vocabulary;
+    int32_t count = setup->settings.source.config.vocabulary;
     float *logits = host_zeroed(count, sizeof *logits);
-    assert_ok(executor_download(job->executor, job->compiled->model.logits, 0, count, logits));
+    assert_ok(executor_download(setup->loaded->executor, setup->compiled->model.logits, 0, count, logits));
     double sum = 0;
     for (int32_t i = 0; i < count; i++)
         sum += exp((double)logits[i] - logits[ids->items[ids->count - 1]]);
@@ -68,17 +69,15 @@ static double uncached_loss(const char *family, const TokenIds *ids)
     assert_int_equal(json_dump_file(record, data.text, 0), 0);
     json_decref(record);
 
-    Job *job = open_parity_job(COMMAND_EVAL, family, true, data.text, "batch-size=1 seq-len=1024");
-    Dataset *dataset;
-    Evaluation evaluation;
-    assert_ok(job_plan(job, (GenerationSize){0}));
-    DatasetOptions reading = job_dataset_options(job, (Labelling){LABELS_NONE});
-    assert_ok(dataset_open(data.text, &reading, NULL, &dataset));
-    assert_ok(job_load(job));
-    assert_ok(job_evaluate(job, dataset, &evaluation));
-    dataset_close(dataset);
-    job_close(job);
-    return evaluation.loss;
+    Setup *setup = open_parity_run(FOR_EVAL, family, true, data.text, "batch-size=1 seq-len=1024");
+    Evaluation evaluation = {0};
+    assert_ok(setup_compile(setup));
+    assert_ok(setup_load(setup));
+    assert_ok(evaluate(setup->loaded, &setup->data.main, NULL, &evaluation));
+    double loss = evaluation.loss;
+    evaluation_free(&evaluation);
+    setup_close(setup);
+    return loss;
 }
 
 static Generation made_up_prompt(int length)
@@ -98,12 +97,12 @@ TEST(a_prompt_of_several_chunks_is_read_as_one)
     for (int f = 0; f < COUNT_OF(families); f++) {
         for (int i = 0; i < COUNT_OF(lengths); i++) {
             Generation g = made_up_prompt(lengths[i].prompt);
-            Job *job = open_parity_job(COMMAND_GENERATE, families[f], true, NULL, "max-tokens=%d",
+            Setup *setup = open_parity_run(FOR_GENERATE, families[f], true, NULL, "max-tokens=%d",
                                        lengths[i].new_tokens);
-            generate(job, &g);
+            generate(setup, &g);
             double wanted = uncached_loss(families[f], &g.ids);
-            assert_near(cached_loss(job, &g.ids), wanted, 1e-5 * wanted);
-            job_close(job);
+            assert_near(cached_loss(setup, &g.ids), wanted, 1e-5 * wanted);
+            setup_close(setup);
             generation_free(&g);
         }
     }
@@ -112,15 +111,16 @@ TEST(a_prompt_of_several_chunks_is_read_as_one)
 TEST(learned_positions_end_the_text)
 {
     Generation g = made_up_prompt(60);
-    Job *job = open_parity_job(COMMAND_GENERATE, "gpt2", false, NULL, "max-tokens=50");
-    generate(job, &g);
-    assert_int_equal(g.ids.count, job->source.config.max_positions + 1); /* the last is never read */
-    job_close(job);
+    Setup *setup = open_parity_run(FOR_GENERATE, "gpt2", false, NULL, "max-tokens=50");
+    generate(setup, &g);
+    assert_int_equal(g.ids.count, setup->settings.source.config.max_positions + 1); /* the last is never read */
+    setup_close(setup);
 
     g.prompt_count = g.ids.count;
-    job = open_parity_job(COMMAND_GENERATE, "gpt2", false, NULL, "max-tokens=1");
-    assert_fails(generation_plan(job, &g), "65 tokens", "64 positions");
-    job_close(job);
+    setup = open_parity_run(FOR_GENERATE, "gpt2", false, NULL, "max-tokens=1");
+    g.setup = setup;
+    assert_fails(generation_compile(&g), "65 tokens", "64 positions");
+    setup_close(setup);
     generation_free(&g);
 }
 

@@ -1,7 +1,7 @@
 /* Each trained tensor's first gradient is that of transformers and PEFT. */
 #include <stdlib.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 
 #define TOLERANCE 1e-5 /* of the tensor's largest element */
 
@@ -21,14 +21,14 @@ static float *read_expected(const StoredTensor *stored, Shape shape, bool transp
 /* Returns the worst difference among the family's tensors. */
 static double check_family(const char *family, bool adapted)
 {
-    Job *job = open_parity_job(COMMAND_TRAIN, family, adapted, parity_path(family, "data.jsonl").text,
+    Setup *setup = open_parity_run(FOR_TRAIN, family, adapted, parity_path(family, "data.jsonl").text,
                                "batch-size=2 seq-len=64 shuffle=false steps=1");
-    train_job(job, (TrainObserver){0});
+    compile_and_train(setup, (TrainObserver){0});
     WeightFiles *expected;
     const char *file = adapted ? "gradients-lora.safetensors" : "gradients-full.safetensors";
     assert_ok(weight_files_open_one(parity_path(family, file).text, &expected));
 
-    const Model *model = &job->compiled->model;
+    const Model *model = &setup->compiled->model;
     double worst = 0;
     int compared = 0;
     for (int64_t i = 0; i < model->parameters.count; i++) {
@@ -36,7 +36,7 @@ static double check_family(const char *family, bool adapted)
         const TensorInfo *info = graph_tensor(model->graph, parameter->tensor);
         if (info->gradient == NO_TENSOR)
             continue;
-        float *got = download_gradient(job, info);
+        float *got = download_gradient(setup, info);
         float *wanted =
             read_expected(weight_files_find(expected, info->name), info->shape, parameter->transposed);
         double difference = relative_difference(got, wanted, shape_elements(info->shape));
@@ -49,7 +49,7 @@ static double check_family(const char *family, bool adapted)
     }
     assert_int_equal(compared, weight_files_count(expected));
     weight_files_close(expected);
-    job_close(job);
+    setup_close(setup);
     return worst;
 }
 

@@ -3,7 +3,7 @@
 
 #include "engine/base/quantised.h"
 #include "models/io/weights.h"
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 
 /* The MLP's matrices take several slices, and no row is whole blocks. GPT-2's files hold them transposed. */
 static const char *const CONFIGS[] = {
@@ -13,32 +13,32 @@ static const char *const CONFIGS[] = {
     "1, \"hidden_size\": 132, \"num_attention_heads\": 2, \"intermediate_size\": 2101}",
 };
 
-static Job *load(const char *folder, bool drawn, int bits, int threads)
+static Setup *load_model(const char *folder, bool drawn, int bits, int threads)
 {
-    Job *job = open_parity_job(COMMAND_EVAL, "llama", false, parity_path("llama", "data.jsonl").text,
+    Setup *setup = open_parity_run(FOR_EVAL, "llama", false, parity_path("llama", "data.jsonl").text,
                                "model=%s base-bits=%d threads=%d", folder, bits, threads);
-    job->random_weights = drawn;
-    assert_ok(job_plan(job, (GenerationSize){0}));
-    assert_ok(job_load(job));
-    return job;
+    setup->settings.random_weights = drawn;
+    assert_ok(setup_compile(setup));
+    assert_ok(setup_load(setup));
+    return setup;
 }
 
 /* The CPU's memory can be read in place. */
-static const void *parameter_bytes(const Job *job, int64_t index, Shape *shape)
+static const void *parameter_bytes(const Setup *setup, int64_t index, Shape *shape)
 {
-    Tensor tensor = job->compiled->model.parameters.items[index].tensor;
-    *shape = graph_tensor(job->compiled->graph, tensor)->shape;
-    return executor_address(job->executor, job->compiled->forward, tensor);
+    Tensor tensor = setup->compiled->model.parameters.items[index].tensor;
+    *shape = graph_tensor(setup->compiled->graph, tensor)->shape;
+    return executor_address(setup->loaded->executor, setup->compiled->forward, tensor);
 }
 
-/* Returns how many of the job's parameters are quantised, and closes it. */
-static int compare(Job *job, const Job *plain)
+/* Returns how many of the run's parameters are quantised, and closes it. */
+static int compare(Setup *setup, const Setup *plain)
 {
     int quantised = 0;
-    for (int64_t i = 0; i < job->compiled->model.parameters.count; i++) {
+    for (int64_t i = 0; i < setup->compiled->model.parameters.count; i++) {
         Shape shape;
         const float *values = parameter_bytes(plain, i, &shape);
-        const void *got = parameter_bytes(job, i, &shape);
+        const void *got = parameter_bytes(setup, i, &shape);
         void *wanted = host_zeroed(shape_bytes(shape), 1);
         (dtype_is_quantised(shape.dtype) ? quantised_from_floats : dtype_from_floats)(
             wanted, shape.dtype, values, shape_elements(shape));
@@ -46,7 +46,7 @@ static int compare(Job *job, const Job *plain)
         quantised += dtype_is_quantised(shape.dtype);
         free(wanted);
     }
-    job_close(job);
+    setup_close(setup);
     return quantised;
 }
 
@@ -55,14 +55,14 @@ TEST(slices_and_threads_change_no_byte)
     static const int linear_layers[] = {4, 7};
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         Path folder = path_parent(scratch_file("model/" MODEL_CONFIG, CONFIGS[i]).text);
-        Job *plain = load(folder.text, true, 16, 1);
+        Setup *plain = load_model(folder.text, true, 16, 1);
         assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->executor, NULL,
                                path_join(folder.text, "model.safetensors").text));
         for (int bits = 4; bits <= 16; bits *= 2)
             for (int drawn = 0; drawn < 2; drawn++)
-                assert_int_equal(compare(load(folder.text, drawn, bits, 2), plain),
+                assert_int_equal(compare(load_model(folder.text, drawn, bits, 2), plain),
                                  bits < 16 ? linear_layers[i] : 0);
-        job_close(plain);
+        setup_close(plain);
     }
 }
 

@@ -1,7 +1,7 @@
 /* The report's profile of real plans, against their ledgers. */
 #include <stdlib.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
 #include "tools/report/runs.h"
@@ -9,21 +9,21 @@
 enum { LAYERS = 100, HIDDEN = 64, TOKENS = 2048 };
 
 /* So deep that its profile must be thinned. */
-static Job *plan_deep_model(const char *options)
+static Setup *plan_deep_model(const char *options)
 {
     Path config = scratch_file(
         "deep/config.json", "{\"model_type\": \"llama\", \"hidden_size\": 64, \"intermediate_size\": 256, "
                             "\"num_hidden_layers\": 100, \"num_attention_heads\": 4, \"vocab_size\": 128}");
-    Job *job = open_parity_job(COMMAND_PLAN, "llama", false, NULL,
+    Setup *setup = open_parity_run(FOR_PLAN, "llama", false, NULL,
                                "model=%s method=mixed precision=bf16 batch-size=16 seq-len=128 %s",
                                config.text, options);
-    assert_ok(job_plan(job, (GenerationSize){0}));
-    return job;
+    assert_ok(setup_compile(setup));
+    return setup;
 }
 
-static json_t *profile_of(const Job *job)
+static json_t *profile_of(const Setup *setup)
 {
-    return report_profile(&job->compiled->plan, job->compiled->step);
+    return report_profile(&setup->compiled->plan, setup->compiled->step);
 }
 
 static const json_t *stage_member(const json_t *profile, size_t stage, const char *key)
@@ -41,8 +41,8 @@ static int64_t list_bytes(const json_t *groups)
 
 static void check_against_ledger(const char *options)
 {
-    Job *job = plan_deep_model(options);
-    json_t *profile = profile_of(job);
+    Setup *setup = plan_deep_model(options);
+    json_t *profile = profile_of(setup);
     int64_t most[REGION_COUNT] = {0}, peak = 0;
     size_t kept = 0;
     for (size_t stage = 0; stage < 3; stage++) {
@@ -55,9 +55,9 @@ static void check_against_ledger(const char *options)
         }
     }
     assert_in_range(kept, 500, 1000);
-    assert_true(job->compiled->step->nodes.count > 2000);
+    assert_true(setup->compiled->step->nodes.count > 2000);
 
-    const Ledger *ledger = &job->compiled->ledger;
+    const Ledger *ledger = &setup->compiled->ledger;
     for (Region region = 0; region < REGION_ARENA; region++)
         assert_int_equal(most[region], ledger->bytes[region]);
     assert_int_equal(most[REGION_ARENA], ledger->bytes[KIND_ACTIVATIONS] + ledger->bytes[KIND_WORKSPACE]);
@@ -66,7 +66,7 @@ static void check_against_ledger(const char *options)
     assert_int_equal(
         list_bytes(json_member(profile, "state")) + list_bytes(json_member(profile, "activations")), peak);
     json_decref(profile);
-    job_close(job);
+    setup_close(setup);
 }
 
 TEST(a_thinned_profile_keeps_the_ledgers_peaks)
@@ -78,8 +78,8 @@ TEST(a_thinned_profile_keeps_the_ledgers_peaks)
 /* How often in backward a kind rises by `height` or more after it has fallen as far. */
 static int count_teeth(const char *options, Kind kind, int64_t height)
 {
-    Job *job = plan_deep_model(options);
-    json_t *profile = profile_of(job);
+    Setup *setup = plan_deep_model(options);
+    json_t *profile = profile_of(setup);
     const json_t *points = stage_member(profile, 1, "points");
     int teeth = 0;
     bool rising = false;
@@ -94,7 +94,7 @@ static int count_teeth(const char *options, Kind kind, int64_t height)
         }
     }
     json_decref(profile);
-    job_close(job);
+    setup_close(setup);
     return teeth;
 }
 
@@ -114,26 +114,26 @@ TEST(gradients_come_and_go_with_updates_in_backward)
 
 TEST(like_tensors_of_all_layers_are_counted_together)
 {
-    Job *job = plan_deep_model("");
-    json_t *profile = profile_of(job);
+    Setup *setup = plan_deep_model("");
+    json_t *profile = profile_of(setup);
     json_t *expected = json_pack("{s:s, s:s, s:s, s:i, s:i, s:i, s:i}", "name", "mlp.gate_up", "kind",
                                  "activations", "dtype", "bf16", "rows", TOKENS, "cols", 512, "count", LAYERS,
                                  "bytes", LAYERS * TOKENS * 512 * 2);
     assert_true(json_equal(json_array_get(json_member(profile, "activations"), 0), expected));
     json_decref(expected);
     json_decref(profile);
-    job_close(job);
+    setup_close(setup);
 }
 
 static void check_label(const char *options, const char *label)
 {
-    Job *job = open_parity_job(COMMAND_PLAN, "llama", false, NULL, "%s", options);
-    assert_ok(job_plan(job, (GenerationSize){0}));
-    json_t *summary = job_summary(job, NULL), *run = job_report_run(job, summary, NULL);
+    Setup *setup = open_parity_run(FOR_PLAN, "llama", false, NULL, "%s", options);
+    assert_ok(setup_compile(setup));
+    json_t *summary = plan_summary(setup->compiled, &setup->machine), *run = report_entry(setup->compiled, summary, NULL);
     assert_string_equal(text_in(run, "method"), label);
     json_decref(run);
     json_decref(summary);
-    job_close(job);
+    setup_close(setup);
 }
 
 TEST(a_label_names_only_what_differs_from_the_method)

@@ -2,7 +2,7 @@
  * Adam would hide a constant factor. */
 #include <stdlib.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 
 #define TOLERANCE 1e-5 /* of each tensor's largest element */
 
@@ -22,24 +22,24 @@ static Path write_examples(int first, int end)
 }
 
 /* One epoch at a learning rate of 0, so that every step meets the same weights. */
-static Job *train_on(Path data, bool adapted, const char *common, const char *split)
+static Setup *train_on(Path data, bool adapted, const char *common, const char *split)
 {
-    Job *job = open_parity_job(COMMAND_TRAIN, "qwen3", adapted, data.text,
+    Setup *setup = open_parity_run(FOR_TRAIN, "qwen3", adapted, data.text,
                                "lr=0 seq-len=256 shuffle=false %s %s", common, split);
-    train_job(job, (TrainObserver){0});
-    return job;
+    compile_and_train(setup, (TrainObserver){0});
+    return setup;
 }
 
-/* The worst difference between two jobs' last gradients. It closes `job`. */
-static double difference_from(const Job *reference, Job *job)
+/* The worst difference between two runs' last gradients. It closes `setup`. */
+static double difference_from(const Setup *reference, Setup *setup)
 {
-    const Model *wanted_model = &reference->compiled->model, *model = &job->compiled->model;
+    const Model *wanted_model = &reference->compiled->model, *model = &setup->compiled->model;
     double worst = 0;
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const TensorInfo *info = graph_tensor(model->graph, model->parameters.items[i].tensor);
         if (info->gradient == NO_TENSOR)
             continue;
-        float *got = download_gradient(job, info);
+        float *got = download_gradient(setup, info);
         float *wanted = download_gradient(
             reference, graph_tensor(wanted_model->graph, wanted_model->parameters.items[i].tensor));
         double difference = relative_difference(got, wanted, shape_elements(info->shape));
@@ -48,7 +48,7 @@ static double difference_from(const Job *reference, Job *job)
         assert_true(difference >= 0);
         worst = MAX(worst, difference);
     }
-    job_close(job);
+    setup_close(setup);
     return worst;
 }
 
@@ -59,7 +59,7 @@ static void check_splits(bool adapted, const char *common)
         "pack=true batch-size=1 grad-accum=2", "pack=true batch-size=2",    "batch-size=4 threads=2",
     };
     Path data = write_examples(0, 4);
-    Job *whole = train_on(data, adapted, common, "batch-size=4");
+    Setup *whole = train_on(data, adapted, common, "batch-size=4");
     for (int i = 0; i < COUNT_OF(splits); i++) {
         double difference = difference_from(whole, train_on(data, adapted, common, splits[i]));
         if (difference > TOLERANCE)
@@ -67,7 +67,7 @@ static void check_splits(bool adapted, const char *common)
     }
     const char *other = common[0] ? "batch-size=4 seed=1" : "batch-size=2";
     assert_true(difference_from(whole, train_on(data, adapted, common, other)) > 100 * TOLERANCE);
-    job_close(whole);
+    setup_close(whole);
 }
 
 TEST(every_split_gives_one_gradient)
@@ -84,11 +84,11 @@ TEST(every_split_draws_the_same_dropout)
 
 TEST(the_short_last_step_has_its_true_weight)
 {
-    Job *alone = train_on(write_examples(3, 4), false, "", "batch-size=1");
+    Setup *alone = train_on(write_examples(3, 4), false, "", "batch-size=1");
     Path data = write_examples(0, 4);
     assert_true(difference_from(alone, train_on(data, false, "", "batch-size=3")) <= TOLERANCE);
     assert_true(difference_from(alone, train_on(data, false, "", "batch-size=1 grad-accum=3")) <= TOLERANCE);
-    job_close(alone);
+    setup_close(alone);
 }
 
 int main(void)

@@ -2,7 +2,7 @@
  * leaves those of shared libraries alone. */
 #include <stdatomic.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 
 static atomic_long allocations;
 static _Thread_local long own_allocations;
@@ -48,18 +48,18 @@ static void note_step(void *context, const StepResult *step)
     ((Counts *)context)->at_end = count(context);
 }
 
-static void check_job(Job *job)
+static void check_run(Setup *setup)
 {
-    Counts counts = {.own_thread_only = job->data.main.images != NULL};
-    train_job(job, (TrainObserver){.on_start = note_start, .on_step = note_step, .context = &counts});
-    job_close(job);
+    Counts counts = {.own_thread_only = setup->data.main.images != NULL};
+    compile_and_train(setup, (TrainObserver){.on_start = note_start, .on_step = note_step, .context = &counts});
+    setup_close(setup);
     assert_true(counts.at_start > 0);
     assert_int_equal(counts.at_end, counts.at_start);
 }
 
 static void check_steps(const char *family, bool adapted, const char *options)
 {
-    check_job(open_parity_job(COMMAND_TRAIN, family, adapted, parity_path(family, "data.jsonl").text,
+    check_run(open_parity_run(FOR_TRAIN, family, adapted, parity_path(family, "data.jsonl").text,
                               "seq-len=64 batch-size=2 epochs=%d %s", EPOCHS, options));
 }
 
@@ -74,9 +74,9 @@ TEST(steps_allocate_nothing)
 TEST(steps_of_classifiers_allocate_nothing)
 {
     Path images = fixture_path("parity/images");
-    check_job(open_parity_job(COMMAND_TRAIN, "vit", false, images.text, "dropout=0.1 grad-accum=2 epochs=2"));
-    check_job(open_parity_job(COMMAND_TRAIN, "resnet-basic", true, images.text, "precision=bf16 threads=2"));
-    check_job(open_parity_job(COMMAND_TRAIN, "bert", false, parity_path("bert", "data.jsonl").text,
+    check_run(open_parity_run(FOR_TRAIN, "vit", false, images.text, "dropout=0.1 grad-accum=2 epochs=2"));
+    check_run(open_parity_run(FOR_TRAIN, "resnet-basic", true, images.text, "precision=bf16 threads=2"));
+    check_run(open_parity_run(FOR_TRAIN, "bert", false, parity_path("bert", "data.jsonl").text,
                               "text-column=first,second dropout=0.1"));
 }
 

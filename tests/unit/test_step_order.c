@@ -1,7 +1,7 @@
 /* The order in which a training step's work reaches a device, and in which its parameters lie. */
 #include <string.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/runs.h"
 
 static const DeviceTable *real;
 static char events[64]; /* u, l and w for a run of uploads, launches and waits; a bar after each step */
@@ -39,17 +39,17 @@ static void end_step(void *context, const StepResult *step)
 
 static void assert_events(const char *options, const char *wanted)
 {
-    Job *job = open_parity_job(COMMAND_TRAIN, "llama", false, parity_path("llama", "data.jsonl").text,
+    Setup *setup = open_parity_run(FOR_TRAIN, "llama", false, parity_path("llama", "data.jsonl").text,
                                "batch-size=2 steps=2 %s", options);
-    real = job->device->table;
+    real = setup->machine.device->table;
     DeviceTable recording = *real;
     recording.upload = upload;
     recording.launch = launch;
     recording.download = download;
-    job->device->table = &recording;
+    setup->machine.device->table = &recording;
     events[0] = '\0';
-    train_job(job, (TrainObserver){.on_step = end_step});
-    job_close(job);
+    compile_and_train(setup, (TrainObserver){.on_step = end_step});
+    setup_close(setup);
     *strrchr(events, '|') = '\0';
     assert_string_equal(events, wanted);
 }
@@ -60,9 +60,9 @@ TEST(the_next_batch_is_queued_before_the_one_wait)
     assert_events("grad-accum=2", "ululuw|ululw");
 }
 
-static void assert_end_to_end(const Job *job, const Node *linear, int slot)
+static void assert_end_to_end(const Setup *setup, const Node *linear, int slot)
 {
-    const CompiledRun *b = job->compiled;
+    const CompiledRun *b = setup->compiled;
     const int64_t *offsets = b->plan.offsets[b->step->index];
     for (int next = LINEAR_PARTS + PART_SLOTS + slot; next < linear->slot_count; next += PART_SLOTS) {
         Tensor before = linear->operands[next - PART_SLOTS].tensor, after = linear->operands[next].tensor;
@@ -73,15 +73,15 @@ static void assert_end_to_end(const Job *job, const Node *linear, int slot)
 
 TEST(a_linears_parts_lie_end_to_end)
 {
-    Job *job = open_parity_job(COMMAND_PLAN, "qwen2", false, NULL, "method=lora");
-    assert_ok(job_plan(job, (GenerationSize){0}));
-    Node *const *node = job->compiled->step->nodes.items;
+    Setup *setup = open_parity_run(FOR_PLAN, "qwen2", false, NULL, "method=lora");
+    assert_ok(setup_compile(setup));
+    Node *const *node = setup->compiled->step->nodes.items;
     while ((*node)->op != OP_LINEAR)
         node++;
     assert_int_equal((*node)->slot_count, LINEAR_PARTS + 3 * PART_SLOTS);
     for (int slot = 0; slot < PART_SLOTS; slot++)
-        assert_end_to_end(job, *node, slot);
-    job_close(job);
+        assert_end_to_end(setup, *node, slot);
+    setup_close(setup);
 }
 
 int main(void)

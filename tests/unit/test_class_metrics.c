@@ -1,31 +1,26 @@
 /* The counts of a classifier's evaluation. */
 #include <math.h>
 
-#include "tests/support/jobs.h"
+#include "tests/support/support.h"
+#include "tools/train/tasks/class_metrics.h"
 
-static json_t *summarise(ClassMetrics *tally, int32_t count)
+static json_t *summarise(ClassMetrics *metrics, int32_t count)
 {
     Classes *classes = classes_numbered(count);
     json_t *summary = json_object();
-    class_metrics_summarise(tally, classes, summary);
+    class_metrics_summarise(metrics, classes, summary);
     classes_close(classes);
-    class_metrics_free(tally);
+    class_metrics_free(metrics);
     return summary;
 }
 
-TEST(cells_come_in_order_and_the_worst_class_first)
+TEST(cells_come_in_order)
 {
     static const int32_t answers[][2] = {{2, 1}, {0, 2}, {2, 2}, {2, 0}, {1, 1}, {0, 0}, {2, 1}};
-    ClassMetrics *tally = class_metrics_create(4);
+    ClassMetrics *metrics = class_metrics_create(4);
     for (int i = 0; i < COUNT_OF(answers); i++)
-        class_metrics_add(tally, answers[i][0], answers[i][1]);
-    ClassScore worst[3];
-    assert_int_equal(class_metrics_worst(tally, worst, 3), 2);
-    assert_true(worst[0].number == 2 && worst[1].number == 0);
-    assert_int_equal(class_metrics_worst(tally, worst, 1), 1);
-    assert_true(worst[0].examples == 4 && worst[0].correct == 1);
-
-    json_t *summary = summarise(tally, 4);
+        class_metrics_add(metrics, answers[i][0], answers[i][1]);
+    json_t *summary = summarise(metrics, 4);
     json_t *wanted = json_loads("[[0,0,1], [0,2,1], [1,1,1], [2,0,1], [2,1,2], [2,2,1]]", 0, NULL);
     assert_true(json_equal(json_object_get(summary, "confusion"), wanted));
     assert_null(json_object_get(summary, "confusion_omitted"));
@@ -36,10 +31,10 @@ TEST(cells_come_in_order_and_the_worst_class_first)
 TEST(the_matrix_is_bounded_and_the_scores_stay_exact)
 {
     enum { CLASSES = 200 };
-    ClassMetrics *tally = class_metrics_create(CLASSES);
+    ClassMetrics *metrics = class_metrics_create(CLASSES);
     for (int32_t cell = 0; cell < CLASSES * CLASSES; cell++)
-        class_metrics_add(tally, cell / CLASSES, cell % CLASSES);
-    json_t *summary = summarise(tally, CLASSES);
+        class_metrics_add(metrics, cell / CLASSES, cell % CLASSES);
+    json_t *summary = summarise(metrics, CLASSES);
     assert_int_equal(json_array_size(json_object_get(summary, "confusion")), MAX_CONFUSION_CELLS + CLASSES);
     assert_int_equal(json_integer_value(json_object_get(summary, "confusion_omitted")),
                      CLASSES * (CLASSES - 1) - MAX_CONFUSION_CELLS);
@@ -57,7 +52,7 @@ TEST(logits_that_are_not_finite_name_no_class)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cells_come_in_order_and_the_worst_class_first),
+        cmocka_unit_test(cells_come_in_order),
         cmocka_unit_test(the_matrix_is_bounded_and_the_scores_stay_exact),
         cmocka_unit_test(logits_that_are_not_finite_name_no_class),
     };
