@@ -14,6 +14,7 @@
     X(QWEN2) \
     X(QWEN3) \
     X(SMOLLM3) \
+    X(GRANITE) \
     X(GPT2) \
     X(BERT) \
     X(VIT) \
