@@ -1,0 +1,57 @@
+"""What SmolLM3 and Granite add to the shared decoder. test_parity.py compares their training with PyTorch."""
+
+import shutil
+
+from support import DATA, FIXTURES, HeftTestCase, main, read_json, write_json
+
+# As transformers and PEFT count them: the model, and LoRA of rank 16 on all linear layers.
+COUNTS = {
+    "smollm3-3b": (3_075_098_624, 30_228_480),
+    "granite-3.3-2b": (2_533_539_840, 28_180_480),
+    "granite-3.3-8b": (8_170_864_640, 49_479_680),
+}
+FACTORS = ("embedding_multiplier", "attention_multiplier", "residual_multiplier", "logits_scaling")
+
+
+class FamiliesTest(HeftTestCase):
+    def test_presets_have_the_published_numbers_of_parameters(self):
+        for preset, counts in COUNTS.items():
+            plan = self.heft_json("plan", "--model", preset)
+            self.assertEqual((plan["parameters"], plan["trainable_parameters"]), counts, preset)
+
+    def test_malformed_settings_are_refused_by_name(self):
+        for family, key, value in (
+            ("smollm3", "no_rope_layers", [1]),
+            ("smollm3", "no_rope_layers", "all"),
+            ("smollm3", "no_rope_layer_interval", 0),
+            ("smollm3", "layer_types", ["full_attention", "chunked_attention"]),
+            *(("granite", factor, 0) for factor in FACTORS),
+        ):
+            with self.subTest(key, value=value):
+                self.assert_refused(["plan", "--model", self.copy_model(family, **{key: value})], key)
+
+    def test_absent_factors_are_one(self):
+        ones = self.copy_model("granite", **dict.fromkeys(FACTORS, 1))
+        self.assertEqual(self.loss(self.copy_model("granite", without=FACTORS)), self.loss(ones))
+
+    def test_an_adapter_notices_that_a_setting_of_its_base_has_changed(self):
+        for family, edits in (
+            ("smollm3", [{"no_rope_layers": [0, 1]}, {"sliding_window": 5}]),
+            ("granite", [{factor: 2} for factor in FACTORS]),
+        ):
+            base = self.copy_model(family)
+            config = read_json(base / "config.json")
+            adapter = self.train(base, DATA, "--method", "lora", "--steps", 1)
+            for edit in edits:
+                with self.subTest(edit):
+                    write_json(base / "config.json", config | edit)
+                    self.assert_refused(["eval", "--model", adapter, "--data", DATA], base, "config.json")
+
+    def test_gguf_refuses_layers_without_rope_that_llama_cpp_would_rotate(self):
+        model = self.copy_model("smollm3")  # every second layer has none
+        shutil.copy(FIXTURES / "tokenizers/qwen2/tokenizer.json", model)
+        self.assert_refused(["export", "--model", model, "--out", "m.gguf"], "no_rope_layers", "--format hf")
+
+
+if __name__ == "__main__":
+    main()
