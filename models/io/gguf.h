@@ -32,21 +32,21 @@ struct GgufModel {
 
 /* Starts the file, with the family's settings. What llama.cpp would compute otherwise than `config` says is
  * refused or noted. Call gguf_close() on its file whatever this returns. */
-Status gguf_model_describe(GgufModel *model, const Config *config, ExportDtype dtype,
+Status gguf_model_describe(GgufModel *gguf, const Config *config, ExportDtype dtype,
                            const Reporter *reporter);
 
 /* Warns if Ollama would not use the file's pre-tokenizer, `splitter`. */
-void gguf_model_check_splitter(const GgufModel *model, const char *splitter);
+void gguf_model_check_splitter(const GgufModel *gguf, const char *splitter);
 
 /* After all the entries. gguf_file_bytes() then gives the file's size. */
-void gguf_model_declare_tensors(GgufModel *model, const WeightWriter *writer);
-Status gguf_model_write(GgufModel *model, WeightWriter *writer, const char *path);
+void gguf_model_declare_tensors(GgufModel *gguf, const WeightWriter *writer);
+Status gguf_model_write(GgufModel *gguf, WeightWriter *writer, const char *path);
 
 /* For to_gguf(), which refuses a `setting` that llama.cpp lacks, or begins with the entries that every
  * architecture has and then adds its own. Their keys get the architecture's name in front. */
 Status gguf_model_refuse(const Config *config, const char *setting);
-void gguf_model_begin(GgufModel *model, const Config *config, GgufArchitecture architecture, int32_t context,
+void gguf_model_begin(GgufModel *gguf, const Config *config, GgufArchitecture architecture, int32_t context,
                       int32_t intermediate);
-void gguf_model_count(GgufModel *model, const char *key, int32_t value);
-void gguf_model_number(GgufModel *model, const char *key, float value);
-void gguf_model_text(GgufModel *model, const char *key, const char *value);
+void gguf_model_count(GgufModel *gguf, const char *key, int32_t value);
+void gguf_model_number(GgufModel *gguf, const char *key, float value);
+void gguf_model_text(GgufModel *gguf, const char *key, const char *value);

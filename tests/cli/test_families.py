@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import DATA, FIXTURES, HeftTestCase, main, read_json, write_json
+from support import DATA, FIXTURES, HeftTestCase, main, read_json, read_steps, write_json
 
 # As transformers and PEFT count them: the model, and LoRA of rank 16 on all linear layers.
 COUNTS = {
@@ -33,6 +33,16 @@ class FamiliesTest(HeftTestCase):
     def test_absent_factors_are_one(self):
         ones = self.copy_model("granite", **dict.fromkeys(FACTORS, 1))
         self.assertEqual(self.loss(self.copy_model("granite", without=FACTORS)), self.loss(ones))
+
+    def test_a_scaled_mlp_goes_through_chunks_of_tokens(self):
+        """An MLP this wide takes 1,024 tokens at a time on the CPU."""
+        model = self.copy_model("granite", intermediate_size=2**11, hidden_size=8) / "config.json"
+        data = self.rows([{"input_ids": [i % 67 for i in range(length)]} for length in (500, 410, 450)])
+        options = ["--from-scratch", "--method", "fp32", "--seq-len", 512, "--steps", 1]
+        (chunked,) = read_steps(self.train(model, data, *options, "--batch-size", 3, "--grad-checkpoint"))
+        (split,) = read_steps(self.train(model, data, *options, "--batch-size", 1, "--grad-accum", 3))
+        for key in ("loss", "grad_norm"):
+            self.assert_close(chunked[key], split[key], relative=1e-5, what=key)
 
     def test_an_adapter_notices_that_a_setting_of_its_base_has_changed(self):
         for family, edits in (
