@@ -1,34 +1,30 @@
-"""What the tests of heft on a simulated card share. tests/cudasim/simulator/settings.h has the settings."""
+"""What the tests of heft on a simulated GPU share. tests/cudasim/simulator/settings.h has the settings."""
 
 import itertools
 import re
 import unittest
 
-from support import HEFT, PARITY, HeftTestCase, read_json, write_json
+from support import HEFT, PARITY, HeftTestCase, read_json, read_summary, write_json
 
 SIMULATOR = HEFT.parent / "libheft-cudasim.so"
-MIB = 1 << 20
 SIDE = "2"  # the stream
 TRACED_STEPS = 3
+ON_CPU = ["--device", "cpu", "--threads", 1]
+
+needs_simulator = unittest.skipUnless(
+    SIMULATOR.exists(), "the simulator is not built; it needs the CUDA toolkit"
+)
 
 
 def parity_inputs(family, *, adapter=False):
     folder = PARITY / family
-    inputs = [
-        "--model",
-        folder / "model",
-        "--data",
-        folder / "data.jsonl",
-        "--batch-size",
-        2,
-        "--seq-len",
-        64,
-    ]
+    inputs = ["--model", folder / "model", "--data", folder / "data.jsonl"]
+    inputs += ["--batch-size", 2, "--seq-len", 64]
     return [*inputs, "--adapter", folder / "adapter"] if adapter else inputs
 
 
 def simulated(**settings):
-    """The variables for a simulated card, as in simulated(card="sm_75")."""
+    """The variables for a simulated GPU, as in simulated(card="sm_75")."""
     variables = {f"HEFT_CUDASIM_{name.upper()}": value for name, value in settings.items()}
     return variables | {"HEFT_CUDA_PLUGIN": SIMULATOR, "CUDA_VISIBLE_DEVICES": None, "OMP_NUM_THREADS": 1}
 
@@ -37,7 +33,7 @@ def total(events, kind):
     return sum(int(event[1]) for event in events if event[0] == kind)
 
 
-@unittest.skipUnless(SIMULATOR.exists(), "the simulator is not built; it needs the CUDA toolkit")
+@needs_simulator
 class CudaTestCase(HeftTestCase):
     def three_layers(self, **sizes):
         """Options for a new model with an untied head, whose matrices are large enough for 8-bit moments."""
@@ -48,14 +44,19 @@ class CudaTestCase(HeftTestCase):
         data = PARITY / "qwen2/data.jsonl"
         return ["--model", model, "--from-scratch", "--data", data, "--batch-size", 2, "--seq-len", 16]
 
-    def train_on_card(self, *options, **settings):
+    def train_on_gpu(self, *options, **settings):
         """Returns the folder of the result."""
         out = self.new_folder()
         self.heft("train", *options, "--device", "cuda", "--out", out, env=simulated(**settings))
         return out
 
-    def memory_on_card(self, *options, **settings):
-        return read_json(self.train_on_card(*options, **settings) / "summary.json")["memory"]
+    def train_on_cpu(self, *options):
+        out = self.new_folder()
+        self.heft("train", *options, *ON_CPU, "--out", out)
+        return out
+
+    def memory_on_gpu(self, *options, **settings):
+        return read_summary(self.train_on_gpu(*options, **settings))["memory"]
 
     def trace(self, *options, steps=TRACED_STEPS, **settings):
         """The run's events, as lists of words, from its first allocation on; and its ledger.
@@ -63,7 +64,7 @@ class CudaTestCase(HeftTestCase):
         The check of the kernels comes before that, and frees all that it takes.
         """
         path = self.new_folder()
-        memory = self.memory_on_card(*options, "--steps", steps, trace=path, **settings)
+        memory = self.memory_on_gpu(*options, "--steps", steps, trace=path, **settings)
         events = [line.split() for line in path.read_text().splitlines()]
         signs = {"allocate": 1, "free": -1}
         held = list(itertools.accumulate(signs[e[0]] * int(e[1]) if e[0] in signs else 0 for e in events))

@@ -1,6 +1,6 @@
 /* One library that stands in both for NVIDIA's driver and for heft's plug-in, to test what heft says of them.
- * MOCK_CARDS lists the cards' architectures, such as "61 89". Their kernels do nothing, so all are wrong.
- * With MOCK_CRASH=1 they count as cuBLASLt's, and leave the card unable to go on. */
+ * MOCK_GPUS lists the GPUs' architectures, such as "61 89". Their kernels do nothing, so all are wrong.
+ * With MOCK_CRASH=1 they count as cuBLASLt's, and leave the GPU unable to go on. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +13,10 @@ static int setting(const char *name, int fallback)
     return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
-/* 0 past the last card. */
+/* 0 past the last GPU. */
 static int architecture_of(int index)
 {
-    char *rest = getenv("MOCK_CARDS");
+    char *rest = getenv("MOCK_GPUS");
     long architecture = 0;
     for (int i = 0; rest && i <= index; i++)
         architecture = strtol(rest, &rest, 10);

@@ -1,4 +1,9 @@
-"""The classifiers that fixtures/make_parity_classifiers.py recorded, and how heft is to run them."""
+"""The classifiers that fixtures/make_parity_classifiers.py recorded, and tiny labelled data for them."""
+
+import random
+import struct
+import zlib
+from pathlib import Path
 
 from support import PARITY, HeftTestCase, read_json, read_jsonl
 
@@ -7,6 +12,10 @@ CLASSIFIERS = ("bert", "vit", *RESNETS)
 ONE_OF_EACH = ("bert", "vit", "resnet-bottleneck")
 CLASSES = ["ant", "bee", "cat"]
 IMAGES = PARITY / "images"
+
+RESNET, TIMM, VIT, BERT = (PARITY / name / "model" for name in ("resnet-basic", "resnet-timm", "vit", "bert"))
+COLOURS = {"blue": (0, 0, 200), "green": (0, 200, 0), "red": (200, 0, 0), "white": (200, 200, 200)}
+LETTERS = {"early": "abcde", "late": "vwxyz"}
 
 
 def model_of(name):
@@ -41,3 +50,56 @@ class ClassifierTestCase(HeftTestCase):
     def assert_all_near(self, actual, wanted, within, what=""):
         for got, value in zip(actual, wanted, strict=True):
             self.assertAlmostEqual(got, value, delta=within, msg=what)
+
+
+def write_rows(path, rows, kind=2, bits=8):
+    """A square PNG from each row's bytes. Its `kind` is 0 for grey, 2 for RGB, and 4 more with alpha."""
+
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    header = struct.pack(">IIBBBBB", len(rows), len(rows), bits, kind, 0, 0, 0)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(b"".join(b"\0" + bytes(row) for row in rows)))
+        + chunk(b"IEND", b"")
+    )
+    return path
+
+
+def write_png(path, colour, rng, side=12):
+    return write_rows(path, [[c + rng.randrange(56) for c in colour * side] for _ in range(side)])
+
+
+def write_colours(folder, each, seed=0, colours=COLOURS):
+    """A folder for each colour."""
+    rng = random.Random(seed)
+    for name, colour in colours.items():
+        for i in range(each):
+            write_png(Path(folder) / name / f"{i}.png", colour, rng)
+    return folder
+
+
+def write_idx(folder, part, count, side=8):
+    """MNIST's files for `part`, "train" or "t10k": dark images of class 0, and bright ones of class 1."""
+    rng = random.Random(count)
+    pictures = [bytes(160 * (i % 2) + rng.randrange(96) for _ in range(side * side)) for i in range(16)]
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / f"{part}-images-idx3-ubyte", "wb") as file:
+        file.write(struct.pack(">4I", 0x803, count, side, side))
+        file.writelines(pictures[i % 16] for i in range(count))
+    labels = bytes(i % 2 for i in range(count))
+    (folder / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
+    return folder
+
+
+def texts(each, seed=0):
+    """Records whose letters tell their label."""
+    rng = random.Random(seed)
+    return [
+        {"text": " ".join(rng.choices(letters, k=rng.randrange(2, 7))), "label": label}
+        for _ in range(each)
+        for label, letters in LETTERS.items()
+    ]

@@ -4,13 +4,18 @@ $HEFT names the program. A test file derives from HeftTestCase and ends by calli
 """
 
 import json
+import math
 import os
+import re
+import resource
 import shlex
 import shutil
+import statistics
 import struct
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 from typing import NamedTuple
@@ -22,11 +27,15 @@ PARITY = FIXTURES / "parity"
 FAMILIES = ("llama", "llama2", "mistral", "qwen2", "qwen3", "gpt2")
 EXTRA_DATA = Path(os.environ.get("HEFT_EXTRA_DATA", ROOT / "../shared/data"))
 MODEL, DATA = PARITY / "llama/model", PARITY / "llama/data.jsonl"  # where any will do
+UP = "model.layers.1.mlp.up_proj.weight"  # one of its matrices
 SANITIZED = os.environ.get("HEFT_SANITIZE", "").upper() in ("1", "ON", "TRUE", "YES")
 
 EXIT_FAILURE, EXIT_USAGE, EXIT_DOES_NOT_FIT = 1, 2, 3
 EXIT_SKIPPED = 77
 TIMEOUT_SECONDS = 500
+MIB, GIB = 2**20, 2**30
+
+measures_memory = unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
 
 
 class HeftTestCase(unittest.TestCase):
@@ -48,25 +57,31 @@ class HeftTestCase(unittest.TestCase):
         """A path in `scratch` that does not exist yet."""
         return Path(tempfile.mkdtemp(dir=self.scratch)) / "out"
 
-    def heft(self, *arguments, status=0, env=None, stdin="", wrapper=()):
-        """Runs heft, checks its exit status and returns the finished process.
-
-        `env` adds variables, or removes those set to None. `wrapper` is a command to run heft under.
-        """
-        command = [str(word) for word in (*wrapper, HEFT, *arguments)]
+    def launch(self, arguments, wrapper, env):
+        """What subprocess needs. `wrapper` is a command to run heft under; in `env`, None unsets."""
         variables = self.environment(arguments) | (env or {})
-        result = subprocess.run(
-            command,
-            cwd=self.scratch,
-            env={name: str(value) for name, value in variables.items() if value is not None},
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
-        self.assertEqual(result.returncode, status, f"{shlex.join(command)}\n{result.stdout}{result.stderr}")
-        return result
+        return {
+            "args": [str(word) for word in (*wrapper, HEFT, *arguments)],
+            "cwd": self.scratch,
+            "env": {name: str(value) for name, value in variables.items() if value is not None},
+            "encoding": "utf-8",
+            "errors": "replace",
+        }
+
+    def heft(self, *arguments, status=0, env=None, stdin="", wrapper=()):
+        """Runs heft, checks its exit status and returns the finished process."""
+        launch = self.launch(arguments, wrapper, env)
+        run = subprocess.run(**launch, input=stdin, capture_output=True, timeout=TIMEOUT_SECONDS)
+        self.assertEqual(run.returncode, status, f"{shlex.join(run.args)}\n{run.stdout}{run.stderr}")
+        return run
+
+    def start(self, arguments, wrapper=(), env=None, **how):
+        """Starts heft in the background, with its standard error on a pipe. The test's cleanup ends it."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(**self.launch(arguments, wrapper, env), **streams | how)
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
 
     def heft_json(self, *arguments, **options):
         return json.loads(self.heft(*arguments, "--json", **options).stdout)
@@ -91,15 +106,60 @@ class HeftTestCase(unittest.TestCase):
         )
         return model
 
+    def copy_adapter(self, family="llama", **members):
+        """A copy of a parity adapter, whose adapter_config.json has `members`."""
+        adapter = shutil.copytree(PARITY / family / "adapter", self.new_folder())
+        update_json(adapter / "adapter_config.json", members)
+        return adapter
+
+    def scaled_model(self, factors):
+        """A copy of MODEL in which each tensor that `factors` names is multiplied by its factor."""
+
+        def scale(tensor, factor):
+            return Tensor.from_values(tensor.dtype, tensor.shape, [factor * x for x in tensor.values()])
+
+        return edit_weights(
+            self.copy_model("llama"),
+            lambda tensors: tensors | {name: scale(tensors[name], by) for name, by in factors.items()},
+        )
+
+    def overflowing(self):
+        """A model and one example whose fp16 gradient overflows at the first loss scales."""
+        return self.scaled_model({"model.norm.weight": 30}), self.rows([{"input_ids": [3, 8, 13]}])
+
+    def diverging(self, *lengths):
+        """A model, and examples of these lengths. The loss of one with over 5 tokens is not finite."""
+        model = fill_rows(self.copy_model("gpt2"), "transformer.wpe.weight", {5}, math.inf)
+        return model, self.rows([{"input_ids": [3] * length} for length in lengths])
+
     def rows(self, records):
         """A new file of JSON Lines."""
         return write_jsonl(self.new_folder().with_name("rows.jsonl"), records)
 
-    def assert_refused(self, arguments, *phrases, status=EXIT_FAILURE, **options):
-        """heft exits with `status`, and its standard error holds each of `phrases`."""
-        message = self.heft(*arguments, status=status, **options).stderr
-        for phrase in phrases:
-            self.assertIn(str(phrase), message)
+    def assert_says(self, text, *facts):
+        for fact in facts:
+            self.assertTrue(says(text, fact), f"no {fact!r} in:\n{text}")
+
+    def assert_refused(self, arguments, *facts, status=EXIT_FAILURE, **options):
+        """heft exits with `status`, and its standard error says each of `facts`."""
+        self.assert_says(self.heft(*arguments, status=status, **options).stderr, *facts)
+
+    def assert_quick(self, action, seconds=1):
+        """What `action` runs takes less CPU time. Other work only adds to it, so one try of three will do."""
+
+        def cost():
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            action()
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+        self.assertTrue(any(cost() < seconds for _ in range(3)), f"it takes over {seconds} s of CPU time")
+
+    def assert_same_steps(self, out, reference, relative=1e-5):
+        for step, wanted in zip(read_steps(out), read_steps(reference), strict=True):
+            self.assertEqual(step["tokens"], wanted["tokens"])
+            for key in ("loss", "grad_norm"):
+                what = f"{key} of step {step['step']}"
+                self.assert_close(step[key], wanted[key], relative=relative, what=what)
 
     def assert_close(self, actual, expected, *, relative, what="the value"):
         """Returns the relative difference, after checking that it is at most `relative`."""
@@ -107,6 +167,64 @@ class HeftTestCase(unittest.TestCase):
         difference = abs(actual - expected) / abs(expected)
         self.assertLessEqual(difference, relative, f"{what} is {actual}, not {expected}")
         return difference
+
+
+def says(text, fact):
+    """Whether output holds a fact. Tests name facts and not sentences, so that messages can be reworded.
+
+    A string or a path may stand anywhere, in either case. A number must stand alone. The parts of a tuple
+    must share a line, in any order. A compiled pattern is searched for.
+    """
+    if isinstance(fact, tuple):
+        return any(all(says(line, part) for part in fact) for line in text.splitlines())
+    if isinstance(fact, int | float):
+        return bool(re.search(alone(fact), re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)))
+    if isinstance(fact, re.Pattern):
+        return bool(fact.search(text))
+    return str(fact).lower() in text.lower()
+
+
+def alone(value):
+    """A pattern for a value that is no part of a longer word, number or path."""
+    return rf"(?<![\w.:/-]){re.escape(str(value))}(?![\w-]|\.\d)"
+
+
+def in_order(*values):
+    """A fact: these stand on one line in this order, like an option, its old value and its new one."""
+    return re.compile(".*".join(map(alone, values)))
+
+
+def warnings_in(stderr):
+    return "\n".join(line for line in stderr.splitlines() if line.startswith("warning:"))
+
+
+class Advice(NamedTuple):
+    size: float
+    unit: int
+    fits: bool
+    options: list
+
+
+def advice_in(text):
+    """The changes that heft offers a run that does not fit."""
+    rows = re.findall(r"^ *([\d.]+) ([MG])iB +(\S.*?) +(--.*?)(?:  \(.*)?$", text, re.MULTILINE)
+    units = {"M": MIB, "G": GIB}
+    return [Advice(float(n), units[u], verdict == "fits", words.split()) for n, u, verdict, words in rows]
+
+
+def medians(measure, runs):
+    """The median of each figure that `measure` returns.
+
+    Identical runs' peaks differ by up to 2 MiB, with where their huge pages happen to fall.
+    """
+    return [statistics.median(figures) for figures in zip(*(measure() for _ in range(runs)), strict=True)]
+
+
+def wait_until(condition, seconds=TIMEOUT_SECONDS):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
 
 
 def training(model, data, out):
@@ -127,6 +245,10 @@ def write_json(path, value):
     return path
 
 
+def update_json(path, members):
+    return write_json(path, read_json(path) | members)
+
+
 def read_jsonl(path):
     with open(path, encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
@@ -140,6 +262,20 @@ def write_jsonl(path, records):
 def read_steps(out):
     """The lines of a run's metrics.jsonl that are training steps."""
     return [line for line in read_jsonl(Path(out) / "metrics.jsonl") if "loss" in line]
+
+
+def read_evaluations(out):
+    return [line for line in read_jsonl(Path(out) / "metrics.jsonl") if "eval_loss" in line]
+
+
+def read_summary(out):
+    return read_json(Path(out) / "summary.json")
+
+
+def weights_file(out):
+    """That of a model or an adapter."""
+    (path,) = Path(out).glob("*model.safetensors")
+    return path
 
 
 class Tensor(NamedTuple):
@@ -192,6 +328,11 @@ def edit_weights(model, edit, file="model.safetensors"):
     path = Path(model) / file
     write_safetensors(path, edit(read_safetensors(path)))
     return model
+
+
+def converted(dtype):
+    """An edit for edit_weights()."""
+    return lambda tensors: {n: Tensor.from_values(dtype, t.shape, t.values()) for n, t in tensors.items()}
 
 
 def fill_rows(model, name, rows, value):

@@ -2,8 +2,8 @@
 
 import shutil
 
-from export_support import CHATML, write_shape
 from support import DATA, MODEL, PARITY, HeftTestCase, main, read_json, training, write_json
+from text_support import CHATML, write_untrained
 
 LEARNING = ["--steps", 2, "--lr", 0.01, "--save-every", 2]
 
@@ -70,7 +70,7 @@ class AdapterBaseTest(HeftTestCase):
             {"hidden_act": "gelu"},
         ):
             write_json(base / "config.json", config | edit)
-            self.assert_refused(["eval", "--model", out, "--data", DATA], base, "config.json settings")
+            self.assert_refused(["eval", "--model", out, "--data", DATA], base, "settings")
         write_json(base / "config.json", config | {"rms_norm_eps": 0.01})
         (warning,) = self.heft_json("eval", "--model", base, "--adapter", out, "--data", DATA)["warnings"]
         self.assertIn("settings", warning)
@@ -85,15 +85,10 @@ class AdapterBaseTest(HeftTestCase):
             out = self.train(model, data, "--method", "lora", "--steps", 1)
             self.heft("export", "--model", model, "--out", family, "--shard-size", "9KiB")
             result = self.heft_json("eval", "--model", family, "--adapter", out, "--data", data)
-            self.assertEqual(
-                [text for text in result["warnings"] if "unknown to the tokenizer" not in text], []
-            )
+            self.assertEqual([text for text in result["warnings"] if "tokenizer" not in text], [])
 
     def adapter_for(self, base):
-        adapter = shutil.copytree(PARITY / "llama/adapter", self.new_folder())
-        config = adapter / "adapter_config.json"
-        write_json(config, read_json(config) | {"base_model_name_or_path": str(base)})
-        return adapter
+        return self.copy_adapter(base_model_name_or_path=str(base))
 
     def test_an_adapter_with_no_fingerprint_and_a_path_of_any_kind_works(self):
         base = self.copy_model("llama")
@@ -110,7 +105,7 @@ class AdapterBaseTest(HeftTestCase):
         )
 
     def test_an_adapters_template_needs_no_tokenizer_beside_it(self):
-        adapter = self.adapter_for(write_shape(self.new_folder(), "llama", "llama3", CHATML))
+        adapter = self.adapter_for(write_untrained(self.new_folder(), "llama", "llama3", CHATML))
         (adapter / "chat_template.jinja").write_text("Its own " + CHATML)
         data = self.rows([{"messages": [{"role": role, "content": "Hi"} for role in ("user", "assistant")]}])
         self.assertIn("Its own", self.heft("data", "--model", adapter, "--data", data).stdout)

@@ -13,6 +13,8 @@ from support import (
     read_json,
     read_safetensors,
     read_steps,
+    read_summary,
+    warnings_in,
     write_json,
 )
 
@@ -32,14 +34,12 @@ def table(factor, more_rows=0):
 class AdapterTestCase(HeftTestCase):
     def adapter(self, edit=dict, **settings):
         """llama's parity adapter, with other `settings`, and the tensors that `edit` makes of its own."""
-        folder = shutil.copytree(PARITY / "llama/adapter", self.new_folder())
-        path = folder / "adapter_config.json"
-        write_json(path, read_json(path) | {"base_model_name_or_path": str(MODEL)} | settings)
+        folder = self.copy_adapter(**{"base_model_name_or_path": str(MODEL)} | settings)
         return edit_weights(folder, edit, WEIGHTS)
 
-    def assert_unusable(self, adapter, *phrases):
+    def assert_unusable(self, adapter, *facts):
         for command, *rest in (["eval", "--data", DATA], ["export", "--out", self.new_folder()], ["plan"]):
-            self.assert_refused([command, "--model", adapter, *rest], *phrases)
+            self.assert_refused([command, "--model", adapter, *rest], *facts)
 
 
 def only(keep):
@@ -48,7 +48,7 @@ def only(keep):
 
 class SelectionTest(AdapterTestCase):
     def test_an_adapter_with_none_or_only_some_of_its_matrices_is_refused(self):
-        self.assert_unusable(self.adapter(only(lambda name: False)), WEIGHTS, "no matrices")
+        self.assert_unusable(self.adapter(only(lambda name: False)), WEIGHTS, "matrices")
         self.assert_unusable(
             self.adapter(only(lambda name: "layers.0." in name)), "layers.1.self_attn.q_proj"
         )
@@ -73,7 +73,7 @@ class SelectionTest(AdapterTestCase):
             with self.subTest(settings):
                 adapter = self.adapter(**settings)
                 self.assertEqual(self.loss(adapter), wanted)
-                self.assertRegex(self.heft("plan", "--model", adapter).stderr, "warning: .*13 modules")
+                self.assert_says(warnings_in(self.heft("plan", "--model", adapter).stderr), 13)
 
     def test_malformed_settings_are_refused_by_name(self):
         for name, value in (
@@ -109,7 +109,7 @@ class TablesTest(AdapterTestCase):
         self.assert_close(self.loss(merged), wanted, relative=2e-6)
         further = self.train(adapter, DATA, *LEARNING, "--eval-data", DATA, "--lora-dropout", 0)
         self.assert_close(read_steps(further)[0]["loss"], wanted, relative=1e-6)
-        self.assert_close(self.loss(further), read_json(further / "summary.json")["eval_loss"], relative=1e-6)
+        self.assert_close(self.loss(further), read_summary(further)["eval_loss"], relative=1e-6)
         before, after = (read_safetensors(folder / WEIGHTS) for folder in (adapter, further))
         return {name.removeprefix(PREFIX) for name in after if after[name] != before[name]}
 

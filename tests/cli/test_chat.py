@@ -2,9 +2,9 @@
 
 import json
 
-from chat_support import CHATML, END, EOS, PLAIN, ChatTestCase, turns
-from support import EXIT_DOES_NOT_FIT, EXIT_FAILURE, EXIT_USAGE, fill_rows, main, read_json
-from terminal_support import Terminal
+from process_support import Terminal
+from support import EXIT_DOES_NOT_FIT, EXIT_FAILURE, EXIT_USAGE, fill_rows, main, read_json, says
+from text_support import CHATML, END, EOS, PLAIN, ChatTestCase, turns
 
 CHATS = [("one", "un"), ("two", "deux", "one", "uno"), ("three", "a\x1b[2J\n\tb"), ("four", "四つ")]
 CTRL_C, CTRL_D = "\x03", "\x04"
@@ -17,7 +17,7 @@ def generating(model, *options):
 class AnswerTest(ChatTestCase):
     def test_after_overfitting_four_chats_it_answers_and_stops_at_the_templates_end_token(self):
         options = ["--from-scratch", "--method", "fp32", "--steps", 150, "--lr", 1e-2, "--seq-len", 96]
-        model = self.train(self.shape(), self.chats(*CHATS), *options)
+        model = self.train(self.untrained(), self.chats(*CHATS), *options)
         for question, answer, *_ in CHATS:
             result = self.heft_json(*generating(model, "--prompt", question))
             self.assertEqual(
@@ -30,7 +30,7 @@ class AnswerTest(ChatTestCase):
         self.assertEqual(self.heft(*generating(model, "--prompt", "three")).stdout, escaped)
 
         terminal = Terminal(self, *generating(model))
-        for typed, shown in (("two", "deux\n"), ("one", "uno\n"), ("/clear", "afresh"), ("three", escaped)):
+        for typed, shown in (("two", "deux\n"), ("one", "uno\n"), ("/clear", "/clear\n"), ("three", escaped)):
             terminal.read_until("> ")
             terminal.type(typed + "\n")
             self.assertNotIn("\x1b", terminal.read_until(shown))
@@ -50,7 +50,7 @@ class AnswerTest(ChatTestCase):
         self.assertEqual(
             (result["prompt_ids"], result["ended_by"]), (item["input_ids"][:first], "max-tokens")
         )
-        self.assertIn("the answer was cut at --max-tokens 2", run.stderr)
+        self.assert_says(run.stderr, ("--max-tokens", 2))
 
     def test_a_model_with_no_template_gets_one_from_the_option_and_keeps_it(self):
         model = self.train(
@@ -63,16 +63,16 @@ class AnswerTest(ChatTestCase):
 
     def test_options_that_need_a_template_are_refused_without_one(self):
         model = self.random_model()
-        for options, phrase in (
+        for options, fact in (
             (["--raw"], "--prompt"),
             (["--raw", "--prompt", "a", "--system", "b"], "--system"),
-            (["--prompt", "a", "--context", 2], "--context is 2"),
+            (["--prompt", "a", "--context", 2], ("--context", 2)),
         ):
-            self.assert_refused(generating(model, *options), phrase, status=EXIT_USAGE)
+            self.assert_refused(generating(model, *options), fact, status=EXIT_USAGE)
         self.assert_refused(generating(model, "--prompt", "\udcff"), "UTF-8")
         (model / "chat_template.jinja").unlink()
         for options in ([], ["--prompt", "a", "--system", "b"]):
-            self.assert_refused(generating(model, *options), "no chat template", status=EXIT_USAGE)
+            self.assert_refused(generating(model, *options), "--chat-template", status=EXIT_USAGE)
 
     def test_lora_trains_an_end_token_that_was_never_trained(self):
         model = self.random_model()
@@ -109,7 +109,7 @@ class ChatTest(ChatTestCase):
             for key in ("prompt_ids", "token_ids"):
                 self.assertEqual(turn[key], fresh[key])
 
-    def test_a_full_context_drops_the_oldest_exchanges_and_keeps_the_system_message(self):
+    def test_a_full_context_drops_the_oldest_turns_and_keeps_the_system_message(self):
         questions = [f"q{i}" for i in range(12)]
         result, notes = self.chat(
             self.random_model(), "\n".join(questions), "--context", 160, "--system", "s"
@@ -119,24 +119,24 @@ class ChatTest(ChatTestCase):
         kept = [m["content"] for m in result["messages"] if m["role"] != "assistant"]
         self.assertEqual(kept, ["s", *questions[dropped:]])
         self.assertEqual({turn["ended_by"] for turn in result["turns"]} - {"stop"}, {"max-tokens"})
-        self.assertIn("forgets the oldest", notes)
+        self.assertIn("oldest", notes)
 
     def test_the_usual_context_shrinks_to_fit_but_a_given_one_does_not(self):
-        wide = self.shape(head_dim=512, num_attention_heads=8, num_key_value_heads=8, num_hidden_layers=4)
+        wide = self.untrained(head_dim=512, num_attention_heads=8, num_key_value_heads=8, num_hidden_layers=4)
         model = self.train(wide, self.chats("ab"), "--from-scratch", "--method", "fp32", "--seq-len", 32)
         budget = ["--precision", "fp32", "--memory", "200MiB"]  # a token's keys and values take 128 KiB
         result, notes = self.chat(model, "a\n", *budget)
         self.assertEqual(len(result["turns"]), 1)
-        self.assertRegex(notes, "the chat holds (1024|512) tokens and not 4096")
+        self.assertTrue(says(notes, (1024, 4096)) or says(notes, (512, 4096)), notes)
         given = generating(model, *budget, "--context", 4096)
-        self.assert_refused(given, "does not fit", stdin="a\n", status=EXIT_DOES_NOT_FIT)
+        self.assert_refused(given, stdin="a\n", status=EXIT_DOES_NOT_FIT)
 
     def test_lines_become_messages(self):
         typed = '\ufeffa\r\n\n  \n"""\nb\n\n/exit\n"""\n"""c\nd"""\n"""/clear"""\n/help\n/usr/bin\n/e f\n"""g'
         result, notes = self.chat(self.random_model(), typed)
         wanted = ["a", "b\n\n/exit", "c\nd", "/clear", "/usr/bin", "/e f", "g"]
         self.assertEqual([turn["prompt"] for turn in result["turns"]], wanted)
-        self.assertIn("/clear forgets", notes)
+        self.assert_says(notes, "/clear", "/exit")
 
     def test_a_refused_message_costs_no_history_and_fails_a_pipe(self):
         strict = "{% if messages[-1].content == 'no' %}{{ raise_exception('not that') }}{% endif %}" + CHATML
@@ -144,20 +144,21 @@ class ChatTest(ChatTestCase):
         typed = "a\n" + "long " * 200 + "\nno\nb\0\nc\n"
         result, notes = self.chat(model, typed, "--context", 128, status=EXIT_FAILURE)
         self.assertEqual([m["content"] for m in result["messages"][::2]], ["a", "c"])
-        for phrase in ("line 2: .*--context", "line 3: .*not that", "line 4: .*UTF-8", "3 messages had no"):
-            self.assertRegex(notes, phrase)
-        self.assert_refused(generating(model), "line 1", "limit of 1 MiB", stdin="a" * (2 << 20))
+        self.assert_says(
+            notes, ("line 2", "--context"), ("line 3", "not that"), ("line 4", "UTF-8"), "3 messages"
+        )
+        self.assert_refused(generating(model), "line 1", "1 MiB", stdin="a" * (2 << 20))
 
     def test_ctrl_c_ends_an_answer_or_a_line_but_not_the_chat(self):
-        model = self.random_model()
+        model = self.random_model(max_position_embeddings=2**16)  # so that the answer would take minutes
         fill_rows(model, "lm_head.weight", range(EOS + 1), 0)  # it then repeats token 0 without end
-        terminal = Terminal(self, *generating(model, "--json", "--max-tokens", 8000, "--context", 8192))
+        terminal = Terminal(self, *generating(model, "--json", "--max-tokens", 65000, "--context", 2**16))
         terminal.read_until("> ")
         terminal.type('"""\nnever mind\n')
         terminal.read_until("| | ")
         terminal.wait_until_asleep()
         terminal.type(CTRL_C)
-        terminal.read_until("ends the chat.\n> ")
+        terminal.read_until("\n> ")
         terminal.type("go\n")
         terminal.read_until("go\n")
         terminal.receive()  # the answer is streaming

@@ -3,8 +3,8 @@
 import json
 import shutil
 
-from records_support import RecordsTestCase, turns
 from support import FIXTURES, MODEL, ROOT, main, read_json, write_json
+from text_support import RecordsTestCase, turns
 
 ASKS = "{% if add_generation_prompt %}<assistant>PREFILL{% endif %}"
 STRIPS = (

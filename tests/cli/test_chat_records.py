@@ -3,8 +3,8 @@
 import json
 import unittest
 
-from records_support import TEMPLATE, RecordsTestCase, as_lines, as_text, turns
 from support import EXTRA_DATA, main
+from text_support import TEMPLATE, RecordsTestCase, as_lines, as_text, turns
 
 NO_TEMPLATE = ["--model", "tiny"]
 PLAIN = "<user>a$<assistant>«b$»"
@@ -24,9 +24,6 @@ def parts(*texts):
 
 
 class ChatRecordsTest(RecordsTestCase):
-    def assert_all_give(self, wanted, *records, model=None):
-        self.assertEqual(self.texts("--data", self.rows(records), model=model), [wanted] * len(records))
-
     def test_spellings_of_one_exchange(self):
         padded = [message | {"tool_calls": None, "name": None} for message in turns("a", "b")]
         self.assert_all_give(
@@ -106,15 +103,8 @@ class ChatRecordsTest(RecordsTestCase):
         records = [{"messages": rated, "id": 1}, {"messages": turns("a")}, {"messages": []}]
         result, notes = self.read("--data", self.rows(records))
         self.assertEqual((result["examples"], result["dropped"]), (1, 2))
-        for note in (
-            "dropped 2 examples with no assistant turn (first on line 2)",
-            '"stars"',
-            'ignoring "id"',
-        ):
-            self.assertIn(note, notes)
-        self.assert_data_refused(
-            self.rows(records[1:]), "rows.jsonl:1: no conversation has an assistant turn"
-        )
+        self.assert_says(notes, ("dropped", "assistant", "line 2", "2 examples"), '"stars"', '"id"')
+        self.assert_data_refused(self.rows(records[1:]), "rows.jsonl:1:", "assistant")
 
     def test_keys_that_the_template_never_reads_are_noted(self):
         question, answer = turns("a", "b")
@@ -123,39 +113,28 @@ class ChatRecordsTest(RecordsTestCase):
         self.save("chat.jinja", "{# a token #}" + TEMPLATE.replace("{{ m.reasoning_content }}", ""))
         notes = self.read("--data", data)[1]
         self.assertRegex(notes, "warning: .*reasoning")
-        self.assertIn('"ken", which the chat template does not read', notes)
-
-    def test_a_turn_may_be_marked_as_not_for_training(self):
-        talk = turns("a", "b", "c", "d")
-        self.assert_all_give(
-            "<user>a$<assistant>b$<user>c$<assistant>«d$»",
-            *(
-                {"messages": [talk[0], talk[1] | {key: False}, talk[2], talk[3] | {key: True}]}
-                for key in ("train", "training")
-            ),
-        )
+        self.assert_says(notes, ('"ken"', "template"))
 
     def test_gaps_are_noted_and_whole_numbers_are_text(self):
         result, notes = self.read(
             "--data", self.rows([{"input": "", "output": 42}, {"input": "a", "output": ""}])
         )
         self.assertEqual(as_text(result["items"][0]), "<user>$<assistant>«42$»")
-        self.assertIn("rows.jsonl:1: a question here is empty", notes)
-        self.assertIn("rows.jsonl:2: an answer here is empty", notes)
+        self.assert_says(notes, ("rows.jsonl:1:", "question", "empty"), ("rows.jsonl:2:", "answer", "empty"))
 
     def test_the_length_that_keeps_every_answer(self):
         data = self.rows([{"messages": turns("a", "bcd", "a long question that nobody answers")}])
         result, notes = self.read("--data", data, "--seq-len", 21)
         self.assertEqual(as_text(result["items"][0]), "<user>a$<assistant>«bc»")
         self.assertEqual((result["lost_targets"], result["needed_seq_len"]), (2, 23))
-        self.assertIn("losing 2 trained tokens; --seq-len 23 would keep them", notes)
-        self.assertIn("losing no trained token", self.read("--data", data, "--seq-len", 23)[1])
+        self.assert_says(notes, (2, "--seq-len 23"))
+        self.assertEqual(self.read("--data", data, "--seq-len", 23)[0]["lost_targets"], 0)
 
     def test_prompt_and_completion_go_past_the_template_with_a_note(self):
         data = self.rows([{"prompt": "a", "completion": "b"}])
         result, notes = self.read("--data", data)
         self.assertEqual(as_text(result["items"][0]), "a«b$»")
-        self.assertIn("without the model's chat template", notes)
+        self.assertIn("template", notes)
         self.assertNotIn("template", self.read("--data", data, model=NO_TEMPLATE)[1])
 
     def test_a_model_with_no_template(self):
@@ -171,32 +150,29 @@ class ChatRecordsTest(RecordsTestCase):
         model = self.copy_model("llama")
         (model / "chat_template.jinja").write_text(TEMPLATE)
         data = self.rows([{"messages": turns("a", "b")}])
-        self.assert_refused(["data", "--model", model, "--data", data], "it has no tokenizer.json")
+        self.assert_refused(["data", "--model", model, "--data", data], "tokenizer.json")
 
     def test_faults_are_named_by_line_and_message(self):
         def second(**message):
             return {"messages": [*turns("a"), {"role": "assistant"} | message]}
 
-        for record, phrase in (
-            (
-                second(content=[{"type": "image_url"}]),
-                'message 2: its content has a part of type "image_url"',
-            ),
-            (second(content="b", role="narrator"), 'message 2: its role is "narrator"'),
-            (second(content="b", weight=0.5), "neither 0 nor 1"),
-            (second(content=None), 'message 2: it has no "content"'),
-            (second(tool_calls=[{"name": "f", "arguments": "{oops"}]), 'the "arguments" of "f"'),
-            ({"messages": "hello"}, "not valid JSON"),
-            ({"messages": turns("a", "b"), "tools": [{}]}, 'a tool has no "name"'),
-            ({"instruction": "a", "output": "b", "history": ["q"]}, "no list of pairs"),
-            (turns("a")[0], "a single message"),
-            ([turns("a")[0] | {"chat_id": number} for number in (1, 2)], "another conversation"),
-            ({"dialog": turns("a", "b")}, 'under "dialog"'),
+        for record, fact in (
+            (second(content=[{"type": "image_url"}]), ("message 2", '"image_url"')),
+            (second(content="b", role="narrator"), ("message 2", '"narrator"')),
+            (second(content="b", weight=0.5), ("message 2", "weight")),
+            (second(content=None), ("message 2", '"content"')),
+            (second(tool_calls=[{"name": "f", "arguments": "{oops"}]), ('"arguments"', '"f"')),
+            ({"messages": "hello"}, "valid JSON"),
+            ({"messages": turns("a", "b"), "tools": [{}]}, ("tool", '"name"')),
+            ({"instruction": "a", "output": "b", "history": ["q"]}, ("history", "pairs")),
+            (turns("a")[0], "single"),
+            ([turns("a")[0] | {"chat_id": number} for number in (1, 2)], "another"),
+            ({"dialog": turns("a", "b")}, '"dialog"'),
             ({"data": [{"text": "a"}]}, "jq"),
         ):
-            with self.subTest(phrase):
+            with self.subTest(fact):
                 self.assert_data_refused(
-                    self.save("d.jsonl", as_lines([turns("a", "b"), record])), "d.jsonl:2:", phrase
+                    self.save("d.jsonl", as_lines([turns("a", "b"), record])), "d.jsonl:2:", fact
                 )
 
     def test_a_named_column_may_hold_the_messages(self):

@@ -3,10 +3,10 @@
 import datetime
 import shutil
 
-from chat_support import CHATML, ChatTestCase
-from checkpoint_support import CheckpointTestCase, outcome
+from process_support import CheckpointTestCase, outcome
 from ranks_support import MPIRUN, NO_LEAK_CHECK, RanksTestCase, needs_mpi
-from support import EXIT_USAGE, HEFT, contents, main, read_json, read_steps, training
+from support import EXIT_USAGE, HEFT, contents, in_order, main, read_summary, training
+from text_support import CHATML, ChatTestCase
 
 DATED = "{{ strftime_now('%d %b %Y') }}\n" + CHATML
 HOURS_EAST = (-12, 14)  # two time zones that are never on the same day
@@ -20,12 +20,12 @@ def today(hours_east):
 
 
 def date_of(out):
-    return read_json(out / "summary.json")["options"]["chat-date"]
+    return read_summary(out)["options"]["chat-date"]
 
 
 class DateTest(ChatTestCase, CheckpointTestCase):
     def test_the_date_is_today_unless_it_is_given_and_must_be_a_day(self):
-        command = ["data", "--model", self.shape("{{ strftime_now('%Y-%m-%d') }}" + CHATML)]
+        command = ["data", "--model", self.untrained("{{ strftime_now('%Y-%m-%d') }}" + CHATML)]
         command += ["--data", self.chats("ab")]
         for hours, zone in zip(HOURS_EAST, (EARLY, LATE), strict=True):
             before, text = today(hours), self.heft_json(*command, env=zone)["items"][0]["text"]
@@ -35,7 +35,7 @@ class DateTest(ChatTestCase, CheckpointTestCase):
             self.assert_refused([*command, "--chat-date", date], "YYYY-MM-DD", date, status=EXIT_USAGE)
 
     def test_a_resume_on_another_day_has_the_same_tokens(self):
-        model, data = self.shape(DATED), self.chats(*CHATS)
+        model, data = self.untrained(DATED), self.chats(*CHATS)
         whole = self.train(model, data, *RUN, env=EARLY)
         self.assertNotEqual(
             outcome(self.train(model, data, *RUN, env=LATE))["weights"], outcome(whole)["weights"]
@@ -48,15 +48,13 @@ class DateTest(ChatTestCase, CheckpointTestCase):
             self.assertEqual((outcome(out), date_of(out)), (outcome(whole), date_of(whole)))
 
         other_day = [*training(model, data, self.interrupted(whole, 1)), *RUN, "--chat-date", "2001-02-03"]
-        self.assert_refused([*other_day, "--resume"], f"--chat-date was {date_of(whole)}, and is now 2001")
+        self.assert_refused([*other_day, "--resume"], in_order("--chat-date", date_of(whole), "2001-02-03"))
         for checkpoint in whole.glob("checkpoint-*"):
             shutil.rmtree(checkpoint)
-        self.assertIn(
-            "finished already", self.heft(*training(model, data, whole), *RUN, "--resume", env=LATE).stdout
-        )
+        self.assert_already_finished(*training(model, data, whole), *RUN, "--resume", env=LATE)
 
     def test_a_template_that_reads_no_date_leaves_none_in_the_result(self):
-        model, data, out = self.shape(), self.chats(*CHATS), self.new_folder()
+        model, data, out = self.untrained(), self.chats(*CHATS), self.new_folder()
         results = []
         for zone in (EARLY, LATE):
             self.heft(*training(model, data, out), *RUN, "--overwrite", env=zone)
@@ -66,17 +64,12 @@ class DateTest(ChatTestCase, CheckpointTestCase):
         self.assertEqual(*results)
 
     def test_a_resume_goes_by_the_templates_tokens_and_not_its_path(self):
-        model, data, template = self.shape(), self.chats(*CHATS), self.scratch / "moved.jinja"
+        model, data, template = self.untrained(), self.chats(*CHATS), self.scratch / "moved.jinja"
         whole = self.train(model, data, *RUN)
-        command = [
-            *training(model, data, self.interrupted(whole, 1)),
-            *RUN,
-            "--resume",
-            "--chat-template",
-            template,
-        ]
+        command = [*training(model, data, self.interrupted(whole, 1)), *RUN]
+        command += ["--resume", "--chat-template", template]
         template.write_text("x" + CHATML)
-        self.assert_refused(command, "other tokens", "--chat-template was not given")
+        self.assert_refused(command, "tokens", "--chat-template")
         template.write_text(CHATML)
         self.assertIn("resuming", self.heft(*command).stderr)
 
@@ -98,15 +91,14 @@ class OtherCommandsTest(ChatTestCase, RanksTestCase):
 
     @needs_mpi
     def test_ranks_on_different_days_take_the_first_ones(self):
-        model, data, out = self.shape(DATED), self.chats(*CHATS), self.new_folder()
+        model, data, out = self.untrained(DATED), self.chats(*CHATS), self.new_folder()
         command = [*training(model, data, out), *RUN, "--batch-size", 2]
         first, second = (["-n", 1, "env", f"TZ={zone['TZ']}"] for zone in (EARLY, LATE))
         launcher = ["env", f"LSAN_OPTIONS={NO_LEAK_CHECK}", MPIRUN, *first, HEFT, *command, ":", *second]
         self.heft(*command, wrapper=launcher)
         alone = self.train(model, data, *RUN, "--chat-date", date_of(out))
         self.assertNotEqual(date_of(out), today(HOURS_EAST[1]))
-        for step, wanted in zip(read_steps(out), read_steps(alone), strict=True):
-            self.assert_close(step["loss"], wanted["loss"], relative=1e-5)
+        self.assert_same_steps(out, alone)
 
 
 if __name__ == "__main__":

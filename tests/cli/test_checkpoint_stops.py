@@ -7,11 +7,11 @@ import shutil
 import signal
 import time
 
-from checkpoint_support import SAVED, CheckpointTestCase, checkpoints, full_pipe, wait_until
-from support import DATA, MODEL, contents, fill_rows, main, read_json, read_steps
-from terminal_support import Terminal
+from process_support import SAVED, CheckpointTestCase, Terminal, checkpoints, full_pipe
+from support import DATA, MODEL, contents, main, read_evaluations, read_steps, read_summary, says, wait_until
 
 KILLS = 20
+ECHO_SECONDS = 0.1  # heft takes signals that are closer than this for one
 
 
 class KillTest(CheckpointTestCase):
@@ -19,12 +19,12 @@ class KillTest(CheckpointTestCase):
         """Kills a run while it starts, or soon after its first save. Returns False if it ended first."""
         process = self.start(arguments)
         if chance.random() < 0.8:
-            next((line for line in process.stderr if line.startswith(b"saved")), None)
+            next((line for line in process.stderr if says(line, ("saved", "checkpoint-"))), None)
         time.sleep(chance.uniform(0, seconds))
         process.kill()
         said = process.stderr.read()
         self.assertIn(process.wait(), (0, -signal.SIGKILL), said)
-        self.assertNotIn(b"damaged", said)
+        self.assertNotIn("damaged", said)
         return process.returncode != 0
 
     def check_kills(self, method, *options):
@@ -71,7 +71,7 @@ class KillTest(CheckpointTestCase):
         shutil.copytree(unbroken, half_moved / ".moving")
         (half_moved / ".moving/adapter_config.json").rename(half_moved / "adapter_config.json")
         for out in (whole, half_moved):
-            self.assertIn("finished already", self.heft(*self.command(out, "--resume")).stdout)
+            self.assert_already_finished(*self.command(out, "--resume"))
             self.assertEqual(contents(out), contents(unbroken))
             self.assert_same_outcome(out, unbroken)
 
@@ -89,8 +89,8 @@ class SignalTest(CheckpointTestCase):
             self.send(process, number)
             said = process.stderr.read()
             self.assertEqual((process.wait(), checkpoints(out)), (128 + number, [1]), said.strip())
-            self.assertRegex(said, "checkpoint-1.*--resume")
-            self.assertNotIn("held-out loss", said)
+            self.assert_says(said, ("checkpoint-1", "--resume"))
+            self.assertEqual(read_evaluations(out), [])
             self.heft(*self.command(out, *options, "--resume"))
             self.assert_same_outcome(out, self.train(MODEL, DATA, *options))
 
@@ -100,7 +100,7 @@ class SignalTest(CheckpointTestCase):
                 out = self.new_folder()
                 process = self.held_in_step_1(out, wrapper=["env", "--default-signal"])
                 self.send(process, signal.Signals[f"SIG{name}"])
-                time.sleep(0.12)
+                time.sleep(2 * ECHO_SECONDS)
                 self.send(process, signal.SIGXCPU if name == "HUP" else signal.SIGHUP)
                 self.ended(process, 143)
                 self.assertEqual(checkpoints(out), [1])
@@ -125,7 +125,7 @@ class SignalTest(CheckpointTestCase):
         out, (window, terminal) = self.new_folder(), os.openpty()
         session = ["env", "--default-signal", "setsid", "--ctty", "--wait"]
         wrapper = ["sh", "-c", 'exec "$@" <&2', "sh", *session]
-        process = self.start(self.command(out, "--steps", 10**6), terminal, terminal, wrapper)
+        process = self.start(self.command(out, "--steps", 10**6), wrapper, stdout=terminal, stderr=terminal)
         os.close(terminal)
         shown = b""
         while b"step 1/" not in shown:
@@ -144,9 +144,9 @@ class SignalTest(CheckpointTestCase):
         out = self.new_folder()
         process = self.held_in_step_1(out)
         self.send(process, signal.SIGINT)
-        time.sleep(0.2)
+        time.sleep(2 * ECHO_SECONDS)
         self.send(process, signal.SIGTERM)
-        self.assertIn("stopped at once", process.stderr.read())
+        self.assertIn("stopped", process.stderr.read())
         self.assertEqual((process.wait(), checkpoints(out)), (143, []))
 
     def test_a_signal_before_training_stops_at_once(self):
@@ -155,7 +155,7 @@ class SignalTest(CheckpointTestCase):
         process = self.start(self.command(out, data=data))
         with open(data, "w"):
             process.terminate()
-            self.assertIn(b"nothing to save", process.stderr.read())
+            self.assertIn("nothing", process.stderr.read())
         self.assertEqual((process.wait(), out.exists()), (143, False))
 
 
@@ -198,21 +198,24 @@ class ClockTest(CheckpointTestCase):
     def test_a_killed_run_goes_on_from_the_clocks_checkpoint(self):
         out, options = self.new_folder(), ["--schedule", "constant", "--dropout", 0.1]
         process = self.start(self.command(out, *options, *self.ALWAYS, "--steps", 10**6))
-        next(line for line in process.stderr if line.endswith(b"checkpoint-4\n"))
+        next(line for line in process.stderr if line.endswith("checkpoint-4\n"))
         process.kill()
         process.wait()
         self.assertIn(len(checkpoints(out)), (1, 2))
         step = checkpoints(out)[-1]
         process = self.start(self.command(out, *self.ALWAYS, "--resume"))
-        self.assertIn(f"after step {step} of".encode(), next(x for x in process.stderr if b"resuming" in x))
+        self.assert_says(
+            next(line for line in process.stderr if "resuming" in line), step, f"checkpoint-{step}"
+        )
 
     def test_a_finished_run_removes_them_and_no_others(self):
         options = ["--steps", 9, "--save-every", 4, "--keep-checkpoints", 2]
         options += ["--eval-split", 0.3, "--eval-every", 1]
         out = self.new_folder()
         said = self.heft(*self.command(out, *options, *self.ALWAYS)).stderr
-        self.assertEqual((said.count(f"saved {out}/checkpoint-"), checkpoints(out)), (8, [4, 8]))
-        self.assertIn(read_json(out / "summary.json")["best_step"], (4, 8))
+        saved = [step for step in range(1, 10) if says(said, ("saved", out / f"checkpoint-{step}"))]
+        self.assertEqual((len(saved), checkpoints(out)), (8, [4, 8]))
+        self.assertIn(read_summary(out)["best_step"], (4, 8))
         self.assert_same_outcome(out, self.train(MODEL, DATA, *options, "--save-minutes", 0))
 
     def test_a_stops_checkpoint_outlasts_them(self):
@@ -251,12 +254,11 @@ class FailureTest(CheckpointTestCase):
         self.assertFalse(out.exists())
 
     def test_a_lasting_nan_keeps_the_last_good_checkpoint(self):
-        model = fill_rows(self.copy_model("gpt2"), "transformer.wpe.weight", {5}, math.inf)
-        data = self.rows([{"input_ids": [3] * length} for length in (4, 4, 4, 8, 4)])
+        model, data = self.diverging(4, 4, 4, 8, 4)
         out = self.new_folder()
         options = ["--no-shuffle", "--batch-size", 1, "--save-every", 1, "--keep-checkpoints", 1]
         arguments = self.command(out, *options, model=model, data=data)
-        self.assert_refused(arguments, "step 4", f"last good checkpoint is {out}/checkpoint-2")
+        self.assert_refused(arguments, "step 4", ("good", out / "checkpoint-2"))
         self.assertEqual(checkpoints(out), [2, 3])
         self.assertTrue(math.isfinite(self.loss(out / "checkpoint-2", self.rows([{"input_ids": [3] * 4}]))))
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from checkpoint_support import SAVED, CheckpointTestCase, checkpoints
+from process_support import SAVED, CheckpointTestCase, checkpoints
 from support import DATA, MODEL, PARITY, contents, main, read_json, read_jsonl, read_steps, write_jsonl
 
 RUNS = read_json(SAVED / "runs.json")
@@ -59,7 +59,7 @@ class ReleasedTest(CheckpointTestCase):
                 self.assert_same_outcome(again, out)
                 for checkpoint in again.glob("checkpoint-*"):
                     shutil.rmtree(checkpoint)
-                self.assertIn("finished already", self.heft(*self.made_by(name, again)).stdout)
+                self.assert_already_finished(*self.made_by(name, again))
 
     def result(self, name):
         left_out = shutil.ignore_patterns("checkpoint-*")
@@ -69,7 +69,7 @@ class ReleasedTest(CheckpointTestCase):
         for name in RUNS:
             out = self.result(name)
             for more in ([], ["--overwrite"]):
-                self.assertIn("finished already", self.heft(*self.made_by(name, out), *more).stdout)
+                self.assert_already_finished(*self.made_by(name, out), *more)
             self.assertEqual(contents(out), contents(RELEASED / name))
 
     def test_other_examples_are_explained_with_a_way_on(self):

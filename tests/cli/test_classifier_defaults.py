@@ -1,10 +1,9 @@
 """The rates, the batch, the length and the augmentation that a classifier gets when it is told none."""
 
 import random
-import re
 
-from classify_support import BERT, IMAGES, RESNET, VIT, texts, write_colours, write_idx, write_rows
-from support import HeftTestCase, main, read_json, read_safetensors, training
+from parity_support import BERT, IMAGES, RESNET, VIT, texts, write_colours, write_idx, write_rows
+from support import HeftTestCase, advice_in, main, read_safetensors, read_summary
 
 CHOSEN = ("lr", "head-lr", "batch-size", "epochs", "warmup-steps")
 
@@ -38,7 +37,7 @@ class DefaultsTest(HeftTestCase):
         labelled = [self.rows(texts(40)), "--eval-data", self.rows(texts(6, seed=1))]
         for model, data in ((RESNET, ["set"]), (VIT, ["set", "--method", "lora"]), (BERT, labelled)):
             with self.subTest(model):
-                summary = read_json(self.train(model, *data) / "summary.json")
+                summary = read_summary(self.train(model, *data))
                 self.assertEqual(chosen(summary), chosen(self.plan(model, *data)))
                 self.assertEqual(summary["steps"], 100)
                 self.assertGreater(summary["eval_accuracy"], 0.9)
@@ -81,11 +80,11 @@ class DefaultsTest(HeftTestCase):
             "--memory",
             self.heft_json("plan", *options, "--batch-size", 4)["memory"]["predicted"] - 1,
         ]
-        advice = re.findall(r"MiB  fits +(--.*)", self.heft("plan", *options).stdout)
-        self.assertGreater(len(advice), 1)
-        for flags in advice:
-            self.assertIn("--batch-size", flags)
-            self.assertTrue(self.heft_json("plan", *options, *flags.split())["fits"], flags)
+        offers = [each.options for each in advice_in(self.heft("plan", *options).stdout) if each.fits]
+        self.assertGreater(len(offers), 1)
+        for offer in offers:
+            self.assertIn("--batch-size", offer)
+            self.assertTrue(self.heft_json("plan", *options, *offer)["fits"], offer)
 
     def test_each_rate_moves_only_its_own_parameters(self):
         def weights(rate, head_rate, *more):
@@ -101,11 +100,12 @@ class DefaultsTest(HeftTestCase):
     def test_left_is_told_from_right_unless_images_are_flipped(self):
         write_arrows(self.scratch / "arrows/train", 40, seed=0)
         write_arrows(self.scratch / "arrows/val", 10, seed=1)
-        for options, said in (([], "no flips"), (["--flip"], "random flips")):
-            out = self.new_folder()
-            result = self.heft(*training("resnet-8", "arrows", out), "--from-scratch", *options)
-            self.assertRegex(result.stderr, f"shifts.*{said}")
-            loss = read_json(out / "summary.json")["eval_loss"]
+        for options in ([], ["--flip"]):
+            summary = read_summary(self.train("resnet-8", "arrows", "--from-scratch", *options))
+            self.assertEqual(
+                (summary["options"]["augment"], summary["options"]["flip"]), (True, bool(options))
+            )
+            loss = summary["eval_loss"]
             self.assertTrue(loss > 0.6 if options else loss < 0.2, loss)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 import statistics
 
 from parity_support import (
@@ -23,8 +22,8 @@ from support import (
     main,
     read_json,
     read_safetensors,
+    read_summary,
     training,
-    write_json,
 )
 
 STANDSTILL = ["--steps", 1, "--lr", 0, "--precision", "fp32"]
@@ -49,8 +48,8 @@ def forms(path):
 
 
 class ConfigurationTest(ClassifierTestCase):
-    def test_shapes_have_the_published_numbers_of_parameters(self):
-        for shape, parameters in {
+    def test_presets_have_the_published_numbers_of_parameters(self):
+        for preset, parameters in {
             "resnet-8": 78_042,
             "resnet-20": 272_474,
             "resnet-18": 11_689_512,
@@ -61,10 +60,10 @@ class ConfigurationTest(ClassifierTestCase):
             "vit-base": 86_567_656,
             "bert-base": 109_483_778,
         }.items():
-            self.assertEqual(self.heft_json("plan", "--model", shape)["parameters"], parameters, shape)
+            self.assertEqual(self.heft_json("plan", "--model", preset)["parameters"], parameters, preset)
 
     def test_variants_are_refused_by_name(self):
-        for name, members, phrase in (
+        for name, members, fact in (
             ("bert", {"is_decoder": True}, "is_decoder"),
             ("bert", {"position_embedding_type": "relative_key"}, "relative_key"),
             ("bert", {"problem_type": "multi_label_classification"}, "multi_label_classification"),
@@ -74,15 +73,15 @@ class ConfigurationTest(ClassifierTestCase):
             ("vit", {"image_size": [26]}, "image_size"),
             ("resnet-basic", {"hidden_act": "gelu"}, "gelu"),
             ("resnet-basic", {"depths": [1, 0]}, "depths"),
-            ("resnet-basic", {"depths": [1, 1, 1]}, "every stage"),
-            ("resnet-basic", {"depths": [500, 500]}, "blocks in all"),
+            ("resnet-basic", {"depths": [1, 1, 1]}, "stage"),
+            ("resnet-basic", {"depths": [500, 500]}, "blocks"),
             ("resnet-timm", {"architecture": "resnet50d"}, "resnet50d"),
             ("resnet-timm", {"model_args": {"avg_down": True}}, "avg_down"),
             ("resnet-timm", {"global_pool": "max"}, "global_pool"),
         ):
             with self.subTest(members):
                 self.assert_refused(
-                    ["plan", "--model", self.copy_model(name, **members)], "config.json", phrase
+                    ["plan", "--model", self.copy_model(name, **members)], "config.json", fact
                 )
 
     def test_a_vit_takes_only_its_own_size(self):
@@ -149,7 +148,9 @@ class WeightsTest(ClassifierTestCase):
         edit_weights(model, lambda tensors: without("classifier")(tensors) | spare)
         out = self.new_folder()
         data, *columns = data_of("bert")
-        self.assertNotIn("no place", self.heft(*training(model, data, out), *columns, "--steps", 1).stderr)
+        self.assertNotIn(
+            "cls.predictions", self.heft(*training(model, data, out), *columns, "--steps", 1).stderr
+        )
         config = read_json(out / "config.json")
         self.assertEqual(config["architectures"], ["BertForSequenceClassification"])
         self.assertEqual(list(config["id2label"].values()), CLASSES)
@@ -170,8 +171,8 @@ class WeightsTest(ClassifierTestCase):
         data, *columns = data_of("bert")
         out = self.new_folder()
         run = self.heft(*training(model, data, out), *columns, "--steps", 1, "--freeze-backbone")
-        self.assertIn("no pooler", run.stderr)
-        self.assertEqual(read_json(out / "summary.json")["trainable_parameters"], 17 * 16 + 17 * 3)
+        self.assertIn("pooler", run.stderr)
+        self.assertEqual(read_summary(out)["trainable_parameters"], 17 * 16 + 17 * 3)
 
         out = self.train_like("bert", "--method", "lora", "--steps", 1, model=model)
         whole = read_json(out / "adapter_config.json")["modules_to_save"]
@@ -227,9 +228,7 @@ class AdapterTest(ClassifierTestCase):
         self.assert_refused(arguments, "convolution", "--lora-dropout 0", status=EXIT_USAGE)
 
     def test_only_a_head_may_be_held_whole(self):
-        adapter = shutil.copytree(PARITY / "resnet-basic/adapter", self.new_folder())
-        config = adapter / "adapter_config.json"
-        write_json(config, read_json(config) | {"modules_to_save": ["classifier", "normalization"]})
+        adapter = self.copy_adapter("resnet-basic", modules_to_save=["classifier", "normalization"])
         self.assert_refused(
             ["plan", "--model", model_of("resnet-basic"), "--adapter", adapter], "modules_to_save"
         )

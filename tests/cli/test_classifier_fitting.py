@@ -1,11 +1,8 @@
-"""Classifiers on cards that are not here, under --fit, and in the advice when they do not fit."""
+"""Classifiers on GPUs that are not here, under --fit, and in the advice when they do not fit."""
 
-import re
-
-from support import EXIT_USAGE, HeftTestCase, main
+from support import EXIT_USAGE, MIB, HeftTestCase, advice_in, main
 
 RESNET, VIT, BERT = ("--model", "resnet-20"), ("--model", "vit-base"), ("--model", "bert-base")
-MIB = 2**20
 
 
 def split(plan):
@@ -20,7 +17,7 @@ class FittingTestCase(HeftTestCase):
         return self.plan(*options)["memory"]["predicted"]
 
 
-class CardTest(FittingTestCase):
+class GpuTest(FittingTestCase):
     def test_the_largest_batch_is_the_last_that_fits(self):
         for model, has_sequences in ((RESNET, False), (VIT, False), (BERT, True)):
             with self.subTest(model):
@@ -34,19 +31,19 @@ class CardTest(FittingTestCase):
     def test_the_floor_counts_convolutions(self):
         """ResNet-50 takes 4.09e9 multiplications an image, which in fp32 are most of a T4's time."""
         plan = self.plan("--model", "resnet-50", "--method", "fp32", "--batch-size", 32, "--card", "t4")
-        products = 3 * 2 * 4.09e9 * 32 / (plan["card"]["fp32_teraflops"] * 1e12)
-        self.assertTrue(products < plan["least_step_seconds"] < 2 * products)
+        matmuls = 3 * 2 * 4.09e9 * 32 / (plan["card"]["fp32_teraflops"] * 1e12)
+        self.assertTrue(matmuls < plan["least_step_seconds"] < 2 * matmuls)
 
     def test_a_run_on_images_is_counted_in_examples(self):
         options = (*RESNET, "--card", "t4", "--batch-size", 10, "--grad-accum", 2)
         plan = self.plan(*options, "--examples", 72000, "--price", 2)
         self.assert_close(plan["least_hours"], plan["least_step_seconds"], relative=1e-9)
         self.assert_close(plan["least_cost"], 2 * plan["least_hours"], relative=1e-9)
-        self.assertRegex(
-            self.heft("plan", *options).stdout, r"largest batch +[\d,]+, at 32 x 32 pixels\ntime a step"
-        )
-        self.assertIn("20 images of 32 x 32 pixels", self.heft("plan", *options, "--card", "t4,h100").stdout)
-        self.assert_refused(["plan", *options, "--tokens", 1e6], "give --examples", status=EXIT_USAGE)
+        text = self.heft("plan", *options).stdout
+        self.assert_says(text, (plan["largest_batch_size"], "32 x 32"))
+        self.assertNotIn("sequence", text)
+        self.assert_says(self.heft("plan", *options, "--card", "t4,h100").stdout, (20, "images", "32 x 32"))
+        self.assert_refused(["plan", *options, "--tokens", 1e6], "--examples", status=EXIT_USAGE)
 
 
 class FitTest(FittingTestCase):
@@ -72,7 +69,7 @@ class AdviceTest(FittingTestCase):
     def advice(self, *options):
         """The changes that are said to fit, each of which is checked by its own plan."""
         text = self.heft("plan", "--threads", 1, *options).stdout
-        changes = re.findall(r"[MG]iB  fits +(.*)", text)
+        changes = [" ".join(each.options) for each in advice_in(text) if each.fits]
         for change in changes:
             self.assertTrue(self.plan(*options, *change.split())["fits"], change)
         return text, changes
@@ -81,7 +78,7 @@ class AdviceTest(FittingTestCase):
         budget = self.needs(*RESNET, "--batch-size", 64, "--grad-accum", 4, "--grad-checkpoint")
         text, changes = self.advice(*RESNET, "--batch-size", 256, "--memory", budget)
         self.assertEqual(changes[0], "--batch-size 64 --grad-accum 4 --grad-checkpoint")
-        self.assertIn("never splits this batch", text)
+        self.assert_says(text, ("--fit", "BatchNorm"))
 
     def test_a_transformer_is_offered_its_head_alone(self):
         for model in (VIT, BERT):

@@ -4,17 +4,8 @@ import json
 import random
 import struct
 
-from classify_support import (
-    COLOURS,
-    IMAGES,
-    RESNET,
-    VIT,
-    warnings_in,
-    write_colours,
-    write_png,
-    write_rows,
-)
-from support import EXIT_USAGE, HeftTestCase, main, read_json, training, write_json
+from parity_support import COLOURS, IMAGES, RESNET, VIT, write_colours, write_png, write_rows
+from support import EXIT_USAGE, HeftTestCase, main, read_json, read_summary, training, warnings_in, write_json
 
 PREPROCESSOR = "preprocessor_config.json"
 
@@ -28,11 +19,11 @@ class SetTestCase(HeftTestCase):
         """The examples in each class, and the warnings."""
         result = self.heft("data", "--model", VIT, "--data", data, "--json", *options)
         counts = {entry["label"]: entry["examples"] for entry in json.loads(result.stdout)["classes"]}
-        return counts, warnings_in(result)
+        return counts, warnings_in(result.stderr)
 
     def split(self, data, *options):
         """A run's number of training examples, and those of each class that it held out."""
-        summary = read_json(self.train(VIT, data, "--steps", 1, *options) / "summary.json")
+        summary = read_summary(self.train(VIT, data, "--steps", 1, *options))
         return summary["inputs"]["data"]["examples"], {c["label"]: c["examples"] for c in summary["classes"]}
 
 
@@ -67,14 +58,14 @@ class MetadataTest(SetTestCase):
         self.table("set", *rows, header="file_name,label,split")
         classes, warnings = self.classes("set")
         self.assertEqual(classes, {"elm": 1, "oak": 1})
-        self.assertRegex(warnings, r"(?s)metadata.csv.* 3 of the images.* 1 .*val or test")
+        self.assert_says(warnings, ("metadata.csv", 3), (1, "test"))
 
     def test_another_column_is_used_only_by_name(self):
         self.plant("set/may/a.png", "set/june/b.png")
         self.table("set", "may/a.png,oak", "june/b.png,elm", header="file_name,tree")
         classes, warnings = self.classes("set")
         self.assertEqual(classes, {"june": 1, "may": 1})
-        self.assertRegex(warnings, "metadata.csv.*tree.*--label-column")
+        self.assert_says(warnings, ("metadata.csv", "tree", "--label-column"))
         self.assertEqual(self.classes("set", "--label-column", "tree"), ({"elm": 1, "oak": 1}, ""))
         command = ["data", "--model", VIT, "--label-column", "bush", "--data"]
         self.assert_refused([*command, "set"], "bush", "tree")
@@ -113,7 +104,7 @@ class HeldOutTest(SetTestCase):
         self.plant("set/ash/test/d.png", "set/elm/train/e.png")
         classes, warnings = self.classes("set")
         self.assertEqual(classes, {"ash": 2, "elm": 2})
-        self.assertIn("val or test", warnings)
+        self.assert_says(warnings, (1, "test"))
 
     def test_a_doubtful_class_gets_a_warning(self):
         self.assertEqual(self.classes("set")[1], "")
@@ -124,7 +115,7 @@ class HeldOutTest(SetTestCase):
     def test_dev_is_held_out_as_in_a_folder_of_texts(self):
         for seed, part in enumerate(("train", "dev", "test")):
             write_colours(self.scratch / "set" / part, 3 - seed, seed)
-        summary = read_json(self.train(RESNET, self.scratch / "set", "--steps", 1) / "summary.json")
+        summary = read_summary(self.train(RESNET, self.scratch / "set", "--steps", 1))
         self.assertEqual(summary["inputs"]["held_out"]["examples"], 8)
 
 
@@ -133,7 +124,9 @@ class PixelsTest(HeftTestCase):
 
     def predict(self, *paths, model=VIT):
         result = self.heft("predict", "--model", model, "--precision", "fp32", "--json", *paths)
-        return [entry["logits"] for entry in json.loads(result.stdout)["predictions"]], warnings_in(result)
+        return [entry["logits"] for entry in json.loads(result.stdout)["predictions"]], warnings_in(
+            result.stderr
+        )
 
     def picture(self, name, pixel, **settings):
         row = b"".join(bytes(pixel(level)) for level in self.LEVELS)
@@ -169,8 +162,7 @@ class PixelsTest(HeftTestCase):
         dim = self.picture("dim", lambda v: struct.pack(">H", 16 * v), kind=0, bits=16)
         full = self.picture("full", lambda v: struct.pack(">H", 257 * v), kind=0, bits=16)
         warnings = self.predict(full, flat, dim)[1]
-        self.assertRegex(warnings, "plain.png: 1 of the 3 .*flat")
-        self.assertRegex(warnings, "dim.png: 1 of the 3 .*16-bit")
+        self.assert_says(warnings, ("plain.png", 1, 3, "flat"), ("dim.png", 1, 3, "16-bit"))
         self.assertNotIn("full.png", warnings)
 
     def test_a_missing_preprocessor_is_the_familys_with_a_warning(self):
@@ -183,7 +175,7 @@ class PixelsTest(HeftTestCase):
             model, out = self.copy_model(name), self.new_folder()
             (model / PREPROCESSOR).unlink()
             result = self.heft(*training(model, data, out), "--steps", 1, *options)
-            self.assertEqual(PREPROCESSOR in warnings_in(result), not options)
+            self.assertEqual(PREPROCESSOR in warnings_in(result.stderr), not options)
             self.assertEqual(read_json(out / PREPROCESSOR)["image_mean"], mean)
 
     def test_a_processors_settings_come_first_and_are_saved(self):

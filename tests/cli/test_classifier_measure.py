@@ -4,10 +4,10 @@ import json
 import shutil
 from xml.etree import ElementTree
 
-from support import EXIT_USAGE, PARITY, HeftTestCase, main, read_json
+from parity_support import BERT, IMAGES, RESNET, VIT
+from support import EXIT_USAGE, PARITY, HeftTestCase, in_order, main, read_summary
 
-RESNET, VIT, BERT = (PARITY / name / "model" for name in ("resnet-basic", "vit", "bert"))
-IMAGES, ROWS = PARITY / "images", PARITY / "bert/data.jsonl"
+ROWS = PARITY / "bert/data.jsonl"
 
 
 class MeasureTest(HeftTestCase):
@@ -30,10 +30,12 @@ class MeasureTest(HeftTestCase):
         for model, data, *columns in ((RESNET, IMAGES), (BERT, ROWS, "--text-column", "first,second")):
             options = ("--method", "fp32", "--eval-data", data, "--steps", 4, "--lr", 1e-2, *columns)
             result, table = self.measure(model, "--data", data, *options)
-            (run,), trained = result["runs"], read_json(self.train(model, data, *options) / "summary.json")
+            (run,), trained = result["runs"], read_summary(self.train(model, data, *options))
             for key in ("eval_loss", "eval_accuracy", "classes", "confusion"):
                 self.assertEqual(run[key], trained[key])
-            self.assertRegex(table, f"{run['eval_accuracy_before']:.2%} +{run['eval_accuracy']:.2%}\n")
+            self.assert_says(
+                table, in_order(f"{run['eval_accuracy_before']:.2%}", f"{run['eval_accuracy']:.2%}")
+            )
 
     def test_a_sweep_of_image_sizes(self):
         result, _ = self.measure("resnet-8", "--method", "mixed", "--sweep", "image-size=16,32")
@@ -46,7 +48,9 @@ class MeasureTest(HeftTestCase):
             result, _ = self.measure(model, "--slope", "--method", "mixed")
             first, second, third = (run["parameters"] for run in result["runs"])
             self.assertTrue(third - second == second - first > 0)
-        self.assert_refused(["measure", "--model", RESNET, "--slope"], "a ResNet's differ", status=EXIT_USAGE)
+        self.assert_refused(
+            ["measure", "--model", RESNET, "--slope"], ("--slope", "ResNet"), status=EXIT_USAGE
+        )
 
 
 class ReportTest(HeftTestCase):
@@ -54,7 +58,7 @@ class ReportTest(HeftTestCase):
         images = shutil.copytree(IMAGES, self.scratch / "images")
         (images / "cat").rename(images / "c<b>&%s")
         out = self.train(RESNET, images, "--eval-data", images, "--eval-every", 2, "--steps", 4)
-        summary, page = read_json(out / "summary.json"), ElementTree.parse(out / "report.html").getroot()
+        summary, page = read_summary(out), ElementTree.parse(out / "report.html").getroot()
         rows = page.findall(".//table[@class='matrix']/tbody/tr")
         self.assertEqual([row[0][0].tail.strip() for row in rows], ["ant", "bee", "c<b>&%s"])
         cells = [
@@ -66,8 +70,7 @@ class ReportTest(HeftTestCase):
         self.assertEqual(cells, summary["confusion"])
 
         losses = "".join(page.find(".//section[@id='losses']").itertext())
-        for text in ("Held-out accuracy", "Examples a second", f"{summary['eval_accuracy']:.2%}"):
-            self.assertIn(text, losses)
+        self.assert_says(losses, "accuracy", "examples", f"{summary['eval_accuracy']:.2%}")
         self.assertNotIn("tokens", "".join(page.find("body").itertext()))
 
 

@@ -1,11 +1,10 @@
 """Classifiers from options to results: plan, train, eval and --resume."""
 
 import random
-import unittest
 
-from checkpoint_support import CheckpointTestCase
-from classify_support import (
+from parity_support import (
     BERT,
+    CLASSES,
     COLOURS,
     IMAGES,
     RESNET,
@@ -16,23 +15,26 @@ from classify_support import (
     write_idx,
     write_png,
 )
+from process_support import CheckpointTestCase
 from support import (
     EXIT_DOES_NOT_FIT,
     EXIT_USAGE,
+    MIB,
     MODEL,
-    SANITIZED,
     HeftTestCase,
     edit_weights,
+    in_order,
     main,
+    measures_memory,
+    medians,
     read_json,
     read_jsonl,
     read_safetensors,
     read_steps,
+    read_summary,
     training,
     write_json,
 )
-
-MIB = 2**20
 
 
 def labels_of(out):
@@ -87,24 +89,27 @@ class OptionsTest(HeftTestCase):
             self.assertLess(plan["memory"]["activations"], examples * tokens * 2**16, "a byte an element")
 
     def test_what_does_not_apply_is_refused(self):
-        for arguments, *phrases in (
-            (["plan", "--model", RESNET, "--seq-len", 8], "classifies images", "--image-size"),
-            (["plan", "--model", BERT, "--pack"], "--pack", "classifies texts"),
+        for arguments, *facts in (
+            (["plan", "--model", RESNET, "--seq-len", 8], in_order("--seq-len", "--image-size")),
+            (["plan", "--model", BERT, "--pack"], "--pack", "text"),
             (["plan", "--model", BERT, "--inference"], "KV cache"),
-            (["plan", "--model", BERT, "--image-size", 8], "--seq-len"),
+            (["plan", "--model", BERT, "--image-size", 8], in_order("--image-size", "--seq-len")),
             (["plan", "--model", VIT, "--image-size", 64], "--image-size"),
-            (["plan", "--model", VIT, "--method", "lora", "--offload", "embeddings"], "has none"),
-            (["plan", "--model", VIT, "--method", "lora", "--freeze-backbone"], "one of the two"),
-            (["plan", "--model", VIT, "--text-column", "a"], "tables of text"),
-            (["plan", "--model", MODEL, "--freeze-backbone"], "--method lora"),
-            (["plan", "--model", MODEL, "--num-labels", 3], "language model"),
-            (["plan", "--model", MODEL, "--label-smoothing", 0.1], "language model"),
+            (["plan", "--model", VIT, "--method", "lora", "--offload", "embeddings"], ("--offload", "none")),
+            (
+                ["plan", "--model", VIT, "--method", "lora", "--freeze-backbone"],
+                ("--freeze-backbone", "adapters"),
+            ),
+            (["plan", "--model", VIT, "--text-column", "a"], ("--text-column", "images")),
+            (["plan", "--model", MODEL, "--freeze-backbone"], ("language", "--method lora")),
+            (["plan", "--model", MODEL, "--num-labels", 3], ("--num-labels", "language")),
+            (["plan", "--model", MODEL, "--label-smoothing", 0.1], ("--label-smoothing", "language")),
             (["generate", "--model", BERT, "--prompt", "a"], "heft predict"),
-            ([*training(VIT, IMAGES, "out"), "--num-labels", 4], "has 3 classes"),
+            ([*training(VIT, IMAGES, "out"), "--num-labels", 4], ("--num-labels", 4, 3)),
             ([*training(VIT, IMAGES, "out"), "--eval-every", 1], "--eval-split"),
         ):
             with self.subTest(arguments):
-                self.assert_refused(arguments, *phrases, status=EXIT_USAGE)
+                self.assert_refused(arguments, *facts, status=EXIT_USAGE)
 
     def test_too_large_a_run_is_refused_before_its_weights_are_read(self):
         model = self.copy_model("vit")
@@ -128,10 +133,7 @@ class TrainingTest(HeftTestCase):
                 out = self.train(
                     model, data, "--method", method, "--lr", 2e-2, "--epochs", 20, "--batch-size", 12
                 )
-                summary, result = (
-                    read_json(out / "summary.json"),
-                    self.evaluate(out, data, "--batch-size", 12),
-                )
+                summary, result = (read_summary(out), self.evaluate(out, data, "--batch-size", 12))
                 self.assertEqual(labels_of(out), list(COLOURS))
                 self.assertEqual((result["accuracy"], result["examples"]), (1, 8))
                 self.assertEqual(result["confusion"], [[i, i, 2] for i in range(4)])
@@ -142,8 +144,8 @@ class TrainingTest(HeftTestCase):
                 self.assertGreater(summary["examples_per_second"], 0)
                 name = "preprocessor_config.json"
                 self.assertEqual(read_json(out / name), read_json(model / name))
-                again = self.heft(*training(out, data, self.new_folder()), "--steps", 1)
-                self.assertNotIn("new head", again.stdout + again.stderr)
+                again = self.train(out, data, "--steps", 1, "--lr", 0)  # which a new head would fail
+                self.assertEqual(read_summary(again)["eval_accuracy"], 1)
 
     def test_texts_are_learned_from_a_table(self):
         table = self.scratch / "table.csv"
@@ -152,20 +154,20 @@ class TrainingTest(HeftTestCase):
         for method in ("fp32", "lora"):
             options = ["--method", method, "--lr", 3e-3, "--epochs", 20, "--batch-size", 12]
             out = self.train(BERT, table, *layout, *options, "--eval-split", 0.25)
-            self.assertEqual(read_json(out / "summary.json")["eval_accuracy"], 1)
+            self.assertEqual(read_summary(out)["eval_accuracy"], 1)
             self.assertEqual(read_json(out / "config.json")["label2id"], {"early": 0, "late": 1})
             self.assertEqual(self.evaluate(out, self.rows(texts(5, seed=1)))["accuracy"], 1)
 
-    def test_a_shape_takes_its_images_and_classes_from_the_data(self):
+    def test_a_preset_takes_its_images_and_classes_from_the_data(self):
         data = write_idx(write_idx(self.scratch / "idx", "train", 32), "t10k", 6)
         out = self.train("resnet-8", data, "--from-scratch", "--batch-size", 8, "--epochs", 8, "--no-augment")
-        summary = read_json(out / "summary.json")
+        summary = read_summary(out)
         self.assertEqual((summary["options"]["image-size"], summary["eval_accuracy"]), (8, 1))
         self.assertEqual((labels_of(out), read_json(out / "config.json")["num_channels"]), (["0", "1"], 1))
         plan = self.heft_json("plan", "--config", write_json(self.scratch / "c.json", summary["options"]))
         for key in ("planned", "predicted"):
             self.assertEqual(plan["memory"][key], summary["memory"][key])
-        self.assertIn("6 held-out images", self.heft("eval", "--model", out, "--data", data).stderr)
+        self.assert_says(self.heft("eval", "--model", out, "--data", data).stderr, (6, "held-out"))
         for part, count in (("train", 32), ("t10k", 6)):
             self.assertEqual(self.evaluate(out, data / f"{part}-images-idx3-ubyte")["examples"], count)
 
@@ -174,7 +176,7 @@ class TrainingTest(HeftTestCase):
         (data / "classes.txt").write_text("night\nday\x1b\n")
         result = self.heft(*training(VIT, data, "out"), "--steps", 1)
         self.assertEqual(labels_of(self.scratch / "out"), ["night", "day\x1b"])
-        self.assertIn('classes  2 ("night", "day?"), with a new head', result.stdout)
+        self.assertNotIn("\x1b", result.stdout + result.stderr)
 
     def test_a_part_that_cannot_be_evaluated_is_named(self):
         data = self.scratch / "set"
@@ -182,10 +184,9 @@ class TrainingTest(HeftTestCase):
         for name in ("val/0.png", "test/unknown/0.png"):
             write_png(data / name, COLOURS["red"], random.Random(0))
         notes = self.heft(*training(VIT, data, "out"), "--steps", 1).stderr
-        self.assertIn("val: not used, since it has no class folders", notes)
-        self.assertIn("test: not used, since it shares no class", notes)
+        self.assert_says(notes, (data / "val", "folders"), (data / "test", "shares"))
         for command in ("eval", "predict"):
-            self.assertIn("the training images", self.heft(command, "--model", "out", "--data", data).stderr)
+            self.assertIn("training", self.heft(command, "--model", "out", "--data", data).stderr)
         self.assertIn("val/0.png", self.heft("predict", "--model", "out", "--data", data / "val").stdout)
         write_colours(data / "test", 1)
         self.assert_refused(training(VIT, data, "other"), f"{data}/test:", '"unknown"', "--eval-split 0")
@@ -194,12 +195,8 @@ class TrainingTest(HeftTestCase):
         options = ["--method", "fp32", "--lr", 0, "--steps", 1]
         self.assertEqual(changed(VIT, self.train(VIT, IMAGES, *options)), set())
         result = self.heft(*training(VIT, self.colours(), "out"), *options)
-        self.assertIn("4 classes are not the model's 3", result.stderr)
+        self.assert_says(result.stderr, ("classes", 4, 3))
         self.assertEqual(changed(VIT, self.scratch / "out"), {"classifier.weight", "classifier.bias"})
-
-    def test_a_frozen_backbone_keeps_its_running_statistics(self):
-        out = self.train(RESNET, IMAGES, "--method", "fp32", "--freeze-backbone")
-        self.assertEqual(changed(RESNET, out), {"classifier.1.weight", "classifier.1.bias"})
 
     def test_a_timm_model_stays_one(self):
         model = self.copy_model("resnet-timm")
@@ -216,14 +213,12 @@ class TrainingTest(HeftTestCase):
             model, lambda old: {n: t for n, t in old.items() if "classifier" not in n and "pooler" not in n}
         )
         data = self.rows(texts(4))
-        self.assert_refused(
-            ["eval", "--model", model, "--data", data], "no trained classifier head", "heft train"
-        )
-        self.assert_refused(["predict", "--model", model, "a"], "no trained classifier head")
-        self.assert_refused(["eval", "--model", "resnet-8", "--data", IMAGES], "a shape with no weights")
+        self.assert_refused(["eval", "--model", model, "--data", data], ("head", "random"), "heft train")
+        self.assert_refused(["predict", "--model", model, "a"], ("head", "random"))
+        self.assert_refused(["eval", "--model", "resnet-8", "--data", IMAGES], ("resnet-8", "no weights"))
         for method in ("mixed", "lora"):
             out = self.train(model, data, "--method", method, "--eval-data", data, "--batch-size", 4)
-            self.assertEqual(self.evaluate(out, data)["loss"], read_json(out / "summary.json")["eval_loss"])
+            self.assertEqual(self.evaluate(out, data)["loss"], read_summary(out)["eval_loss"])
 
     def test_held_out_options_win_over_the_folders_own_part(self):
         data = self.colours()
@@ -234,7 +229,7 @@ class TrainingTest(HeftTestCase):
             (["--eval-data", other], [0, 0, 3, 0]),
             (["--eval-split", 0], []),
         ):
-            summary = read_json(self.train(VIT, data, "--steps", 1, *options) / "summary.json")
+            summary = read_summary(self.train(VIT, data, "--steps", 1, *options))
             self.assertEqual([score["examples"] for score in summary.get("classes", [])], wanted)
         self.assert_refused([*training(VIT, data, "out"), "--eval-data", IMAGES], "ant")
 
@@ -242,7 +237,7 @@ class TrainingTest(HeftTestCase):
         def losses(*options):
             whole = ["--method", "fp32", "--lr", 0, "--batch-size", 20, "--epochs", 2, "--eval-data", IMAGES]
             out = self.train(VIT, IMAGES, *whole, *options)
-            return [step["loss"] for step in read_steps(out)], read_json(out / "summary.json")["eval_loss"]
+            return [step["loss"] for step in read_steps(out)], read_summary(out)["eval_loss"]
 
         plain, held_out = losses("--no-augment")
         self.assert_close(plain[0], held_out, relative=1e-5)
@@ -265,11 +260,11 @@ class TrainingTest(HeftTestCase):
     def test_batch_norm_takes_one_value_only_from_a_last_example(self):
         options = ["--image-size", 8, "--epochs", 1, "--eval-split", 0.2, "--batch-size"]
         self.assert_refused(
-            [*training(TIMM, IMAGES, "out"), *options, 1], "raise --batch-size", status=EXIT_USAGE
+            [*training(TIMM, IMAGES, "out"), *options, 1], ("--batch-size", "BatchNorm"), status=EXIT_USAGE
         )
         self.train(TIMM, IMAGES, *options, 1, "--freeze-backbone")
         out = self.train(TIMM, IMAGES, *options, 5)  # the last of 16 is alone
-        self.assertIsNotNone(read_json(out / "summary.json")["eval_loss"])
+        self.assertIsNotNone(read_summary(out)["eval_loss"])
 
     def test_eval_counts_mistakes_by_class(self):
         result = self.evaluate(VIT, IMAGES, "--out", "page")
@@ -283,7 +278,9 @@ class TrainingTest(HeftTestCase):
         self.assertIn("bee", (self.scratch / "page/report.html").read_text())
         worst = min(result["classes"], key=lambda score: score["correct"] / score["examples"])
         lines = self.heft("eval", "--model", VIT, "--data", IMAGES).stdout.splitlines()
-        self.assertEqual((lines[1], lines[2].split()[-1]), ("The worst classes:", worst["label"]))
+        self.assertEqual(
+            next(line.split()[-1] for line in lines if line.split()[-1] in CLASSES), worst["label"]
+        )
 
 
 class ResumeTest(CheckpointTestCase):
@@ -294,27 +291,15 @@ class ResumeTest(CheckpointTestCase):
             (RESNET, colours, "lora"),
             (BERT, self.rows(texts(8)), "mixed"),
         ):
-            options = [
-                "--method",
-                method,
-                "--batch-size",
-                4,
-                "--epochs",
-                2,
-                "--save-every",
-                2,
-                "--dropout",
-                0.1,
-                "--eval-split",
-                0.25,
-            ]
+            options = ["--method", method, "--batch-size", 4, "--epochs", 2, "--save-every", 2]
+            options += ["--dropout", 0.1, "--eval-split", 0.25]
             unbroken = self.train(model, data, *options)
             for step in (4, 6):  # inside the second epoch, and after the last evaluation
                 with self.subTest(model=model, method=method, step=step):
                     out = self.interrupted(unbroken, step)
                     self.heft(*training(model, data, out), *options, "--resume")
                     self.assert_same_outcome(out, unbroken)
-                    got, wanted = (read_json(run / "summary.json") for run in (out, unbroken))
+                    got, wanted = (read_summary(run) for run in (out, unbroken))
                     for key in ("eval_accuracy", "confusion"):
                         self.assertEqual(got[key], wanted[key])
 
@@ -323,28 +308,30 @@ class ResumeTest(CheckpointTestCase):
         out = self.interrupted(self.train(RESNET, data, "--save-every", 1, "--lr", 1e-3), 1)
         resume = [*training(RESNET, data, out), "--resume", "--lr", 1e-3]
         self.assert_refused([*resume, "--batch-size", 2, "--grad-accum", 2], "BatchNorm")
-        self.assert_refused([*resume, "--no-augment"], "--augment was on")
-        self.assert_refused([*resume, "--flip"], "--flip was off")
-        self.assert_refused([*resume, "--head-lr", 1], "--head-lr was 0.001")
+        self.assert_refused([*resume, "--no-augment"], in_order("--augment", "on"))
+        self.assert_refused([*resume, "--flip"], in_order("--flip", "off"))
+        self.assert_refused([*resume, "--head-lr", 1], in_order("--head-lr", 0.001, 1))
         (data / "white").rename(data / "yellow")
-        self.assert_refused(resume, "--data gives other examples")
+        self.assert_refused(resume, ("--data", "examples"))
         (data / "yellow").rename(data / "white")
         write_png(data / "red/0.png", COLOURS["red"], random.Random(1), side=14)
-        self.assert_refused(resume, "--data gives other examples")
+        self.assert_refused(resume, ("--data", "examples"))
 
 
-@unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
+@measures_memory
 class MemoryTest(HeftTestCase):
     def memory(self, model, data, *options):
-        return read_json(self.train(model, data, "--steps", 2, *options) / "summary.json")["memory"]
+        return read_summary(self.train(model, data, "--steps", 2, *options))["memory"]
 
     def test_it_does_not_grow_with_the_images(self):
-        few, many = (
-            self.memory("resnet-8", write_idx(self.scratch / str(count), "train", count), "--from-scratch")
-            for count in (100, 300_000)
-        )
-        self.assertEqual(few["predicted"], many["predicted"])
-        self.assertAlmostEqual(many["measured"], few["measured"], delta=2 * MIB)
+        sets = [write_idx(self.scratch / str(count), "train", count) for count in (100, 300_000)]
+
+        def peaks():
+            few, many = (self.memory("resnet-8", data, "--from-scratch") for data in sets)
+            self.assertEqual(few["predicted"], many["predicted"])
+            return few["measured"], many["measured"]
+
+        self.assertAlmostEqual(*medians(peaks, runs=5), delta=2 * MIB)
 
     def test_the_prediction_counts_the_loader(self):
         """The model is so small that the batch of pictures on the host is a large part of the peak."""

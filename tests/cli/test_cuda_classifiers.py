@@ -1,14 +1,13 @@
-"""ResNet, ViT and BERT on a simulated card."""
+"""ResNet, ViT and BERT on a simulated GPU."""
 
 import unittest
 
-from cuda_support import TRACED_STEPS, CudaTestCase, simulated, total
-from support import PARITY, SANITIZED, main, read_json, read_safetensors, read_steps, write_json
+from cuda_support import ON_CPU, TRACED_STEPS, CudaTestCase, simulated, total
+from support import PARITY, SANITIZED, main, read_json, read_safetensors, write_json
 
 IMAGES = ["--data", PARITY / "images"]
 PAIRS = ["--data", PARITY / "bert/data.jsonl", "--text-column", "first,second"]
 FIVE_STEPS = ["--steps", 5, "--lr", 1e-4, "--weight-decay", 0.1, "--label-smoothing", 0.1]
-ON_CPU = ["--device", "cpu", "--threads", 1]
 TOLERANCES = {"fp32": 1e-4, "bf16": 0.02, "fp16": 0.02}
 
 
@@ -22,16 +21,13 @@ def weights(out):
 
 class CudaClassifiersTest(CudaTestCase):
     def check_follows_cpu(self, family, precision, *options):
-        """Returns the two results. The CPU's is in fp32, so that all the rounding is the card's."""
+        """Returns the two results. The CPU's is in fp32, so that all the rounding is the GPU's."""
         options = [*inputs(family), *FIVE_STEPS, *options]
-        card = "sm_75" if precision == "fp16" else "sm_89"
-        on_card = self.train_on_card(*options, "--precision", precision, card=card)
-        on_cpu = self.new_folder()
-        self.heft("train", *options, "--precision", "fp32", *ON_CPU, "--out", on_cpu)
-        for step, reference in zip(read_steps(on_card), read_steps(on_cpu), strict=True):
-            for key in ("loss", "grad_norm"):
-                self.assert_close(step[key], reference[key], relative=TOLERANCES[precision], what=key)
-        return on_card, on_cpu
+        gpu = "sm_75" if precision == "fp16" else "sm_89"
+        on_gpu = self.train_on_gpu(*options, "--precision", precision, card=gpu)
+        on_cpu = self.train_on_cpu(*options, "--precision", "fp32")
+        self.assert_same_steps(on_gpu, on_cpu, TOLERANCES[precision])
+        return on_gpu, on_cpu
 
     def test_a_resnet_and_its_running_statistics_follow_the_cpu(self):
         found, expected = map(
@@ -50,7 +46,7 @@ class CudaClassifiersTest(CudaTestCase):
             config.pop(derived, None)
         model = ["--model", write_json(self.scratch / "config.json", config), "--from-scratch"]
         one_step = [*model, *IMAGES, "--image-size", 24, "--epochs", 1]
-        results = [self.train_on_card(*one_step, "--batch-size", size) for size in (20, 64)]
+        results = [self.train_on_gpu(*one_step, "--batch-size", size) for size in (20, 64)]
         self.assertTrue(len({(out / "model.safetensors").read_bytes() for out in results}) == 1)
 
     def test_transformers_follow_the_cpu_with_dropout(self):
@@ -68,8 +64,8 @@ class CudaClassifiersTest(CudaTestCase):
     def test_recompute_offload_and_the_order_of_blocks_change_no_byte_of_a_resnet(self):
         options = [*inputs("resnet-basic"), "--steps", 2, "--method", "adam8"]
         savings = ["--grad-checkpoint", "--offload", "optimizer,activations"]
-        saving = self.train_on_card(*options, *savings, order="reverse")
-        self.assertEqual(weights(saving), weights(self.train_on_card(*options)))
+        saving = self.train_on_gpu(*options, *savings, order="reverse")
+        self.assertEqual(weights(saving), weights(self.train_on_gpu(*options)))
 
     def test_evaluation_follows_the_cpu(self):
         command = ["eval", *inputs("vit" if SANITIZED else "resnet-timm"), "--precision", "fp32"]

@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 import subprocess
 
 from cuda_support import CudaTestCase, simulated
 from ranks_support import gpus
-from support import DATA, EXIT_FAILURE, HEFT, MODEL, main, read_steps
+from support import DATA, EXIT_FAILURE, HEFT, MODEL, in_order, main, read_steps
 
 # It runs the start-up check, and little else.
 PLAN = ["plan", "--model", MODEL, "--device", "cuda"]
 CHECK = ["devices", "--check", "--quick", "--device", "cuda"]
 BF16, FP16, FP32, FP8 = (["--precision", name] for name in ("bf16", "fp16", "fp32", "fp8"))
+BLAMES_LIBRARY, BLAMES_HEFT = re.compile("cuBLASLt[^.:;]* fault"), re.compile("heft's[^.:;]* fault")
 
 
 class LibraryTestCase(CudaTestCase):
@@ -19,8 +21,8 @@ class LibraryTestCase(CudaTestCase):
         """Returns the notes."""
         return self.heft(*PLAN, *options, env=simulated(**settings)).stderr
 
-    def assert_stops(self, options, *phrases, **settings):
-        self.assert_refused([*PLAN, *options], *phrases, env=simulated(**settings))
+    def assert_stops(self, options, *facts, **settings):
+        self.assert_refused([*PLAN, *options], *facts, env=simulated(**settings))
 
 
 class SplitTest(LibraryTestCase):
@@ -30,7 +32,7 @@ class SplitTest(LibraryTestCase):
         model = self.copy_model("llama", max_position_embeddings=512)
         options = ["--method", "fp32", "--batch-size", 1, "--seq-len", targets + 1, "--steps", 1]
         trace = self.new_folder()
-        on_gpu = self.train_on_card("--model", model, "--data", data, *options, trace=trace, **settings)
+        on_gpu = self.train_on_gpu("--model", model, "--data", data, *options, trace=trace, **settings)
         norms = [read_steps(out)[0]["grad_norm"] for out in (on_gpu, self.train(model, data, *options))]
         self.assert_close(*norms, relative=1e-5)
         events = [line.split() for line in trace.read_text().splitlines()]
@@ -67,7 +69,7 @@ class RoundingTest(LibraryTestCase):
             with self.subTest(quirk):
                 env = os.environ | {"HEFT_CUDASIM_CUBLAS": quirk}
                 printed = subprocess.run(cases, env=env, capture_output=True, text=True).stdout
-                self.assertIn("trials passed", printed)
+                self.assertIn("passed", printed)
                 self.assertEqual("faint adapters" in printed, lost)
 
 
@@ -90,27 +92,27 @@ class RefusalTest(LibraryTestCase):
         self.heft(*CHECK, "--no-cublas", env=simulated(cublas="fails"))
 
     def test_a_refused_algorithm_gives_way_to_the_next(self):
-        self.assertNotIn("refused", self.start(cublas="refuses-splits"))
+        self.assertNotIn("cuBLASLt", self.start(cublas="refuses-splits"))
 
     def test_the_plain_kernel_takes_the_rest_and_a_note_says_so(self):
         for quirk in ("offers-none", "refuses-thin"):
             with self.subTest(quirk):
-                self.assertRegex(self.start(*FP8, cublas=quirk), r"cuBLASLt refused \d+ .*slower")
+                self.assert_says(self.start(*FP8, cublas=quirk), ("cuBLASLt", "refused"))
 
     def test_a_failure_to_launch_is_not_taken_for_a_refusal(self):
-        self.assert_stops([], "failed to launch", "cuBLASLt is at fault", cublas="fails")
+        self.assert_stops([], "launch", BLAMES_LIBRARY, cublas="fails")
 
 
 class VersionTest(LibraryTestCase):
     def test_an_old_library_stops_only_the_precision_concerned(self):
-        for card, version, refused, spared, remedy in (
+        for gpu, version, refused, spared, remedy in (
             ("sm_89", 120002, FP8, BF16, "CUDA 12.1.1"),
             ("GeForce", 120901, FP8, BF16, "CUDA 13.2"),
             ("sm_120", 120803, BF16, FP32, "CUDA 12.8.1"),
         ):
-            with self.subTest(card):
-                self.assert_stops(refused, card, remedy, card=card, cublas_version=version)
-                self.start(*spared, card=card, cublas_version=version)
+            with self.subTest(gpu):
+                self.assert_stops(refused, gpu, remedy, card=gpu, cublas_version=version)
+                self.start(*spared, card=gpu, cublas_version=version)
 
     def test_a_check_that_the_library_rules_out_still_gives_its_report(self):
         env = simulated(card="sm_120", cublas_version=120803)
@@ -122,8 +124,9 @@ class VersionTest(LibraryTestCase):
         env = simulated(cublas_version=120804)
         versions = self.heft_json("devices", env=env)["versions"]
         self.assertEqual(versions["cublaslt"], "12.8.4")
-        wanted = "driver.* {driver}, runtime {runtime}, cuBLASLt {cublaslt}".format(**versions)
-        self.assertRegex(self.heft("devices", env=env).stdout, wanted)
+        self.assert_says(
+            self.heft("devices", env=env).stdout, in_order(versions["driver"], versions["runtime"], "12.8.4")
+        )
 
 
 class BlameTest(LibraryTestCase):
@@ -131,11 +134,11 @@ class BlameTest(LibraryTestCase):
         where = ("linear", "case '", "Simulated sm_89", "driver", "runtime", "cuBLASLt 13.1.0")
         for precision in (BF16, FP8):
             with self.subTest(precision):
-                self.assert_stops(precision, *where, "cuBLASLt is at fault", cublas=f"wrong-{precision[1]}")
+                self.assert_stops(precision, *where, BLAMES_LIBRARY, cublas=f"wrong-{precision[1]}")
 
     def test_a_wrong_kernel_is_named_though_its_case_uses_the_library(self):
-        self.assert_stops([], "linear", "heft's kernel is at fault", "without cuBLASLt", broken="sum_rows")
-        self.assert_stops([], "gather", "heft's kernel is at fault", "not use cuBLASLt", broken="gather")
+        self.assert_stops([], "linear", BLAMES_HEFT, ("without", "cuBLASLt"), broken="sum_rows")
+        self.assert_stops([], "gather", BLAMES_HEFT, ("not use", "cuBLASLt"), broken="gather")
 
     def test_the_check_shows_every_failing_case_and_skips_what_is_ruled_out(self):
         env = simulated(card="GeForce", cublas="wrong-fp16")
@@ -148,7 +151,7 @@ class BlameTest(LibraryTestCase):
         for op in failing.values():
             self.assertGreater(op["passed"], op["failed"])
             for fault in op["faults"]:
-                self.assertRegex(fault, "in fp16.*cuBLASLt is at fault")
+                self.assert_says(fault, "fp16", BLAMES_LIBRARY)
 
 
 class UnusedFormatTest(LibraryTestCase):
@@ -168,17 +171,17 @@ class UnusedFormatTest(LibraryTestCase):
             (["--method", "adam8"], {"broken": "coded_update"}),
         ):
             with self.subTest(options):
-                self.assert_stops(options, "a kernel is wrong", **settings)
+                self.assert_stops(options, ("kernel", "wrong"), **settings)
                 self.start(**settings)
 
     def test_fp32_gradients_are_checked_in_every_op_of_a_run_that_has_them(self):
         options = ["--grad-precision", "fp32"]
-        self.assert_stops(options, "accumulate", "gradients in fp32", broken="accumulate_kernel")
+        self.assert_stops(options, "accumulate", ("gradients", "fp32"), broken="accumulate_kernel")
         for precision in (FP8, FP16):
             self.start(*options, *precision)
 
     def test_a_comparison_only_notes_a_fault(self):
-        self.assertIn("a run in bf16 would stop", self.start("--methods", "fp32,lora", cublas="wrong-bf16"))
+        self.assert_says(self.start("--methods", "fp32,lora", cublas="wrong-bf16"), ("bf16", "stop"))
 
     def test_measuring_checks_each_method_in_its_own_precision(self):
         command = ["measure", "--model", MODEL, "--data", DATA, "--seq-len", 8, "--steps", 2]
@@ -188,7 +191,7 @@ class UnusedFormatTest(LibraryTestCase):
 class NcclTest(CudaTestCase):
     def test_an_error_that_nccl_leaves_pending_is_not_blamed_on_a_kernel(self):
         options = ["--model", MODEL, "--data", DATA, "--seq-len", 8, "--steps", 2, *gpus(2)]
-        self.assertEqual(len(read_steps(self.train_on_card(*options, cards=2, nccl="leaves-error"))), 2)
+        self.assertEqual(len(read_steps(self.train_on_gpu(*options, cards=2, nccl="leaves-error"))), 2)
 
 
 if __name__ == "__main__":

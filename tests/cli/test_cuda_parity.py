@@ -1,11 +1,10 @@
-"""On a simulated card, training, evaluation and generation follow the CPU."""
+"""On a simulated GPU, training, evaluation and generation follow the CPU."""
 
-from cuda_support import CudaTestCase, parity_inputs, simulated
+from cuda_support import ON_CPU, CudaTestCase, parity_inputs, simulated
 from support import FAMILIES, main, read_steps, write_jsonl
 
-CARDS = ("sm_75", "sm_89")
+GPUS = ("sm_75", "sm_89")
 TOLERANCES = {"fp32": 1e-4, "bf16": 0.02, "fp16": 0.02}
-ON_CPU = ["--device", "cpu", "--threads", 1]
 FIVE_STEPS = ["--steps", 5, "--lr", 1e-3, "--weight-decay", 0.1]
 
 
@@ -16,16 +15,11 @@ def training(family, precision, *, lora):
 
 class CudaParityTest(CudaTestCase):
     def check_training(self, options, precision):
-        on_cpu = self.new_folder()
-        self.heft("train", *options, *ON_CPU, "--out", on_cpu)
-        expected = read_steps(on_cpu)
-        self.assertEqual([step.get("skipped", False) for step in expected], [False] * 5)
-        for card in CARDS:
-            steps = read_steps(self.train_on_card(*options, card=card))
-            for step, reference in zip(steps, expected, strict=True):
-                for key in ("loss", "grad_norm"):
-                    what = f"{key} of step {step['step']} on {card}"
-                    self.assert_close(step[key], reference[key], relative=TOLERANCES[precision], what=what)
+        on_cpu = self.train_on_cpu(*options)
+        self.assertEqual([step.get("skipped", False) for step in read_steps(on_cpu)], [False] * 5)
+        for gpu in GPUS:
+            with self.subTest(gpu):
+                self.assert_same_steps(self.train_on_gpu(*options, card=gpu), on_cpu, TOLERANCES[precision])
 
     def check_families(self, families, *options, lora):
         for family in families:
@@ -50,16 +44,16 @@ class CudaParityTest(CudaTestCase):
 
     def test_the_order_of_blocks_changes_no_byte(self):
         options = [*training("gpt2", "bf16", lora=False), "--dropout", 0.1]
-        forward, reverse = (self.train_on_card(*options, order=order) for order in ("forward", "reverse"))
+        forward, reverse = (self.train_on_gpu(*options, order=order) for order in ("forward", "reverse"))
         self.assertEqual(*((out / "model.safetensors").read_bytes() for out in (forward, reverse)))
 
     def test_evaluation(self):
         for family, precision in zip(FAMILIES, [*TOLERANCES] * 2, strict=True):
             command = ["eval", *parity_inputs(family, adapter=True), "--precision", precision]
             expected = self.heft_json(*command, *ON_CPU)["loss"]
-            for card in CARDS:
-                with self.subTest(family, precision=precision, card=card):
-                    loss = self.heft_json(*command, "--device", "cuda", env=simulated(card=card))["loss"]
+            for gpu in GPUS:
+                with self.subTest(family, precision=precision, card=gpu):
+                    loss = self.heft_json(*command, "--device", "cuda", env=simulated(card=gpu))["loss"]
                     self.assert_close(loss, expected, relative=TOLERANCES[precision])
 
     def test_generation_recites_what_the_cpu_learned(self):
@@ -71,9 +65,9 @@ class CudaParityTest(CudaTestCase):
         self.assertLess(summary["loss"], 0.05)  # or a rounding could decide between two tokens
         for precision in TOLERANCES:
             command = ["generate", "--model", model, "--prompt", prompt, "--precision", precision]
-            for card in CARDS:
-                with self.subTest(precision, card=card):
-                    result = self.heft_json(*command, "--device", "cuda", env=simulated(card=card))
+            for gpu in GPUS:
+                with self.subTest(precision, card=gpu):
+                    result = self.heft_json(*command, "--device", "cuda", env=simulated(card=gpu))
                     self.assertEqual(result["text"], rest)
         with self.subTest("a base in 4 bits"):
             command = ["generate", "--model", model, "--prompt", prompt, "--base-bits", 4, "--device", "cuda"]

@@ -1,29 +1,28 @@
-"""The ways to save memory, on a simulated card: those that are exact change no byte, and the rest follow the
+"""The ways to save memory, on a simulated GPU: those that are exact change no byte, and the rest follow the
 CPU. The simulator runs the side stream as late as it may, or in reverse order as early, so a missing wait
 changes the result."""
 
 import math
 
 from cuda_support import CudaTestCase
-from support import main, read_safetensors, read_steps
+from support import main, read_safetensors, weights_file
 
 STEPS = ["--steps", 3, "--lr", 1e-3, "--weight-decay", 0.1, "--clip", 0]
 CHECKPOINT, IN_BACKWARD = ["--grad-checkpoint"], ["--step-in-backward"]
 
 
 def weights(out):
-    (path,) = out.glob("*.safetensors")
-    return read_safetensors(path)
+    return read_safetensors(weights_file(out))
 
 
 class CudaSavingsTest(CudaTestCase):
     def check_no_byte_changes(self, method, alone, together):
         options = [*self.three_layers(), *STEPS, *method]
-        expected = weights(self.train_on_card(*options))
+        expected = weights(self.train_on_gpu(*options))
         runs = [(switches, "forward") for switches in [*alone, together]] + [(together, "reverse")]
         for switches, order in runs:
             with self.subTest(switches, order=order):
-                found = weights(self.train_on_card(*options, *switches, order=order))
+                found = weights(self.train_on_gpu(*options, *switches, order=order))
                 self.assertEqual([name for name in expected if found[name] != expected[name]], [])
 
     def test_exact_savings_change_no_byte_of_adam8(self):
@@ -36,20 +35,16 @@ class CudaSavingsTest(CudaTestCase):
         method = ["--method", "qlora", "--lora-dropout", 0.1, "--grad-accum", 2]
         self.check_no_byte_changes(method, [["--offload", "embeddings"]], together)
 
-    def check_follows_cpu(self, *method, card):
+    def check_follows_cpu(self, *method, gpu):
         """The weights' changes are compared too, since a few steps move the loss too little to tell."""
         options = [*self.three_layers(), *STEPS, *method]
-        on_card = self.train_on_card(*options, card=card)
-        on_cpu, start = self.new_folder(), self.new_folder()
-        cpu = ["train", *options, "--device", "cpu", "--threads", 1]
-        self.heft(*cpu, "--out", on_cpu)
-        self.heft(*cpu, "--steps", 1, "--warmup-steps", 1, "--out", start)  # at a rate of 0
-        for step, reference in zip(read_steps(on_card), read_steps(on_cpu), strict=True):
-            for key in ("loss", "grad_norm"):
-                self.assert_close(step[key], reference[key], relative=0.02, what=key)
+        on_gpu = self.train_on_gpu(*options, card=gpu)
+        on_cpu = self.train_on_cpu(*options)
+        start = self.train_on_cpu(*options, "--steps", 1, "--warmup-steps", 1)  # at a rate of 0
+        self.assert_same_steps(on_gpu, on_cpu, 0.02)
         found, expected, before = (
             [value for tensor in weights(out).values() for value in tensor.values()]
-            for out in (on_card, on_cpu, start)
+            for out in (on_gpu, on_cpu, start)
         )
         self.assertLess(math.dist(found, expected), 0.2 * math.dist(before, expected))
 
@@ -61,9 +56,9 @@ class CudaSavingsTest(CudaTestCase):
             ("sm_89", "--method qlora --precision bf16"),
             ("sm_75", "--method lora --base-bits 8 --precision fp16"),
         ]
-        for card, method in methods:
-            with self.subTest(method, card=card):
-                self.check_follows_cpu(*method.split(), card=card)
+        for gpu, method in methods:
+            with self.subTest(method, card=gpu):
+                self.check_follows_cpu(*method.split(), gpu=gpu)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,10 @@
 
 import shutil
 
-from classify_support import BERT, IMAGES, RESNET
-from support import EXIT_USAGE, FIXTURES, MODEL, HeftTestCase, main, read_json, training
-from terminal_support import Terminal
-
-END = 256  # of the tokenizer of plain bytes, which a built-in shape gets
+from parity_support import BERT, IMAGES, RESNET
+from process_support import Terminal
+from support import EXIT_USAGE, FIXTURES, MODEL, HeftTestCase, in_order, main, read_summary, training
+from text_support import BYTES_EOS
 
 
 def showing(data, model="tiny"):
@@ -22,7 +21,10 @@ class DataCommandTest(HeftTestCase):
         result = self.heft_json(*showing(data), "--show", 2)
         self.assertEqual(
             [(item["input_ids"], item["labels"]) for item in result["items"]],
-            [([*b"abc", END], [-100, -100, *b"c", END]), ([*b"def", END], [-100, *b"ef", END])],
+            [
+                ([*b"abc", BYTES_EOS], [-100, -100, *b"c", BYTES_EOS]),
+                ([*b"def", BYTES_EOS], [-100, *b"ef", BYTES_EOS]),
+            ],
         )
         self.assertEqual([result[key] for key in ("examples", "tokens", "targets")], [3, 15, 11])
         self.assertEqual(result["lengths"], {"shortest": 4, "median": 4, "p95": 7, "longest": 7})
@@ -30,29 +32,30 @@ class DataCommandTest(HeftTestCase):
 
     def test_several_files_are_one_dataset_but_images_come_from_one_folder(self):
         result = self.heft_json(*showing(self.pairs(("a", "b"))), self.pairs(("c", "d")))
-        self.assertEqual([item["input_ids"] for item in result["items"]], [[*b"ab", END], [*b"cd", END]])
+        self.assertEqual(
+            [item["input_ids"] for item in result["items"]], [[*b"ab", BYTES_EOS], [*b"cd", BYTES_EOS]]
+        )
         self.assert_refused(
             [*showing(IMAGES / "ant", RESNET), IMAGES / "bee"], "one folder", status=EXIT_USAGE
         )
 
     def test_a_file_that_is_named_twice_is_noted(self):
         data = self.pairs(("a", "b"))
-        self.assertIn("named more than once", self.heft(*showing(data), data).stderr)
+        self.assert_says(self.heft(*showing(data), data).stderr, ("note:", "again"))
 
     def test_it_and_train_say_what_seq_len_cuts_off(self):
         data = self.pairs(("a", "b"), ("a", "bcdefg"), ("abcdefgh", "i"), ("c", "d"))
         wanted = {"cut": 1, "dropped": 1, "lost_targets": 6, "needed_seq_len": 10}
-        line = "--seq-len 4 cuts off 6 of 13 trained tokens; --seq-len 10 would keep them all"
         result = self.heft_json(*showing(data), "--seq-len", 4)
         self.assertEqual({key: result[key] for key in wanted}, wanted)
-        self.assertIn(line, self.heft(*showing(data), "--seq-len", 4).stdout)
+        self.assert_says(self.heft(*showing(data), "--seq-len", 4).stdout, (6, 13, "--seq-len 10"))
         for length, lost in ((9, 1), (10, 0)):
             self.assertEqual(self.heft_json(*showing(data), "--seq-len", length)["lost_targets"], lost)
 
         out = self.new_folder()
         run = self.heft(*training("tiny", data, out), "--from-scratch", "--seq-len", 4, "--eval-split", 0.3)
-        self.assertIn(line, run.stdout)
-        summary = read_json(out / "summary.json")
+        self.assert_says(run.stdout + run.stderr, "--seq-len 10")
+        summary = read_summary(out)
         self.assertEqual({key: summary[key] for key in wanted}, wanted)
 
     def test_a_pipe_gets_marks_and_no_escape_sequence(self):
@@ -84,13 +87,13 @@ class DataCommandTest(HeftTestCase):
         result = self.heft_json(*showing(data, BERT))
         self.assertEqual([item["label"] for item in result["items"]], ["y", "x", "y"])
         self.assertEqual(result["classes"], [{"label": "x", "examples": 1}, {"label": "y", "examples": 2}])
-        self.assertRegex(self.heft(*showing(data, BERT)).stdout, r"3 tokens, label x\n\[CLS\] b \[SEP\]\n")
+        self.assert_says(self.heft(*showing(data, BERT)).stdout, in_order(3, "x"), "\n[CLS] b [SEP]\n")
 
     def test_images(self):
         files = sorted(IMAGES.glob("*/*"))
         result = self.heft_json(*showing(IMAGES, RESNET), "--show", 100)
         self.assertEqual(result["items"], [{"image": str(file), "label": file.parent.name} for file in files])
-        self.assertIn("at 24 x 24 pixels", self.heft(*showing(IMAGES, RESNET), "--image-size", 24).stdout)
+        self.assertIn("24 x 24", self.heft(*showing(IMAGES, RESNET), "--image-size", 24).stdout)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 import json
 
-from classify_support import BERT
-from records_support import RecordsTestCase, as_lines, as_table, as_text, turns
-from support import MODEL, main, read_jsonl, training
+from parity_support import BERT
+from support import MODEL, main, read_evaluations, training, warnings_in
+from text_support import RecordsTestCase, as_lines, as_table, as_text, turns
 
 
 class PartsTest(RecordsTestCase):
@@ -37,7 +37,7 @@ class PartsTest(RecordsTestCase):
         for name, spell in (("d.jsonl", as_lines), ("d.csv", as_table)):
             result, notes = self.read("--data", self.save(name, spell(rows)))
             self.assertEqual([item["input_ids"][1] for item in result["items"]], [10, 13])
-            self.assertIn("4 records", notes)
+            self.assert_says(notes, (4, "split"))
             self.assertEqual(self.loss(MODEL, name), loss_of(2, 5))
             self.assertEqual(self.loss(MODEL, self.save(name, spell(rows[:2]))), loss_of(1))
             self.assertEqual(self.loss(MODEL, self.save(name, spell(rows[:1]))), loss_of(0))
@@ -46,8 +46,7 @@ class PartsTest(RecordsTestCase):
         self.heft(
             *training(MODEL, name, out), "--eval-data", name, "--lr", 0, "--precision", "fp32", "--steps", 1
         )
-        losses = [line["eval_loss"] for line in read_jsonl(out / "metrics.jsonl") if "eval_loss" in line]
-        self.assert_close(losses[-1], loss_of(2, 5), relative=1e-5)
+        self.assert_close(read_evaluations(out)[-1]["eval_loss"], loss_of(2, 5), relative=1e-5)
 
     def assert_read(self, record, text, warning=None):
         with self.subTest(record=record):
@@ -109,7 +108,7 @@ class PartsTest(RecordsTestCase):
         pairs = read("a", "b", "--text-column", "a,b")[0]
         self.assertEqual(read("text", "hypothesis")[0], pairs)
         self.assertEqual(read("text", "text2")[0], pairs)
-        self.assertRegex(read("question", "answer")[1], 'warning: .*"answer".*--text-column')
+        self.assert_says(warnings_in(read("question", "answer")[1]), ('"answer"', "--text-column"))
         self.assertNotIn('"answer"', read("question", "answer", "--text-column", "question")[1])
 
     def test_a_number_keeps_its_digits_or_is_refused(self):

@@ -1,4 +1,4 @@
-"""Which device heft chooses, and what it says where a driver, a plug-in or a card will not do."""
+"""Which device heft chooses, and what it says where a driver, a plug-in or a GPU will not do."""
 
 import ctypes
 import json
@@ -7,10 +7,10 @@ import unittest
 from unittest import mock
 
 import support
-from support import DATA, EXIT_FAILURE, EXIT_USAGE, HEFT, MODEL, HeftTestCase, main, training
+from cuda_support import SIMULATOR, needs_simulator
+from support import DATA, EXIT_FAILURE, EXIT_USAGE, HEFT, MODEL, HeftTestCase, in_order, main, says, training
 
 MOCK = HEFT.parent / "tests/mock-nvidia/libcuda.so.1"
-SIMULATOR = HEFT.parent / "libheft-cudasim.so"
 PLAN = ["plan", "--model", MODEL]
 ON_CUDA = [*PLAN, "--device", "cuda"]
 
@@ -22,33 +22,31 @@ def has_driver():
         return False
 
 
-def driver(cards, **settings):
-    """The environment of a machine whose driver shows cards of these architectures."""
-    return {"LD_LIBRARY_PATH": MOCK.parent, "HEFT_CUDA_PLUGIN": None, "MOCK_CARDS": cards} | settings
+def driver(architectures, **settings):
+    """The environment of a machine whose driver shows GPUs of these architectures."""
+    return {"LD_LIBRARY_PATH": MOCK.parent, "HEFT_CUDA_PLUGIN": None, "MOCK_GPUS": architectures} | settings
 
 
-def plugin(cards, **settings):
-    return {"HEFT_CUDA_PLUGIN": MOCK, "MOCK_CARDS": cards} | settings
+def plugin(architectures, **settings):
+    return {"HEFT_CUDA_PLUGIN": MOCK, "MOCK_GPUS": architectures} | settings
 
 
 class DeviceTestCase(HeftTestCase):
-    def assert_no_card(self, env, *phrases):
+    def assert_no_gpu(self, env, *facts):
         """`auto` takes the CPU and `cuda` fails; they and `devices` say why. Returns the notes."""
-        run = self.heft(*PLAN, env=env)
-        self.assertRegex(run.stdout, r"device +CPU")
-        self.assertIn("note: using the CPU, because ", run.stderr)
-        listing = self.heft("devices", env=env).stdout
-        for phrase in phrases:
-            self.assertIn(phrase, run.stderr)
-            self.assertIn(phrase, listing)
-        self.assert_refused(ON_CUDA, "--device cuda: ", *phrases, env=env)
-        return run.stderr
+        run = self.heft(*PLAN, "--json", env=env)
+        self.assertIn("CPU", json.loads(run.stdout)["device"])
+        notes = self.heft(*PLAN, env=env).stderr
+        self.assert_says(notes, ("note:", "CPU"), *facts)
+        self.assert_says(self.heft("devices", env=env).stdout, *facts)
+        self.assert_refused(ON_CUDA, "--device cuda: ", *facts, env=env)
+        return notes
 
 
 class CpuTest(DeviceTestCase):
     @unittest.skipIf(has_driver(), "this machine has NVIDIA's driver")
     def test_with_no_driver_one_line_says_so(self):
-        notes = self.assert_no_card({"HEFT_CUDA_PLUGIN": None}, "no NVIDIA driver")
+        notes = self.assert_no_gpu({"HEFT_CUDA_PLUGIN": None}, "no NVIDIA")
         self.assertEqual(len(notes.splitlines()), 1)
 
     def test_the_cpu_by_name_loads_nothing_of_cuda(self):
@@ -67,13 +65,13 @@ class CpuTest(DeviceTestCase):
         lines = self.heft(*arguments).stdout
         for op in report["ops"]:
             self.assertGreater(op["passed"], 0)
-            self.assertRegex(lines, rf"\n  {op['op']} +ok +{op['passed']} cases")
+            self.assert_says(lines, in_order(op["op"], "ok", op["passed"]))
 
     def test_mistakes(self):
         for name in ("gpu", "cuda:", "cuda:N", "cuda:-1", "cuda:0.5", "cuda:0,1", "cpu:0", "0"):
             self.assert_refused([*PLAN, "--device", name], "cuda:N", f'"{name}"', status=EXIT_USAGE)
-        self.assert_refused(["devices", "--model", MODEL], "another command", status=EXIT_USAGE)
-        self.assert_refused(["devices", "--quick"], "add --check", status=EXIT_USAGE)
+        self.assert_refused(["devices", "--model", MODEL], ("--model", "command"), status=EXIT_USAGE)
+        self.assert_refused(["devices", "--quick"], ("--quick", "--check"), status=EXIT_USAGE)
 
 
 class DriverTest(DeviceTestCase):
@@ -90,42 +88,40 @@ class DriverTest(DeviceTestCase):
         (self.scratch / folder).mkdir(exist_ok=True)
         return self.scratch / folder / "libheft-cuda.so"
 
-    def test_a_card_without_the_plugin_is_named_with_the_remedy(self):
-        self.assert_no_card(
-            driver("61 89"), "Mock 89", "built without CUDA", "nvidia.com", "build heft again"
-        )
+    def test_a_gpu_without_the_plugin_is_named_with_the_remedy(self):
+        self.assert_no_gpu(driver("61 89"), "Mock 89", "without CUDA", "nvidia.com")
 
     def test_a_plugin_that_does_not_load_gets_the_same_remedy(self):
         self.install_plugin("bin").write_text("not a library")
-        self.assert_no_card(driver("89"), "Mock 89", "libheft-cuda.so", "nvidia.com")
+        self.assert_no_gpu(driver("89"), "Mock 89", "libheft-cuda.so", "nvidia.com")
 
     def test_the_plugin_is_found_beside_the_program_and_in_lib(self):
         for folder in ("bin", "lib"):
             path = shutil.copy(MOCK, self.install_plugin(folder))
-            self.assertIn("cuda:0  Mock 89", self.heft("devices", env=driver("89")).stdout)
+            self.assert_says(self.heft("devices", env=driver("89")).stdout, ("cuda:0", "Mock 89"))
             path.unlink()
 
     def test_the_plugin_is_not_opened_where_it_could_not_help(self):
         shutil.copy(MOCK, self.install_plugin("bin"))
-        for env, *phrases in (
-            (driver(""), "finds no card"),
-            (driver("89", MOCK_INIT_ERROR=100), "finds no card"),
+        for env, *facts in (
+            (driver(""), "finds no"),
+            (driver("89", MOCK_INIT_ERROR=100), "finds no"),
             (driver("89", MOCK_INIT_ERROR=803), "803", "nvidia-smi"),
             (driver("61"), "Mock 61", "too old", "sm_75"),
-            (driver("89", MOCK_DRIVER_VERSION=11040), "CUDA 11.4", "update the driver"),
+            (driver("89", MOCK_DRIVER_VERSION=11040), "CUDA 11.4", "update"),
         ):
-            with self.subTest(phrases):
-                self.assertEqual(len(self.assert_no_card(env, *phrases).splitlines()), 1)
+            with self.subTest(facts):
+                self.assertEqual(len(self.assert_no_gpu(env, *facts).splitlines()), 1)
                 self.assertNotIn("libheft-cuda", self.heft(*PLAN, env=env | {"LD_DEBUG": "files"}).stderr)
 
 
-class CardTest(DeviceTestCase):
+class GpuTest(DeviceTestCase):
     def test_a_named_plugin_that_will_not_do_is_never_passed_over(self):
-        for env, phrase in (
+        for env, fact in (
             ({"HEFT_CUDA_PLUGIN": "absent.so"}, "absent.so"),
-            (plugin("89", MOCK_PLUGIN_VERSION=1), "another version"),
+            (plugin("89", MOCK_PLUGIN_VERSION=1), "version"),
         ):
-            self.assert_refused(PLAN, phrase, "HEFT_CUDA_PLUGIN", status=EXIT_USAGE, env=env)
+            self.assert_refused(PLAN, fact, "HEFT_CUDA_PLUGIN", status=EXIT_USAGE, env=env)
 
     def test_the_list(self):
         listing = self.heft_json("devices", env=plugin("61 89"))
@@ -138,24 +134,24 @@ class CardTest(DeviceTestCase):
             [("cpu", True, None), ("cuda:0", False, 61), ("cuda:1", True, 89)],
         )
 
-    def test_cards_by_number(self):
+    def test_gpus_by_number(self):
         env = plugin("70 86 89")
-        for name, *phrases in (
+        for name, *facts in (
             ("auto", "on cuda:1"),
             ("cuda", "on cuda:1"),
             ("cuda:2", "on cuda:2"),
             ("cuda:0", "Mock 70", "too old"),
-            ("cuda:3", "--device cuda:3", "the last is cuda:2"),
+            ("cuda:3", "--device cuda:3", "cuda:2"),
         ):
-            self.assert_refused([*PLAN, "--device", name], *phrases, env=env)
+            self.assert_refused([*PLAN, "--device", name], *facts, env=env)
 
     def test_a_head_that_is_too_wide_is_refused(self):
         arguments = ["plan", "--model", self.copy_model("llama", head_dim=256)]
-        self.assert_refused(arguments, "head size is 256", "at most 128", "--device cpu", env=plugin("89"))
+        self.assert_refused(arguments, ("head", 256, 128), "--device cpu", env=plugin("89"))
 
     def test_a_wrong_kernel_stops_the_run_in_its_precision(self):
         out = self.new_folder()
-        for cards, options, precision in (
+        for architectures, options, precision in (
             ("89", [], "bf16"),
             ("75", [], "fp16"),
             ("75", ["--precision", "bf16"], "bf16"),
@@ -163,9 +159,9 @@ class CardTest(DeviceTestCase):
         ):
             evaluation = ["eval", "--model", MODEL, "--data", DATA, "--method", "lora"]
             for command in (training(MODEL, DATA, out), evaluation):
-                message = self.heft(*command, *options, status=EXIT_FAILURE, env=plugin(cards)).stderr
-                self.assertRegex(message, rf"kernel is wrong.*gather forward, case .* in {precision},")
-                self.assertEqual("so the precision is fp16" in message, precision == "fp16")
+                message = self.heft(*command, *options, status=EXIT_FAILURE, env=plugin(architectures)).stderr
+                self.assert_says(message, ("wrong", "gather", "forward", precision))
+                self.assertEqual(says(message, ("note:", "fp16")), precision == "fp16")
         self.assertFalse(out.exists())
 
     def test_the_check_reports_every_wrong_op(self):
@@ -179,11 +175,11 @@ class CardTest(DeviceTestCase):
         env = plugin("89", MOCK_CRASH=1)
         (op,) = self.heft_json("devices", "--check", "--quick", status=EXIT_FAILURE, env=env)["ops"]
         self.assertEqual(op["failed"], 1)
-        self.assertIn("cuBLASLt or heft's kernel", op["fault"])
+        self.assert_says(op["fault"], in_order("cuBLASLt", "or", "kernel"))
 
 
-@unittest.skipUnless(SIMULATOR.exists(), "the CUDA simulator is not built")
-class SimulatedCardTest(HeftTestCase):
+@needs_simulator
+class SimulatedGpuTest(HeftTestCase):
     def test_plan_and_train_agree_and_say_that_it_is_simulated(self):
         env = {"HEFT_CUDA_PLUGIN": SIMULATOR, "CUDA_VISIBLE_DEVICES": None}
         options = ["--model", MODEL, "--method", "fp32", "--seq-len", 8, "--steps", 1, "--json"]
@@ -192,14 +188,14 @@ class SimulatedCardTest(HeftTestCase):
             self.heft("train", *options, "--data", DATA, "--out", self.new_folder(), env=env),
         ]
         for run in runs:
-            self.assertIn("note: cuda:0 is simulated", run.stderr)
+            self.assert_says(run.stderr, ("note:", "cuda:0", "simulated"))
         plan, summary = (json.loads(run.stdout) for run in runs)
         self.assertIn("cuda:0, Simulated", plan["device"])
         self.assertEqual(summary["device"], plan["device"])
         self.assertLessEqual(plan["memory"].items(), summary["memory"].items())
-        card = self.heft_json("devices", env=env)["devices"][1]
-        self.assertIs(card["simulated"], True)
-        self.assertEqual(plan["memory"]["budget"], card["memory"])
+        gpu = self.heft_json("devices", env=env)["devices"][1]
+        self.assertIs(gpu["simulated"], True)
+        self.assertEqual(plan["memory"]["budget"], gpu["memory"])
 
 
 if __name__ == "__main__":

@@ -8,24 +8,26 @@ import shutil
 import struct
 import subprocess
 
-from classify_support import IMAGES
-from export_support import CHATML, read_gguf, write_shape
+from parity_support import IMAGES
 from support import (
     DATA,
     EXIT_USAGE,
     MODEL,
     PARITY,
+    UP,
     HeftTestCase,
     Tensor,
     contents,
+    converted,
     edit_weights,
     fill_rows,
     main,
     read_json,
     read_safetensors,
     training,
-    write_json,
+    update_json,
 )
+from text_support import CHATML, read_gguf, write_untrained
 
 LEARNING = ["--precision", "fp32", "--lr", 0.02, "--steps", 3]
 
@@ -37,9 +39,9 @@ class ExportTestCase(HeftTestCase):
         return out
 
     def tiny(self, family="llama", tokenizer="llama3", *options, template=None, **members):
-        shape = write_shape(self.new_folder(), family, tokenizer, template, **members)
+        untrained = write_untrained(self.new_folder(), family, tokenizer, template, **members)
         return self.train(
-            shape, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32, "--precision", "fp32", *options
+            untrained, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32, "--precision", "fp32", *options
         )
 
 
@@ -72,7 +74,7 @@ class MergeTest(ExportTestCase):
     def test_a_stabilised_adapter_in_shards(self):
         adapter = self.train(MODEL, DATA, *LEARNING)
         path = adapter / "adapter_config.json"
-        write_json(path, read_json(path) | {"use_rslora": True})
+        update_json(path, {"use_rslora": True})
         merged = self.export(adapter, "--shard-size", "30KiB")
         self.assertGreater(
             len(set(read_json(merged / "model.safetensors.index.json")["weight_map"].values())), 2
@@ -97,12 +99,7 @@ class RoundingTest(ExportTestCase):
 
     def setUp(self):
         super().setUp()
-        self.model = edit_weights(
-            self.tiny(intermediate_size=1024),
-            lambda tensors: {
-                name: Tensor.from_values("BF16", t.shape, t.values()) for name, t in tensors.items()
-            },
-        )
+        self.model = edit_weights(self.tiny(intermediate_size=1024), converted("BF16"))
 
     def weights(self, folder):
         return read_safetensors(folder / "model.safetensors")[self.NAME]
@@ -149,12 +146,10 @@ class FolderTest(ExportTestCase):
         (linked / "model.safetensors").unlink()
         (linked / "model.safetensors").symlink_to(out / "model.safetensors")
         for source, target in ((adapter, adapter), (adapter, model), (linked, out)):
-            self.assert_refused(
-                ["export", "--model", source, "--out", target, "--overwrite"], "being exported"
-            )
+            self.assert_refused(["export", "--model", source, "--out", target, "--overwrite"], "exported")
 
     def test_a_failure_leaves_the_old_result_and_no_draft(self):
-        large = fill_rows(self.copy_model("llama"), "model.layers.1.mlp.up_proj.weight", {3}, 1e5)
+        large = fill_rows(self.copy_model("llama"), UP, {3}, 1e5)
         before = contents(old := self.export(large, "--dtype", "bf16"))
         for out in (old, new := self.new_folder()):
             arguments = ["export", "--model", large, "--out", out, "--dtype", "f16", "--overwrite"]
@@ -186,7 +181,7 @@ class FolderTest(ExportTestCase):
         (model / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded)
         os.truncate(model / "model.safetensors", 8 + len(encoded) + end)
         out = self.new_folder()
-        self.assert_refused(["export", "--model", model, "--out", out, "--dtype", "f32"], "MiB free")
+        self.assert_refused(["export", "--model", model, "--out", out, "--dtype", "f32"], "free")
         self.assertFalse(out.exists())
 
     def test_options_of_the_other_format(self):
@@ -195,15 +190,9 @@ class FolderTest(ExportTestCase):
                 ["export", "--model", MODEL, "--out", "x", *options], "gguf", status=EXIT_USAGE
             )
 
-    def test_a_card_holds_the_exact_command(self):
-        arguments = [
-            "export",
-            "--model",
-            os.path.relpath(MODEL, self.scratch),
-            "--out",
-            "it's $(a)\n```\n<b>é",
-            "--dtype=bf16",
-        ]
+    def test_a_model_card_holds_the_exact_command(self):
+        arguments = ["export", "--model", os.path.relpath(MODEL, self.scratch)]
+        arguments += ["--out", "it's $(a)\n```\n<b>é", "--dtype=bf16"]
         self.heft(*arguments)
         lines = (self.scratch / arguments[4] / "README.md").read_text().splitlines()
         self.assertEqual((lines[:2], lines.count("```")), (["---", "library_name: transformers"], 1))
@@ -212,13 +201,13 @@ class FolderTest(ExportTestCase):
         self.assertEqual(words.split("\0")[:-1], ["heft", *arguments])
 
     def test_a_readme_that_the_user_wrote_or_edited_stays(self):
-        card = (out := self.train(MODEL, DATA)) / "README.md"
+        readme = (out := self.train(MODEL, DATA)) / "README.md"
         arguments = [str(word) for word in (*training(MODEL, DATA, out), "--overwrite", "--lr", "2e-4")]
         self.heft(*arguments)
-        self.assertIn("--threads 1 --overwrite --lr 2e-4", card.read_text())
-        card.write_text(edited := card.read_text().replace("# out", "# Mine"))
+        self.assertIn("--threads 1 --overwrite --lr 2e-4", readme.read_text())
+        readme.write_text(edited := readme.read_text().replace("# out", "# Mine"))
         self.heft(*arguments)
-        self.assertEqual(card.read_text(), edited)
+        self.assertEqual(readme.read_text(), edited)
         self.assertIn("# out", (out / "heft.README.md").read_text())
 
 
@@ -298,7 +287,7 @@ class ChatTest(ExportTestCase):
 
     def test_a_template_that_ollama_cannot_follow_is_noted(self):
         model = self.tiny(template=CHATML.replace("{{ m.role }}", "{{ loop.index }}"))
-        self.assertIn("no TEMPLATE", self.heft("export", "--model", model, "--out", "a.gguf").stderr)
+        self.assertIn("TEMPLATE", self.heft("export", "--model", model, "--out", "a.gguf").stderr)
         self.assertNotIn("TEMPLATE", (self.scratch / "Modelfile").read_text())
 
 

@@ -3,20 +3,10 @@
 import itertools
 
 from cuda_support import CudaTestCase, simulated
-from support import (
-    DATA,
-    EXIT_DOES_NOT_FIT,
-    MODEL,
-    HeftTestCase,
-    main,
-    read_json,
-    read_steps,
-    training,
-    write_json,
-)
+from support import DATA, EXIT_DOES_NOT_FIT, MODEL, HeftTestCase, main, read_summary, training, write_json
 
 CHOSEN = ("batch-size", "grad-accum", "grad-checkpoint", "offload")
-ON_CPU = ("--model", MODEL, "--method", "mixed", "--seq-len", 64, "--threads", 1)
+RUN = ("--model", MODEL, "--method", "mixed", "--seq-len", 64, "--threads", 1)
 
 
 def chosen(summary):
@@ -25,7 +15,7 @@ def chosen(summary):
 
 class FitTest(HeftTestCase):
     def plan(self, *options):
-        return self.heft_json("plan", *ON_CPU, *options)
+        return self.heft_json("plan", *RUN, *options)
 
     def needs(self, *options):
         return self.plan(*options)["memory"]["predicted"]
@@ -55,41 +45,23 @@ class FitTest(HeftTestCase):
 
     def test_nothing_fits(self):
         arguments = [*training(MODEL, DATA, "out"), "--fit", "--memory", "1MiB"]
-        self.assert_refused(arguments, "all that --fit may do", "smaller model", status=EXIT_DOES_NOT_FIT)
+        self.assert_refused(arguments, "--fit", "smaller", status=EXIT_DOES_NOT_FIT)
 
     def test_a_fitted_run_has_the_same_losses(self):
-        options = (*ON_CPU, "--method", "fp32", "--steps", 3, "--lr", 1e-3)
+        options = (*RUN, "--method", "fp32", "--steps", 3, "--lr", 1e-3)
         budget = self.needs(*options, "--batch-size", 1, "--grad-accum", 4, "--grad-checkpoint")
         whole, out = self.train(MODEL, DATA, *options), self.new_folder()
         run = self.heft(*training(MODEL, DATA, out), *options, "--fit", "--memory", budget)
-        self.assertIn("--fit chose --batch-size 1 --grad-accum 4 --grad-checkpoint", run.stderr)
-        self.assertEqual(chosen(read_json(out / "summary.json")), (1, 4, True, "none"))
-        for ours, theirs in zip(read_steps(out), read_steps(whole), strict=True):
-            self.assertEqual(ours["tokens"], theirs["tokens"])
-            self.assert_close(ours["loss"], theirs["loss"], relative=1e-5)
+        self.assert_says(run.stderr, ("--fit", "--batch-size 1 --grad-accum 4 --grad-checkpoint"))
+        self.assertEqual(chosen(read_summary(out)), (1, 4, True, "none"))
+        self.assert_same_steps(out, whole)
 
-    def test_on_a_card_nothing_that_fits_is_faster(self):
+    def test_on_a_gpu_nothing_that_fits_is_faster(self):
         """Against every split and every set of switches, at each budget that one of them just fits."""
-        model = self.copy_model(
-            "llama",
-            hidden_size=1024,
-            intermediate_size=4096,
-            head_dim=64,
-            num_hidden_layers=6,
-            vocab_size=32000,
-            tie_word_embeddings=False,
-        )
-        common = (
-            "plan",
-            "--model",
-            model / "config.json",
-            "--card",
-            "4090",
-            "--seq-len",
-            512,
-            "--lora-rank",
-            128,
-        )
+        sizes = {"hidden_size": 1024, "intermediate_size": 4096, "head_dim": 64, "vocab_size": 32000}
+        model = self.copy_model("llama", **sizes, num_hidden_layers=6, tie_word_embeddings=False)
+        common = ["plan", "--model", model / "config.json", "--card", "4090"]
+        common += ["--seq-len", 512, "--lora-rank", 128]
         parts = ("optimizer", "activations", "embeddings")
         methods = [
             f"lora+batch-size={batch}+grad-accum={4 // batch}+{checkpoint}"
@@ -111,19 +83,8 @@ class FitTest(HeftTestCase):
 class HostMemoryTest(CudaTestCase):
     def test_what_is_offloaded_must_fit_the_host(self):
         options = ["--model", "llama-3.1-405b", "--from-scratch", "--seq-len", 8, "--offload", "optimizer"]
-        arguments = [
-            "train",
-            *options,
-            "--data",
-            DATA,
-            "--out",
-            "out",
-            "--device",
-            "cuda",
-            "--memory",
-            "100TiB",
-        ]
-        self.assert_refused(arguments, "the host's free memory", status=EXIT_DOES_NOT_FIT, env=simulated())
+        options += ["--data", DATA, "--out", "out", "--device", "cuda", "--memory", "100TiB"]
+        self.assert_refused(["train", *options], ("host", "free"), status=EXIT_DOES_NOT_FIT, env=simulated())
 
 
 if __name__ == "__main__":

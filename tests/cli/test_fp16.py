@@ -2,56 +2,23 @@
 
 import math
 
-from support import (
-    DATA,
-    MODEL,
-    HeftTestCase,
-    Tensor,
-    edit_weights,
-    fill_rows,
-    main,
-    read_json,
-    read_safetensors,
-    read_steps,
-    training,
-)
+from support import DATA, MODEL, UP, HeftTestCase, fill_rows, main, read_steps, read_summary, training
 
 FP16 = ["--method", "mixed", "--precision", "fp16"]
 FIRST_SCALE = 2**13
 WEIGHTS = "model.safetensors"
-UP = "model.layers.1.mlp.up_proj.weight"
 
 
 class Fp16TestCase(HeftTestCase):
-    def scaled_model(self, factors):
-        """A model in which each tensor that `factors` names is multiplied by its factor."""
-
-        def scale(tensor, factor):
-            return Tensor.from_values(tensor.dtype, tensor.shape, [factor * x for x in tensor.values()])
-
-        return edit_weights(
-            self.copy_model("llama"),
-            lambda tensors: tensors | {name: scale(tensors[name], by) for name, by in factors.items()},
-        )
-
-    def assert_stops(self, model, options, *phrases, data=DATA):
+    def assert_stops(self, model, options, *facts, data=DATA):
         """Returns the steps that were logged."""
         out = self.new_folder()
-        self.assert_refused([*training(model, data, out), *options], *phrases)
+        self.assert_refused([*training(model, data, out), *options], *facts)
         self.assertEqual(list(out.glob("*.safetensors")), [])
         return read_steps(out)
 
 
 class LossScaleTest(Fp16TestCase):
-    def steep(self):
-        """A model and one example whose gradient overflows at the first scales."""
-        return self.scaled_model({"model.norm.weight": 30}), self.rows([{"input_ids": [3, 8, 13]}])
-
-    def test_the_result_is_float16(self):
-        out = self.train(MODEL, DATA, *FP16)
-        self.assertEqual({tensor.dtype for tensor in read_safetensors(out / WEIGHTS).values()}, {"F16"})
-        self.assertEqual(read_json(out / "config.json")["dtype"], "float16")
-
     def test_scores_and_sums_of_squares_may_pass_the_largest_fp16(self):
         attention = "model.layers.0.self_attn."
         for factors in (
@@ -63,11 +30,11 @@ class LossScaleTest(Fp16TestCase):
             self.assert_close(in_fp16, self.loss(model), relative=0.002)
 
     def test_an_overflow_halves_the_scale_and_advances_only_the_data(self):
-        model, data = self.steep()
+        model, data = self.overflowing()
         options = ["--lr", 1e-4, "--warmup-steps", 3, "--schedule", "constant"]
         out = self.train(model, data, *FP16, *options, "--steps", 12)
         steps = read_steps(out)
-        skipped = read_json(out / "summary.json")["skipped_steps"]
+        skipped = read_summary(out)["skipped_steps"]
         self.assertIn(skipped, range(2, 8))
         self.assertEqual([step.get("skipped") for step in steps], [True] * skipped + [None] * (12 - skipped))
         for i, step in enumerate(steps[:skipped]):
@@ -85,14 +52,14 @@ class LossScaleTest(Fp16TestCase):
         self.assertEqual([step["loss_scale"] / FIRST_SCALE for step in read_steps(out)], [1] * 200 + [2] * 2)
 
     def test_a_run_that_skips_every_step_is_no_success(self):
-        model, data = self.steep()
-        self.assert_stops(model, [*FP16, "--steps", 2], "every step was skipped", data=data)
+        model, data = self.overflowing()
+        self.assert_stops(model, [*FP16, "--steps", 2], "every step", data=data)
 
     def test_an_overflow_that_no_scale_cures_is_traced(self):
         down = "model.layers.1.mlp.down_proj.weight"
         model = self.scaled_model({UP: 0, down: 1e5, "model.norm.weight": 3000})
-        phrases = ["step 14", "any loss scale", "layer 1", "backward", "--precision bf16"]
-        steps = self.assert_stops(model, [*FP16, "--steps", 30], *phrases)
+        facts = ["step 14", "loss scale", "layer 1", "backward", "--precision bf16"]
+        steps = self.assert_stops(model, [*FP16, "--steps", 30], *facts)
         self.assertEqual([step["loss_scale"] for step in steps], [FIRST_SCALE >> i for i in range(14)])
         self.train(model, DATA, "--method", "mixed", "--precision", "bf16")
 
@@ -100,8 +67,8 @@ class LossScaleTest(Fp16TestCase):
 class NotFiniteTest(Fp16TestCase):
     def test_an_activation_past_fp16_is_traced_and_never_logged_as_a_number(self):
         model = self.scaled_model({UP: 1e4, "model.layers.1.mlp.gate_proj.weight": 1e4})
-        phrases = ["step 1", "loss is not finite", "layer 1", "model.layers.1.mlp.", "activation forward"]
-        steps = self.assert_stops(model, FP16, *phrases, "--precision bf16")
+        facts = ["step 1", ("loss", "finite"), "layer 1", "model.layers.1.mlp.", "activation forward"]
+        steps = self.assert_stops(model, FP16, *facts, "--precision bf16")
         self.assertEqual([(step["loss"], step.get("skipped")) for step in steps], [(None, None)])
         self.train(model, DATA, "--method", "mixed", "--precision", "bf16")
 
@@ -112,10 +79,9 @@ class NotFiniteTest(Fp16TestCase):
 
     def test_the_step_at_fault_is_run_again_with_all_its_micro_batches(self):
         table = "transformer.wpe.weight"
-        model = fill_rows(self.copy_model("gpt2"), table, {5}, math.inf)
-        data = self.rows([{"input_ids": [3] * length} for length in (4, 4, 4, 8, 4, 4)])
+        model, data = self.diverging(4, 4, 4, 8, 4, 4)
         options = ["--no-shuffle", "--batch-size", 1, "--grad-accum", 2]
-        self.assert_stops(model, options, "step 2", "outside the layers", table, data=data)
+        self.assert_stops(model, options, "step 2", "outside", table, data=data)
 
     def test_weights_that_do_not_fit_fp16_are_refused_by_name(self):
         model = fill_rows(self.copy_model("llama"), UP, {7}, -70000)

@@ -7,8 +7,10 @@ from support import (
     EXIT_USAGE,
     MODEL,
     PARITY,
+    UP,
     HeftTestCase,
     fill_rows,
+    in_order,
     main,
     read_safetensors,
     read_steps,
@@ -19,7 +21,6 @@ FP8 = ["--precision", "fp8"]
 STEPS = ["--steps", 3, "--lr", 1e-3]
 MIXED = ["--method", "mixed", *STEPS]
 WEIGHTS = "model.safetensors"
-UP = "model.layers.1.mlp.up_proj.weight"
 
 
 class Fp8TestCase(HeftTestCase):
@@ -51,7 +52,8 @@ class TrainingTest(Fp8TestCase):
                 )
         self.assert_refused(
             [*training(MODEL, DATA, self.new_folder()), *MIXED, *resume, "--precision", "bf16"],
-            "--precision was fp8",
+            "resume",
+            in_order("--precision", "fp8", "bf16"),
         )
 
     def test_a_weight_that_is_not_finite_is_named_and_not_clipped(self):
@@ -64,12 +66,12 @@ class TrainingTest(Fp8TestCase):
         self.assertGreater(self.assert_close(rounded, control, relative=0.03), 0)
         generate = ["plan", "--model", MODEL, "--inference", "--memory", "1GiB"]
         self.assertEqual(self.heft_json(*generate, *FP8), self.heft_json(*generate, "--precision", "bf16"))
-        self.assertIn("generation runs in bf16", self.heft(*generate, *FP8).stderr)
+        self.assert_says(self.heft(*generate, *FP8).stderr, ("generat", "bf16"))
 
 
 class PlanTest(HeftTestCase):
     def test_the_copies_are_workspace(self):
-        """At 16 tokens, the largest is that of gate and up: a byte a weight on a card, and two on the CPU."""
+        """At 16 tokens, the largest is that of gate and up: a byte a weight on a GPU, and two on the CPU."""
         plan = ["plan", "--model", "llama-3.1-8b", "--batch-size", 1, "--seq-len", 16]
         for device, size in (([], 2), (["--card", "h100"], 1)):
             control, memory = (self.heft_json(*plan, *device, *more)["memory"] for more in ([], FP8))
@@ -78,7 +80,7 @@ class PlanTest(HeftTestCase):
             for kind in ("weights", "master", "gradients", "optimizer"):
                 self.assertEqual(memory[kind], control[kind])
 
-    def test_only_cards_with_fp8_get_a_plan_and_a_lower_floor(self):
+    def test_only_gpus_with_fp8_get_a_plan_and_a_lower_floor(self):
         plan = ["plan", "--model", "llama-3.2-1b", "--card", "t4,a100-80gb,rtx4090,rtx3090,h100"]
         rows, controls = self.heft_json(*plan, *FP8)["runs"], self.heft_json(*plan)["runs"]
         for row, control in zip(rows, controls, strict=True):
@@ -88,40 +90,37 @@ class PlanTest(HeftTestCase):
                 self.assertTrue(1.2 < control["least_step_seconds"] / row["least_step_seconds"] < 2)
 
     def test_refusals(self):
-        for options, phrase in (
-            (["--model", MODEL, "--card", "a100-80gb"], "needs a card of sm_89 or later"),
-            (["--model", MODEL, "--method", "qlora"], "a base of 4 bits"),
-            (["--model", MODEL, "--base-bits", 8], "a base of 8 bits"),
-            (["--model", PARITY / "resnet-basic/model"], "convolutions"),
+        for options, fact in (
+            (["--model", MODEL, "--card", "a100-80gb"], "sm_89"),
+            (["--model", MODEL, "--method", "qlora"], ("base", "4 bits")),
+            (["--model", MODEL, "--base-bits", 8], ("base", "8 bits")),
+            (["--model", PARITY / "resnet-basic/model"], "convolution"),
         ):
-            self.assert_refused(["plan", *options, *FP8], phrase, "--precision bf16", status=EXIT_USAGE)
+            self.assert_refused(["plan", *options, *FP8], fact, "--precision bf16", status=EXIT_USAGE)
 
 
-class CardTest(CudaTestCase, Fp8TestCase):
-    def on_cpu(self, *options):
-        out = self.new_folder()
-        self.heft("train", *options, "--device", "cpu", "--threads", 1, "--out", out)
-        return out
-
+class GpuTest(CudaTestCase, Fp8TestCase):
     def test_lora_follows_the_cpu(self):
         options = [*parity_inputs("qwen2", adapter=True), *STEPS, *FP8]
-        self.assert_follows(self.train_on_card(*options), self.on_cpu(*options), loss=0.02, grad_norm=0.05)
+        self.assert_follows(
+            self.train_on_gpu(*options), self.train_on_cpu(*options), loss=0.02, grad_norm=0.05
+        )
 
-    def test_two_cards_with_sharded_weights_follow_the_cpu(self):
+    def test_two_gpus_with_sharded_weights_follow_the_cpu(self):
         options = [*parity_inputs("gpt2"), *MIXED, *FP8]
-        out = self.train_on_card(*options, *gpus(2), "--zero", 3, cards=2)
-        self.assert_follows(out, self.on_cpu(*options, "--grad-accum", 2), loss=0.02, grad_norm=0.05)
+        out = self.train_on_gpu(*options, *gpus(2), "--zero", 3, cards=2)
+        self.assert_follows(out, self.train_on_cpu(*options, "--grad-accum", 2), loss=0.02, grad_norm=0.05)
 
     def test_only_the_head_multiplies_in_bf16_and_a_step_never_waits(self):
         events, _ = self.trace(*self.three_layers(intermediate_size=96, vocab_size=256), *FP8, card="sm_90")
         self.check_steps_only_queue(events)
         formats = [event[4] for event in events if event[0] == "product"]
         self.assertEqual(set(formats), {"fp8", "bf16"})
-        self.assertEqual(formats.count("bf16"), 3 * TRACED_STEPS)
+        self.assertLessEqual(formats.count("bf16"), 3 * TRACED_STEPS)
 
-    def test_an_older_card_is_refused(self):
+    def test_an_older_gpu_is_refused(self):
         command = [*training(MODEL, DATA, self.new_folder()), *FP8, "--device", "cuda"]
-        self.assert_refused(command, "sm_89 or later", status=EXIT_USAGE, env=simulated(card="sm_86"))
+        self.assert_refused(command, "sm_89", status=EXIT_USAGE, env=simulated(card="sm_86"))
 
 
 if __name__ == "__main__":

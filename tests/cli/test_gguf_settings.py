@@ -2,24 +2,24 @@
 
 import math
 
-from export_support import read_gguf, write_shape
 from support import DATA, HeftTestCase, main, read_json, write_json
+from text_support import read_gguf, write_untrained
 
 CONTROL, USER_DEFINED = 3, 4
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 
 
 class GgufSettingsTest(HeftTestCase):
-    def exporting(self, shape):
-        model = self.train(shape, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32)
+    def exporting(self, untrained):
+        model = self.train(untrained, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32)
         return ["export", "--model", model, "--out", "model.gguf", "--overwrite"]
 
-    def gguf(self, shape):
-        self.heft(*self.exporting(shape))
+    def gguf(self, untrained):
+        self.heft(*self.exporting(untrained))
         return read_gguf(self.scratch / "model.gguf")
 
     def with_rope(self, family, **rope):
-        return write_shape(self.new_folder(), family, "qwen2", rope_parameters=YARN | rope)
+        return write_untrained(self.new_folder(), family, "qwen2", rope_parameters=YARN | rope)
 
     def test_yarn(self):
         entries, _ = self.gguf(self.with_rope("qwen2", attention_factor=1.5))
@@ -44,15 +44,15 @@ class GgufSettingsTest(HeftTestCase):
 
     def test_tokens_that_look_special_are_control_tokens(self):
         wanted = {"<|fim_pad|>": CONTROL, "<\uff5cUser\uff5c>": CONTROL, "<tool_call>": USER_DEFINED}
-        shape = write_shape(self.new_folder(), "qwen3", "qwen2")
-        description = read_json(shape / "tokenizer.json")
+        untrained = write_untrained(self.new_folder(), "qwen3", "qwen2")
+        description = read_json(untrained / "tokenizer.json")
         last = description["added_tokens"][-1]
         for step, text in enumerate(wanted, 1):
             description["added_tokens"].append(
                 last | {"id": last["id"] + step, "content": text, "special": False}
             )
-        write_json(shape / "tokenizer.json", description)
-        entries, _ = self.gguf(shape)
+        write_json(untrained / "tokenizer.json", description)
+        entries, _ = self.gguf(untrained)
         types = dict(zip(entries["tokenizer.ggml.tokens"], entries["tokenizer.ggml.token_type"], strict=True))
         self.assertEqual({text: types[text] for text in wanted}, wanted)
 

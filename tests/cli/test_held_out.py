@@ -1,22 +1,19 @@
 """Held-out data is never trained on."""
 
+import json
 import os
-import re
 import shutil
 
-from classify_support import BERT
-from records_support import RecordsTestCase, as_lines
-from support import MODEL, PARITY, main, read_jsonl, training, write_json
+from parity_support import BERT, IMAGES, RESNET
+from support import MODEL, in_order, main, read_summary, training, warnings_in, write_json
+from text_support import RecordsTestCase, as_lines
+
+STANDSTILL = ["--lr", 0, "--precision", "fp32", "--steps", 1]
 
 
 def rows(count, first):
     """Records that differ, and have one trained token each."""
     return as_lines({"input_ids": [1, first + i]} for i in range(count))
-
-
-def size_of(run):
-    """The examples and tokens that a run says it trains on."""
-    return [int(n) for n in re.search(r"(\d+) examples? of (\d+) tokens", run.stdout + run.stderr).groups()]
 
 
 class HeldOutTest(RecordsTestCase):
@@ -28,13 +25,9 @@ class HeldOutTest(RecordsTestCase):
 
     def run_on(self, data, *options):
         """The count of training examples, the held-out loss or None, and the warnings."""
-        out = self.new_folder()
-        done = self.heft(
-            *training(MODEL, data, out), *options, "--lr", 0, "--precision", "fp32", "--steps", 1
-        )
-        losses = [line["eval_loss"] for line in read_jsonl(out / "metrics.jsonl") if "eval_loss" in line]
-        warnings = "\n".join(line for line in done.stderr.splitlines() if line.startswith("warning:"))
-        return size_of(done)[0], losses[-1] if losses else None, warnings
+        run = self.heft(*training(MODEL, data, "out"), *options, *STANDSTILL, "--overwrite", "--json")
+        summary = json.loads(run.stdout)
+        return summary["inputs"]["data"]["examples"], summary.get("eval_loss"), warnings_in(run.stderr)
 
     def assert_run(self, arguments, examples, held_out):
         count, loss, warnings = self.run_on(*arguments)
@@ -101,23 +94,23 @@ class HeldOutTest(RecordsTestCase):
         self.assertIn("ds/test.jsonl", warnings)
 
     def test_duplicates_are_counted(self):
-        self.assertIn("4 of the 4", self.run_on("ds/train.jsonl", "--eval-data", "ds/train.jsonl")[2])
         mixed = self.save("mixed.jsonl", rows(3, 12) + rows(1, 13) + rows(1, 13))
-        self.assertIn("4 of the 5", self.run_on("ds/train.jsonl", "--eval-data", mixed)[2])
-        self.assertIn(
-            "2 of the 2", self.run_on(self.save("same.jsonl", rows(1, 9) * 4), "--eval-split", 0.5)[2]
-        )
-        images = PARITY / "images"
-        run = [*training(PARITY / "resnet-basic/model", images, "out"), "--steps", 1, "--eval-data", images]
-        self.assertRegex(self.heft(*run).stderr, "warning: .* also in the training data")
+        for arguments, counts in (
+            (["ds/train.jsonl", "--eval-data", "ds/train.jsonl"], (4, 4)),
+            (["ds/train.jsonl", "--eval-data", mixed], (4, 5)),
+            ([self.save("same.jsonl", rows(1, 9) * 4), "--eval-split", 0.5], (2, 2)),
+        ):
+            self.assert_says(self.run_on(*arguments)[2], in_order(*counts, "held-out"))
+        summary = read_summary(self.train(RESNET, IMAGES, "--steps", 1, "--eval-data", IMAGES))
+        self.assert_says("\n".join(summary["warnings"]), in_order(20, 20, "held-out"))
 
     def test_a_split_of_a_periodic_file_takes_each_kind_whatever_the_seed(self):
         """Odd rows have two trained tokens, so the count of tokens tells how many of them are left."""
         data = self.rows({"input_ids": [1, *[2] * (i % 2), 3 + i // 2]} for i in range(80))
 
         def tokens_left(*options):
-            run = training(MODEL, data, self.new_folder())
-            return size_of(self.heft(*run, "--eval-split", 0.5, "--steps", 1, *options))[1]
+            out = self.train(MODEL, data, "--eval-split", 0.5, "--steps", 1, *options)
+            return read_summary(out)["inputs"]["data"]["tokens"]
 
         self.assertEqual(tokens_left("--eval-rows", "even"), 80)
         self.assertTrue(92 < tokens_left() < 108)
@@ -126,15 +119,15 @@ class HeldOutTest(RecordsTestCase):
     def test_a_plan_reads_the_held_out_part_too(self):
         self.save("labelled/train.csv", "text,label\na,x\nb,y\nc,x\nd,y\n")
         self.save("labelled/test.csv", "text,label\na,x\ne,y\n")
-        self.assertIn("1 of the 2", self.heft("plan", "--model", BERT, "--data", "labelled").stderr)
+        self.assert_says(
+            self.heft("plan", "--model", BERT, "--data", "labelled").stderr, in_order(1, 2, "held-out")
+        )
 
     def test_a_held_out_part_that_cannot_be_used_is_named(self):
         shutil.rmtree(self.scratch / "ds")
         self.save("ds/train.csv", "text,label\na,0\nb,1\nc,0\nd,1\n")
         self.save("ds/test.csv", "text,label\ne,-1\nf,-1\n")
-        self.assert_refused(
-            training(BERT, "ds", "out"), "ds/test.csv:2:", "no example has a label", "--eval-split 0"
-        )
+        self.assert_refused(training(BERT, "ds", "out"), "ds/test.csv:2:", '"-1"', "--eval-split 0")
         self.heft(*training(BERT, "ds", "out"), "--steps", 1, "--eval-split", 0)
 
 

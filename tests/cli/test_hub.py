@@ -3,8 +3,6 @@
 import shutil
 import sys
 
-from chat_support import PLAIN, turns
-from export_support import CHATML, write_shape
 from support import (
     DATA,
     EXIT_DOES_NOT_FIT,
@@ -13,12 +11,15 @@ from support import (
     ROOT,
     HeftTestCase,
     contents,
+    in_order,
     main,
     read_json,
     read_steps,
+    read_summary,
     training,
-    write_json,
+    update_json,
 )
+from text_support import CHATML, PLAIN, turns, write_untrained
 
 sys.path.insert(0, str(ROOT / "tests/support"))
 from mock_hub import MockHub, Repository  # noqa: E402
@@ -56,7 +57,7 @@ class HubTest(HeftTestCase):
         self.assertEqual(config["base_model_name_or_path"], REPO)
         self.assertEqual(config["revision"], Repository(self.served).commit)
 
-        trained = read_json(out / "summary.json")["eval_loss"]
+        trained = read_summary(out)["eval_loss"]
         for settings in ({"HF_HUB_OFFLINE": "1"}, {"HF_ENDPOINT": self.hub.dead_endpoint}):
             self.settings = settings
             self.hub.take_requests()
@@ -66,9 +67,7 @@ class HubTest(HeftTestCase):
     def test_an_adapter_keeps_its_base_when_the_hub_moves_on(self):
         out = self.train(REPO, DATA)
         before = self.loss(out)
-        write_json(
-            self.served / "config.json", read_json(self.served / "config.json") | {"rms_norm_eps": 0.1}
-        )
+        update_json(self.served / "config.json", {"rms_norm_eps": 0.1})
         self.assertNotEqual(self.loss(REPO), self.loss(SOURCE))
         self.assertEqual(self.loss(out), before)
         self.assertEqual(self.loss(REPO, DATA, "--adapter", out), before)
@@ -76,16 +75,14 @@ class HubTest(HeftTestCase):
     def test_a_base_other_than_the_adapters_is_noted(self):
         out, revision = self.train(REPO, DATA), Repository(self.served).commit
         snapshot = next(self.scratch.glob(f"hf-home/**/snapshots/{revision}"))
-        self.assertNotIn("trained against", self.heft("plan", "--model", snapshot, "--adapter", out).stderr)
-        self.assertIn(
-            f"at revision {revision}", self.heft("plan", "--model", SOURCE, "--adapter", out).stderr
-        )
+        self.assertNotIn(revision, self.heft("plan", "--model", snapshot, "--adapter", out).stderr)
+        self.assertIn(revision, self.heft("plan", "--model", SOURCE, "--adapter", out).stderr)
 
         (self.served / "README.md").write_text("A new commit")
         shutil.rmtree(self.scratch / "hf-home")
         self.assert_refused(["plan", "--model", out], revision, "--model BASE --adapter")
         notes = self.heft("plan", "--model", REPO, "--adapter", out).stderr
-        self.assertIn(f"{revision}, and is applied to {REPO} at {Repository(self.served).commit}", notes)
+        self.assert_says(notes, in_order(revision, Repository(self.served).commit))
 
     def test_a_snapshots_folder_is_recorded_as_its_id(self):
         self.loss(REPO)
@@ -98,7 +95,7 @@ class HubTest(HeftTestCase):
 
     def test_every_command_takes_a_revision(self):
         old, before = Repository(self.served).commit, self.loss(REPO)
-        write_json(self.served / "config.json", read_json(self.served / "config.json") | {"vocab_size": 99})
+        update_json(self.served / "config.json", {"vocab_size": 99})
         self.assert_refused(["eval", "--model", REPO, "--data", DATA, "--revision", "refs/pr/1"], "[99, 32]")
         self.assert_refused(["eval", "--model", REPO, "--data", DATA], "[99, 32]")
         self.settings = {"HF_HUB_OFFLINE": "1"}  # the mock serves only its newest commit
@@ -119,22 +116,20 @@ class HubTest(HeftTestCase):
             )
 
     def test_a_wrong_revision_is_named_as_the_cause(self):
-        adapter = shutil.copytree(PARITY / "llama2/adapter", self.scratch / "adapter")
-        config = adapter / "adapter_config.json"
-        write_json(config, read_json(config) | {"base_model_name_or_path": REPO, "revision": "typo"})
+        adapter = self.copy_adapter("llama2", base_model_name_or_path=REPO, revision="typo")
         for mirror in ({}, {"plain": True, "api": False}):
             self.hub.behave(**mirror)
             for options in (["--model", REPO, "--revision", "typo"], ["--model", adapter]):
                 message = self.heft("plan", *options, status=1).stderr
-                self.assertRegex(message, "typo.*no such revision")
-                self.assertNotIn("no such model", message)
+                self.assert_says(message, ("typo", "such revision"))
+                self.assertNotIn("such model", message)
             self.assertIn(f"--model BASE --adapter {adapter}", message)
             (warning,) = self.heft_json("plan", "--model", REPO, "--adapter", adapter)["warnings"]
             self.assertIn("typo", warning)
 
     def serve_chat_model(self, repo):
         """Its template for tools differs from its usual one."""
-        folder = write_shape(self.scratch / "hub" / repo, "llama", "llama3")
+        folder = write_untrained(self.scratch / "hub" / repo, "llama", "llama3")
         (folder / "chat_template.jinja").write_text(CHATML)
         (folder / MORE).mkdir()
         (folder / MORE / "tool_use.jinja").write_text("TOOLS {{ tools | tojson }}" + CHATML)
@@ -156,7 +151,10 @@ class HubTest(HeftTestCase):
         self.assertFalse((self.scratch / "merged" / MORE).exists())
 
     def test_a_template_by_hub_id_fetches_nothing_else(self):
-        served, base = self.serve_chat_model("org/chat"), write_shape(self.new_folder(), "llama", "llama3")
+        served, base = (
+            self.serve_chat_model("org/chat"),
+            write_untrained(self.new_folder(), "llama", "llama3"),
+        )
         data = self.rows([{"messages": turns("Hi", "Yes")}])
         options = ["--from-scratch", "--steps", 1, "--seq-len", 64, "--chat-template"]
         out = self.train(base, data, *options, "org/chat")
@@ -166,10 +164,10 @@ class HubTest(HeftTestCase):
             {path.suffix for path in self.scratch.glob("hf-home/**/snapshots/**/*.*")}, {".jinja"}
         )
 
-        write_shape(self.scratch / "hub/org/older", "llama", "llama3", "Older " + CHATML)
+        write_untrained(self.scratch / "hub/org/older", "llama", "llama3", "Older " + CHATML)
         self.heft("export", "--model", out, "--out", "merged", "--chat-template", "org/older")
         self.assertEqual((self.scratch / "merged/chat_template.jinja").read_text(), "Older " + CHATML)
-        for repo, cause in (("org/absent", "no such model"), (REPO, "no chat template")):
+        for repo, cause in (("org/absent", "such model"), (REPO, "chat template")):
             self.assert_refused([*training(base, data, "out"), *options, repo], repo, cause)
 
     def test_weights_are_downloaded_once(self):
@@ -181,7 +179,7 @@ class HubTest(HeftTestCase):
     def test_nothing_that_can_be_refused_costs_a_download(self):
         self.assertEqual(self.heft_json("plan", "--model", REPO)["options"]["model"], REPO)
         for arguments in (training(REPO, DATA, "out"), ["eval", "--model", REPO, "--data", DATA]):
-            self.assert_refused([*arguments, "--memory", "1MiB"], "does not fit", status=EXIT_DOES_NOT_FIT)
+            self.assert_refused([*arguments, "--memory", "1MiB"], status=EXIT_DOES_NOT_FIT)
         self.assert_refused(training(REPO, self.rows([{"input_ids": [1, 999]}]), "out"), "rows.jsonl:1")
         self.assert_refused(training(REPO, DATA, self.copy_model("llama")), "--overwrite")
         self.assertTrue(self.hub.requests())

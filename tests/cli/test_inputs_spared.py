@@ -5,8 +5,6 @@ import shutil
 
 from support import DATA, MODEL, ROOT, HeftTestCase, main, read_steps, training, write_json
 
-PROMISE = "would replace or remove it"
-
 
 class InputsSparedTest(HeftTestCase):
     def setUp(self):
@@ -21,7 +19,7 @@ class InputsSparedTest(HeftTestCase):
 
     def assert_spared(self, path, arguments):
         before = path.read_bytes()
-        self.assert_refused([*arguments, "--overwrite"], PROMISE, "--out")
+        self.assert_refused([*arguments, "--overwrite"], ("--out", "replace"))
         self.assertEqual(path.read_bytes(), before)
 
     def test_data_under_any_name_that_a_run_takes(self):

@@ -46,7 +46,7 @@ class Installed(HeftTestCase):
         return run.stdout
 
     def assert_trains(self, example, **variables):
-        self.assertRegex(self.output(example, *JOB, **variables), r"(?s)step 2: loss \d.*measured peak: \d")
+        self.assertRegex(self.output(example, *JOB, **variables), r"(?s)step 2: loss \d.*peak\D* \d")
         self.assertTrue((self.scratch / "out/adapter_model.safetensors").is_file())
 
     def options_in_help(self):
@@ -56,7 +56,7 @@ class Installed(HeftTestCase):
     def test_it_holds_the_plugins_that_were_built_and_no_simulator(self):
         built = {name for name in ("libheft-cuda.so", "libheft-mpi.so") if (BUILD / name).exists()}
         self.assertEqual({path.name for path in self.prefix.rglob("lib*-*")}, built)
-        for name in ("LICENSE", "README.md", "docs/library.md", "examples/about-heft.jsonl"):
+        for name in ("LICENSE", "README.md", "docs/export.md", "examples/about-heft.jsonl"):
             self.assertTrue((self.examples.parent / name).is_file(), name)
 
     def test_the_library_has_a_soname_and_exports_just_what_the_header_declares(self):
@@ -79,15 +79,8 @@ class Installed(HeftTestCase):
     def test_the_example_builds_by_pkg_config_as_c_and_as_cpp(self):
         folder = self.library.parent
         flags = self.output("pkg-config", "--cflags", "--libs", "heft", PKG_CONFIG_PATH=folder / "pkgconfig")
-        rest = [
-            "-pedantic",
-            "-Wall",
-            "-Werror",
-            self.examples / "train.c",
-            *shlex.split(flags),
-            "-o",
-            "train",
-        ]
+        rest = ["-pedantic", "-Wall", "-Werror", self.examples / "train.c", *shlex.split(flags)]
+        rest += ["-o", "train"]
         if shutil.which("c++"):
             self.output("c++", "-xc++", "-std=c++11", *rest)
         self.output("cc", "-std=c99", *rest)
@@ -106,10 +99,10 @@ class Installed(HeftTestCase):
         (self.scratch / "heft").symlink_to(program)
         (self.scratch / "libheft.so.0").symlink_to(library)
 
-        card = {"LD_LIBRARY_PATH": MOCK_DRIVER.parent, "MOCK_CARDS": 89}
-        self.assertIn("cuda:0  Mock 89", self.output("./heft", "devices", **card))
+        gpu = {"LD_LIBRARY_PATH": MOCK_DRIVER.parent, "MOCK_GPUS": 89}
+        self.assert_says(self.output("./heft", "devices", **gpu), ("cuda:0", "Mock 89"))
         host = [BUILD / "tests/library/library_host", "set", "model", MODEL, "plan"]
-        self.assertIn("a kernel is wrong on", self.output(*host, LD_PRELOAD="./libheft.so.0", **card))
+        self.assert_says(self.output(*host, LD_PRELOAD="./libheft.so.0", **gpu), ("kernel", "wrong"))
 
     @unittest.skipUnless(shutil.which("groff"), "there is no groff")
     def test_the_man_page_has_every_command_and_option_and_no_warning(self):
@@ -141,7 +134,7 @@ class Installed(HeftTestCase):
         )
         return (self.scratch / "typed").read_text().splitlines()
 
-    def test_bash_completes_commands_options_choices_shapes_and_paths(self):
+    def test_bash_completes_commands_options_choices_presets_and_paths(self):
         (self.scratch / "my chats.jsonl").touch()
         (self.scratch / "mystery").mkdir()
         cases = {

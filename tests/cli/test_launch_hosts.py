@@ -4,9 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from launch_support import LaunchTestCase
-from ranks_support import mpirun, needs_mpi
-from support import main, read_json, read_steps
+from ranks_support import LaunchTestCase, mpirun, needs_mpi
+from support import main, read_steps, read_summary
 
 FIRST, SECOND = "10.0.0.1", "10.0.0.2"
 STEPS = 5
@@ -76,7 +75,7 @@ class HostsTest(LaunchTestCase):
         self.assertEqual(len(read_steps(apart)), STEPS)
         self.assertTrue(result(apart) == result(together), "the results differ")
         # Each way, a step moves half of the fp32 gradients and half of the weights.
-        least = STEPS * 4 * read_json(apart / "summary.json")["parameters"]
+        least = STEPS * 4 * read_summary(apart)["parameters"]
         self.assertGreater(min(bytes_crossed(second)), least)
 
 

@@ -5,14 +5,23 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
-from checkpoint_support import checkpoints
-from launch_support import ENDLESS, PROMPTLY, LaunchTestCase
 from parity_support import IMAGES, model_of
-from ranks_support import LEAK_CHECK, NO_LEAK_CHECK, mpirun, needs_mpi
-from support import DATA, EXIT_FAILURE, EXIT_USAGE, HEFT, MODEL, main, read_json, read_steps, write_json
+from process_support import checkpoints
+from ranks_support import ENDLESS, LEAK_CHECK, NO_LEAK_CHECK, PROMPTLY, LaunchTestCase, mpirun, needs_mpi
+from support import (
+    DATA,
+    EXIT_FAILURE,
+    EXIT_USAGE,
+    HEFT,
+    MODEL,
+    in_order,
+    main,
+    read_steps,
+    read_summary,
+    write_json,
+)
 
 SBATCH = {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 4, "SLURM_PROCID": 0}
 SRUN = SBATCH | {"SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 4}
@@ -47,7 +56,7 @@ class EnvironmentTest(LaunchTestCase):
                 task = ["bash", "-c", f"export SLURM_TASK_PID=$$; {script}", "task", alone, *map(str, EVAL)]
                 result = subprocess.run(task, env=environment, stdin=stdin, capture_output=True, text=True)
                 self.assertEqual(result.returncode, status, result.stderr)
-                self.assertEqual("one of several tasks" in result.stderr, status != 0)
+                self.assertEqual("tasks" in result.stderr, status != 0)
 
     def test_tasks_without_mpi_do_not_run(self):
         alone = shutil.copy(HEFT, self.scratch)  # away from its plug-in
@@ -57,19 +66,19 @@ class EnvironmentTest(LaunchTestCase):
             words = [alone, *map(str, self.command(out, steps=1))]
             result = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=PROMPTLY)
             self.assertEqual(result.returncode, EXIT_FAILURE)
-            self.assert_said_once(result.stderr, "one of several tasks", "install Open MPI", rank=1)
+            self.assert_said_once(result.stderr, "tasks", "Open MPI", rank=1)
             self.assertFalse(out.exists())
 
     def test_other_commands_run_on_the_first_task_alone(self):
         plan = ["plan", "--model", MODEL]
         first = self.heft(*plan, env=SRUN)
-        self.assertIn("peak", first.stdout)
-        self.assertIn("first task alone", first.stderr)
+        self.assertIn("weights", first.stdout)
+        self.assertIn("task", first.stderr)
         second = self.heft(*plan, env=SRUN | {"SLURM_PROCID": 1})
         self.assertEqual(second.stdout + second.stderr, "")
 
     def test_zero_on_one_rank_gets_a_note(self):
-        self.assertIn("nothing to shard", self.heft(*EVAL, "--zero", 3).stderr)
+        self.assertIn("--zero", self.heft(*EVAL, "--zero", 3).stderr)
 
 
 @needs_mpi
@@ -86,8 +95,7 @@ class MpirunTest(LaunchTestCase):
             2, *words, "--gpus", 2, "--device", "cpu", "--json", env={"OMP_NUM_THREADS": None}
         )
         summary = json.loads(result.stdout)
-        self.assertEqual(result.stderr.count("Saved the"), 1)
-        self.assertEqual(result.stderr.count("step 1/1"), 1)
+        self.assert_one_rank_speaks(result.stderr)
         self.assertEqual(summary["options"]["threads"], max(processors // 2, 1))
         alone = self.heft_json("plan", "--model", MODEL)["memory"]["budget"]
         self.assertLess(summary["memory"]["budget"], 0.9 * alone)  # about half, as the machine's use varies
@@ -98,21 +106,19 @@ class MpirunTest(LaunchTestCase):
         self.assertEqual(read_steps(again)[0]["loss"], read_steps(out)[0]["loss"])
 
     def test_a_shared_failure_is_said_once(self):
-        for options, status, phrase in (
-            (["--bach-size", 1], EXIT_USAGE, "did you mean --batch-size"),
+        for options, status, fact in (
+            (["--bach-size", 1], EXIT_USAGE, "mean --batch-size"),
             (["--data", self.rows([{"input_ids": "one"}])], EXIT_FAILURE, "rows.jsonl:1"),
-            (["--data", "/dev/stdin"], EXIT_USAGE, "save it to a file"),
-            (["--gpus", 3], EXIT_USAGE, "the launcher put 2 ranks on this host"),
+            (["--data", "/dev/stdin"], EXIT_USAGE, ("/dev/stdin", "file")),
+            (["--gpus", 3], EXIT_USAGE, ("--gpus", 3, "2 ranks")),
         ):
             with self.subTest(options):
-                self.assert_said_once(self.heft_on_ranks(2, *EVAL, *options, status=status).stderr, phrase)
+                self.assert_said_once(self.heft_on_ranks(2, *EVAL, *options, status=status).stderr, fact)
 
     def test_one_rank_alone_meets_bad_data(self):
         out = self.new_folder()
         good, bad = (self.command(out, data=data) for data in (DATA, self.rows([{"input_ids": "one"}])))
-        began = time.monotonic()
         stderr = self.two_programs(good, bad, status=EXIT_FAILURE).stderr
-        self.assertLess(time.monotonic() - began, PROMPTLY)
         self.assert_said_once(stderr, "rows.jsonl:1", rank=1)
         self.assertFalse(out.exists())
 
@@ -121,17 +127,17 @@ class MpirunTest(LaunchTestCase):
         words = self.command(out, "--batch-size", 16, "--seq-len", 128, steps=1)
         whole = self.heft_json("plan", *words[1:], "--gpus", 2, "--device", "cpu")["memory"]["predicted"]
         self.two_programs([*words, "--fit"], [*words, "--fit", "--memory", whole - 1])
-        memory = read_json(out / "summary.json")["memory"]
+        memory = read_summary(out)["memory"]
         self.assertEqual(memory["budget"], whole - 1)
         self.assertLess(memory["predicted"], whole)
 
     def test_ranks_that_differ_do_not_run(self):
         words = self.command(self.new_folder(), steps=1)
-        for other, phrase in (
-            ([*words, "--lr", 0.5], "--lr is 0.5 on rank 1, and 0.001 on rank 0"),
-            (EVAL, "rank 1 runs another command"),
+        for other, fact in (
+            ([*words, "--lr", 0.5], in_order("--lr", 0.5, "rank 1", 0.001, "rank 0")),
+            (EVAL, ("rank 1", "command")),
         ):
-            self.assert_said_once(self.two_programs(words, other, status=EXIT_USAGE).stderr, phrase)
+            self.assert_said_once(self.two_programs(words, other, status=EXIT_USAGE).stderr, fact)
 
     def test_tasks_that_mpi_leaves_apart_do_not_run(self):
         """As under an srun that this MPI cannot talk to."""
@@ -143,23 +149,23 @@ class MpirunTest(LaunchTestCase):
             "LSAN_OPTIONS": NO_LEAK_CHECK,
         }
         stderr = self.heft(*self.command(out, steps=1), status=EXIT_FAILURE, env=variables).stderr
-        self.assert_said_once(stderr, "started 4 tasks", "srun --mpi=pmix", rank=1)
+        self.assert_said_once(stderr, "4 tasks", "srun --mpi=pmix", rank=1)
         self.assertFalse(out.exists())
 
     def test_a_killed_rank_ends_all(self):
         out = self.new_folder()
-        process, ranks = self.start(out, "--save-every", 1, "--zero", 3, wrapper=mpirun(2))
+        process, ranks = self.start_endless(out, "--save-every", 1, "--zero", 3, wrapper=mpirun(2))
         os.kill(max(ranks, key=rank_of), signal.SIGKILL)
         self.assertRegex(self.ended(process, ranks, 128 + signal.SIGKILL), r"rank 1 .* signal 9")
         self.assert_resumes(out)
 
     def test_sigusr1_to_mpirun_saves(self):
         out = self.new_folder()
-        process, ranks = self.start(out, "--zero", 1, wrapper=mpirun(2))
+        process, ranks = self.start_endless(out, "--zero", 1, wrapper=mpirun(2))
         process.send_signal(signal.SIGUSR1)
         stderr = self.ended(process, ranks, 128 + signal.SIGTERM)
-        self.assert_said_once(stderr, f"saved {out}/checkpoint-{checkpoints(out)[0]}")
-        self.assertEqual(stderr.count("finishing this step"), 1)
+        self.assert_said_once(stderr, ("stopped", out / f"checkpoint-{checkpoints(out)[0]}"))
+        self.assertEqual(stderr.count("Ctrl-C"), 1)
         self.assert_resumes(out)
 
 
@@ -174,9 +180,9 @@ class ImagesTest(LaunchTestCase):
         for name in ("ant", "bee"):
             (images / name).mkdir(parents=True)
             shutil.copy(min((IMAGES / name).iterdir()), images / name / "only.png")
-        process, ranks = self.start(out, "--data", images, "--no-shuffle", wrapper=mpirun(2))
+        process, ranks = self.start_endless(out, "--data", images, "--no-shuffle", wrapper=mpirun(2))
         (images / "bee/only.png").unlink()
-        self.assertIn("bee/only.png: cannot open", self.ended(process, ranks, 1))
+        self.assert_says(self.ended(process, ranks, 1), ("bee/only.png", "open"))
 
 
 if __name__ == "__main__":

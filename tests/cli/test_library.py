@@ -21,6 +21,7 @@ from support import (
     read_json,
     read_jsonl,
     read_steps,
+    weights_file,
 )
 
 HOST = HEFT.parent / "tests/library/library_host"
@@ -41,8 +42,7 @@ def setting(options):
 
 
 def weights(folder):
-    (path,) = folder.glob("*model.safetensors")
-    return path.read_bytes()
+    return weights_file(folder).read_bytes()
 
 
 def log(folder):
@@ -79,12 +79,12 @@ class LibraryTestCase(HeftTestCase):
         return self.scratch / out
 
     def assert_calls(self, calls, *expected):
-        """Each of `expected` is 0, or a result and a phrase of its message."""
+        """Each of `expected` is 0, or a result and a fact of its message."""
         self.assertEqual(len(calls), len(expected), calls)
         for call, wanted in zip(calls, expected, strict=True):
-            result, phrase = wanted or (0, "")
+            result, fact = wanted or (0, "")
             self.assertEqual(call.result, result, call)
-            self.assertIn(phrase, call.message)
+            self.assert_says(call.message, fact)
 
 
 class SameBytes(LibraryTestCase):
@@ -179,10 +179,10 @@ class Values(LibraryTestCase):
             self.host("text", "device", "set", "model", MODEL, "plan", *reads),
             (None, "heft_plan()"),
             0,
-            (None, "did you mean planned?"),
+            (None, "mean planned"),
             (None, "heft_text()"),
             (None, "unset"),
-            (None, 'no value "fits.deeper"'),
+            (None, '"fits.deeper"'),
         )
 
     def test_data_may_be_several_paths(self):
@@ -211,18 +211,18 @@ class Refusals(LibraryTestCase):
             calls,
             *[(EXIT_USAGE, "heft_start()")] * 4,
             0,
-            *[(EXIT_USAGE, "has started")] * 3,
+            *[(EXIT_USAGE, "started")] * 3,
             (EXIT_USAGE, "--eval-split"),
-            *[(EXIT_USAGE, "before the first step")] * 2,
-            *[0, 0, 0, (EXIT_USAGE, "no steps left"), 0],
-            *[(EXIT_USAGE, "has been saved")] * 6,
+            *[(EXIT_USAGE, "first step")] * 2,
+            *[0, 0, 0, (EXIT_USAGE, "left"), 0],
+            *[(EXIT_USAGE, "saved")] * 6,
         )
         self.assertEqual(weights(self.scratch / "out"), weights(self.command(RUN)))
 
     def test_bad_options_are_refused_by_name(self):
         options = {"learning": 1, "epoch": 1, "lr": "0,1", "--lr": 1, "prompt": "a", "json": "true"}
-        phrases = ("unknown option", "--epochs?", '"0,1"', "dashes", "another command", "heft_text()")
-        self.assert_calls(self.host(*setting(options)), *[(EXIT_USAGE, phrase) for phrase in phrases])
+        facts = ("unknown", "--epochs", '"0,1"', "dashes", "command", "heft_text()")
+        self.assert_calls(self.host(*setting(options)), *[(EXIT_USAGE, fact) for fact in facts])
 
     def test_a_start_that_fails_can_be_put_right(self):
         words = [*setting(RUN), "start", "set", "out", "out"]
@@ -231,18 +231,16 @@ class Refusals(LibraryTestCase):
         self.assert_calls(
             self.host(*words, "set", "card", "all", "plan", "unset", "card", "start", "step"),
             (EXIT_USAGE, "--out"),
-            *[0, (EXIT_USAGE, "plan alone"), 0, (EXIT_USAGE, "one device")],
+            *[0, (EXIT_USAGE, ("--card", "plan")), 0, (EXIT_USAGE, "device")],
             *[0, (EXIT_DOES_NOT_FIT, "fit"), (EXIT_FAILURE, "absent"), (EXIT_FAILURE, "absent")],
-            *[(EXIT_USAGE, "one card"), 0, 0],
+            *[(EXIT_USAGE, "in turn"), 0, 0],
         )
 
     def test_a_step_that_fails_ends_the_run_but_not_the_program(self):
         model = fill_rows(self.copy_model("llama"), "model.layers.0.mlp.up_proj.weight", {0}, 3e38)
         broken = [*setting(RUN | {"model": model, "out": "out"}), "start", "step", "left", "save"]
         calls = self.host(*broken, "number", "step", "new", *setting(RUN | {"out": "out"}), "start", "step")
-        self.assert_calls(
-            calls, 0, (EXIT_FAILURE, "not finite"), 0, (EXIT_USAGE, "has failed"), (1, ""), 0, 0
-        )
+        self.assert_calls(calls, 0, (EXIT_FAILURE, "finite"), 0, (EXIT_USAGE, "failed"), (1, ""), 0, 0)
 
     def test_the_warnings_are_a_value(self):
         words = [*setting(RUN | {"out": "out", "warmup-steps": 9}), "start", "step", "save"]
@@ -252,7 +250,7 @@ class Refusals(LibraryTestCase):
 
     def test_notes_reach_the_callback_which_cannot_use_the_run(self):
         self.values(*setting(RUN | {"out": "out", "warmup-steps": 9}), "start")
-        self.assertIn("--warmup-steps covers all 3 steps", self.notes[-1].message)
+        self.assert_says(self.notes[-1].message, ("--warmup-steps", 3))
         self.assertEqual({note.result for note in self.notes}, {EXIT_USAGE})
 
     def test_a_large_file_reports_its_progress(self):

@@ -12,6 +12,8 @@ from support import (
     read_json,
     read_safetensors,
     read_steps,
+    read_summary,
+    update_json,
     write_json,
     write_safetensors,
 )
@@ -54,7 +56,7 @@ class LoraTest(HeftTestCase):
                     model = PARITY / family / "model"
                     options = ["--lora-targets", targets, "--lora-dropout", 0.1, "--batch-size", 10]
                     out = self.train(model, DATA, *LEARNING, *options, "--eval-data", DATA)
-                    base, trained = self.loss(model), read_json(out / "summary.json")["eval_loss"]
+                    base, trained = self.loss(model), read_summary(out)["eval_loss"]
                     self.assert_close(read_steps(out)[0]["loss"], base, relative=1e-6)
                     self.assertLess(trained, base - 0.01)
                     self.assert_close(self.loss(out), trained, relative=1e-6)
@@ -73,7 +75,7 @@ class LoraTest(HeftTestCase):
         self.assert_close(read_steps(second)[0]["loss"], self.loss(first), relative=1e-6)
         self.assertEqual(*(read_json(out / "adapter_config.json") for out in (first, second)))
 
-    def test_an_adapters_shape_cannot_change(self):
+    def test_an_adapters_structure_cannot_change(self):
         adapted = ["plan", "--model", MODEL, "--adapter", PARITY / "llama/adapter"]
         for name, value in (("lora-rank", 8), ("lora-targets", "q_proj"), ("method", "mixed")):
             config = write_json(self.scratch / "run.json", {name: value})
@@ -86,15 +88,13 @@ class LoraTest(HeftTestCase):
         self.assert_refused(arguments, '"proj"', "down_proj", status=EXIT_USAGE)
 
     def test_adapters_of_another_kind_or_model_are_refused(self):
-        adapter = shutil.copytree(PARITY / "llama/adapter", self.new_folder())
+        adapter = self.copy_adapter()
         self.assert_refused(
-            ["plan", "--model", PARITY / "gpt2/model", "--adapter", adapter], "no LoRA matrix"
+            ["plan", "--model", PARITY / "gpt2/model", "--adapter", adapter], "target_modules"
         )
         self.assert_refused(["plan", "--model", PARITY / "qwen3/model", "--adapter", adapter], "[48, 4]")
-        self.assert_refused(["plan", "--model", adapter], "names no base model")
-        write_json(
-            adapter / "adapter_config.json", read_json(adapter / "adapter_config.json") | {"use_dora": True}
-        )
+        self.assert_refused(["plan", "--model", adapter], "--model BASE")
+        update_json(adapter / "adapter_config.json", {"use_dora": True})
         self.assert_refused(["plan", "--model", MODEL, "--adapter", adapter], "use_dora")
 
 

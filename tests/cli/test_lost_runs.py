@@ -10,10 +10,10 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from checkpoint_support import SAVED, CheckpointTestCase, checkpoints, has_logged, wait_until
-from classify_support import RESNET, VIT, write_colours
+from parity_support import RESNET, VIT, write_colours
+from process_support import SAVED, CheckpointTestCase, checkpoints, has_logged
 from ranks_support import MPI_VARIABLES, mpirun, needs_mpi
-from support import DATA, MODEL, contents, fill_rows, main, read_json, read_safetensors, read_steps
+from support import DATA, MODEL, contents, main, read_safetensors, read_steps, read_summary, says, wait_until
 
 WEIGHTS = "adapter_model.safetensors"
 
@@ -31,22 +31,12 @@ class OutputTest(CheckpointTestCase):
         for streams in ("", ">/dev/full 2>&1", "<&- >&- 2>&-"):
             with self.subTest(streams):
                 out, shell = self.new_folder(), ["sh", "-c", f'exec "$@" {streams}', "sh"]
-                self.assertEqual(self.start(self.command(out), writer, writer, shell).wait(), 0)
+                self.assertEqual(self.start(self.command(out), shell, stdout=writer, stderr=writer).wait(), 0)
                 self.assert_same_outcome(out, unbroken)
 
     def test_a_log_and_a_report_that_cannot_be_written(self):
-        options = [
-            "--lora-rank",
-            1,
-            "--steps",
-            100,
-            "--save-every",
-            99,
-            "--optimizer",
-            "sgd",
-            "--momentum",
-            0,
-        ]
+        options = ["--lora-rank", 1, "--steps", 100, "--save-every", 99]
+        options += ["--optimizer", "sgd", "--momentum", 0]
         unbroken, out = self.train(MODEL, DATA, *options), self.new_folder()
         limit = (unbroken / "checkpoint-99/state.safetensors").stat().st_size
         summary = self.heft_json(*self.command(out, *options), wrapper=["prlimit", f"--fsize={limit}"])
@@ -102,7 +92,7 @@ class VanishedTest(CheckpointTestCase):
         process = self.start(self.command(out, *options, "--steps", 10**6, model=VIT, data=data), **how)
         wait_until(lambda: process.poll() is not None or has_logged(out))
         moved = data.rename(self.scratch / "moved")
-        said = process.communicate(timeout=120)[1].decode()
+        said = process.communicate(timeout=120)[1]
         self.assertEqual((process.returncode, checkpoints(out)), (1, [len(read_steps(out))]), said)
         self.assertIn(str(data), said)
         (step,) = checkpoints(out)
@@ -124,13 +114,10 @@ class VanishedTest(CheckpointTestCase):
 
 class NanTest(CheckpointTestCase):
     def test_the_weights_from_before_it_are_saved(self):
-        model = fill_rows(self.copy_model("gpt2"), "transformer.wpe.weight", {5}, math.inf)
-        data = self.rows([{"input_ids": [3] * length} for length in (4, 4, 4, 8, 4)])
+        model, data = self.diverging(4, 4, 4, 8, 4)
         for more in ([], ["--step-in-backward"]):
-            options, out = (
-                ["--no-shuffle", "--batch-size", 1, "--schedule", "constant", *more],
-                self.new_folder(),
-            )
+            out = self.new_folder()
+            options = ["--no-shuffle", "--batch-size", 1, "--schedule", "constant", *more]
             self.assert_refused(
                 self.command(out, *options, model=model, data=data), "step 4", out / "checkpoint-3"
             )
@@ -142,7 +129,7 @@ class NanTest(CheckpointTestCase):
         out, data = self.new_folder(), write_colours(self.scratch / "pictures", 2)
         options = ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1000, "--weight-decay", 1000]
         options += ["--steps", 50, "--warmup-steps", 0]
-        self.assert_refused(self.command(out, *options, model=RESNET, data=data), "not finite")
+        self.assert_refused(self.command(out, *options, model=RESNET, data=data), "finite")
         (step,) = checkpoints(out)
         for tensor in read_safetensors(out / f"checkpoint-{step}/model.safetensors").values():
             self.assertTrue(tensor.dtype != "F32" or all(map(math.isfinite, tensor.values())))
@@ -150,7 +137,7 @@ class NanTest(CheckpointTestCase):
     def test_weights_that_are_not_finite_are_no_checkpoint(self):
         out = self.new_folder()
         options = ["--method", "mixed", "--precision", "fp16", "--lr", 1000, "--weight-decay", 1000]
-        self.assert_refused(self.command(out, *options, "--steps", 30, "--warmup-steps", 0), "not be saved")
+        self.assert_refused(self.command(out, *options, "--steps", 30, "--warmup-steps", 0), "be saved")
         self.assertEqual(list(self.scratch.rglob("checkpoint-*")), [])
 
 
@@ -166,15 +153,15 @@ class FullDiskTest(CheckpointTestCase):
         return Path(f"/proc/{holder.pid}/cwd")
 
     def filled_in_step_1(self, disk, *options, **how):
-        """A run that has said that it waits for room."""
+        """A run that has said that it waits for space."""
         process = self.held_in_step_1(disk / "out", *options, **how)
         with contextlib.suppress(OSError), open(disk / "filler", "wb", buffering=0) as filler:
             for _ in range(64):
                 filler.write(bytes(2**20))
-        self.assertNotIn(" 0.0 MiB", next(line for line in process.stderr if "Waiting for" in line))
+        self.assertNotIn(" 0.0 MiB", next(line for line in process.stderr if says(line, "waiting")))
         return process
 
-    def test_it_waits_for_room_for_a_checkpoint_or_the_result(self):
+    def test_it_waits_for_space_for_a_checkpoint_or_the_result(self):
         for options in (["--steps", 60], ["--steps", 60, "--save-every", 50]):
             disk = self.small_disk()
             process = self.filled_in_step_1(disk, *options)
@@ -194,20 +181,20 @@ class FullDiskTest(CheckpointTestCase):
         disk = self.small_disk()
         process = self.filled_in_step_1(disk, wrapper=["env", f"--chdir={disk}", "TMPDIR=."])
         process.send_signal(signal.SIGTERM)
-        self.assertTrue(any("Waiting for" in line for line in process.stderr))
+        self.assertTrue(any(says(line, "waiting") for line in process.stderr))
         (disk / "filler").unlink()
         self.ended(process, 1)
         self.assertEqual(checkpoints(disk / "out"), [3])
 
     def test_the_checkpoint_of_a_stop_counts(self):
-        shape = self.scratch / "wide.json"
-        shape.write_text((SAVED / "shape.json").read_text().replace("256", str(2**16)))
+        untrained = self.scratch / "wide.json"
+        untrained.write_text((SAVED / "shape.json").read_text().replace("256", str(2**16)))
         out = self.small_disk() / "out"  # the result takes 2 MiB, and a checkpoint 14
-        arguments = self.command(out, "--from-scratch", model=shape, data=SAVED / "data.jsonl")
+        arguments = self.command(out, "--from-scratch", model=untrained, data=SAVED / "data.jsonl")
         self.assert_refused(arguments, "stop", "free")
         self.assertFalse(out.exists())
         self.heft(*arguments, "--optimizer", "sgd", "--momentum", 0, "--master-weights", "off")
-        self.assertEqual(read_json(out / "summary.json")["warnings"], [])
+        self.assertEqual(read_summary(out)["warnings"], [])
 
 
 if __name__ == "__main__":

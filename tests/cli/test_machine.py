@@ -2,10 +2,10 @@
 
 import unittest
 
-from support import DATA, EXIT_DOES_NOT_FIT, MODEL, SANITIZED, HeftTestCase, contents, main
+from support import DATA, EXIT_DOES_NOT_FIT, MIB, MODEL, SANITIZED, HeftTestCase, contents, main
 
-KIB, MIB = 2**10, 2**20
-FIXED_TEAM = {"OMP_DYNAMIC": "false"}
+KIB = 2**10
+FIXED_THREADS = {"OMP_DYNAMIC": "false"}
 
 
 def ulimit(*settings):
@@ -22,7 +22,7 @@ class MachineTestCase(HeftTestCase):
         return files
 
 
-class TeamTest(MachineTestCase):
+class ThreadsTest(MachineTestCase):
     def test_the_result_is_the_same_however_many_of_the_threads_run(self):
         """The batches are large enough for every sum that is cut by --threads to be cut."""
         texts = self.rows({"input_ids": [(row + 7 * i) % 200 for i in range(260)]} for row in range(8))
@@ -36,8 +36,8 @@ class TeamTest(MachineTestCase):
             ["--model", "resnet-8", "--data", self.scratch / "images", "--batch-size", 8],
         ):
             run = [*arguments, "--from-scratch", "--method", "fp32"]
-            whole = self.weights(*run, env=FIXED_TEAM)
-            for env in (FIXED_TEAM | {"OMP_THREAD_LIMIT": 1}, FIXED_TEAM | {"OMP_THREAD_LIMIT": 2}, {}):
+            whole = self.weights(*run, env=FIXED_THREADS)
+            for env in (FIXED_THREADS | {"OMP_THREAD_LIMIT": 1}, FIXED_THREADS | {"OMP_THREAD_LIMIT": 2}, {}):
                 self.assertTrue(self.weights(*run, env=env) == whole, (arguments, env))
 
 
@@ -54,7 +54,7 @@ class UlimitTest(MachineTestCase):
             plan = self.heft_json("plan", "--model", "tiny", "--threads", 1, wrapper=limited)
             self.assertTrue(100 * MIB < plan["memory"]["budget"] < 600 * MIB, plan["memory"])
             large = ["train", "--model", "gpt2", "--from-scratch", "--data", DATA, "--out", self.new_folder()]
-            self.assert_refused(large, "does not fit", "ulimit", status=EXIT_DOES_NOT_FIT, wrapper=limited)
+            self.assert_refused(large, "ulimit", status=EXIT_DOES_NOT_FIT, wrapper=limited)
             self.assert_refused(
                 [*large, "--memory", "1TiB"], "ulimit", status=EXIT_DOES_NOT_FIT, wrapper=limited
             )
@@ -63,7 +63,7 @@ class UlimitTest(MachineTestCase):
         """Each thread's stack would be larger than all that may be mapped. OpenMP alone ends the process."""
         limited = ulimit(f"-v {1000 * KIB}", f"-s {2000 * KIB}")
         run = ["--model", MODEL, "--data", DATA]
-        self.assertTrue(self.weights(*run, wrapper=limited) == self.weights(*run, env=FIXED_TEAM))
+        self.assertTrue(self.weights(*run, wrapper=limited) == self.weights(*run, env=FIXED_THREADS))
 
 
 if __name__ == "__main__":

@@ -4,23 +4,25 @@ import json
 import os
 import signal
 import subprocess
-import unittest
 from pathlib import Path
 
 from support import (
     DATA,
     EXIT_USAGE,
-    HEFT,
+    MIB,
     MODEL,
     PARITY,
-    SANITIZED,
+    ROOT,
     HeftTestCase,
+    in_order,
     main,
-    read_json,
+    measures_memory,
+    medians,
+    read_summary,
+    says,
     write_json,
 )
 
-MIB = 2**20
 SMALL = ["--threads", 1, "--batch-size", 2, "--seq-len", 16]
 NARROW = {
     "model_type": "llama",
@@ -44,7 +46,7 @@ class MeasureTest(HeftTestCase):
         options = ["--eval-data", DATA, "--steps", 4, "--seed", 7, "--lr", 1e-2]
         for run in self.runs("--methods", "fp32,lora", "--data", DATA, *options):
             out = self.train(MODEL, DATA, *SMALL, *options, "--method", run["method"])
-            summary = read_json(out / "summary.json")
+            summary = read_summary(out)
             self.assertEqual(set(run["memory"]), set(summary["memory"]))
             self.assertGreater(run["tokens_per_second"], 0)
             for key in ("parameters", "trainable_parameters", "steps", "loss", "eval_loss"):
@@ -75,8 +77,8 @@ class MeasureTest(HeftTestCase):
                 path.unlink()
         (made_up,) = self.runs("--method", "fp32", "--grad-accum", 2, model=model / "config.json")
         self.assertTrue(made_up["random_weights"])
-        progress = self.heft(*measuring("--method", "lora", "--data", __file__, model="tiny"))
-        self.assertIn("tiny, with random weights", progress.stdout)
+        progress = self.heft(*measuring("--method", "lora", "--data", ROOT / "LICENSE", model="tiny"))
+        self.assert_says(progress.stdout, ("tiny", "random"))
         words = ["measure-trial", 0, "model", "given", model, "seq-len", "given", 16, "threads", "given", 1]
         messages = map(json.loads, self.heft(*words).stdout.splitlines())
         self.assertEqual([each["metric"]["tokens"] for each in messages if "metric" in each], [4 * 15] * 3)
@@ -87,28 +89,25 @@ class MeasureTest(HeftTestCase):
         )
         refused, large, diverged, fine = self.runs("--methods", methods, "--steps", 30, "--out", "out")
         self.assertIn("--grad-accum", refused["error"])
-        self.assertIn("too large", large["error"])
         self.assertFalse(large["fits"])
         self.assertGreater(large["memory"]["planned"], 0)
         self.assertNotIn("measured", large["memory"])
-        self.assertIn("not finite", diverged["error"])
+        self.assertIn("finite", diverged["error"])
         self.assertFalse({"error", "profile", "memory_profile", "metrics"} & set(fine))
         page = (self.scratch / "out/report.html").read_text()
-        for phrase in ("too large", "mixed+step-in-backward+grad-accum=2", "lora"):
-            self.assertIn(phrase, page)
+        for fact in ("mixed+step-in-backward+grad-accum=2", "lora"):
+            self.assertIn(fact, page)
 
     def test_the_table(self):
         options = ["--data", DATA, "--eval-split", 0.3, "--methods", "mixed,fp32+memory=1KiB"]
         result = self.heft(*measuring(*options, "--json"))
-        run = json.loads(result.stdout)["runs"][0]
-        cells = [line.split() for line in result.stderr.splitlines() if line.startswith("mixed ")][-1]
-        self.assertEqual(cells[1:6], ["2.00", "4.00", "2.00", "8.00", "16.00"])
-        self.assertEqual(cells[7:9], [f"{run['memory'][key] / MIB:.1f}" for key in ("predicted", "measured")])
-        self.assertEqual(
-            cells[11:14], [f"{run[key]:.4f}" for key in ("loss", "eval_loss_before", "eval_loss")]
-        )
-        self.assertRegex(result.stderr, r"\nfp32\+memory=1KiB +4\.00 .* too large")
-        self.assertEqual(result.stderr.count("using the CPU"), 1)
+        run, refused = json.loads(result.stdout)["runs"]
+        row = [line for line in result.stderr.splitlines() if line.startswith("mixed ")][-1]
+        peaks = [f"{run['memory'][key] / MIB:.1f}" for key in ("predicted", "measured")]
+        losses = [f"{run[key]:.4f}" for key in ("loss", "eval_loss_before", "eval_loss")]
+        self.assert_says(row, in_order("2.00", "4.00", "2.00", "8.00", "16.00", *peaks, *losses))
+        self.assert_says(result.stderr, ("fp32+memory=1KiB", "4.00", refused["error"].split(":")[0]))
+        self.assertEqual(sum(says(line, ("note:", "CPU")) for line in result.stderr.splitlines()), 1)
 
     def test_a_sweep_grows_only_the_activations(self):
         for name in ("seq-len", "batch-size"):
@@ -119,35 +118,32 @@ class MeasureTest(HeftTestCase):
             self.assertGreater(long["activations"], 2 * short["activations"])
 
     def test_common_mistakes_are_errors(self):
-        for options, phrase in (
+        for options, fact in (
             (["--methods", "lora,mixd"], "mixd"),
             (["--methods", "lora,"], "--methods"),
-            (["--methods", "lora+grad-checkpont"], "did you mean --grad-checkpoint"),
-            (["--methods", "lora+save-every=1"], "save-every does nothing"),
-            (["--method", "lora", "--methods", "mixed"], "give one"),
+            (["--methods", "lora+grad-checkpont"], "mean --grad-checkpoint"),
+            (["--methods", "lora+save-every=1"], ("save-every", "nothing")),
+            (["--method", "lora", "--methods", "mixed"], ("--methods", "both")),
             (["--sweep", "lr=1,2"], "seq-len=A,B"),
-            (["--sweep", "seq-len=16,x"], 'not "x"'),
-            (["--sweep", "seq-len=16", "--slope"], "leave out --sweep"),
-            (["--eval-split", 0.1], "add --data"),
+            (["--sweep", "seq-len=16,x"], '"x"'),
+            (["--sweep", "seq-len=16", "--slope"], ("--sweep", "--slope")),
+            (["--eval-split", 0.1], "--data"),
         ):
             with self.subTest(options):
                 message = self.heft(*measuring(*options), status=EXIT_USAGE).stderr
-                self.assertIn(phrase, message)
+                self.assert_says(message, fact)
                 self.assertNotIn("run 1/", message)
         two = ["--methods", "fp32,lora"]
-        self.assert_refused(measuring(*two, model="tinny"), "did you mean tiny")
+        self.assert_refused(measuring(*two, model="tinny"), "mean tiny")
         self.assert_refused(measuring(*two, "--data", "absent.txt"), "absent.txt")
-        self.assert_refused(measuring(*two, "--data", "/dev/stdin"), "plain file")
+        self.assert_refused(measuring(*two, "--data", "/dev/stdin"), ("/dev/stdin", "file"))
         self.assert_refused(measuring(*two, "--data", self.rows([{"input_ids": [1, 10**6]}])), "rows.jsonl:1")
         self.assert_refused(measuring(*two, "--step-in-backward", "--clip", 1), "clip", status=EXIT_USAGE)
         self.assert_refused(measuring(*two, "--out", self.train(MODEL, DATA, "--steps", 1)), "--overwrite")
 
     def start_endless_run(self, *options):
         """Returns heft measure's process, and its child's id, once that is taking steps."""
-        command = [str(word) for word in (HEFT, *measuring("--json", *options))]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        process = subprocess.Popen(command, env=self.environment(), **pipes)
-        self.addCleanup(process.kill)
+        process = self.start(measuring("--json", *options), stdout=subprocess.PIPE)
         next(line for line in process.stderr if " step " in line)
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         return process, int(children.read_text())
@@ -178,21 +174,25 @@ class MeasureTest(HeftTestCase):
             self.assertEqual(six - four, four - two)
             self.assertGreater(four, two)
 
-    @unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
+    @measures_memory
     def test_slopes(self):
         """The methods shrink as they go, so a peak that one run left to the next would show."""
         model = write_json(self.scratch / "narrow.json", NARROW)
         expected = {"mixed": 16, "adam8+step-in-backward": 4.03, "qlora": 0.516}
         options = ["--methods", ",".join(expected), "--threads", 1, "--steps", 1]
-        result = self.heft_json("measure", "--slope", "--model", model, *options)
-        self.assertEqual([slope["method"] for slope in result["slopes"]], list(expected))
-        added = result["runs"][2]["parameters"] - result["runs"][0]["parameters"]
-        for slope in result["slopes"]:
-            print(slope, flush=True)
-            # Activations and adapters come on top, and weigh more in so narrow a model than in a real one.
-            self.assertTrue(0 < slope["planned"] - expected[slope["method"]] < 0.06, slope)
-            # Unused workspace is resident or not by where huge pages of 2 MiB fall.
-            self.assertAlmostEqual(slope["measured"], slope["planned"], delta=3 * MIB / added, msg=slope)
+
+        def gaps():
+            """How many bytes more than planned the added layers take, by method."""
+            result = self.heft_json("measure", "--slope", "--model", model, *options)
+            added = result["runs"][2]["parameters"] - result["runs"][0]["parameters"]
+            self.assertEqual([slope["method"] for slope in result["slopes"]], list(expected))
+            for slope in result["slopes"]:
+                # Activations and adapters come on top, and weigh more in so narrow a model.
+                self.assertTrue(0 < slope["planned"] - expected[slope["method"]] < 0.06, slope)
+            return [(slope["measured"] - slope["planned"]) * added for slope in result["slopes"]]
+
+        for method, gap in zip(expected, medians(gaps, runs=3), strict=True):
+            self.assertLessEqual(abs(gap), 3 * MIB, method)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from support import (
     MODEL,
     PARITY,
     HeftTestCase,
-    Tensor,
+    converted,
     edit_weights,
     main,
     read_json,
@@ -16,10 +16,6 @@ from support import (
 )
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 1000\n"
-
-
-def converted(dtype):
-    return lambda tensors: {n: Tensor.from_values(dtype, t.shape, t.values()) for n, t in tensors.items()}
 
 
 def renamed(old, new):
@@ -31,8 +27,8 @@ class ModelFilesTest(HeftTestCase):
         wanted = read_json(PARITY / family / "expected.json")["full"]["eval_loss"]
         self.assert_close(self.loss(model, PARITY / family / "data.jsonl"), wanted, relative=1e-6)
 
-    def assert_model_refused(self, model, *phrases):
-        self.assert_refused(training(model, DATA, "out"), *phrases)
+    def assert_model_refused(self, model, *facts):
+        self.assert_refused(training(model, DATA, "out"), *facts)
         self.assertFalse((self.scratch / "out").exists())
 
     def test_rope_in_the_layout_of_transformers_4(self):
@@ -143,7 +139,7 @@ class ModelFilesTest(HeftTestCase):
         self.assert_model_refused(model, "pickle", "pytorch_model.bin")
 
     def test_configurations_that_cannot_be_built(self):
-        for members, phrase in (
+        for members, fact in (
             ({"model_type": "mamba"}, '"mamba"'),
             ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
             ({"quantization_config": {"quant_method": "awq"}}, '"awq"'),
@@ -151,16 +147,16 @@ class ModelFilesTest(HeftTestCase):
             ({"configuration_files": ["config.4.0.0.json"]}, '"configuration_files"'),
             ({"rope_scaling": {"type": "linear", "factor": 2}}, '"rope_theta"'),
             ({"hidden_act": "mish"}, '"mish"'),
-            ({"hidden_size": None}, '"hidden_size" is missing'),
+            ({"hidden_size": None}, ('"hidden_size"', "missing")),
             ({"num_key_value_heads": 3}, '"num_key_value_heads"'),
             ({"eos_token_id": [2, 2.5]}, '"eos_token_id"'),
         ):
-            with self.subTest(phrase):
-                self.assert_model_refused(self.copy_model("llama", **members), "config.json", phrase)
+            with self.subTest(fact):
+                self.assert_model_refused(self.copy_model("llama", **members), "config.json", fact)
 
-    def test_a_shape_has_no_weights(self):
+    def test_a_preset_has_no_weights(self):
         self.assert_model_refused("tiny", "--from-scratch")
-        self.assert_model_refused("llama-3.1-8", "did you mean llama-3.1-8b")
+        self.assert_model_refused("llama-3.1-8", "mean llama-3.1-8b")
 
 
 if __name__ == "__main__":

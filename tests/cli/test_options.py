@@ -2,7 +2,18 @@
 
 import re
 
-from support import DATA, EXIT_USAGE, MODEL, PARITY, HeftTestCase, main, read_json, read_jsonl, write_json
+from support import (
+    DATA,
+    EXIT_USAGE,
+    MODEL,
+    PARITY,
+    HeftTestCase,
+    alone,
+    main,
+    read_jsonl,
+    read_summary,
+    write_json,
+)
 
 PLAN = ["plan", "--model", MODEL]
 
@@ -11,9 +22,9 @@ class OptionsTest(HeftTestCase):
     def resolved(self, *arguments):
         return self.heft_json("plan", *arguments)["options"]
 
-    def assert_usage(self, arguments, *phrases):
+    def assert_usage(self, arguments, *facts):
         with self.subTest(arguments):
-            self.assert_refused(arguments, *phrases, status=EXIT_USAGE)
+            self.assert_refused(arguments, *facts, status=EXIT_USAGE)
 
     def test_defaults(self):
         common = {"batch-size": 4, "grad-accum": 1, "epochs": 1, "seed": 0, "clip": 1, "weight-decay": 0}
@@ -30,14 +41,14 @@ class OptionsTest(HeftTestCase):
             self.assertEqual({name: options[name] for name in common | wanted}, common | wanted)
 
     def test_mistakes_in_names(self):
-        self.assert_usage([*PLAN, "--batchsize", 2], "--batchsize", "did you mean --batch-size")
-        self.assert_usage([*PLAN, "--learning_rate", 1], "did you mean --lr?")
-        self.assert_usage([*PLAN, "--batch", 2], "unknown option --batch;")
+        self.assert_usage([*PLAN, "--batchsize", 2], "--batchsize", "mean --batch-size")
+        self.assert_usage([*PLAN, "--learning_rate", 1], "mean --lr")
+        self.assert_usage([*PLAN, "--batch", 2], ("unknown", re.compile(alone("--batch"))))
         self.assert_usage([*PLAN, "--no-shufle"], "--no-shufle", "shuffle")
-        self.assert_usage([*PLAN, "--no-lr"], "only switches")
-        self.assert_usage([*PLAN, "--prompt", "a"], "another command")
+        self.assert_usage([*PLAN, "--no-lr"], ("--no-lr", "switch"))
+        self.assert_usage([*PLAN, "--prompt", "a"], ("--prompt", "command"))
         self.assert_usage([*PLAN, "stray"], '"stray"')
-        self.assert_usage(["trian"], "did you mean train")
+        self.assert_usage(["trian"], "mean train")
 
     def test_what_is_not_built_is_unknown(self):
         for option, value in (("--method", "dora"), ("--precision", "fp4")):
@@ -54,15 +65,17 @@ class OptionsTest(HeftTestCase):
         }.items():
             for value in values:
                 self.assert_usage([*PLAN, option, value], option, f'"{value}"')
-        self.assert_usage(["plan", "--model", PARITY / "gpt2/model", "--seq-len", 65], "64 positions")
+        self.assert_usage(["plan", "--model", PARITY / "gpt2/model", "--seq-len", 65], ("--seq-len", 64))
 
     def test_options_that_are_missing_or_contradict(self):
         self.assert_usage(["plan"], "--model")
         self.assert_usage(["train", "--model", MODEL, "--data", DATA], "--out")
-        self.assert_usage([*PLAN, "--lr", "--pack"], "--lr needs a value")
+        self.assert_usage([*PLAN, "--lr", "--pack"], ("--lr", "value"))
         self.assert_usage([*PLAN, "--steps", 1, "--epochs", 1], "--steps", "--epochs")
         self.assert_usage([*PLAN, "--eval-every", 1], "--eval-data")
-        self.assert_usage([*PLAN, "--eval-data", DATA, "--eval-split", 0.1], "give one")
+        self.assert_usage(
+            [*PLAN, "--eval-data", DATA, "--eval-split", 0.1], ("--eval-data", "--eval-split", "both")
+        )
 
     def test_sizes(self):
         for text, size in (("8GiB", 8 << 30), ("1.5 MiB", 3 << 19), ("12gb", 12 * 10**9), ("4096", 4096)):
@@ -94,7 +107,7 @@ class OptionsTest(HeftTestCase):
     def test_a_summarys_options_repeat_the_run(self):
         model, data = self.copy_model("llama"), self.rows(read_jsonl(DATA))  # within the current folder
         first, second = self.train(model, data, "--lora-dropout", 0.1, "--seed", 5), self.new_folder()
-        config = write_json(self.scratch / "run.json", read_json(first / "summary.json")["options"])
+        config = write_json(self.scratch / "run.json", read_summary(first)["options"])
         self.heft("train", "--config", config, "--out", second)
         self.assertEqual(*((out / "adapter_model.safetensors").read_bytes() for out in (first, second)))
 
@@ -124,13 +137,13 @@ class OptionsTest(HeftTestCase):
         self.assertEqual(self.resolved("--config", config, "--method", "fp32")["precision"], "fp32")
 
     def test_mistakes_in_a_config_name_the_file(self):
-        for members, phrase in (
+        for members, fact in (
             ({"batch_size": 2}, "--batch-size"),
             ({"lr": -1}, "--lr"),
             ({"lr": {}}, "--lr"),
         ):
             write_json(self.scratch / "run.json", members)
-            self.assert_usage([*PLAN, "--config", "run.json"], "run.json", phrase)
+            self.assert_usage([*PLAN, "--config", "run.json"], "run.json", fact)
 
 
 if __name__ == "__main__":

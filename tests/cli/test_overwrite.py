@@ -1,10 +1,9 @@
 """heft deletes only what it wrote, and only once there is a replacement."""
 
-import math
 import signal
 
-from checkpoint_support import CheckpointTestCase, checkpoints
-from support import DATA, MODEL, contents, fill_rows, main, read_json
+from process_support import CheckpointTestCase, checkpoints
+from support import DATA, MODEL, contents, main, read_json
 
 USERS = b'{"mine": true}'
 
@@ -85,7 +84,7 @@ class UsersFilesTest(CheckpointTestCase):
         self.assert_refused(arguments, self.holding("config.json", out=out) / "config.json")
         self.assert_intact(out, "config.json")
 
-    def test_an_export_is_hefts_though_its_card_was_edited(self):
+    def test_an_export_is_hefts_though_its_readme_was_edited(self):
         out = self.new_folder()
         self.heft("export", "--model", MODEL, "--out", out)
         (out / "README.md").write_text((out / "README.md").read_text() + "More.\n")
@@ -104,8 +103,7 @@ class OldCheckpointsTest(CheckpointTestCase):
         self.assertEqual(checkpoints(self.out), [1, 2, 3, 4])
 
     def test_a_run_that_diverges_removes_none(self):
-        model = fill_rows(self.copy_model("gpt2"), "transformer.wpe.weight", {5}, math.inf)
-        data = self.rows([{"input_ids": [3] * length} for length in (4, 8)])
+        model, data = self.diverging(4, 8)
         options = ["--overwrite", "--no-shuffle", "--batch-size", 1]
         self.assert_refused(self.command(self.out, *options, model=model, data=data), "heft-rescued-")
         self.assertEqual(checkpoints(self.out), [1, 2, 3, 4])

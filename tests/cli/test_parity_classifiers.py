@@ -11,7 +11,7 @@ from parity_support import (
     expected,
     model_of,
 )
-from support import main, read_json, read_safetensors, read_steps
+from support import main, read_safetensors, read_steps, read_summary
 
 FIVE_STEPS = ["--batch-size", 4, "--no-shuffle", "--steps", 5, "--weight-decay", 0.1]
 FP32 = ["--method", "fp32"]
@@ -36,7 +36,7 @@ class ParityTest(ClassifierTestCase):
             for step, value in zip(read_steps(out), wanted[key], strict=True):
                 what = f"{name}: {key} of step {step['step']}"
                 self.assert_close(step[key], value, relative=tolerance(name), what=what)
-        summary = read_json(out / "summary.json")
+        summary = read_summary(out)
         self.assertEqual(summary["trainable_parameters"], wanted["trainable_parameters"])
         return out
 
@@ -108,11 +108,11 @@ class ChunkTest(ClassifierTestCase):
 
     def test_chunks_give_the_steps_of_micro_batches(self):
         texts = self.rows([{"text": "a b c " * length, "label": length % 2} for length in (130, 121, 140)])
-        for name, data, shape in (
+        for name, data, sizes in (
             ("bert", texts, {"max_position_embeddings": 512}),
             ("vit", IMAGES, {"patch_size": 1, "image_size": [26, 22]}),
         ):
-            model = self.copy_model(name, intermediate_size=2**12, hidden_size=8, **shape)
+            model = self.copy_model(name, intermediate_size=2**12, hidden_size=8, **sizes)
             options = ["--from-scratch", *FP32, "--steps", 1, "--dropout", 0.1]
             (step,) = read_steps(self.train(model, data, *options, "--batch-size", 3, *CHECKPOINT))
             (wanted,) = read_steps(self.train(model, data, *options, "--batch-size", 1, "--grad-accum", 3))

@@ -1,25 +1,23 @@
 """The real program's peak memory, by the operating system's figure, with its evaluation and its save."""
 
-import unittest
-
+from parity_support import BERT
 from support import (
     EXIT_DOES_NOT_FIT,
     FIXTURES,
-    PARITY,
-    SANITIZED,
+    MIB,
     HeftTestCase,
     main,
+    measures_memory,
     read_json,
     training,
     write_json,
 )
 
-MIB = 2**20
 LORA = ["--method", "lora"]
 WORK = ["--from-scratch", "--batch-size", 2, "--seq-len", 256, "--steps", 1, "--threads", 2]
 
 
-@unittest.skipIf(SANITIZED, "sanitizers take memory of their own")
+@measures_memory
 class PeakMemoryTest(HeftTestCase):
     def peak_of(self, arguments, status=0):
         """Through `time`, since a child of Python starts with Python's own peak."""
@@ -73,13 +71,7 @@ class PeakMemoryTest(HeftTestCase):
 
     def test_many_classes(self):
         rows = [{"input_ids": [2, 3 + i % 20, 3], "label": f"class {i % 20_000}"} for i in range(60_000)]
-        arguments = [
-            *training(PARITY / "bert/model", self.rows(rows), "out"),
-            "--steps",
-            1,
-            "--batch-size",
-            4,
-        ]
+        arguments = [*training(BERT, self.rows(rows), "out"), "--steps", 1, "--batch-size", 4]
         self.assert_within_prediction([*arguments, "--eval-data", self.rows(rows[:50])], 0.6)
 
 

@@ -1,7 +1,5 @@
 """Plans: parameter counts, the memory's kinds, and runs that do not fit."""
 
-import os
-import re
 import unittest
 
 from support import (
@@ -11,8 +9,10 @@ from support import (
     MODEL,
     SANITIZED,
     HeftTestCase,
+    advice_in,
     main,
     read_json,
+    read_summary,
     training,
 )
 
@@ -36,11 +36,11 @@ class PlanTest(HeftTestCase):
         return self.heft_json("plan", "--model", model, "--threads", 2, *options)
 
     def test_parameter_counts(self):
-        for shape, counts in COUNTS.items():
-            plan = self.plan(shape)
-            self.assertEqual((plan["parameters"], plan["trainable_parameters"]), counts, shape)
+        for preset, counts in COUNTS.items():
+            plan = self.plan(preset)
+            self.assertEqual((plan["parameters"], plan["trainable_parameters"]), counts, preset)
 
-    def test_bytes_a_parameter_and_their_sum(self):
+    def test_bytes_per_parameter_and_their_sum(self):
         for method, frozen, trained in (
             ("fp32", 0, (4, 0, 4, 8)),
             ("mixed", 0, (2, 4, 2, 8)),
@@ -65,27 +65,27 @@ class PlanTest(HeftTestCase):
         ):
             planned = self.plan(MODEL, "--data", DATA, *options)["memory"]
             out = self.train(MODEL, DATA, *options, "--threads", 2)
-            memory = read_json(out / "summary.json")["memory"]
+            memory = read_summary(out)["memory"]
             for key in (*KINDS, "planned"):
                 self.assertEqual(memory[key], planned[key], f"{key} with {options}")
 
     @unittest.skipIf(SANITIZED, "sanitizers slow the planner")
-    def test_the_largest_shape_is_planned_in_under_a_second(self):
-        start = os.times().children_user  # processor time, which a busy machine does not stretch
-        plan = self.plan("llama-3.1-405b", "--method", "mixed")
-        self.assertEqual(plan["parameters"], 405_853_388_800)
-        self.assertLess(os.times().children_user - start, 1)
+    def test_the_largest_preset_is_planned_in_under_a_second(self):
+        def plan():
+            self.assertEqual(self.plan("llama-3.1-405b", "--method", "mixed")["parameters"], 405_853_388_800)
+
+        self.assert_quick(plan)
 
     @unittest.skipUnless(CONFIGS.is_dir(), "needs HEFT_EXTRA_DATA")
-    def test_real_configurations_plan_as_the_built_in_shapes(self):
-        shapes = self.heft("plan", "--help").stdout.split("Built-in shapes:")[1].split()
+    def test_real_configurations_plan_as_the_presets(self):
+        words = set(self.heft("plan", "--help").stdout.replace(",", " ").split())
         folders = {folder.name.lower(): folder for folder in CONFIGS.iterdir()}
-        pairs = [(shape, folders[shape]) for shape in shapes if shape in folders]
+        pairs = [(name, folder) for name, folder in folders.items() if name in words]
         self.assertGreaterEqual(len(pairs), 17)
-        for shape, folder in [*pairs, ("smollm2-135m", folders["smollm2-135m-transformers5"])]:
+        for preset, folder in [*pairs, ("smollm2-135m", folders["smollm2-135m-transformers5"])]:
             with self.subTest(folder.name):
-                head = ["--num-labels", 10] if shape in ("resnet-50", "vit-base") else []
-                real, built_in = (self.plan(model, "--memory", "1GiB", *head) for model in (folder, shape))
+                head = ["--num-labels", 10] if preset in ("resnet-50", "vit-base") else []
+                real, built_in = (self.plan(model, "--memory", "1GiB", *head) for model in (folder, preset))
                 self.assertEqual(real["parameters"], built_in["parameters"])
                 self.assertEqual(real["memory"], built_in["memory"])
 
@@ -96,14 +96,13 @@ class PlanTest(HeftTestCase):
         for folder in others:
             config = read_json(folder / "config.json")
             name = config.get("quantization_config", {}).get("quant_method", config["model_type"])
-            self.assert_refused(["plan", "--model", folder], f'"{name}"', "not supported")
+            self.assert_refused(["plan", "--model", folder], f'"{name}"', "support")
 
 
 class DoesNotFitTest(HeftTestCase):
     def refusal(self, arguments):
         run = self.heft(*arguments, status=EXIT_DOES_NOT_FIT)
-        for row in ("planned MiB", "B/param", *KINDS):
-            self.assertIn(row, run.stdout)
+        self.assert_says(run.stdout + run.stderr, *KINDS)
         return run.stderr
 
     def test_each_piece_of_advice_is_true_when_followed(self):
@@ -119,21 +118,23 @@ class DoesNotFitTest(HeftTestCase):
         ):
             with self.subTest(options):
                 arguments = [*training("smollm2-135m", DATA, "out"), "--seq-len", 256, *options]
-                advice = re.findall(r"([\d.]+) ([MG])iB  (fits|too large) +(--.*)", self.refusal(arguments))
+                advice = advice_in(self.refusal(arguments))
                 self.assertTrue(
-                    any(verdict == "fits" and remedy in flags for *_, verdict, flags in advice), advice
+                    any(each.fits and remedy in " ".join(each.options) for each in advice), advice
                 )
                 self.assertFalse((self.scratch / "out").exists())
-                for size, unit, verdict, flags in advice:
-                    plan = self.heft_json("plan", *arguments[1:], *flags.split(), "--out", "plan")
-                    predicted = plan["memory"]["predicted"] / {"M": 2**20, "G": 2**30}[unit]
-                    self.assertAlmostEqual(predicted, float(size), delta=0.051, msg=flags)
-                    self.assertEqual(plan["fits"], verdict == "fits", flags)
+                for each in advice:
+                    plan = self.heft_json("plan", *arguments[1:], *each.options, "--out", "plan")
+                    self.assertAlmostEqual(
+                        plan["memory"]["predicted"] / each.unit, each.size, delta=0.051, msg=each
+                    )
+                    self.assertEqual(plan["fits"], each.fits, each)
 
     def test_evaluation_is_advised_to_use_fewer_bits(self):
         arguments = ["eval", "--model", "llama-3.2-1b", "--data", DATA, "--seq-len", 64, "--memory"]
-        self.assertRegex(self.refusal([*arguments, "2GiB"]), "fits +--base-bits 8")
-        self.assertRegex(self.refusal([*arguments, "1.2GiB"]), "fits +--base-bits 4")
+        for budget, bits in (("2GiB", "8"), ("1.2GiB", "4")):
+            advice = advice_in(self.refusal([*arguments, budget]))
+            self.assertIn(["--base-bits", bits], [each.options[:2] for each in advice if each.fits])
 
     def test_the_budget_holds_to_the_byte(self):
         arguments = training(MODEL, DATA, "out")
@@ -145,7 +146,7 @@ class DoesNotFitTest(HeftTestCase):
     def test_a_hopeless_run_is_told_so(self):
         for command in (["train", "--out", "out"], ["eval"]):
             message = self.refusal([*command, "--model", "gpt2", "--data", DATA, "--memory", "50MiB"])
-            self.assertIn("use a smaller model", message)
+            self.assertIn("smaller", message)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import random
 
-from support import EXIT_DOES_NOT_FIT, HeftTestCase, main, read_json, read_steps, training
+from support import EXIT_DOES_NOT_FIT, HeftTestCase, main, read_steps, read_summary, training
 
 LIMIT = 2048
 
@@ -19,7 +19,7 @@ class PlannedDataTest(HeftTestCase):
         return self.heft_json("plan", "--model", self.model, "--threads", 1, *options)
 
     def summary(self, data, *options):
-        return read_json(self.train(self.model, data, *options) / "summary.json")
+        return read_summary(self.train(self.model, data, *options))
 
     def test_only_the_models_limit_cuts(self):
         whole = self.summary(self.of_lengths(10, 1500))
@@ -39,9 +39,9 @@ class PlannedDataTest(HeftTestCase):
                 out = self.train(self.model, data, *options)
                 largest = max(step["tokens"] for step in read_steps(out)) + 4  # each one's first is no target
                 shown = self.heft("plan", "--model", self.model, "--data", data, *options).stdout
-                self.assertIn(f"at most {largest} tokens", shown)
+                self.assert_says(shown, (largest, "tokens"))
                 predicted = self.plan("--data", data, *options)["memory"]["predicted"]
-                self.assertEqual(read_json(out / "summary.json")["memory"]["predicted"], predicted)
+                self.assertEqual(read_summary(out)["memory"]["predicted"], predicted)
 
     def test_short_examples_fit_where_full_ones_would_not_and_resume_there(self):
         data = self.of_lengths(*[12] * 8)
@@ -60,16 +60,16 @@ class PlannedDataTest(HeftTestCase):
         data, held_out = self.of_lengths(*[8] * 4), self.of_lengths(*range(100, 107))
         for options in ([], ["--pack"]):
             out = self.train(self.model, data, "--eval-data", held_out, "--method", "fp32", *options)
-            own = read_json(out / "summary.json")["eval_loss"]
+            own = read_summary(out)["eval_loss"]
             self.assert_close(own, self.loss(out, held_out), relative=1e-6)
         shown = self.heft("plan", "--model", self.model, "--data", data, "--eval-data", held_out).stdout
-        self.assertIn("at most 106 tokens", shown)
+        self.assert_says(shown, (106, "tokens"))
 
     def test_a_text_file_keeps_windows_of_the_usual_length_beside_longer_records(self):
         data = self.scratch / "book.txt"
         data.write_text("ab " * 1000)
         model = self.copy_model("llama", max_position_embeddings=LIMIT, vocab_size=300) / "config.json"
-        model = model.rename(self.scratch / "shape.json")  # with no tokenizer, a token is a byte
+        model = model.rename(self.scratch / "bytes.json")  # with no tokenizer, a token is a byte
         run = [
             "--from-scratch",
             "--batch-size",

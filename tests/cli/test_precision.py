@@ -6,12 +6,12 @@ from support import (
     DATA,
     MODEL,
     HeftTestCase,
-    Tensor,
+    converted,
     edit_weights,
     main,
-    read_json,
     read_safetensors,
     read_steps,
+    read_summary,
 )
 
 METHODS = ("fp32", "mixed", "adam8", "lora", "qlora")
@@ -19,10 +19,7 @@ METHODS = ("fp32", "mixed", "adam8", "lora", "qlora")
 
 class PrecisionTest(HeftTestCase):
     def stored_in(self, dtype):
-        def edit(tensors):
-            return {name: Tensor.from_values(dtype, t.shape, t.values()) for name, t in tensors.items()}
-
-        return edit_weights(self.copy_model("llama"), edit)
+        return edit_weights(self.copy_model("llama"), converted(dtype))
 
     def evaluate(self, model, *options):
         return self.heft_json("eval", "--model", model, "--data", DATA, "--threads", 1, *options)["loss"]
@@ -34,7 +31,7 @@ class PrecisionTest(HeftTestCase):
             for options in (*(["--method", name] for name in METHODS), *others):
                 with self.subTest(stored=stored, options=options):
                     out = self.train(model, DATA, "--eval-data", DATA, "--steps", 3, *options)
-                    own = read_json(out / "summary.json")["eval_loss"]
+                    own = read_summary(out)["eval_loss"]
                     self.assert_close(self.evaluate(out), own, relative=1e-6)
 
     def test_weights_run_as_they_are_stored_unless_the_user_asks(self):
@@ -74,7 +71,7 @@ class PrecisionTest(HeftTestCase):
         short, long = (self.heft_json(*plan, "--grad-accum", count) for count in (96, 128))
         self.assertEqual([p["options"]["grad-precision"] for p in (short, long)], ["same", "fp32"])
         self.assertEqual(long["memory"]["gradients"], 2 * short["memory"]["gradients"])
-        self.assertIn("fp32 gradients", self.heft(*plan, "--grad-accum", 128).stdout)
+        self.assert_says(self.heft(*plan, "--grad-accum", 128).stdout, ("fp32", "gradients"))
 
         draw = random.Random(0)
         data = self.rows({"input_ids": [5, 6, draw.randrange(7, 12)]} for _ in range(1024))

@@ -5,10 +5,8 @@ import math
 import os
 import shutil
 
-from classify_support import BERT, IMAGES, RESNET
+from parity_support import BERT, CLASSES, IMAGES, RESNET
 from support import EXIT_FAILURE, EXIT_USAGE, MODEL, HeftTestCase, main
-
-LABELS = ["ant", "bee", "cat"]
 
 
 class PredictTest(HeftTestCase):
@@ -29,9 +27,9 @@ class PredictTest(HeftTestCase):
         loss = 0
         for p in predictions:
             shares = [math.exp(logit) / sum(map(math.exp, p["logits"])) for logit in p["logits"]]
-            self.assertEqual(p["label"], LABELS[shares.index(max(shares))])
+            self.assertEqual(p["label"], CLASSES[shares.index(max(shares))])
             self.assertAlmostEqual(p["probability"], max(shares), places=6)
-            loss -= math.log(shares[LABELS.index(p["input"].split("/")[-2])])
+            loss -= math.log(shares[CLASSES.index(p["input"].split("/")[-2])])
         self.assert_close(loss / len(predictions), self.loss(RESNET, IMAGES), relative=1e-5)
         self.assert_same_logits(self.predict(RESNET, predictions[7]["input"]), predictions[7:8])
 
@@ -55,8 +53,7 @@ class PredictTest(HeftTestCase):
             "predict", "--model", RESNET, "--json", good[0], *bad, good[1], status=EXIT_FAILURE
         )
         self.assertEqual([p["input"] for p in json.loads(result.stdout)["predictions"]], list(map(str, good)))
-        for phrase in (*bad, "3 inputs could not be read"):
-            self.assertIn(phrase, result.stderr)
+        self.assert_says(result.stderr, *bad, "3 inputs")
 
     def test_texts_come_from_arguments_lines_or_records(self):
         texts = ["a b c", "--z y", "q"]
@@ -94,15 +91,15 @@ class PredictTest(HeftTestCase):
         self.assertRegex(result.stdout, r"^\\x1b\[2J\\xc2\\x9b\\x0a\dé\t.*\\xff.png\n$")
 
     def test_mistakes(self):
-        for arguments, phrase in (
+        for arguments, fact in (
             ([MODEL, "a"], "heft generate"),
-            ([RESNET], "files or folders"),
-            ([RESNET, "--pair", IMAGES], "pairs of texts"),
-            ([BERT, "--pair", "a"], "two at a time"),
+            ([RESNET], "folder"),
+            ([RESNET, "--pair", IMAGES], ("--pair", "images")),
+            ([BERT, "--pair", "a"], ("--pair", "two", 1)),
             ([BERT, "--pair", "--data", "x.csv"], "--text-column A,B"),
-            ([BERT, "--data", "x.csv", "a"], "give one"),
+            ([BERT, "--data", "x.csv", "a"], ("--data", "both")),
         ):
-            self.assert_refused(["predict", "--model", *arguments], phrase, status=EXIT_USAGE)
+            self.assert_refused(["predict", "--model", *arguments], fact, status=EXIT_USAGE)
         self.assert_refused(["predict", "--model", BERT], "no text")
 
 

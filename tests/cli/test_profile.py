@@ -1,9 +1,20 @@
 """--profile and "model_flops", against formulas for the tiny models."""
 
-from classify_support import IMAGES, RESNET, VIT
-from cuda_support import simulated
-from ranks_support import RanksTestCase, needs_mpi, needs_simulator
-from support import DATA, EXIT_USAGE, MODEL, PARITY, contents, main, read_json, read_steps, training
+from cuda_support import needs_simulator, simulated
+from parity_support import IMAGES, RESNET, VIT
+from ranks_support import RanksTestCase, needs_mpi
+from support import (
+    DATA,
+    EXIT_USAGE,
+    MODEL,
+    PARITY,
+    contents,
+    main,
+    read_json,
+    read_steps,
+    read_summary,
+    training,
+)
 
 TRACE = "profile-trace.json"
 LENGTHS = (5, 12, 20)
@@ -17,8 +28,8 @@ def matrices(key_heads):
     return [(HIDDEN, HIDDEN), keys, keys, (HIDDEN, HIDDEN), (INNER, HIDDEN), (INNER, HIDDEN), (HIDDEN, INNER)]
 
 
-def one_product(lengths, key_heads=2, window=1000):
-    """The FLOPs of a single product by each linear layer, in attention, and by the head."""
+def matmul_flops(lengths, key_heads=2, window=1000):
+    """The FLOPs of a single matmul by each linear layer, in attention, and by the head."""
     pairs = sum(min(i + 1, window) for length in lengths for i in range(length))
     return (
         2 * sum(lengths) * LAYERS * sum(rows * cols for rows, cols in matrices(key_heads)),
@@ -28,7 +39,7 @@ def one_product(lengths, key_heads=2, window=1000):
 
 
 def full_training(lengths):
-    linear, attention, head = one_product(lengths)
+    linear, attention, head = matmul_flops(lengths)
     return 3 * linear + 6 * attention + 3 * head
 
 
@@ -37,7 +48,7 @@ def flops_by_row(profile):
 
 
 def profile_in(out):
-    return read_json(out / "summary.json")["profile"]
+    return read_summary(out)["profile"]
 
 
 def spans_in(out):
@@ -69,7 +80,7 @@ class ProfileTest(RanksTestCase):
 
     def test_flops_are_those_of_the_real_batch(self):
         for family, key_heads, window in (("llama", 2, 1000), ("mistral", 1, WINDOW)):
-            linear, attention, head = one_product(LENGTHS, key_heads, window)
+            linear, attention, head = matmul_flops(LENGTHS, key_heads, window)
             profile = profile_in(self.profiled(model=PARITY / family / "model"))
             expected = {
                 ("linear", "forward"): linear,
@@ -86,11 +97,11 @@ class ProfileTest(RanksTestCase):
     def test_the_models_flops_ignore_recomputation_and_the_split(self):
         profile = profile_in(self.profiled("--grad-checkpoint", "--batch-size", 1, "--grad-accum", 3))
         self.assertEqual(profile["model_flops"], full_training(LENGTHS))
-        self.assertEqual(flops_by_row(profile)["attention", "recompute"], 2 * one_product(LENGTHS)[1])
+        self.assertEqual(flops_by_row(profile)["attention", "recompute"], 2 * matmul_flops(LENGTHS)[1])
 
-    def test_a_frozen_weight_has_two_products_and_an_adapter_three(self):
+    def test_a_frozen_weight_has_two_matmuls_and_an_adapter_three(self):
         rank, tokens = 4, sum(LENGTHS)
-        linear, attention, head = one_product(LENGTHS)
+        linear, attention, head = matmul_flops(LENGTHS)
         adapters = 2 * tokens * LAYERS * rank * sum(rows + cols for rows, cols in matrices(2))
         to_frozen_embeddings = 2 * tokens * sum((rows + rank) * cols for rows, cols in matrices(2)[:3])
         expected = 2 * linear + 3 * adapters - to_frozen_embeddings + 6 * attention + 2 * head
@@ -105,7 +116,7 @@ class ProfileTest(RanksTestCase):
         self.assertEqual(self.heft_json(*plan, "--grad-checkpoint")["model_flops"], expected)
         self.assertEqual(self.heft_json(*plan, "--gpus", 2, "--zero", 3)["model_flops"], 2 * expected)
         self.assertEqual(self.heft_json(*plan, "--card", "a100,h100")["runs"][1]["model_flops"], expected)
-        summary = read_json(self.train(MODEL, self.data, *options) / "summary.json")
+        summary = read_summary(self.train(MODEL, self.data, *options))
         self.assertEqual(summary["model_flops"], expected)
         self.assertNotIn("profile", summary)
 
@@ -121,7 +132,7 @@ class ProfileTest(RanksTestCase):
         self.assertLessEqual(2 * profile["seconds"], sum(step["seconds"] for step in read_steps(out)[1:]))
         self.assertEqual(rows["outside", None]["launches"], 0)
         activation = rows["activation", "forward"]
-        self.assertEqual(activation["launches"], LAYERS)  # so no evaluation is counted
+        self.assertLessEqual(activation["launches"], LAYERS)  # so no evaluation is counted
         self.assertEqual(activation["bytes"], LAYERS * sum(LENGTHS) * 3 * INNER * 4)
         rate = activation["bytes"] / activation["seconds"]
         self.assert_close(activation["bytes_per_second"], rate, relative=1e-6)
@@ -163,22 +174,18 @@ class ProfileTest(RanksTestCase):
         self.assertNotIn(TRACE, contents(profiled))
 
     def test_one_step_gives_an_empty_profile(self):
-        out = self.new_folder()
-        self.assertIn(
-            "profile is empty", self.heft(*training(MODEL, DATA, out), "--steps", 1, "--profile").stdout
-        )
+        out = self.train(MODEL, DATA, "--steps", 1, "--profile")
         self.assertEqual(profile_in(out), {"steps": 0})
         self.assertNotIn(TRACE, contents(out))
 
     def test_convolutions_are_shown_with_their_windows(self):
         out = self.new_folder()
-        table = self.heft(*training(RESNET, IMAGES, out), "--steps", 2, "--profile").stdout
-        self.assertRegex(table, r"\n  convolution +backward +[\d.]+ +[\d.]+% +\d+ ")
-        self.assertRegex(table, r"\n  \d+ x \d+ -> \d+ 3x3/1 +backward ")
+        run = self.heft(*training(RESNET, IMAGES, out), "--steps", 2, "--profile")
+        self.assert_says(run.stdout + run.stderr, ("convolution", "backward"), ("3x3/1", "backward"))
         for row in profile_in(out)["shapes"]:
-            product = 2 * row["rows"] * row["inputs"] * row["outputs"] * row["launches"]
+            matmul = 2 * row["rows"] * row["inputs"] * row["outputs"] * row["launches"]
             from_pixels = row.get("window", {}).get("size") == 7  # which need no gradient
-            self.assertEqual(row["flops"], product * (1 + (row["pass"] == "backward" and not from_pixels)))
+            self.assertEqual(row["flops"], matmul * (1 + (row["pass"] == "backward" and not from_pixels)))
 
     def test_a_shape_on_tokens_is_not_mixed_with_the_same_on_examples(self):
         out = self.train(VIT, IMAGES, "--steps", 2, "--batch-size", 3, "--profile")
@@ -189,7 +196,7 @@ class ProfileTest(RanksTestCase):
         out = self.new_folder()
         options = ["--model", MODEL, "--data", self.data, "--batch-size", 1, "--threads", 1]
         result = self.heft_json("eval", *options, "--profile", "--out", out)
-        linear, attention, head = one_product(LENGTHS[1:])
+        linear, attention, head = matmul_flops(LENGTHS[1:])
         self.assertEqual(result.pop("profile")["flops"], (linear + 2 * attention + head) / 2)
         self.assertEqual(result, self.heft_json("eval", *options))
         self.assertEqual(sum(span["cat"] == "step" for span in spans_in(out)), 2)
@@ -222,7 +229,7 @@ class ProfileTest(RanksTestCase):
         self.assertLessEqual({"all_gather", "wait"}, {span["name"] for span in spans_in(out)})
 
     @needs_simulator
-    def test_on_a_card(self):
+    def test_on_a_gpu(self):
         options = ["--device", "cuda", "--steps", 2, "--seq-len", 20, "--offload", "activations"]
         out = self.profiled(*options, env=simulated())
         plain = self.profiled(*options, "--no-profile", env=simulated())

@@ -3,9 +3,8 @@
 import json
 import shutil
 
-from chat_support import turns
-from export_support import CHATML, write_shape
-from support import HeftTestCase, main, read_json, training, write_json, write_jsonl
+from support import HeftTestCase, main, read_json, training, update_json, write_jsonl
+from text_support import CHATML, turns, write_untrained
 
 SYSTEM = "The password is swordfish"
 
@@ -15,14 +14,14 @@ class PublishingTest(HeftTestCase):
         super().setUp()
         self.home = self.scratch / "ada lovelace"
         self.work = self.home / "work"
-        shape = write_shape(self.work / "shape", "llama", "llama3", CHATML)
+        untrained = write_untrained(self.work / "untrained", "llama", "llama3", CHATML)
         self.data = write_jsonl(self.home / "my chats.jsonl", [{"messages": turns("Hi", "Yes")}])
         self.base = shutil.move(
-            self.train(shape, self.data, "--from-scratch", "--steps", 1), self.work / "base"
+            self.train(untrained, self.data, "--from-scratch", "--steps", 1), self.work / "base"
         )
         for name, key in (("config.json", "_name_or_path"), ("tokenizer_config.json", "name_or_path")):
-            write_json(self.base / name, read_json(self.base / name) | {key: str(shape)})
-        write_json(self.base / "config.json", read_json(self.base / "config.json") | {"auto_map": {"a": "b"}})
+            update_json(self.base / name, {key: str(untrained)})
+        update_json(self.base / "config.json", {"auto_map": {"a": "b"}})
 
     def run_in(self, folder, *arguments):
         return self.heft(*arguments, wrapper=["env", "-C", folder])
@@ -46,12 +45,8 @@ class PublishingTest(HeftTestCase):
         ):
             with self.subTest(start=start, method=method):
                 out = self.work / f"results-{number}"
-                command = [
-                    *training(self.base, self.data, out / "run"),
-                    f"--eval-data={self.data}",
-                    "--method",
-                    method,
-                ]
+                command = [*training(self.base, self.data, out / "run"), f"--eval-data={self.data}"]
+                command += ["--method", method]
                 command += ["--save-every", 1, "--chat-template", template, "--json"]
                 self.assertEqual(
                     json.loads(self.run_in(start, *command).stdout)["options"]["data"], str(self.data)

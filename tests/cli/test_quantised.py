@@ -2,13 +2,24 @@
 
 import math
 
-from support import DATA, FIXTURES, MODEL, HeftTestCase, fill_rows, main, read_json, read_steps, training
+from support import (
+    DATA,
+    FIXTURES,
+    MODEL,
+    UP,
+    HeftTestCase,
+    fill_rows,
+    main,
+    read_json,
+    read_steps,
+    read_summary,
+    training,
+)
 from test_parity import FIVE_STEPS, FP32_TOLERANCES, HALF_TOLERANCES, inputs
 
 EXPECTED = read_json(FIXTURES / "quantised/expected.json")
 OPTIONS = {4: ["--method", "qlora"], 8: ["--base-bits", 8]}
 CASES = [(family, bits) for family in ("llama", "gpt2") for bits in OPTIONS]
-UP = "model.layers.1.mlp.up_proj.weight"
 
 
 class QuantisedParityTest(HeftTestCase):
@@ -42,7 +53,7 @@ class InheritedBitsTest(HeftTestCase):
     def test_evaluation_and_further_training_inherit_the_bits(self):
         for bits, options in OPTIONS.items():
             out = self.train(MODEL, DATA, *options, "--precision", "fp32", "--eval-data", DATA)
-            trained = read_json(out / "summary.json")["eval_loss"]
+            trained = read_summary(out)["eval_loss"]
             self.assert_close(self.loss(out), trained, relative=1e-6)
             self.assertEqual(self.loss(MODEL, DATA, "--adapter", out), self.loss(out))
             self.assertNotEqual(self.loss(out, DATA, "--base-bits", 16), self.loss(out))
@@ -51,13 +62,13 @@ class InheritedBitsTest(HeftTestCase):
     def test_other_bits_are_noted_and_recorded(self):
         out, further = self.train(MODEL, DATA, *OPTIONS[4], "--steps", 1), self.new_folder()
         run = self.heft(*training(out, DATA, further), "--base-bits", 16, "--steps", 1)
-        self.assertIn("trained against a base of 4 bits", run.stderr)
+        self.assert_says(run.stderr, ("base", "4 bits"))
         self.assertEqual(self.planned_bits("--model", further), 16)
 
     def test_generation_inherits_the_bits(self):
         text = self.rows([{"text": "a rose is a rose"}])
-        shape = self.copy_model("llama", vocab_size=260, initializer_range=0.3) / "config.json"
-        base = self.train(shape, text, "--from-scratch", "--steps", 1)
+        untrained = self.copy_model("llama", vocab_size=260, initializer_range=0.3) / "config.json"
+        base = self.train(untrained, text, "--from-scratch", "--steps", 1)
         out = self.train(base, text, *OPTIONS[4], "--steps", 1)
         greedy = ["--prompt", "a", "--raw", "--temperature", 0, "--max-tokens", 24, "--threads", 1]
         inherited, four, sixteen = (
@@ -71,7 +82,7 @@ class InheritedBitsTest(HeftTestCase):
         out = self.train(MODEL, DATA, *OPTIONS[4], "--steps", 1)
         path = out / "adapter_model.safetensors"
         path.write_bytes(path.read_bytes().replace(b'"heft_base_bits":"4"', b'"heft_base_bits":"3"'))
-        self.assert_refused(["plan", "--model", out], path, "not 16, 8 or 4")
+        self.assert_refused(["plan", "--model", out], path, (16, 8, 4))
 
 
 class BadWeightsTest(HeftTestCase):
@@ -80,7 +91,7 @@ class BadWeightsTest(HeftTestCase):
             model = fill_rows(self.copy_model("llama"), UP, {43}, value)
             for options in OPTIONS.values():
                 arguments = [*training(model, DATA, self.new_folder()), *options]
-                self.assert_refused(arguments, "model.safetensors", UP, "cannot be quantised")
+                self.assert_refused(arguments, "model.safetensors", UP, "quanti")
 
     def test_weights_that_would_expand_beyond_fp16_are_refused_by_name(self):
         model = fill_rows(self.copy_model("llama"), UP, {7}, 70000)
@@ -90,15 +101,14 @@ class BadWeightsTest(HeftTestCase):
     def test_models_that_are_quantised_already_are_refused_with_the_remedy(self):
         for tool in ("bitsandbytes", "gptq", "awq"):
             model = self.copy_model("llama", quantization_config={"quant_method": tool})
-            self.assert_refused(training(model, DATA, "out"), tool, "16-bit original", "--base-bits")
+            self.assert_refused(training(model, DATA, "out"), tool, "16-bit", "--base-bits")
 
     def test_a_damaged_table_is_named_when_it_is_offloaded(self):
         table = "model.embed_tokens.weight"
         model = fill_rows(self.copy_model("qwen2"), table, {5}, math.nan)
         arguments = training(model, self.rows([{"input_ids": [5, 6, 7]}]), "out")
         self.assert_refused(
-            [*arguments, *OPTIONS[4], "--offload", "embeddings,activations", "--grad-checkpoint"],
-            f"reads it from {table}",
+            [*arguments, *OPTIONS[4], "--offload", "embeddings,activations", "--grad-checkpoint"], table
         )
 
 

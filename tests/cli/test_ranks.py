@@ -1,8 +1,8 @@
 """Several ranks take the steps of one process that has the same examples a step."""
 
-from lockstep_support import FIVE_STEPS, FP32, STAGES, LockstepTestCase
-from ranks_support import needs_mpi, needs_simulator
-from support import DATA, MODEL, PARITY, main, read_json, read_jsonl, read_steps
+from cuda_support import needs_simulator
+from ranks_support import FIVE_STEPS, FP32, STAGES, RanksParityTestCase, needs_mpi
+from support import DATA, MODEL, PARITY, main, read_jsonl, read_steps, read_summary
 
 
 class Parity:
@@ -27,8 +27,8 @@ class Parity:
 
 
 @needs_mpi
-class MpiTest(Parity, LockstepTestCase):
-    train_on = LockstepTestCase.train_on_ranks
+class MpiTest(Parity, RanksParityTestCase):
+    train_on = RanksParityTestCase.train_on_ranks
 
     def test_two_rows_on_three_ranks(self):
         self.check("llama", 2, 3, [3])
@@ -38,7 +38,7 @@ class MpiTest(Parity, LockstepTestCase):
 
     def test_the_summary_is_of_the_largest_rank_and_the_speed_of_all(self):
         out = self.train_on_ranks(2, MODEL, DATA, "--batch-size", 5, "--epochs", 3)
-        summary = read_json(out / "summary.json")
+        summary = read_summary(out)
         peaks = summary["memory"]["measured_ranks"]
         self.assertEqual((summary["ranks"], len(peaks)), (2, 2))
         self.assertEqual(summary["memory"]["measured"], max(peaks))
@@ -49,8 +49,8 @@ class MpiTest(Parity, LockstepTestCase):
 
 
 @needs_simulator
-class GpusTest(Parity, LockstepTestCase):
-    train_on = LockstepTestCase.train_on_gpus
+class GpusTest(Parity, RanksParityTestCase):
+    train_on = RanksParityTestCase.train_on_gpus
 
 
 if __name__ == "__main__":

@@ -3,19 +3,29 @@
 import os
 import shutil
 import signal
-import subprocess
 
-from checkpoint_support import checkpoints, wait_until
-from lockstep_support import FIVE_STEPS, FP32, LockstepTestCase
-from ranks_support import mpirun, needs_mpi
-from support import DATA, HEFT, MODEL, fill_rows, main, read_json, read_jsonl, training, write_jsonl
+from process_support import checkpoints, has_logged
+from ranks_support import FIVE_STEPS, FP32, RanksParityTestCase, mpirun, needs_mpi, own_lines
+from support import (
+    DATA,
+    MODEL,
+    UP,
+    fill_rows,
+    in_order,
+    main,
+    read_json,
+    read_jsonl,
+    training,
+    wait_until,
+    write_jsonl,
+)
 
 # Each rank works in a folder of its own, as if on another host, and leaves its process id there.
 ON_OWN_HOST = ["sh", "-c", 'cd "host$OMPI_COMM_WORLD_RANK" && echo $$ >pid && exec "$@"', "sh"]
 
 
 @needs_mpi
-class ResumeTest(LockstepTestCase):
+class ResumeTest(RanksParityTestCase):
     def test_a_run_goes_on_with_other_ranks_and_stages(self):
         options = [*FP32, *FIVE_STEPS, "--dropout", 0.1, "--eval-split", 0.3, "--save-every", 1]
         options += ["--keep-checkpoints", 5, "--resume"]
@@ -25,11 +35,11 @@ class ResumeTest(LockstepTestCase):
         out = self.interrupted(out, 2)
         two_ranks = self.command(out, *options, "--batch-size", 1, "--grad-accum", 3, "--zero", 1)
         self.heft_on_ranks(2, *two_ranks)
-        self.assertEqual(self.heft_on_ranks(2, *two_ranks).stdout.count("finished already"), 1)
+        self.assert_already_finished(*two_ranks, wrapper=mpirun(2))
         out = self.interrupted(out, 3)
         self.assert_refused(
             self.command(out, *options, "--batch-size", 1, "--grad-accum", 3),
-            "--batch-size x --grad-accum x ranks was 1 x 3 x 2, and is now 1 x 3 x 1",
+            in_order("--batch-size", "--grad-accum", "1 x 3 x 2", "1 x 3 x 1"),
         )
         self.heft(*self.command(out, *options, "--batch-size", 6))
         self.assert_same_steps(out, alone)
@@ -45,7 +55,7 @@ class ResumeTest(LockstepTestCase):
 
 
 @needs_mpi
-class EvaluationTest(LockstepTestCase):
+class EvaluationTest(RanksParityTestCase):
     def test_each_token_counts_once(self):
         arguments = ["eval", "--model", MODEL, "--data", DATA, "--precision", "fp32", "--threads", 1]
         wanted = self.heft_json(*arguments)
@@ -57,7 +67,7 @@ class EvaluationTest(LockstepTestCase):
 
 
 @needs_mpi
-class HostsTest(LockstepTestCase):
+class HostsTest(RanksParityTestCase):
     WRAPPER = (*mpirun(2), *ON_OWN_HOST)
 
     def setUp(self):
@@ -71,53 +81,41 @@ class HostsTest(LockstepTestCase):
 
     def test_other_data_is_refused(self):
         write_jsonl(self.hosts[1] / "data.jsonl", read_jsonl(DATA)[::-1])
-        self.assert_refused(self.arguments, "rank 1 differs", "--data", wrapper=self.WRAPPER)
+        self.assert_refused(self.arguments, "rank 1", "--data", wrapper=self.WRAPPER)
         self.assertFalse(self.out.exists())
 
     def test_other_weights_are_refused(self):
-        fill_rows(self.hosts[1] / "model", "model.layers.1.mlp.up_proj.weight", {0}, 0.5)
+        fill_rows(self.hosts[1] / "model", UP, {0}, 0.5)
         arguments = ["eval", "--model", "model", "--data", "data.jsonl"]
-        self.assert_refused(arguments, "rank 1 differs", "weights of --model", wrapper=self.WRAPPER)
+        self.assert_refused(arguments, "rank 1", ("weights", "--model"), wrapper=self.WRAPPER)
 
     def test_every_host_needs_the_checkpoint(self):
         options = [*FP32, "--schedule", "constant", "--steps", 2, "--save-every", 2]
         shutil.copytree(self.train(MODEL, DATA, *options), self.out)
         arguments = [*self.arguments, "--steps", 3, "--batch-size", 2, "--resume"]
-        phrases = ["rank 1 cannot read out/checkpoint-2", "file system that they share"]
-        self.assert_refused(arguments, *phrases, wrapper=self.WRAPPER)
+        facts = [("rank 1", "out/checkpoint-2"), "share"]
+        self.assert_refused(arguments, *facts, wrapper=self.WRAPPER)
         shutil.copytree(self.train(MODEL, DATA, *options, "--seed", 1), self.hosts[1] / "out")
-        self.assert_refused(arguments, *phrases, "another checkpoint", wrapper=self.WRAPPER)
+        self.assert_refused(arguments, *facts, "another", wrapper=self.WRAPPER)
 
     def test_rank_0_tells_the_others_the_options_of_a_finished_run(self):
         self.heft(*self.arguments, "--lr", 0.01, "--steps", 2, wrapper=self.WRAPPER)
-        said = self.heft(*self.arguments, "--resume", wrapper=self.WRAPPER).stdout
-        self.assertIn("finished already", said)
+        self.assert_already_finished(*self.arguments, "--resume", wrapper=self.WRAPPER)
 
     def test_rank_0s_clock_saves_for_all(self):
         options = ["--steps", 3, "--zero", 3, "--save-minutes", 1e-9]
         said = self.heft(*self.arguments, *options, wrapper=self.WRAPPER).stderr
-        self.assertEqual((said.count("saved out/checkpoint-"), checkpoints(self.out)), (2, []))
+        self.assertEqual((said.count("out/checkpoint-"), checkpoints(self.out)), (2, []))
 
     def stop_rank_1(self, *options, number=signal.SIGTERM):
         """Signals it once step 1 is logged, and returns the checkpoint that the run saves."""
-        command = [str(word) for word in (*self.WRAPPER, HEFT, *self.arguments, *options)]
-        log = self.out / "metrics.jsonl"
-        with subprocess.Popen(
-            command,
-            cwd=self.scratch,
-            env=self.environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        ) as process:
-            try:
-                wait_until(lambda: process.poll() is not None or (log.exists() and log.stat().st_size))
-                os.kill(int((self.hosts[1] / "pid").read_text()), number)
-                said = process.communicate(timeout=120)[1]
-            finally:
-                process.terminate()
-        self.assertEqual((process.returncode, said.count("stopped after step")), (143, 1), said)
+        process = self.start([*self.arguments, *options], self.WRAPPER)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.terminate)  # which mpirun, unlike a kill, passes on to the ranks
+        wait_until(lambda: process.poll() is not None or has_logged(self.out))
+        os.kill(int((self.hosts[1] / "pid").read_text()), number)
+        said = process.communicate(timeout=120)[1]
+        self.assertEqual((process.returncode, len(own_lines(said))), (143, 1), said)
         self.assertFalse((self.hosts[1] / "out").exists())
         (step,) = checkpoints(self.out)
         return self.out / f"checkpoint-{step}"

@@ -3,14 +3,13 @@
 import math
 import shutil
 
-from lockstep_support import FIVE_STEPS, FP32, LockstepTestCase, saved_tensors
 from parity_support import IMAGES, data_of, model_of
-from ranks_support import mpirun, needs_mpi
-from support import main, read_json, read_steps
+from ranks_support import FIVE_STEPS, FP32, RanksParityTestCase, mpirun, needs_mpi, saved_tensors
+from support import main, read_steps, read_summary
 
 
 @needs_mpi
-class ClassifierTest(LockstepTestCase):
+class ClassifierTest(RanksParityTestCase):
     def assert_same_judgement(self, got, wanted, loss):
         self.assert_close(got[loss], wanted[loss], relative=1e-5)
         for key in (loss.replace("loss", "accuracy"), "classes", "confusion"):
@@ -23,7 +22,7 @@ class ClassifierTest(LockstepTestCase):
         out = self.train_on_ranks(ranks, *inputs, "--batch-size", 2, "--zero", stage)
         self.assert_same_steps(out, alone)
         self.assert_near_tensors(out, alone)
-        self.assert_same_judgement(*(read_json(run / "summary.json") for run in (out, alone)), "eval_loss")
+        self.assert_same_judgement(*(read_summary(run) for run in (out, alone)), "eval_loss")
 
     def test_bert(self):
         self.check("bert", 2, 2)

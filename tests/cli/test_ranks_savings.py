@@ -3,11 +3,9 @@
 A sum of two terms has one order. So on two ranks, with no clipping, every stage gives the same bytes.
 """
 
-import math
-
-from lockstep_support import FIVE_STEPS, LockstepTestCase
-from ranks_support import mpirun, needs_mpi, needs_simulator
-from support import DATA, Tensor, edit_weights, fill_rows, main, read_steps, training
+from cuda_support import needs_simulator
+from ranks_support import FIVE_STEPS, RanksParityTestCase, mpirun, needs_mpi, own_lines
+from support import DATA, EXIT_FAILURE, Tensor, edit_weights, fill_rows, main, read_steps, training
 
 RECOMPUTE, IN_BACKWARD = "--grad-checkpoint", "--step-in-backward"
 OFFLOAD = ["--offload", "optimizer,activations"]
@@ -15,13 +13,13 @@ FP16 = ["--method", "mixed", "--precision", "fp16"]
 NORM = "model.norm.weight"
 
 
-class SavingsTestCase(LockstepTestCase):
+class SavingsTestCase(RanksParityTestCase):
     def check(self, method, *variants):
         """Each variant saves the checkpoint of plain data parallelism, which follows one process."""
         model = self.wide_model()
         options = ["--method", method, *FIVE_STEPS, "--clip", 0, "--dropout", 0.1, "--save-every", 5]
         plain = self.train_on(2, model, DATA, *options, "--batch-size", 2)
-        self.assert_same_steps(plain, self.train(model, DATA, *options, "--batch-size", 4), within=0.01)
+        self.assert_same_steps(plain, self.train(model, DATA, *options, "--batch-size", 4), relative=0.01)
         for variant in variants:
             with self.subTest(variant):
                 out = self.train_on(2, model, DATA, *options, "--batch-size", 2, *variant)
@@ -31,7 +29,7 @@ class SavingsTestCase(LockstepTestCase):
 
 @needs_mpi
 class MpiTest(SavingsTestCase):
-    train_on = LockstepTestCase.train_on_ranks
+    train_on = RanksParityTestCase.train_on_ranks
 
     def test_8_bit_adam(self):
         self.check(
@@ -50,22 +48,16 @@ class MpiTest(SavingsTestCase):
 
 @needs_simulator
 class GpusTest(SavingsTestCase):
-    train_on = LockstepTestCase.train_on_gpus
+    train_on = RanksParityTestCase.train_on_gpus
 
-    def test_copies_and_exchanges_share_a_step(self):
+    def test_copies_and_collectives_share_a_step(self):
         self.check("mixed", ["--zero", 3, RECOMPUTE, *OFFLOAD])
 
 
 @needs_mpi
-class NotFiniteTest(LockstepTestCase):
+class NotFiniteTest(RanksParityTestCase):
     def test_an_fp16_overflow_skips_the_step_on_every_rank(self):
-        def steepen(tensors):
-            dtype, shape, _ = norm = tensors[NORM]
-            steep = Tensor.from_values(dtype, shape, [30 * x for x in norm.values()])
-            return tensors | {NORM: steep}
-
-        model = edit_weights(self.copy_model("llama"), steepen)
-        data = self.rows([{"input_ids": [3, 8, 13]}])  # so rank 1 has nothing to overflow
+        model, data = self.overflowing()  # with one example, so rank 1 has nothing to overflow
         options = [*FP16, "--steps", 10, "--lr", 1e-4, "--clip", 0, "--batch-size", 1]
         alone = self.train(model, data, *options)
         skips = [step.get("skipped") for step in read_steps(alone)]
@@ -77,15 +69,13 @@ class NotFiniteTest(LockstepTestCase):
 
     def test_the_rank_at_fault_is_named_and_not_those_that_its_sums_reach(self):
         table = "transformer.wpe.weight"
-        model = fill_rows(self.copy_model("gpt2"), table, {5}, math.inf)
-        data = self.rows([{"input_ids": [3] * length} for length in (4, 4, 4, 4, 4, 8, 4, 4)])
+        model, data = self.diverging(4, 4, 4, 4, 4, 8, 4, 4)
         options = ["--method", "fp32", "--no-shuffle", "--batch-size", 1, "--grad-accum", 2, "--zero", 3]
         out = self.new_folder()
         arguments = [*training(model, data, out), *options, "--save-every", 1]
         message = self.heft_on_ranks(2, *arguments, status=1).stderr
-        self.assertEqual(message.count("heft: step 2: the loss is not finite"), 1, message)
-        for phrase in ("on rank 1, outside the layers", table, out / "checkpoint-1"):
-            self.assertIn(str(phrase), message)
+        self.assertEqual(len(own_lines(message)), 1, message)
+        self.assert_says(message, ("step 2", "finite"), ("rank 1", "outside"), table, out / "checkpoint-1")
 
     def training_with_a_steep_last_norm(self, head_weight):
         model = fill_rows(self.copy_model("qwen2"), "lm_head.weight", {8}, head_weight)
@@ -96,12 +86,13 @@ class NotFiniteTest(LockstepTestCase):
     def test_no_rank_is_blamed_where_only_the_sum_overflows(self):
         """Each rank's half of the last norm's gradient fits fp16, and the whole does not."""
         arguments = [*self.training_with_a_steep_last_norm(32000), *FP16]
-        self.assert_refused(arguments, f"sum over the ranks of the tensor {NORM}.gradient", wrapper=mpirun(2))
+        self.assert_refused(arguments, ("sum", "ranks", f"{NORM}.gradient"), wrapper=mpirun(2))
 
     def test_no_rank_is_blamed_where_only_the_gradient_norm_overflows(self):
         arguments = [*self.training_with_a_steep_last_norm(1e25), "--method", "fp32"]
-        phrase = "first appears outside the layers, in the tensor gradient_norm"
-        self.assert_refused(arguments, phrase, wrapper=mpirun(2))
+        message = self.heft_on_ranks(2, *arguments, status=EXIT_FAILURE).stderr
+        self.assert_says(message, ("outside", "gradient_norm"))
+        self.assertNotRegex(message, r"rank \d")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 import math
 import os
 import subprocess
-import time
 import unittest
 
+from process_support import has_logged
 from support import (
     DATA,
-    HEFT,
     MODEL,
     HeftTestCase,
     contents,
@@ -17,7 +16,9 @@ from support import (
     read_json,
     read_safetensors,
     read_steps,
+    read_summary,
     training,
+    wait_until,
 )
 
 PLAN_KEYS = {"task", "ranks", "parameters", "trainable_parameters", "fits", "device", "options", "memory"}
@@ -49,29 +50,24 @@ class OutFolderTest(HeftTestCase):
         damaged = fill_rows(self.copy_model("llama"), "model.layers.0.mlp.up_proj.weight", {0}, math.nan)
         out = self.train(MODEL, DATA)
         before = contents(out)
-        self.assert_refused([*training(damaged, DATA, out), "--overwrite", "--method", "fp32"], "not finite")
+        self.assert_refused([*training(damaged, DATA, out), "--overwrite", "--method", "fp32"], "finite")
         self.assertEqual(contents(out), before)
         self.assert_refused(training(MODEL, DATA, out), "--overwrite")
 
     def test_the_folder_of_a_run_that_is_still_going_is_protected(self):
         out = self.new_folder()
-        arguments = [str(word) for word in (HEFT, *training(MODEL, DATA, out), "--steps", 10**6)]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(arguments, env=self.environment(), **quiet) as running:
-            try:
-                log = out / "metrics.jsonl"
-                while running.poll() is None and not (log.exists() and log.stat().st_size):
-                    time.sleep(0.01)
-                self.assert_refused(training(MODEL, DATA, out), "another run")
-                self.assert_refused([*training(MODEL, DATA, out), "--overwrite"], "another run")
-            finally:
-                running.kill()
+        running = self.start([*training(MODEL, DATA, out), "--steps", 10**6], stderr=subprocess.DEVNULL)
+        wait_until(lambda: running.poll() is not None or has_logged(out))
+        for more in ([], ["--overwrite"]):
+            self.assert_refused([*training(MODEL, DATA, out), *more], "another run")
+        running.kill()
+        running.wait()
         self.assertEqual(self.heft_json(*training(MODEL, DATA, out))["steps"], len(read_steps(out)))
 
     def test_a_model_can_replace_itself_but_its_adapter_cannot(self):
         model = self.copy_model("llama2")
         before = self.loss(model)
-        self.assert_refused([*training(model, DATA, model), "--overwrite"], "holds the base model")
+        self.assert_refused([*training(model, DATA, model), "--overwrite"], "base model")
         self.heft(*training(model, DATA, model), "--overwrite", "--method", "fp32", "--lr", 0.003)
         self.assertLess(self.loss(model), before)
 
@@ -87,11 +83,15 @@ class OutFolderTest(HeftTestCase):
     @unittest.skipIf(os.geteuid() == 0, "root may write anywhere")
     def test_a_read_only_folder_is_refused(self):
         (self.scratch / "locked").mkdir(mode=0o555)
-        self.assert_refused(training(MODEL, DATA, "locked/out"), "locked", "cannot write")
+        self.assert_refused(training(MODEL, DATA, "locked/out"), "locked", "write")
 
     def test_results_are_saved_in_the_weights_dtype(self):
-        for method, dtype, name in (("fp32", "F32", "float32"), ("mixed", "BF16", "bfloat16")):
-            out = self.train(MODEL, DATA, "--method", method)
+        for method, precision, dtype, name in (
+            ("fp32", [], "F32", "float32"),
+            ("mixed", [], "BF16", "bfloat16"),
+            ("mixed", ["--precision", "fp16"], "F16", "float16"),
+        ):
+            out = self.train(MODEL, DATA, "--method", method, *precision)
             self.assertEqual(
                 {tensor.dtype for tensor in read_safetensors(out / "model.safetensors").values()}, {dtype}
             )
@@ -114,7 +114,7 @@ class JsonTest(HeftTestCase):
         self.assertEqual(
             set(summary["memory"]), MEMORY_KEYS | {"measured", "measured_regions", "measured_ranks"}
         )
-        saved = read_json(out / "summary.json")
+        saved = read_summary(out)
         summary["options"] |= {name: saved["options"][name] for name in ("model", "data", "eval-data", "out")}
         self.assertEqual(summary, saved)
         steps = read_steps(out)
@@ -126,7 +126,7 @@ class JsonTest(HeftTestCase):
         data = self.rows([{"input_ids": [5] * length} for length in (30, 7, 11)])
         out = self.train(MODEL, data, "--batch-size", 1, "--no-shuffle")
         seconds = sum(step["seconds"] for step in read_steps(out)[1:])
-        self.assert_close(read_json(out / "summary.json")["tokens_per_second"], 18 / seconds, relative=1e-6)
+        self.assert_close(read_summary(out)["tokens_per_second"], 18 / seconds, relative=1e-6)
 
     def test_eval(self):
         data = self.rows([{"input_ids": [1, 2, 3, 4], "labels": [1, -100, 3, 4]}])

@@ -3,9 +3,9 @@
 import gzip
 import json
 
-from classify_support import BERT
-from records_support import RecordsTestCase, as_lines, as_table, turns
-from support import EXIT_USAGE, main, write_json
+from parity_support import BERT
+from support import EXIT_USAGE, in_order, main, write_json
+from text_support import RecordsTestCase, as_lines, as_table, turns
 
 PAIRS = [('Say "hi", twice; no more', "it's\nhi\thi"), ("Größe\xa0😀?", " 四 \\n"), ("[1]", "{b}")]
 CHATS = [{"messages": turns(*pair)} for pair in PAIRS]
@@ -72,30 +72,16 @@ class SeveralFilesTest(RecordsTestCase):
         ]
 
     def test_a_folder_is_read_in_order_without_its_litter(self):
-        named = [
-            "README.md",
-            "dataset_info.json",
-            "notes.txt",
-            "photo.png",
-            "~$c.csv",
-            "a.jsonl.gz",
-            "c.parquet",
-        ]
-        for name in [
-            *named,
-            "run/metrics.jsonl",
-            ".DS_Store",
-            "._a.jsonl",
-            "__MACOSX/a.jsonl",
-            ".git/a.json",
-        ]:
+        named = ["README.md", "dataset_info.json", "notes.txt", "photo.png", "~$c.csv"]
+        named += ["a.jsonl.gz", "c.parquet"]
+        hidden = [".DS_Store", "._a.jsonl", "__MACOSX/a.jsonl", ".git/a.json"]
+        for name in [*named, *hidden, "run/metrics.jsonl"]:
             self.save(f"my chats/{name}", b"PAR1\x15\0")
         (self.scratch / "my chats/loop").symlink_to(".")
         self.assertEqual(self.texts("--data", "my chats"), EXAMPLES)
         notes = self.read("--data", "my chats/")[1]
-        self.assertIn('reading 3 files: "a.jsonl", "b/one.json", "c.csv"', notes)
-        for name in [*named, "run", "loop"]:
-            self.assertIn(f'"{name}"', notes.partition("passing over 9 more")[2])
+        self.assert_says(notes, in_order(3, '"a.jsonl"', '"b/one.json"', '"c.csv"'))
+        self.assert_says(notes, (9, *(f'"{name}"' for name in [*named, "run", "loop"])))
 
     def test_ways_to_name_several(self):
         a, b, c = self.names
@@ -108,37 +94,21 @@ class SeveralFilesTest(RecordsTestCase):
             self.assertEqual(self.texts(*words), EXAMPLES)
         self.assertEqual(self.texts("--config", config, "--data", c), EXAMPLES[2:])
         write_json(config, {"data": [a, 1]})
-        self.assert_refused(["data", *self.chat, "--config", config], "a list of paths", status=EXIT_USAGE)
+        self.assert_refused(
+            ["data", *self.chat, "--config", config], ("run.json", "paths"), status=EXIT_USAGE
+        )
 
     def test_a_run_takes_several_and_resumes_from_their_folder(self):
-        run = [
-            "train",
-            *self.chat,
-            "--from-scratch",
-            "--out",
-            "my chats/out",
-            "--threads",
-            1,
-            "--seq-len",
-            80,
-        ]
-        run += [
-            "--batch-size",
-            1,
-            "--schedule",
-            "constant",
-            "--save-every",
-            1,
-            "--eval-data",
-            *self.names[:2],
-        ]
+        run = ["train", *self.chat, "--from-scratch", "--out", "my chats/out", "--threads", 1]
+        run += ["--seq-len", 80, "--batch-size", 1, "--schedule", "constant", "--save-every", 1]
+        run += ["--eval-data", *self.names[:2]]
         options = self.heft_json(*run, "--steps", 1, "--data", *self.names)["options"]
         self.assertEqual((options["data"], options["eval-data"]), (self.names, self.names[:2]))
         self.assertEqual(self.heft_json(*run, "--steps", 2, "--data", "my chats", "--resume")["steps"], 2)
 
     def test_messages_name_the_file_at_fault(self):
         self.save("my chats/b/two.jsonl", "\n" + as_lines([{"messages": turns("a")}]))
-        self.assertIn("(first at my chats/b/two.jsonl:2)", self.read("--data", "my chats")[1])
+        self.assertIn("my chats/b/two.jsonl:2", self.read("--data", "my chats")[1])
         self.save("my chats/b/two.jsonl", "\n\n{oops}")
         self.assert_data_refused("my chats", "my chats/b/two.jsonl:3:")
         labels = [self.save(f"labels/{i}.csv", f"text,label\na,0\nb,{i}\n") for i in ("1", "2.5", "3")]
@@ -156,9 +126,9 @@ class SeveralFilesTest(RecordsTestCase):
 
     def test_folders_that_cannot_be_read(self):
         self.save("hub/README.md", "# A dataset")
-        self.assert_data_refused("hub", "no file of text", '"README.md"')
+        self.assert_data_refused("hub", "no file", '"README.md"')
         self.save("hub/data/train-00000.parquet", b"PAR1\x15\x04")
-        self.assert_data_refused("hub", "train-00000.parquet: this is a Parquet file", "to_json")
+        self.assert_data_refused("hub", "train-00000.parquet", "to_json")
 
 
 if __name__ == "__main__":

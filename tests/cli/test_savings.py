@@ -10,6 +10,7 @@ from support import (
     main,
     read_safetensors,
     read_steps,
+    weights_file,
     write_json,
 )
 
@@ -20,11 +21,6 @@ OFFLOAD = ["--offload", "optimizer,activations"]
 
 def row(length, start=3):
     return {"input_ids": [(start + 5 * i * i) % 67 for i in range(length)]}
-
-
-def weights_file(out):
-    (path,) = out.glob("*.safetensors")
-    return path
 
 
 class SameBytesTest(HeftTestCase):
@@ -127,7 +123,7 @@ class PlanTest(HeftTestCase):
         plan = self.heft_json("plan", "--model", "llama-3.1-8b", "--seq-len", 8, "--lora-rank", 1, *options)
         return {kind: size / plan["parameters"] for kind, size in plan["memory"].items()}
 
-    def test_bytes_a_parameter(self):
+    def test_bytes_per_parameter(self):
         kinds = ("weights", "gradients", "master", "optimizer", "host")
         for options, wanted in {
             "mixed": (2, 2, 4, 8, 0),
@@ -153,9 +149,8 @@ class PlanTest(HeftTestCase):
 
         def activations(layers, *options):
             model = self.copy_model("llama", num_hidden_layers=layers)
-            return self.heft_json("plan", "--model", model, *CHECKPOINT, *nearest, *options)["memory"][
-                "activations"
-            ]
+            plan = self.heft_json("plan", "--model", model, *CHECKPOINT, *nearest, *options)
+            return plan["memory"]["activations"]
 
         checkpoint = 4 * 128 * 32 * 2
         self.assertEqual(activations(12) - activations(4), 8 * checkpoint)
@@ -164,17 +159,17 @@ class PlanTest(HeftTestCase):
         )
 
     def test_what_cannot_go_together_is_refused_with_the_reason(self):
-        for options, phrase in {
-            "--step-in-backward --clip 1": "cannot clip",
-            "--step-in-backward --precision fp16": "overflows fp16",
+        for options, fact in {
+            "--step-in-backward --clip 1": ("--step-in-backward", "clip"),
+            "--step-in-backward --precision fp16": ("--step-in-backward", "fp16"),
             "--step-in-backward --grad-accum 2": "--grad-accum",
-            "--method mixed --base-bits 4": "frozen base",
-            "--method mixed --offload embeddings": "trains the table",
-            "--method lora --offload embeddings": "head is the same table",
+            "--method mixed --base-bits 4": ("--base-bits", "frozen"),
+            "--method mixed --offload embeddings": ("--offload", "trains"),
+            "--method lora --offload embeddings": ("--offload", "head"),
             "--offload weights": "optimizer,activations,embeddings",
             "--offload optimizer,": "optimizer,activations,embeddings",
         }.items():
-            self.assert_refused(["plan", "--model", MODEL, *options.split()], phrase, status=EXIT_USAGE)
+            self.assert_refused(["plan", "--model", MODEL, *options.split()], fact, status=EXIT_USAGE)
 
     def test_an_entry_of_methods_takes_lists_with_colons(self):
         entry = "lora+lora-targets=q_proj:v_proj+betas=0.8:0.9+offload=optimizer:activations"
@@ -185,13 +180,16 @@ class PlanTest(HeftTestCase):
     def test_a_quantised_adapter_is_refused_full_training_for_being_an_adapter(self):
         adapter = self.train(MODEL, DATA, "--method", "qlora")
         self.assert_refused(
-            ["plan", "--model", adapter, "--method", "mixed"], "trains further only", status=EXIT_USAGE
+            ["plan", "--model", adapter, "--method", "mixed"], ("adapter", "--method"), status=EXIT_USAGE
         )
 
-    def test_a_card_without_bf16_is_told_of_step_in_backwards_cost(self):
-        self.assertIn("needs bf16", self.heft("plan", "--model", "tiny", "--card", "t4", *IN_BACKWARD).stderr)
+    def test_a_gpu_without_bf16_is_told_of_step_in_backwards_cost(self):
+        self.assert_says(
+            self.heft("plan", "--model", "tiny", "--card", "t4", *IN_BACKWARD).stderr,
+            ("--step-in-backward", "bf16"),
+        )
 
-    def test_fit_leaves_the_driver_room_and_the_host_most_of_its_memory(self):
+    def test_fit_leaves_the_driver_headroom_and_the_host_most_of_its_memory(self):
         plan = ["plan", "--model", "llama-3.1-8b", "--fit", "--batch-size", 1, "--methods"]
         (run,) = self.heft_json(*plan, "lora", "--card", "rtx4080", "--seq-len", 8192)["runs"]
         self.assertGreater(run["card"]["memory"] - run["memory"]["predicted"], 2**29)
@@ -200,9 +198,8 @@ class PlanTest(HeftTestCase):
         self.assertLess(run["memory"]["host"], 2**33)
 
     def test_the_command_line_wins_over_a_configuration(self):
-        resolved = self.heft_json("plan", "--model", MODEL, "--method", "qlora", "--offload", "optimizer")[
-            "options"
-        ]
+        plan = self.heft_json("plan", "--model", MODEL, "--method", "qlora", "--offload", "optimizer")
+        resolved = plan["options"]
         config = write_json(self.scratch / "options.json", resolved)
         self.assertEqual(self.heft_json("plan", "--config", config)["options"], resolved)
         options = self.heft_json("plan", "--config", config, "--method", "adam8", *IN_BACKWARD)["options"]

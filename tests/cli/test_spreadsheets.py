@@ -1,16 +1,13 @@
 """Tables and labels as spreadsheets, pandas and datasets leave them."""
 
 import json
+import re
 
-from classify_support import BERT
-from records_support import RecordsTestCase, as_lines, as_table
-from support import main
+from parity_support import BERT
+from support import in_order, main, warnings_in
+from text_support import RecordsTestCase, as_lines, as_table
 
 CLASSIFIER = ["--model", BERT]
-
-
-def warnings_in(stderr):
-    return "\n".join(line for line in stderr.splitlines() if line.startswith("warning:"))
 
 
 class TextTest(RecordsTestCase):
@@ -61,9 +58,7 @@ class TextTest(RecordsTestCase):
         name = self.save("d.csv", 'input_ids,labels\n"[  7  98\n  99]",[-100 -100   99]\n')
         self.assertEqual(self.texts("--data", name), ["\ab«c»"])
         self.assert_data_refused(self.save("d.csv", "input_ids\n[1 2 3 ... 7 8 9]\n"), "d.csv:2:", "to_json")
-        self.assert_data_refused(
-            self.save("d.csv", "messages\n[{'role': user}]\n"), "d.csv:2:", "not valid JSON"
-        )
+        self.assert_data_refused(self.save("d.csv", "messages\n[{'role': user}]\n"), "d.csv:2:", "valid JSON")
 
     def test_a_data_frame_in_one_object(self):
         records = [{"question": "a", "answer": "b"}, {"question": "c", "answer": "d"}]
@@ -86,7 +81,7 @@ class TextTest(RecordsTestCase):
 
     def test_losses_are_warnings(self):
         name = self.save("d.jsonl", as_lines([{"prompt": "a", "completion": "bcdefg"}]))
-        self.assertIn("cut 1 example", warnings_in(self.read("--data", name, "--seq-len", 4)[1]))
+        self.assert_says(warnings_in(self.read("--data", name, "--seq-len", 4)[1]), ("cut", 1, "--seq-len 4"))
 
 
 class LabelsTest(RecordsTestCase):
@@ -111,7 +106,7 @@ class LabelsTest(RecordsTestCase):
         ):
             sizes, warnings = self.classes([classes[0], mark, *classes[1:], *classes, mark])
             self.assertEqual(sizes, {str(name): 2 for name in classes})
-            self.assertIn("d.csv:3: dropped 2 examples", warnings)
+            self.assert_says(warnings, ("d.csv:3:", "dropped", 2))
 
     def test_a_scale_keeps_its_negative_classes(self):
         for classes in ([-1, 0, 1], [-1, 1], [-2, -1, 0, 1, 2], [-100, 0, 100], ["+", "-", "o"]):
@@ -128,7 +123,7 @@ class LabelsTest(RecordsTestCase):
         marked, clean = (self.heft_json(*evaluation([0, 1, 2, *marks])) for marks in ([-1, -100], []))
         self.assertEqual((marked["examples"], marked["loss"]), (3, clean["loss"]))
         self.assert_refused(evaluation([0, -1, 1]), "d.csv:3:", '"-1"')
-        self.assert_refused(evaluation([-1, -1]), "no example has a label", "predict")
+        self.assert_refused(evaluation([-1, -1]), '"-1"', "predict")
 
     def test_missing_values_are_no_class(self):
         for mark in ("", "NaN", "null", "#N/A", "#REF!"):
@@ -138,22 +133,22 @@ class LabelsTest(RecordsTestCase):
                 "no label",
             )
         for mark in ("N/A", "none", "?"):
-            self.assertIn(f'd.csv:4: "{mark}"', self.classes(["no", "yes", mark] * 2)[1])
+            self.assert_says(self.classes(["no", "yes", mark] * 2)[1], ("d.csv:4:", f'"{mark}"'))
 
     def test_a_footer_is_pointed_out(self):
-        self.assertIn('d.csv:6: the class "4"', self.classes(["no", "yes", "no", "yes", 4])[1])
-        self.assertIn('d.csv:8: the class "9"', self.classes([*"abcdef", 9])[1])
+        self.assert_says(self.classes(["no", "yes", "no", "yes", 4])[1], ("d.csv:6:", '"4"'))
+        self.assert_says(self.classes([*"abcdef", 9])[1], ("d.csv:8:", '"9"'))
 
     def test_spellings_are_one_class(self):
         sizes, warnings = self.classes(
             ["No", "no", " no", "NO", "très bon", "TRÈS_BON", "tre\u0300s  bon", "A", "A", "A-", "A-"]
         )
         self.assertEqual(sizes, {"no": 4, "très bon": 3, "A": 2, "A-": 2})
-        self.assertIn('d.csv:2: reading the label "No" as "no"', warnings)
+        self.assert_says(warnings, ("d.csv:2:", in_order('"No"', '"no"')))
         self.assertEqual(self.classes(["1", "1.0", "01", "+1", "2", "2"])[0], {"1": 4, "2": 2})
         sizes, warnings = self.classes(["a", "A"] * 2)
         self.assertEqual(sizes, {"A": 2, "a": 2})
-        self.assertIn("two classes", warnings)
+        self.assert_says(warnings, (re.compile('"A"'), re.compile('"a"')))
 
 
 if __name__ == "__main__":

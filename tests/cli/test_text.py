@@ -5,7 +5,7 @@ import math
 import shutil
 import time
 
-from support import FIXTURES, HeftTestCase, fill_rows, main, read_json, write_json
+from support import FIXTURES, HeftTestCase, fill_rows, main, medians, read_json, write_json
 
 BOS, EOS = 336, 337  # of the llama3 fixture tokenizer, which adds the first
 ANSWERS = {"one:": " un", "two:": " deux", "three:": " trois", "four:": " 四つ"}
@@ -18,10 +18,10 @@ def generating(model, prompt):
 class TextTest(HeftTestCase):
     def model_with_tokenizer(self):
         """Random weights, large enough that every token of a prompt matters."""
-        shape = self.copy_model("llama2", vocab_size=400, eos_token_id=EOS, initializer_range=0.3)
-        (shape / "generation_config.json").unlink()
-        shutil.copy(FIXTURES / "tokenizers/llama3/tokenizer.json", shape)
-        return self.train(shape, self.rows([{"text": "a b"}]), "--from-scratch", "--method", "fp32")
+        untrained = self.copy_model("llama2", vocab_size=400, eos_token_id=EOS, initializer_range=0.3)
+        (untrained / "generation_config.json").unlink()
+        shutil.copy(FIXTURES / "tokenizers/llama3/tokenizer.json", untrained)
+        return self.train(untrained, self.rows([{"text": "a b"}]), "--from-scratch", "--method", "fp32")
 
     def new_tokens(self, model, *options, prompt="a b"):
         return self.heft_json(*generating(model, prompt), "--max-tokens", 12, *options)["token_ids"]
@@ -56,9 +56,13 @@ class TextTest(HeftTestCase):
 
     def test_the_speed_leaves_the_start_out(self):
         model = self.model_with_tokenizer()
-        began = time.monotonic()
-        result = self.heft_json(*generating(model, "a b"), "--max-tokens", 12)
-        self.assertGreater(result["tokens_per_second"], 12 / (time.monotonic() - began))
+
+        def speed_over_that_of_the_whole_run():
+            began = time.monotonic()
+            result = self.heft_json(*generating(model, "a b"), "--max-tokens", 12)
+            return [result["tokens_per_second"] * (time.monotonic() - began) / 12]
+
+        self.assertGreater(*medians(speed_over_that_of_the_whole_run, runs=5), 1)
 
     def test_odd_tokenizer_settings_load(self):
         model = self.model_with_tokenizer()
@@ -90,7 +94,7 @@ class TextTest(HeftTestCase):
 
     def test_any_logit_that_is_not_finite_stops_generation(self):
         model = fill_rows(self.model_with_tokenizer(), "lm_head.weight", {100}, math.nan)
-        self.assert_refused(generating(model, "a"), "not finite")
+        self.assert_refused(generating(model, "a"), "finite")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """--train-tokens: rows of tokens that the model never learned are found, trained, saved and merged."""
 
-from checkpoint_support import CheckpointTestCase
-from cuda_support import simulated
-from export_support import CHATML, write_shape
-from ranks_support import RanksTestCase, needs_mpi, needs_simulator
+from cuda_support import needs_simulator, simulated
+from process_support import CheckpointTestCase
+from ranks_support import RanksTestCase, needs_mpi
 from support import (
     DATA,
     EXIT_USAGE,
@@ -14,8 +13,11 @@ from support import (
     read_json,
     read_safetensors,
     read_steps,
+    read_summary,
     training,
+    warnings_in,
 )
+from text_support import CHATML, turns, write_untrained
 
 EMBEDDINGS, HEAD = "model.embed_tokens", "lm_head"
 WIDTH = 32
@@ -58,18 +60,17 @@ def saved_rows(out, module=EMBEDDINGS):
 class TokensTestCase(CheckpointTestCase, RanksTestCase):
     def setUp(self):
         super().setUp()
-        turns = [("a", "the"), ("b", "it"), ("c", "an"), ("d", "on")]
-        self.chats = self.rows(
-            {"messages": [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]}
-            for asked, answer in turns
-        )
+        pairs = [("a", "the"), ("b", "it"), ("c", "an"), ("d", "on")]
+        self.chats = self.rows({"messages": turns(*pair)} for pair in pairs)
 
     def learned(self, family="llama", **members):
         """A ChatML model whose rows all differ. llama's head is tied, and qwen2's is not."""
-        shape = write_shape(self.new_folder(), family, "qwen2", CHATML, initializer_range=0.2, **members)
-        added = read_json(shape / "tokenizer.json")["added_tokens"]
+        untrained = write_untrained(
+            self.new_folder(), family, "qwen2", CHATML, initializer_range=0.2, **members
+        )
+        added = read_json(untrained / "tokenizer.json")["added_tokens"]
         self.unused, self.opening, self.end = (token["id"] for token in added[1:])
-        return self.train(shape, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32, *FP32)
+        return self.train(untrained, DATA, "--from-scratch", "--steps", 1, "--seq-len", 32, *FP32)
 
     def unlearned(self, family="llama", **members):
         """The same, with near twins for the template's two tokens and for one that no chat has."""
@@ -117,7 +118,7 @@ class ChoiceTest(TokensTestCase):
     def test_the_plan_reserves_rows_with_no_weights_and_the_run_keeps_to_it(self):
         for model in (self.learned(), self.unlearned()):
             options = ["--data", self.chats, "--seq-len", 32, "--threads", 1, "--precision", "fp32"]
-            memory = read_json(self.train(model, self.chats, "--seq-len", 32) / "summary.json")["memory"]
+            memory = read_summary(self.train(model, self.chats, "--seq-len", 32))["memory"]
             (model / "model.safetensors").unlink()
             auto, plain = (
                 self.heft_json("plan", "--model", model, *options, "--train-tokens", how)["memory"]["planned"]
@@ -130,9 +131,7 @@ class ChoiceTest(TokensTestCase):
         model, options = self.unlearned(), ["--method", "lora", "--steps", 3]
         measuring = ["measure", "--model", model, "--data", self.chats, "--threads", 1, *options]
         (run,) = self.heft_json(*measuring)["runs"]
-        self.assertEqual(
-            run["loss"], read_json(self.train(model, self.chats, *options) / "summary.json")["loss"]
-        )
+        self.assertEqual(run["loss"], read_summary(self.train(model, self.chats, *options))["loss"])
 
     def test_tokens_are_named_by_text_or_id(self):
         model = self.learned()
@@ -158,10 +157,7 @@ class ChoiceTest(TokensTestCase):
             (["--lora-targets", "q_proj,lm_head"], True),
         ):
             messages = self.heft(*training(model, self.chats, self.new_folder()), *options).stderr
-            found = any(
-                line.startswith("warning:") and "<|im_end|>" in line for line in messages.splitlines()
-            )
-            self.assertEqual(found, warns, messages)
+            self.assertEqual("<|im_end|>" in warnings_in(messages), warns, messages)
 
 
 class TrainingTest(TokensTestCase):
@@ -184,8 +180,8 @@ class TrainingTest(TokensTestCase):
                 options = [*LEARNING, *FP32, *options, "--eval-data", self.chats]
                 out = self.train(model, self.chats, *options)
                 plain = self.train(model, self.chats, *options, "--train-tokens", "none")
-                trained = read_json(out / "summary.json")["eval_loss"]
-                self.assertLess(trained, read_json(plain / "summary.json")["eval_loss"] - 0.1)
+                trained = read_summary(out)["eval_loss"]
+                self.assertLess(trained, read_summary(plain)["eval_loss"] - 0.1)
                 self.assert_close(self.loss(out, self.chats), trained, relative=1e-6)
                 self.heft("export", "--model", out, "--out", merged := self.new_folder())
                 self.assert_close(self.loss(merged, self.chats), trained, relative=2e-6)
@@ -227,20 +223,11 @@ class TrainingTest(TokensTestCase):
         self.assertEqual(indices(further), indices(out))
         self.assertNotEqual(saved_rows(further), saved_rows(out))
 
-    def assert_same_steps(self, out, wanted, relative):
-        for step, reference in zip(read_steps(out), read_steps(wanted), strict=True):
-            for key in ("loss", "grad_norm"):
-                self.assert_close(step[key], reference[key], relative=relative, what=key)
-
     @needs_mpi
     def test_sharded_weights_follow_one_rank(self):
         model = self.unlearned()
-        options = [
-            *LEARNING[:4],
-            *FP32,
-            "--train-tokens",
-            ",".join(map(str, range(self.end - 40, self.end + 1))),
-        ]
+        tokens = ",".join(map(str, range(self.end - 40, self.end + 1)))
+        options = [*LEARNING[:4], *FP32, "--train-tokens", tokens]
         sharded = self.train_on_ranks(2, model, self.chats, *options, "--batch-size", 2, "--zero", 3)
         self.assert_same_steps(sharded, self.train(model, self.chats, *options, "--batch-size", 4), 1e-4)
 

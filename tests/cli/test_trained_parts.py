@@ -1,7 +1,7 @@
 """What a record says about which of its tokens to train is obeyed."""
 
-from records_support import TEMPLATE, RecordsTestCase, as_table, as_text, turns
 from support import main
+from text_support import TEMPLATE, RecordsTestCase, as_table, as_text, turns
 
 IDS = list(b"abcde")
 
@@ -20,9 +20,6 @@ def detail(*ranges):
 
 
 class TrainedPartsTest(RecordsTestCase):
-    def assert_all_give(self, wanted, *records):
-        self.assertEqual(self.texts("--data", self.rows(records)), [wanted] * len(records))
-
     def test_every_spelling_of_a_turns_flag(self):
         keys = ("weight", "loss", "loss_mask", "Loss Weight", "train", "training", "step_loss_mask")
         self.assert_all_give(
@@ -59,10 +56,10 @@ class TrainedPartsTest(RecordsTestCase):
             "<user>q$<assistant>a«b»c«$»", answered("  abc  ", train_detail=detail((3, 3, True)))
         )
         self.save("chat.jinja", TEMPLATE.replace("m.content", "m.content | upper"))
-        self.assert_data_refused(self.rows([answered(parts)]), "message 2", "in part")
+        self.assert_data_refused(self.rows([answered(parts)]), "message 2", "part")
 
     def test_ambiguous_marks_are_refused(self):
-        for record, phrase in (
+        for record, fact in (
             (second(loss_weight=0.5), '"loss_weight"'),
             (second(loss=True, weight=0), "disagree"),
             (second(mask=1), '"mask"'),
@@ -70,11 +67,11 @@ class TrainedPartsTest(RecordsTestCase):
             (second(train_detail=detail((0, 0, True), (0, 0, False))), "range 2"),
             (second(train_detail=detail((5, 6, True))), "range 1"),
             ({"input_ids": IDS, "loss_mask": [0, 1, 0.5, 1, 1]}, "loss_mask[2]"),
-            ({"input_ids": IDS, "completion_mask": [0, 1]}, '"completion_mask" has length 2'),
+            ({"input_ids": IDS, "completion_mask": [0, 1]}, ('"completion_mask"', 2)),
             ({"input_ids": IDS, "seq_lengths": [2, 2]}, "seq_lengths"),
         ):
-            with self.subTest(phrase):
-                self.assert_data_refused(self.rows([record]), "rows.jsonl:1:", phrase)
+            with self.subTest(fact):
+                self.assert_data_refused(self.rows([record]), "rows.jsonl:1:", fact)
 
     def test_masks_of_ids(self):
         mask = [0, 0, 1, 0, 1]

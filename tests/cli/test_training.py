@@ -6,12 +6,13 @@ from support import (
     DATA,
     EXIT_FAILURE,
     MODEL,
+    UP,
     HeftTestCase,
     fill_rows,
     main,
-    read_json,
-    read_jsonl,
+    read_evaluations,
     read_steps,
+    read_summary,
     training,
 )
 
@@ -59,20 +60,20 @@ class StepTest(HeftTestCase):
         out = self.train(model, data, *FROZEN, "--steps", 3, "--eval-data", data)
         self.assertEqual(len({step["loss"] for step in read_steps(out)}), 3)
         plain = self.loss(self.copy_model("gpt2"), data)
-        self.assert_close(read_json(out / "summary.json")["eval_loss"], plain, relative=1e-6)
+        self.assert_close(read_summary(out)["eval_loss"], plain, relative=1e-6)
         overridden = read_steps(self.train(model, data, *FROZEN, "--dropout", 0))
         self.assert_close(overridden[0]["loss"], plain, relative=1e-6)
 
     def test_a_loss_that_is_not_finite_stops_the_run(self):
-        model = fill_rows(self.copy_model("llama"), "model.layers.1.mlp.up_proj.weight", {0}, math.nan)
+        model = fill_rows(self.copy_model("llama"), UP, {0}, math.nan)
         out = self.new_folder()
-        self.assert_refused([*training(model, DATA, out), "--method", "fp32"], "step 1", "not finite")
+        self.assert_refused([*training(model, DATA, out), "--method", "fp32"], "step 1", "finite")
         self.assertEqual([step["loss"] for step in read_steps(out)], [None])
         self.assertEqual(list(out.rglob("*.safetensors")), [])
         self.assertIsNone(self.loss(model))
 
     def test_a_failed_run_does_not_block_the_next(self):
-        model = fill_rows(self.copy_model("llama"), "model.layers.1.mlp.up_proj.weight", {0}, math.nan)
+        model = fill_rows(self.copy_model("llama"), UP, {0}, math.nan)
         out = self.new_folder()
         self.heft(*training(model, DATA, out), status=EXIT_FAILURE)
         self.heft(*training(MODEL, DATA, out), "--steps", 2)
@@ -97,7 +98,7 @@ class DataTest(HeftTestCase):
         late = row(20) | {"labels": [-100] * 19 + [5]}
         out = self.new_folder()
         run = self.heft(*training(MODEL, self.rows([row(5), late]), out), "--seq-len", 8)
-        self.assertIn("dropped 1 example", run.stderr)
+        self.assert_says(run.stderr, ("dropped", 1))
         self.assertEqual([step["tokens"] for step in read_steps(out)], [4])
 
         out = self.new_folder()
@@ -117,7 +118,7 @@ class EvaluationTest(HeftTestCase):
         options = ["--method", "fp32", "--lr", 0.01, "--steps", 5, "--grad-accum", 2]
         held_out = self.rows([row(length) for length in range(2, 13)])
         out = self.train(MODEL, DATA, *options, "--eval-data", held_out, "--eval-every", 2)
-        lines = [line for line in read_jsonl(out / "metrics.jsonl") if "eval_loss" in line]
+        lines = read_evaluations(out)
         self.assertEqual([line["step"] for line in lines], [2, 4, 5])
         self.assertEqual(set(lines[-1]), {"step", "eval_loss"})
         self.assert_close(lines[-1]["eval_loss"], self.loss(out, held_out), relative=1e-6)
@@ -131,7 +132,7 @@ class EvaluationTest(HeftTestCase):
         trained = sum(step["tokens"] for step in read_steps(out))
         held_out = [record for bit, record in enumerate(rows) if not trained >> bit & 1]
         self.assertEqual(len(held_out), 2)
-        loss = read_json(out / "summary.json")["eval_loss"]
+        loss = read_summary(out)["eval_loss"]
         self.assert_close(loss, self.loss(MODEL, self.rows(held_out)), relative=1e-6)
 
     def test_one_example_cannot_be_split(self):

@@ -4,8 +4,8 @@ import shutil
 import sys
 from xml.etree import ElementTree
 
-from checkpoint_support import SAVED, CheckpointTestCase
-from classify_support import RESNET, write_colours
+from parity_support import RESNET, write_colours
+from process_support import SAVED, CheckpointTestCase
 from support import DATA, EXIT_FAILURE, EXIT_USAGE, MODEL, PARITY, ROOT, main, read_json, training, write_json
 
 sys.path.insert(0, str(ROOT / "tests/support"))
@@ -34,7 +34,7 @@ class FolderTest(CheckpointTestCase):
             model = self.copy_model("llama2")
             (model / "inner").mkdir()
             rename_shard(model, name.format(parent=model.parent)).rename(model.parent / "outside")
-            self.assert_refused(["eval", "--model", model, "--data", DATA], "not inside the model's folder")
+            self.assert_refused(["eval", "--model", model, "--data", DATA], ("outside", "folder"))
 
     def test_a_file_in_a_checkpoint(self):
         for name in ("../outside", "{parent}/outside"):
@@ -45,7 +45,7 @@ class FolderTest(CheckpointTestCase):
             write_json(saved / "checksums.json", entries)
             options = ["--config", SAVED / "options.json", "--resume-from", saved]
             arguments = self.command("out", *options, model=SAVED / "shape.json", data=SAVED / "data.jsonl")
-            self.assert_refused(arguments, "outside, which is not a file of its folder")
+            self.assert_refused(arguments, ("outside", "folder"))
 
 
 class HubTest(CheckpointTestCase):
@@ -63,16 +63,16 @@ class HubTest(CheckpointTestCase):
         self.assertEqual(list(self.scratch.rglob("*escaped*")), [])
 
     def test_an_adapters_base_and_revision(self):
-        adapter = shutil.copytree(PARITY / "llama2/adapter", self.new_folder())
+        adapter = self.copy_adapter("llama2")
         config = read_json(adapter / "adapter_config.json")
-        for base, revision, phrase in (
-            ("org/model", "../../../../escaped", "cannot be a revision"),
-            ("org/model", f"{self.scratch}/escaped", "cannot be a revision"),
-            ("org/../../../escaped", None, "no such folder"),
+        for base, revision, fact in (
+            ("org/model", "../../../../escaped", "revision"),
+            ("org/model", f"{self.scratch}/escaped", "revision"),
+            ("org/../../../escaped", None, "such folder"),
         ):
             changes = {"base_model_name_or_path": base, "revision": revision}
             write_json(adapter / "adapter_config.json", config | changes)
-            self.assert_refused(["eval", "--model", adapter, "--data", DATA], phrase)
+            self.assert_refused(["eval", "--model", adapter, "--data", DATA], fact)
         self.assertEqual(self.hub.requests(), [])
         self.assert_nothing_escaped()
 

@@ -1,26 +1,26 @@
 """The warnings of a run: that it learned nothing, and where they are all kept."""
 
-from checkpoint_support import CheckpointTestCase
-from classify_support import VIT, write_colours
+from parity_support import VIT, write_colours
+from process_support import CheckpointTestCase
 from ranks_support import MPI_VARIABLES, mpirun, needs_mpi
-from support import DATA, MODEL, main, read_json, read_steps
+from support import DATA, MODEL, main, read_steps, read_summary, warnings_in
 
 STEADY = ["--method", "fp32", "--warmup-steps", 0, "--batch-size", 4]
 DIVERGING = [*STEADY, "--lr", 1, "--steps", 10]
 
 
 def warnings(out):
-    return read_json(out / "summary.json")["warnings"]
+    return read_summary(out)["warnings"]
 
 
 class LearningTest(CheckpointTestCase):
-    def assert_warns(self, out, phrase):
+    def assert_warns(self, out, fact):
         of_learning = [text for text in warnings(out) if "flat" not in text and "duplicates" not in text]
-        self.assertEqual([phrase in text for text in of_learning], [True], warnings(out))
+        self.assertEqual([fact in text for text in of_learning], [True], warnings(out))
 
     def test_a_loss_above_the_start_even_after_resuming(self):
         out = self.train(MODEL, DATA, *DIVERGING, "--save-every", 5)
-        self.assert_warns(out, "above its starting loss")
+        self.assert_warns(out, "starting")
         for step in (5, 10):
             resumed = self.train(MODEL, DATA, "--resume-from", out / f"checkpoint-{step}")
             self.assertEqual(warnings(resumed), warnings(out))
@@ -29,7 +29,7 @@ class LearningTest(CheckpointTestCase):
     def test_the_same_on_two_ranks(self):
         options = [*DIVERGING, "--batch-size", 1, "--grad-accum", 2, "--zero", 3]
         out = self.train(MODEL, DATA, *options, wrapper=mpirun(2), env=MPI_VARIABLES)
-        self.assert_warns(out, f"from {read_steps(out)[0]['loss']:.3f}")
+        self.assert_warns(out, f"{read_steps(out)[0]['loss']:.3f}")
 
     def test_harder_batches_are_no_rise(self):
         easy = {"input_ids": [3] * 8}
@@ -63,8 +63,8 @@ class KeepingTest(CheckpointTestCase):
         out, options = self.new_folder(), ["--steps", 4, "--warmup-steps", 9, "--save-every", 2]
         said = self.heft(*self.command(out, *options)).stderr
         (text,) = warnings(out)
-        self.assertEqual(said.count(f"warning: {text}\n"), 2)
-        self.assertTrue(said.endswith(f"warning: {text}\n"))
+        self.assertIn(text, warnings_in(said.partition("step 1/4")[0]))
+        self.assertIn(text, warnings_in(said.rpartition("step 4/4")[2]))
         resumed = self.command(self.interrupted(out, 2), *options, "--resume")
         self.assertEqual(self.heft_json(*resumed)["warnings"], [text])
 

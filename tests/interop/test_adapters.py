@@ -5,7 +5,7 @@ import unittest
 import peft
 import torch
 from judges import LOSS_TOLERANCE, InteropTestCase, loss_of
-from support import PARITY, read_json, read_steps, write_json
+from support import PARITY, read_steps, update_json
 
 IDS = [1, 5, 9, 60, 5, 33, 2, 7, 9]
 BOTH = ["embed_tokens", "lm_head"]
@@ -99,7 +99,7 @@ class AdapterTest(InteropTestCase):
             {"exclude_modules": ".*1.*v_proj"},
         ):
             folder = self.saved_by_peft(base, {"target_modules": ["q_proj", "v_proj"]}, 0)
-            write_json(folder / "adapter_config.json", read_json(folder / "adapter_config.json") | settings)
+            update_json(folder / "adapter_config.json", settings)
             self.assert_loss(folder, peft.PeftModel.from_pretrained(self.base(base), folder))
 
 

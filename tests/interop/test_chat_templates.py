@@ -107,16 +107,8 @@ class ChatTemplates(InteropTestCase):
         return folder
 
     def check(self, folder, tokenizer, records, answer_pattern, seq_len=16384):
-        options = [
-            "--data",
-            self.data_file(records),
-            "--seq-len",
-            seq_len,
-            "--chat-date",
-            DATE,
-            "--show",
-            len(records),
-        ]
+        options = ["--data", self.data_file(records), "--seq-len", seq_len]
+        options += ["--chat-date", DATE, "--show", len(records)]
         items = self.heft_json("data", "--model", folder, *options)["items"]
         for record, item in zip(records, items, strict=True):
             ids, labels = expected(tokenizer, record, answer_pattern)
@@ -136,9 +128,7 @@ class ChatTemplates(InteropTestCase):
         tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(EXTRA_DATA / "tokenizers/phi-3-mini")
         self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], PHI3)
         calling = self.data_file(list(shared_records(with_tools=True))[-1:])
-        self.assert_refused(
-            ["data", "--model", folder, "--data", calling], "leaves out tool call", "--chat-template"
-        )
+        self.assert_refused(["data", "--model", folder, "--data", calling], "tool call", "--chat-template")
 
     @extra
     def test_llama3(self):

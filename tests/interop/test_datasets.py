@@ -10,8 +10,8 @@ import datasets
 import pandas
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
-from classify_support import BERT
-from records_support import RecordsTestCase, as_lines, turns
+from parity_support import BERT
+from text_support import RecordsTestCase, as_lines, turns
 
 datasets.disable_progress_bars()
 

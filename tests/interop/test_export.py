@@ -21,8 +21,8 @@ from pathlib import Path
 import jinja2
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
-from export_support import CHATML, write_shape
 from support import HeftTestCase
+from text_support import CHATML, write_untrained
 
 RUNNERS = os.environ.get("HEFT_RUNNERS", "")
 LATE_SYSTEM = (  # as Mistral's, it puts a system message into the last question
@@ -98,10 +98,10 @@ class RunnerTest(HeftTestCase):
         """A base that half knows the chat, and an adapter that finishes the job."""
         family, tokenizer, template, members = LAYOUTS[layout]
         members = {"max_position_embeddings": 256, "initializer_range": 0.1} | members
-        shape = write_shape(self.new_folder(), family, tokenizer, template, **members)
+        untrained = write_untrained(self.new_folder(), family, tokenizer, template, **members)
         data = self.rows([{"messages": CHAT}])
         options = ["--precision", "fp32", "--batch-size", 1, "--seq-len", 128, "--schedule", "constant"]
-        base = self.train(shape, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 60)
+        base = self.train(untrained, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 60)
         return self.train(base, data, *options, "--lr", 0.003, "--steps", 100)
 
     def export(self, model, *options):

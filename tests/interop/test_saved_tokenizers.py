@@ -8,8 +8,8 @@ import transformers
 from judges import InteropTestCase, load_tokenizer
 
 # isort: split
-from export_support import CHATML, write_shape
 from support import FIXTURES, ROOT, read_json, write_json
+from text_support import CHATML, write_untrained
 
 TEXT = " Crème  brûlée isn't 12345 € , <|im_end|> the other\n東京"
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "The heron."}]
@@ -41,10 +41,10 @@ class SavedTokenizerTest(InteropTestCase):
             ("gpt2", "smollm2", {"clean_up_tokenization_spaces": True}),
         ):
             with self.subTest(family):
-                shape = write_shape(self.new_folder(), family, tokenizer, n_positions=128)
-                base = self.trained(shape, data, "--from-scratch", "--steps", 1)
+                untrained = write_untrained(self.new_folder(), family, tokenizer, n_positions=128)
+                base = self.trained(untrained, data, "--from-scratch", "--steps", 1)
                 write_json(
-                    base / "tokenizer_config.json", read_json(shape / "tokenizer_config.json") | settings
+                    base / "tokenizer_config.json", read_json(untrained / "tokenizer_config.json") | settings
                 )
                 run = self.heft_json(
                     "generate", "--model", base, "--raw", "--prompt", TEXT, "--max-tokens", 20
@@ -72,9 +72,9 @@ class SavedTokenizerTest(InteropTestCase):
             ("bert", {}),
         ):
             with self.subTest(tokenizer=tokenizer, settings=settings):
-                shape = self.copy_model("bert", vocab_size=2000, max_position_embeddings=64)
-                shutil.copy(FIXTURES / "tokenizers" / tokenizer / "tokenizer.json", shape)
-                base = self.trained(shape, data, "--from-scratch", "--steps", 1)
+                untrained = self.copy_model("bert", vocab_size=2000, max_position_embeddings=64)
+                shutil.copy(FIXTURES / "tokenizers" / tokenizer / "tokenizer.json", untrained)
+                base = self.trained(untrained, data, "--from-scratch", "--steps", 1)
                 write_json(base / "tokenizer_config.json", settings)
                 shown = self.heft_json("data", "--model", base, "--data", data, "--seq-len", 64)["items"][0]
                 for result in self.results_of(base, data):
@@ -88,9 +88,9 @@ class SavedTokenizerTest(InteropTestCase):
 
     def test_the_manuals_snippet_stops_where_heft_does(self):
         """The base's EOS is not the token with which its template ends an answer."""
-        shape = write_shape(self.new_folder(), "llama", "llama3", CHATML, initializer_range=0.1)
+        untrained = write_untrained(self.new_folder(), "llama", "llama3", CHATML, initializer_range=0.1)
         data, options = self.rows([{"messages": CHAT}]), ["--batch-size", 1, "--schedule", "constant"]
-        base = self.trained(shape, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 40)
+        base = self.trained(untrained, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 40)
         eos = read_json(base / "config.json")["eos_token_id"]
         write_json(
             base / "generation_config.json",
@@ -99,19 +99,8 @@ class SavedTokenizerTest(InteropTestCase):
         snippet = re.findall("```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[0]
         for method in ("lora", "fp32"):
             with self.subTest(method), warnings.catch_warnings():
-                self.trained(
-                    base,
-                    data,
-                    *options,
-                    "--method",
-                    method,
-                    "--lr",
-                    0.003,
-                    "--steps",
-                    60,
-                    "--overwrite",
-                    out="run",
-                )
+                tuning = ["--method", method, "--lr", 0.003, "--steps", 60, "--overwrite"]
+                self.trained(base, data, *options, *tuning, out="run")
                 wanted = self.heft_json("generate", "--model", "run", "--prompt", "Hi", "--precision", "fp32")
                 self.assertEqual(wanted["text"], CHAT[1]["content"])
                 warnings.simplefilter("error", UserWarning)  # such as PEFT's about unknown settings

@@ -32,6 +32,5 @@ def assemble(folder, vocabulary, merges, is_llama):
     backend.add_tokens([tokenizers.AddedToken(**token) for token in config["added_tokens_decoder"].values()])
     backend.save(str(folder / "tokenizer.json"), pretty=False)
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        **{key: config[key] for key in ("bos_token", "eos_token", "chat_template")},
+        tokenizer_object=backend, **{key: config[key] for key in ("bos_token", "eos_token", "chat_template")}
     )

@@ -1,22 +1,26 @@
-"""What the tests of checkpoints share."""
+"""Runs that are signalled, resumed from their checkpoints, or typed at on a terminal."""
 
 import atexit
 import contextlib
+import fcntl
 import functools
 import os
+import select
 import shutil
 import subprocess
 import tempfile
-import time
+import termios
 from pathlib import Path
 
-from support import DATA, FIXTURES, HEFT, MODEL, HeftTestCase, read_json, read_jsonl, training
+from support import DATA, FIXTURES, HEFT, MODEL, HeftTestCase, read_jsonl, read_summary, training, wait_until
 
 SAVED = FIXTURES / "checkpoint"
 
-# In memory if there is room, since on a disk these tests spend most of their time waiting for fsync.
+# In memory if there is space, since on a disk these tests spend most of their time waiting for fsync.
 if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**30:
     tempfile.tempdir = "/dev/shm"
+
+WAIT_SECONDS = 120
 
 
 def checkpoints(out):
@@ -25,11 +29,13 @@ def checkpoints(out):
     return sorted(int(name) for name in names if name.isdigit())
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.002)
+def is_asleep(pid):
+    """Whether every thread of a process waits, or has ended."""
+    try:
+        stats = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+    except OSError:  # a thread has just ended
+        return False
+    return all(stat.rpartition(")")[2].split()[0] in "SZ" for stat in stats)
 
 
 def has_logged(out):
@@ -61,7 +67,7 @@ def holding_variables():
 
 def outcome(out):
     """All of a finished run that does not depend on time or place."""
-    summary = read_json(out / "summary.json")
+    summary = read_summary(out)
     return {
         "weights": [path.read_bytes() for path in out.glob("*.safetensors")],
         "metrics": [line | {"seconds": 0} for line in read_jsonl(out / "metrics.jsonl")],
@@ -77,14 +83,6 @@ class CheckpointTestCase(HeftTestCase):
     def command(self, out, *options, model=MODEL, data=DATA):
         return [*training(model, data, out), *options]
 
-    def start(self, arguments, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, wrapper=(), env=None):
-        command = [str(word) for word in (*wrapper, HEFT, *arguments)]
-        variables = self.environment() | (env or {})
-        process = subprocess.Popen(command, cwd=self.scratch, env=variables, stdout=stdout, stderr=stderr)
-        self.addCleanup(process.__exit__, None, None, None)
-        self.addCleanup(process.kill)
-        return process
-
     def held_in_step_1(self, out, *options, wrapper=(), env=None, **inputs):
         """A run that hold_step.c keeps in its first step until its standard error, a full pipe, is read.
 
@@ -99,9 +97,10 @@ class CheckpointTestCase(HeftTestCase):
         return process
 
     def send(self, process, number):
+        """Signals a held run, and waits until its handler has done all that it can."""
         process.send_signal(number)
         status = Path(f"/proc/{process.pid}/status")
-        wait_until(lambda: "ShdPnd:\t0000000000000000" in status.read_text())
+        wait_until(lambda: "ShdPnd:\t0000000000000000" in status.read_text() and is_asleep(process.pid))
 
     def ended(self, process, status):
         """Returns the rest of its standard error."""
@@ -118,8 +117,69 @@ class CheckpointTestCase(HeftTestCase):
         (out / ".unfinished").mkdir()
         return out
 
+    def assert_already_finished(self, *arguments, **options):
+        run = self.heft(*arguments, **options)
+        self.assertEqual((run.stdout + run.stderr).count("already"), 1, run.stdout + run.stderr)
+
     def assert_same_outcome(self, out, unbroken):
         got, wanted = outcome(out), outcome(unbroken)
         self.assertEqual(len(wanted["weights"]), 1)
         self.assertTrue(got.pop("weights") == wanted.pop("weights"), "the weights differ")
         self.assertEqual(got, wanted)
+
+
+class Terminal:
+    """heft with its three streams on one terminal. The test's cleanup ends it."""
+
+    def __init__(self, test, *arguments, env=None):
+        self.test, self.unread = test, b""
+        self.master, slave = os.openpty()
+        self.process = subprocess.Popen(
+            [str(word) for word in (HEFT, *arguments)],
+            cwd=test.scratch,
+            env=test.environment() | {"TERM": "xterm", "NO_COLOR": ""} | (env or {}),
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        os.close(slave)
+        test.addCleanup(self.close)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.master)
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def receive(self):
+        """Returns False once heft has closed the terminal."""
+        ready, _, _ = select.select([self.master], [], [], WAIT_SECONDS)
+        self.test.assertTrue(ready, f"heft fell silent after {self.unread!r}")
+        try:
+            piece = os.read(self.master, 1 << 16)
+        except OSError:
+            return False
+        self.unread = (self.unread + piece).replace(b"\r\n", b"\n")
+        return bool(piece)
+
+    def read_until(self, text):
+        """What is shown before `text` next appears."""
+        while text.encode() not in self.unread:
+            self.test.assertTrue(self.receive(), f"no {text!r} in {self.unread!r}")
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode(errors="replace")
+
+    def wait_until_asleep(self):
+        """Until heft waits for a key."""
+        wait_until(lambda: is_asleep(self.process.pid))
+
+    def finish(self, status=0):
+        """Checks the exit status, and returns the rest of what was shown."""
+        while self.receive():
+            pass
+        self.test.assertEqual(self.process.wait(WAIT_SECONDS), status, self.unread)
+        return self.unread.decode(errors="replace")

@@ -1,24 +1,23 @@
-"""Plans for cards that are not here: one card, the table of them, and inference."""
+"""Plans for GPUs that are not here: one GPU, the table of them, and inference."""
 
 import json
 
-from support import EXIT_USAGE, MODEL, HeftTestCase, main, write_json
+from support import EXIT_USAGE, GIB, MIB, MODEL, HeftTestCase, main, write_json
 
-MIB, GIB = 2**20, 2**30
 SMALL = ("--model", "llama-3.2-1b")
 
 
-class CardTestCase(HeftTestCase):
+class GpuTestCase(HeftTestCase):
     def plan(self, *options):
         return self.heft_json("plan", *options)
 
-    def row(self, model, card, method, *options):
+    def row(self, model, gpu, method, *options):
         """The table's, which is quicker than a whole plan since it looks for no largest batch."""
-        (row,) = self.plan("--model", model, "--card", card, "--methods", method, *options)["runs"]
+        (row,) = self.plan("--model", model, "--card", gpu, "--methods", method, *options)["runs"]
         return row
 
 
-class OneCardTest(CardTestCase):
+class OneGpuTest(GpuTestCase):
     def test_names_are_forgiving(self):
         for typed, name, mebibytes in (
             ("4090", "rtx4090", 24564),
@@ -63,26 +62,26 @@ class OneCardTest(CardTestCase):
             self.assertTrue(row["fits"] and row["memory"]["predicted"] < 24217 * MIB, more)
         self.assertEqual(self.plan(*options, "--memory", "24GiB")["memory"]["budget"], 24 * GIB)
 
-    def test_every_listed_name_finds_its_own_card(self):
-        cards = [row["card"] for row in self.plan("--model", "tiny", "--card", "all")["runs"]]
-        self.assertGreaterEqual(len(cards), 25)
+    def test_every_listed_name_finds_its_own_gpu(self):
+        listed = [row["card"] for row in self.plan("--model", "tiny", "--card", "all")["runs"]]
+        self.assertGreaterEqual(len(listed), 25)
         for key in ("name", "title"):
-            rows = self.plan("--model", "tiny", "--card", ",".join(card[key] for card in cards))["runs"]
-            self.assertEqual([row["card"] for row in rows], cards)
+            rows = self.plan("--model", "tiny", "--card", ",".join(gpu[key] for gpu in listed))["runs"]
+            self.assertEqual([row["card"] for row in rows], listed)
 
     def test_mistakes_are_refused(self):
-        for options, phrase in (
-            (["--card", "4091"], "did you mean rtx4090?"),
-            (["--card", "t4,"], "unknown card"),
+        for options, fact in (
+            (["--card", "4091"], "mean rtx4090"),
+            (["--card", "t4,"], ("unknown", '""')),
             (["--card", "t4", "--price", 1], "--tokens"),
             (["--tokens", 1e6], "--card"),
-            (["--card", "t4", "--tokens", 1e6, "--price", "t4=cheap"], "--price takes"),
-            (["--card", "t4", "--tokens", 1e6, "--price", "t5=1"], "unknown card"),
+            (["--card", "t4", "--tokens", 1e6, "--price", "t4=cheap"], ("--price", "cheap")),
+            (["--card", "t4", "--tokens", 1e6, "--price", "t5=1"], ("unknown", "t5")),
             (["--card", "all", "--methods", "lora,qlroa"], "qlroa"),
-            (["--methods", "lora+model=gpt2"], "share one model"),
-            (["--inference", "--batch-size", 2], "one sequence"),
+            (["--methods", "lora+model=gpt2"], ("--methods", "share")),
+            (["--inference", "--batch-size", 2], ("--inference", "sequence")),
         ):
-            self.assert_refused(["plan", "--model", "tiny", *options], phrase, status=EXIT_USAGE)
+            self.assert_refused(["plan", "--model", "tiny", *options], fact, status=EXIT_USAGE)
 
     def test_no_plugin_is_opened(self):
         run = self.heft(
@@ -106,11 +105,12 @@ class OneCardTest(CardTestCase):
     def test_the_ends_of_the_search(self):
         plan = self.plan(*SMALL, "--card", "4060", "--method", "mixed")
         self.assertEqual((plan["fits"], plan["largest_batch_size"], plan["longest_seq_len"]), (False, 0, 0))
-        self.assertIn("the model's own limit", self.heft("plan", "--model", "gpt2", "--card", "4060").stdout)
-        self.assertIn("made for only", self.heft("plan", "--model", MODEL, "--card", "4060").stdout)
+        self.assertEqual(self.plan("--model", "gpt2", "--card", "4060")["longest_seq_len"], 1024)
+        longest = self.plan("--model", MODEL, "--card", "4060")["longest_seq_len"]
+        self.assert_says(self.heft("plan", "--model", MODEL, "--card", "4060").stdout, (longest, 128))
 
     def test_the_floor_follows_the_usual_arithmetic(self):
-        """6 operations a parameter a token in full, 4 with adapters, up to 2 more to recompute, and a little
+        """6 FLOPs per parameter and token in full, 4 with adapters, up to 2 more to recompute, and a little
         for attention and the nodes that only move bytes."""
         for method, least, most in (("mixed", 6, 7.5), ("lora", 4, 5), ("lora+grad-checkpoint", 5, 6.5)):
             row = self.row("llama-3.2-1b", "4090", method, "--memory", "1TiB", "--batch-size", 32)
@@ -133,8 +133,8 @@ class OneCardTest(CardTestCase):
         self.assert_close(quantised["memory"]["weights"] / short["parameters"], 0.71, relative=0.01)
 
 
-class PublishedFiguresTest(CardTestCase):
-    """What docs/budgets.md sets against other trainers' figures."""
+class PublishedFiguresTest(GpuTestCase):
+    """What the manual sets against other trainers' figures."""
 
     def test_an_rtx_4090_takes_less(self):
         full = "adam8+step-in-backward+grad-checkpoint+offload=activations"
@@ -154,7 +154,7 @@ class PublishedFiguresTest(CardTestCase):
         self.assertEqual((row["fits"], row["switches"]), (True, ""))
 
 
-class TableTest(CardTestCase):
+class TableTest(GpuTestCase):
     def test_each_row_is_the_plan_of_its_own_options(self):
         rows = self.plan(*SMALL, "--card", "t4,4060,4090,h100", "--methods", "mixed,lora")["runs"]
         self.assertEqual(len(rows), 8)
@@ -175,23 +175,24 @@ class TableTest(CardTestCase):
             self.assert_close(row["least_hours"], row["least_step_seconds"], relative=1e-9)
             self.assert_close(row["least_cost"], row["least_hours"] * price, relative=1e-9)
         text = self.heft("plan", *options, "--price", "4090=0.01,h100=3").stdout
-        for phrase in ("headroom", "hours", "estimated", "on the RTX 4090"):
-            self.assertIn(phrase, text)
+        self.assert_says(text, "estimate", ("cost", "RTX 4090"))
 
     def test_a_refused_method_is_a_row(self):
         methods = ("--methods", "mixed+base-bits=4,lora+lora-targets=nothing,adam8")
         bits, targets, fine = self.plan("--model", "tiny", *methods)["runs"]
-        self.assertIn("frozen base", bits["error"])
+        self.assertIn("--base-bits", bits["error"])
         self.assertIn("nothing", targets["error"])
         self.assertEqual([row["fits"] for row in (bits, targets, fine)], [False, False, True])
-        self.assertIn("refused: --base-bits", self.heft("plan", "--model", "tiny", *methods).stdout)
+        self.assert_says(
+            self.heft("plan", "--model", "tiny", *methods).stdout, bits["error"].partition("\n")[0]
+        )
 
     def test_reports(self):
         for options, labels in (
             (["--method", "qlora", "--card", "t4"], ["qlora"]),
             (
                 ["--methods", "adam8+grad-checkpoint,mixed+base-bits=4", "--card", "all"],
-                ["adam8", "frozen base"],
+                ["adam8", "--base-bits"],
             ),
         ):
             out = self.new_folder()
