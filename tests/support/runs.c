@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const PARITY_FAMILIES[] = {"llama", "llama2", "mistral", "qwen2", "qwen3", "gpt2", NULL};
+const char *const PARITY_FAMILIES[] = {"llama",   "llama2",  "mistral", "qwen2", "qwen3",
+                                       "smollm3", "granite", "gpt2",    NULL};
 
 Path parity_path(const char *family, const char *name)
 {
@@ -23,8 +24,8 @@ static void free_pool(void *pool)
     pool_free(pool);
 }
 
-Setup *open_parity_run(OptionSet command, const char *family, bool adapted, const char *data, const char *format,
-                     ...)
+Setup *open_parity_run(OptionSet command, const char *family, bool adapted, const char *data,
+                       const char *format, ...)
 {
     Options options = options_create(command);
     set(&options, "model", parity_path(family, "model").text);
@@ -54,7 +55,10 @@ Setup *open_parity_run(OptionSet command, const char *family, bool adapted, cons
     }
 
     Setup *setup;
-    Goal goal = {command == FOR_GENERATE ? MODE_GENERATE : command == FOR_EVAL ? MODE_EVALUATE : MODE_TRAIN, .dry_run = command == FOR_PLAN};
+    Goal goal = {command == FOR_GENERATE ? MODE_GENERATE
+                 : command == FOR_EVAL   ? MODE_EVALUATE
+                                         : MODE_TRAIN,
+                 .dry_run = command == FOR_PLAN};
     assert_ok(setup_open(&options, goal, ONE_PROCESS, NULL, &setup));
     pool_keep(setup->pool, options.pool, free_pool);
     assert_ok(setup_read_data(setup));
