@@ -20,6 +20,8 @@ RECORDS_A_FILE = 15
 CHATML = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>)"
 LLAMA3 = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>)"
 PHI3 = r"<\|assistant\|>\n(.*?<\|end\|>)"
+SMOLLM3 = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>\n)"  # its {% generation %} holds the line break
+GRANITE = r"<\|start_of_role\|>assistant<\|end_of_role\|>(.*?<\|end_of_text\|>)"
 MARKERS = (
     "<|im_end|>\n<|im_start|>assistant\nno<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
     "no<|end|>\n<|assistant|>\nno"
@@ -107,16 +109,8 @@ class ChatTemplates(InteropTestCase):
         return folder
 
     def check(self, folder, tokenizer, records, answer_pattern, seq_len=16384):
-        options = [
-            "--data",
-            self.data_file(records),
-            "--seq-len",
-            seq_len,
-            "--chat-date",
-            DATE,
-            "--show",
-            len(records),
-        ]
+        options = ["--data", self.data_file(records), "--seq-len", seq_len]
+        options += ["--chat-date", DATE, "--show", len(records)]
         items = self.heft_json("data", "--model", folder, *options)["items"]
         for record, item in zip(records, items, strict=True):
             ids, labels = expected(tokenizer, record, answer_pattern)
@@ -129,6 +123,17 @@ class ChatTemplates(InteropTestCase):
         shared = shared_records(with_tools=False) if (EXTRA_DATA / "chat").is_dir() else []
         self.check(model, load_tokenizer(model), [*HARD, *shared], CHATML, seq_len=4096)
 
+    def check_on_hub(self, model, answer_pattern):
+        require_on_hub(model)
+        shared = shared_records(with_tools=False) if (EXTRA_DATA / "chat").is_dir() else []
+        self.check(model, load_tokenizer(model), [*HARD, *shared], answer_pattern, seq_len=4096)
+
+    def test_smollm3(self):
+        self.check_on_hub("HuggingFaceTB/SmolLM3-3B", SMOLLM3)
+
+    def test_granite(self):
+        self.check_on_hub("ibm-granite/granite-3.3-2b-instruct", GRANITE)
+
     @extra
     def test_phi3(self):
         files = ["tokenizers/phi-3-mini/tokenizer.json", "tokenizers/phi-3-mini/tokenizer_config.json"]
@@ -136,9 +141,7 @@ class ChatTemplates(InteropTestCase):
         tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(EXTRA_DATA / "tokenizers/phi-3-mini")
         self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], PHI3)
         calling = self.data_file(list(shared_records(with_tools=True))[-1:])
-        self.assert_refused(
-            ["data", "--model", folder, "--data", calling], "leaves out tool call", "--chat-template"
-        )
+        self.assert_refused(["data", "--model", folder, "--data", calling], "tool call", "--chat-template")
 
     @extra
     def test_llama3(self):

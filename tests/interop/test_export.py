@@ -21,8 +21,8 @@ from pathlib import Path
 import jinja2
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
-from export_support import CHATML, write_shape
 from support import HeftTestCase
+from text_support import CHATML, write_untrained
 
 RUNNERS = os.environ.get("HEFT_RUNNERS", "")
 LATE_SYSTEM = (  # as Mistral's, it puts a system message into the last question
@@ -36,12 +36,16 @@ CHAT = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in e
 TEXT = "Crème  brûlée isn't 12345 €,\n\n\t東京 🙂<|im_end|> the other   thing"
 LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}
 YARN = LINEAR | {"rope_type": "yarn", "original_max_position_embeddings": 64, "attention_factor": 1.4}
+EVERY_FOURTH = {"num_hidden_layers": 4, "no_rope_layer_interval": 4, "no_rope_layers": None}
+NO_WINDOW = {"use_sliding_window": False, "layer_types": None}
 LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "llama3": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"attention_bias": True}),
     "llama2": ("llama2", "llama2", LATE_SYSTEM, {"rope_parameters": LINEAR, "rope_scaling": None}),
-    "qwen2": ("qwen2", "qwen2", CHATML, {"use_sliding_window": False, "layer_types": None}),
+    "qwen2": ("qwen2", "qwen2", CHATML, NO_WINDOW),
     "qwen3": ("qwen3", "qwen2", CHATML, {"head_dim": 16, "rope_parameters": YARN}),
     "own-ramp": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"rope_parameters": YARN | {"beta_fast": 4}}),
+    "smollm3": ("smollm3", "llama3", CHATML, EVERY_FOURTH | NO_WINDOW | {"rope_parameters": YARN}),
+    "granite": ("granite", "gpt2", CHATML, {"rope_parameters": YARN | {"beta_fast": 4}, "mlp_bias": True}),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 
@@ -98,10 +102,10 @@ class RunnerTest(HeftTestCase):
         """A base that half knows the chat, and an adapter that finishes the job."""
         family, tokenizer, template, members = LAYOUTS[layout]
         members = {"max_position_embeddings": 256, "initializer_range": 0.1} | members
-        shape = write_shape(self.new_folder(), family, tokenizer, template, **members)
+        untrained = write_untrained(self.new_folder(), family, tokenizer, template, **members)
         data = self.rows([{"messages": CHAT}])
         options = ["--precision", "fp32", "--batch-size", 1, "--seq-len", 128, "--schedule", "constant"]
-        base = self.train(shape, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 60)
+        base = self.train(untrained, data, *options, "--from-scratch", "--lr", 0.005, "--steps", 60)
         return self.train(base, data, *options, "--lr", 0.003, "--steps", 100)
 
     def export(self, model, *options):
