@@ -84,8 +84,8 @@ static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *na
     json_object_set_new(row, "headroom", json_integer(budget.bytes - chosen->predicted));
     json_object_set_new(row, "switches", json_string(fitter_flags(fitter, chosen->choice).text));
     if (trains(settings))
-        summary_add_flops(row, &chosen->work, settings->ranks);
-    dry_run_add_estimates(row, settings, gpu, &chosen->work);
+        summary_add_flops(row, &chosen->cost, settings->ranks);
+    dry_run_add_estimates(row, settings, gpu, &chosen->cost);
     return STATUS_OK;
 }
 

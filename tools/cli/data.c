@@ -147,7 +147,7 @@ static void print_tokens(const Viewer *v)
 static void print_example(const Viewer *v, int64_t number)
 {
     const ShownExample *e = &v->example;
-    printf("ShownExample %lld: ", (long long)number + 1);
+    printf("Example %lld: ", (long long)number + 1);
     if (e->ids.count > 0)
         printf("%lld tokens, ", (long long)e->ids.count);
     if (v->classes) {

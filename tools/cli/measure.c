@@ -13,80 +13,61 @@ typedef enum {
     WITH_RANKS
 } Showing;
 
+typedef enum { AS_IS, PERCENT, MEBIBYTES, PER_PARAMETER } Unit;
+
 typedef struct {
     const char *group, *title; /* a group's name is on its first column */
-    double (*value)(const json_t *run, const char *key);
-    const char *key, *format;
+    const char *key;           /* for run_value() */
+    Unit unit;
+    const char *format;
     Showing showing;
 } Column;
 
-static double run_bytes(const json_t *run, const char *key)
-{
-    return number_in(json_member(run, "memory"), key);
-}
+static const Column COLUMNS[] = {
+    {NULL, "ranks", "ranks", AS_IS, "%.0f", WITH_RANKS},
+    {"planned bytes per parameter", "weights", "weights", PER_PARAMETER, "%.2f"},
+    {NULL, "master", "master", PER_PARAMETER, "%.2f"},
+    {NULL, "grads", "gradients", PER_PARAMETER, "%.2f"},
+    {NULL, "optim", "optimizer", PER_PARAMETER, "%.2f"},
+    {NULL, "state", "state", PER_PARAMETER, "%.2f"},
+    {NULL, "arena", "arena", PER_PARAMETER, "%.2f"},
+    {NULL, "host", "host", PER_PARAMETER, "%.2f", IF_NONZERO},
+    {"planned MiB", "state", "state", MEBIBYTES, "%.1f", IN_SWEEPS},
+    {NULL, "arena", "arena", MEBIBYTES, "%.1f", IN_SWEEPS},
+    {"peak MiB", "predicted", "predicted", MEBIBYTES, "%.1f"},
+    {NULL, "measured", "measured", MEBIBYTES, "%.1f"},
+    {NULL, "off by", "off by", PERCENT, "%+.1f%%"},
+    {NULL, "sent MiB", "exchanged_bytes", MEBIBYTES, "%.1f", WITH_RANKS},
+    {NULL, "tokens/s", "tokens_per_second", AS_IS, "%.1f", IF_PRESENT},
+    {NULL, "examples/s", "examples_per_second", AS_IS, "%.1f", IF_PRESENT},
+    {NULL, "loss", "loss", AS_IS, "%.4f"},
+    {"held-out loss", "before", "eval_loss_before", AS_IS, "%.4f", IF_NONZERO},
+    {NULL, "after", "eval_loss", AS_IS, "%.4f", IF_NONZERO},
+    {NULL, "gain", "gain", PERCENT, "%.2f%%", IF_NONZERO},
+    {"accuracy", "before", "eval_accuracy_before", PERCENT, "%.2f%%", IF_PRESENT},
+    {NULL, "after", "eval_accuracy", PERCENT, "%.2f%%", IF_PRESENT},
+};
 
-static double bytes_of(const json_t *run, const char *key)
+/* A number of the run or of its "memory", or one that follows from them; NAN if it has none. */
+static double run_value(const json_t *run, const char *key)
 {
     if (text_equal(key, "arena"))
-        return run_bytes(run, "activations") + run_bytes(run, "workspace") + run_bytes(run, "padding");
-    return text_equal(key, "state") ? run_bytes(run, "planned") - bytes_of(run, "arena")
-                                    : run_bytes(run, key);
+        return run_value(run, "activations") + run_value(run, "workspace") + run_value(run, "padding");
+    if (text_equal(key, "state"))
+        return run_value(run, "planned") - run_value(run, "arena");
+    if (text_equal(key, "off by"))
+        return run_value(run, "predicted") / run_value(run, "measured") - 1;
+    if (text_equal(key, "gain"))
+        return 1 - run_value(run, "eval_loss") / run_value(run, "eval_loss_before");
+    return number_in(json_member(run, key) ? run : json_member(run, "memory"), key);
 }
 
-static double per_parameter(const json_t *run, const char *key)
+static double column_value(const Column *column, const json_t *run)
 {
-    return bytes_of(run, key) / number_in(run, "parameters");
+    double divisors[] = {
+        [AS_IS] = 1, [PERCENT] = 0.01, [MEBIBYTES] = MIB, [PER_PARAMETER] = number_in(run, "parameters")};
+    return run_value(run, column->key) / divisors[column->unit];
 }
-
-static double mebibytes(const json_t *run, const char *key)
-{
-    return bytes_of(run, key) / MIB;
-}
-
-static double percent_off_measured(const json_t *run, const char *key)
-{
-    return 100 * (run_bytes(run, key) / run_bytes(run, "measured") - 1);
-}
-
-static double percent_gained(const json_t *run, const char *key)
-{
-    return 100 * (1 - number_in(run, key) / number_in(run, "eval_loss_before"));
-}
-
-static double percent(const json_t *run, const char *key)
-{
-    return 100 * number_in(run, key);
-}
-
-static double run_mebibytes(const json_t *run, const char *key)
-{
-    return number_in(run, key) / MIB;
-}
-
-static const Column COLUMNS[] = {
-    {NULL, "ranks", number_in, "ranks", "%.0f", WITH_RANKS},
-    {"planned bytes per parameter", "weights", per_parameter, "weights", "%.2f"},
-    {NULL, "master", per_parameter, "master", "%.2f"},
-    {NULL, "grads", per_parameter, "gradients", "%.2f"},
-    {NULL, "optim", per_parameter, "optimizer", "%.2f"},
-    {NULL, "state", per_parameter, "state", "%.2f"},
-    {NULL, "arena", per_parameter, "arena", "%.2f"},
-    {NULL, "host", per_parameter, "host", "%.2f", IF_NONZERO},
-    {"planned MiB", "state", mebibytes, "state", "%.1f", IN_SWEEPS},
-    {NULL, "arena", mebibytes, "arena", "%.1f", IN_SWEEPS},
-    {"peak MiB", "predicted", mebibytes, "predicted", "%.1f"},
-    {NULL, "measured", mebibytes, "measured", "%.1f"},
-    {NULL, "off by", percent_off_measured, "predicted", "%+.1f%%"},
-    {NULL, "sent MiB", run_mebibytes, "exchanged_bytes", "%.1f", WITH_RANKS},
-    {NULL, "tokens/s", number_in, "tokens_per_second", "%.1f", IF_PRESENT},
-    {NULL, "examples/s", number_in, "examples_per_second", "%.1f", IF_PRESENT},
-    {NULL, "loss", number_in, "loss", "%.4f"},
-    {"held-out loss", "before", number_in, "eval_loss_before", "%.4f", IF_NONZERO},
-    {NULL, "after", number_in, "eval_loss", "%.4f", IF_NONZERO},
-    {NULL, "gain", percent_gained, "eval_loss", "%.2f%%", IF_NONZERO},
-    {"accuracy", "before", percent, "eval_accuracy_before", "%.2f%%", IF_PRESENT},
-    {NULL, "after", percent, "eval_accuracy", "%.2f%%", IF_PRESENT},
-};
 
 static bool has_ranks(const json_t *runs)
 {
@@ -101,7 +82,7 @@ static bool is_shown(const Column *column, const Options *o, const json_t *runs)
     const json_t *run;
     size_t i;
     json_array_foreach (runs, i, run)
-        if ((column->showing == IF_NONZERO && fabs(column->value(run, column->key)) > 0) ||
+        if ((column->showing == IF_NONZERO && fabs(column_value(column, run)) > 0) ||
             (column->showing == IF_PRESENT && json_object_get(run, column->key)))
             return true;
     return column->showing == ALWAYS || (column->showing == WITH_RANKS && has_ranks(runs)) ||
@@ -134,7 +115,7 @@ static void print_heading(FILE *to, const Options *o, const json_t *runs)
     Path data = path_format("%s", has_data ? o->data.name : "synthetic");
     if (batch && shared_value(runs, images ? "image_shape" : "seq-len"))
         ADD_TEXT(data, ", %s%s", has_data && !images ? "at most " : "",
-               batch_text(planned, json_number_value(batch)).text);
+                 batch_text(planned, json_number_value(batch)).text);
     if (steps)
         ADD_TEXT(data, ", %lld step%s", steps, plural(steps));
     print_line(to, "model    %s%s", o->model,
@@ -153,7 +134,7 @@ static void add_run(Table *table, const Trials *trials, const json_t *run, const
     if (trials->varied)
         table_cell(table, RIGHT, path_format("%.0f", number_in(run, trials->varied)).text);
     for (int i = 0; i < COUNT_OF(COLUMNS); i++) {
-        double value = COLUMNS[i].value(run, COLUMNS[i].key);
+        double value = column_value(&COLUMNS[i], run);
         if (error && !isfinite(value))
             break;
         if (shown[i])

@@ -1,15 +1,15 @@
-/* Each rank has a pipe to the supervisor, whose closing shows that the rank is gone. Rank 0 sends NCCL's id
- * up its pipe, and the others are forked with it. */
+/* Each rank has a socket to the supervisor, whose closing shows that the rank is gone. Rank 0 sends NCCL's id
+ * through it, and the others are forked with it. */
 #include "tools/launch/supervisor.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,7 +25,7 @@ typedef struct {
     int count, started, running;
     pid_t *children;        /* [count]; 0 for one that is gone */
     Ending *endings;        /* [count] */
-    struct pollfd *watched; /* [count + 1]: the pipes, then the signals */
+    struct pollfd *watched; /* [count + 1]: the sockets, then the signals */
     sigset_t old_mask;
     CommunicatorId id;
     bool has_id;
@@ -35,40 +35,25 @@ typedef struct {
     double deadline; /* for those still running */
 } Supervisor;
 
-static void send_packet(int pipe, const Packet *packet)
+/* It fails only if the supervisor is gone, and this process is then about to follow. */
+static void send_packet(int socket, const Packet *packet)
 {
-    for (size_t sent = 0; sent < sizeof *packet;) {
-        ssize_t size = write(pipe, (const char *)packet + sent, sizeof *packet - sent);
-        if (size < 0 && errno != EINTR)
-            return; /* the supervisor is gone, and this process is about to follow */
-        sent += MAX(size, 0);
-    }
-}
-
-static bool receive_packet(int pipe, Packet *packet)
-{
-    for (size_t received = 0; received < sizeof *packet;) {
-        ssize_t size = read(pipe, (char *)packet + received, sizeof *packet - received);
-        if (size == 0 || (size < 0 && errno != EINTR))
-            return false;
-        received += MAX(size, 0);
-    }
-    return true;
+    TEMP_FAILURE_RETRY(send(socket, packet, sizeof *packet, MSG_NOSIGNAL));
 }
 
 void supervised_report(const Supervised *rank, Status status)
 {
     Packet packet = {.ending = ending_of(status)};
     packet.ending.at = seconds_now();
-    send_packet(rank->pipe, &packet);
+    send_packet(rank->socket, &packet);
 }
 
 /* Fills `rank` in the new process alone. */
 static Status start_next(Supervisor *s, Supervised *rank)
 {
     int ends[2], own = s->started;
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return FAIL("cannot make a pipe for rank %d: %s", own, strerror(errno));
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return FAIL("cannot make a socket for rank %d: %s", own, strerror(errno));
     pid_t parent = getpid(), child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -140,11 +125,11 @@ static Status describe_death(int how)
     return status;
 }
 
-static void read_pipe(Supervisor *s, int rank)
+static void receive_packet(Supervisor *s, int rank)
 {
     Ending *ending = &s->endings[rank];
     Packet packet;
-    if (!receive_packet(s->watched[rank].fd, &packet)) {
+    if (TEMP_FAILURE_RETRY(recv(s->watched[rank].fd, &packet, sizeof packet, 0)) != sizeof packet) {
         close(s->watched[rank].fd);
         s->watched[rank].fd = -1;
         int how = wait_for(s, rank);
@@ -181,7 +166,7 @@ static Status watch(Supervisor *s, Supervised *rank)
         take_signal(s);
         for (int each = 0; ready > 0 && each < s->started; each++)
             if (s->watched[each].revents)
-                read_pipe(s, each);
+                receive_packet(s, each);
     } while (s->running > 0 && seconds_now() < s->deadline);
     return STATUS_OK;
 }
@@ -248,6 +233,6 @@ Status supervise(int count, Status (*make_id)(int count, CommunicatorId *id), Su
     if (supervises || rank->ranks.own > 0)
         return status;
     TRY(make_id(count, &rank->id));
-    send_packet(rank->pipe, &(Packet){rank->id});
+    send_packet(rank->socket, &(Packet){rank->id});
     return STATUS_OK;
 }

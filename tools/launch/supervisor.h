@@ -10,7 +10,7 @@
 typedef struct {
     Ranks ranks; /* their count is 0 in the supervisor itself */
     CommunicatorId id;
-    int pipe;
+    int socket;
 } Supervised;
 
 /* Like fork(), it returns in each rank at once. In the supervisor it returns when they are all gone, with

@@ -73,37 +73,37 @@ json_t *gpu_json(const GpuSpec *gpu)
                      r.link_gigabytes, "nvlink_gigabytes_per_second", gpu->nvlink.gigabytes);
 }
 
-static json_t *link_json(const Work *work, Rates rates, double gigabytes, bool with_step)
+static json_t *link_json(const StepCost *cost, Rates rates, double gigabytes, bool with_step)
 {
     rates.peer_gigabytes = gigabytes;
     json_t *link = json_pack("{s:f, s:f}", "gigabytes_per_second", gigabytes, "least_exchange_seconds",
-                             (double)work_sent_bytes(work) / (gigabytes * 1e9));
+                             (double)cost->sent_bytes / (gigabytes * 1e9));
     if (with_step)
-        json_object_set_new(link, "least_step_seconds", json_real(work_seconds(work, rates)));
+        json_object_set_new(link, "least_step_seconds", json_real(step_seconds(cost, rates)));
     return link;
 }
 
-static void add_traffic(json_t *object, const Settings *settings, const GpuSpec *gpu, const Work *work)
+static void add_traffic(json_t *object, const Settings *settings, const GpuSpec *gpu, const StepCost *cost)
 {
     bool named = settings->options.card;
-    json_t *links = json_pack("{s:o}", "pcie", link_json(work, gpu->rates, gpu->rates.link_gigabytes, named));
+    json_t *links = json_pack("{s:o}", "pcie", link_json(cost, gpu->rates, gpu->rates.link_gigabytes, named));
     if (gpu_has_nvlink(gpu, settings->ranks.count))
-        json_object_set_new(links, "nvlink", link_json(work, gpu->rates, gpu->nvlink.gigabytes, named));
-    json_object_set_new(object, "exchanged_bytes", json_integer(work_sent_bytes(work)));
+        json_object_set_new(links, "nvlink", link_json(cost, gpu->rates, gpu->nvlink.gigabytes, named));
+    json_object_set_new(object, "exchanged_bytes", json_integer(cost->sent_bytes));
     json_object_set_new(object, "links", links);
 }
 
-static void add_times(json_t *object, const Settings *settings, const GpuSpec *gpu, const Work *work)
+static void add_times(json_t *object, const Settings *settings, const GpuSpec *gpu, const StepCost *cost)
 {
     const Options *o = &settings->options;
     int ranks = settings->ranks.count;
-    double seconds = work_seconds(work, gpu_rates(gpu, ranks)), price;
+    double seconds = step_seconds(cost, gpu_rates(gpu, ranks)), price;
     json_object_set_new(object, o->inference ? "least_token_seconds" : "least_step_seconds",
                         json_real(seconds));
     if (!has_run_length(o))
         return;
     double micro_batches =
-        o->origin.tokens != UNSET ? o->tokens / (double)work->tokens : o->examples / (double)o->batch_size;
+        o->origin.tokens != UNSET ? o->tokens / (double)cost->tokens : o->examples / (double)o->batch_size;
     double steps = ceil(micro_batches / (double)(o->grad_accum * ranks));
     double hours = steps * seconds / 3600;
     json_object_set_new(object, "least_hours", json_real(hours));
@@ -111,13 +111,14 @@ static void add_times(json_t *object, const Settings *settings, const GpuSpec *g
         json_object_set_new(object, "least_cost", json_real(hours * price * ranks));
 }
 
-void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu, const Work *work)
+void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu,
+                           const StepCost *cost)
 {
     if (settings->ranks.count > 1)
-        add_traffic(summary, settings, gpu ? gpu : gpu_like(TYPICAL_LINKS), work);
+        add_traffic(summary, settings, gpu ? gpu : gpu_like(TYPICAL_LINKS), cost);
     if (gpu && settings->options.card) {
         json_object_set_new(summary, "card", gpu_json(gpu));
-        add_times(summary, settings, gpu, work);
+        add_times(summary, settings, gpu, cost);
     }
 }
 
@@ -140,9 +141,9 @@ json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine)
 {
     const Settings *settings = compiled->settings;
     json_t *summary = plan_summary(compiled, machine);
-    Work work = work_of(compiled, compiled->step ? settings->options.grad_accum : 1, &settings->target);
-    dry_run_add_estimates(summary, settings, machine->gpu, &work);
-    work_free(&work);
+    StepCost cost = step_cost_create(compiled);
+    dry_run_add_estimates(summary, settings, machine->gpu, &cost);
+    step_cost_free(&cost);
     if (settings->options.card)
         add_limits(summary, compiled, machine->budget.bytes);
     return summary;

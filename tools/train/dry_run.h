@@ -25,6 +25,7 @@ json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine);
  * "gigabytes_per_second", "least_exchange_seconds" and, with --card, "least_step_seconds" With --card it
  * adds: "card"                        from gpu_json() "least_step_seconds"          or, with --inference,
  * "least_token_seconds" "least_hours", "least_cost"   given --tokens or --examples, and --price */
-void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu, const Work *work);
+void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu,
+                           const StepCost *cost);
 
 json_t *gpu_json(const GpuSpec *gpu); /* a new object of its name and figures */

@@ -47,9 +47,9 @@ static Status send_plan(const CompiledRun *compiled, const Machine *machine)
     json_t *summary = plan_summary(compiled, machine);
     json_object_set_new(summary, "random_weights", json_boolean(settings->random_weights));
     if (settings->ranks.count > 1) {
-        Work work = work_of(compiled, settings->options.grad_accum, &settings->target);
-        json_object_set_new(summary, "exchanged_bytes", json_integer(work_sent_bytes(&work)));
-        work_free(&work);
+        StepCost cost = step_cost_create(compiled);
+        json_object_set_new(summary, "exchanged_bytes", json_integer(cost.sent_bytes));
+        step_cost_free(&cost);
     }
     TRY(send("run", summary));
     if (compiled_fits(compiled, machine->budget))

@@ -2,7 +2,6 @@
  * bytes need at the device's peak rates, and copies and collectives run beside them until their wait. */
 #pragma once
 
-#include "engine/graph.h"
 #include "kernels/devices/gpus.h"
 #include "tools/train/stages/compile.h"
 
@@ -11,28 +10,23 @@ typedef struct {
     Ticket ticket;
     Cost cost;
     int64_t sent_bytes; /* to the next rank */
-    bool fp8;
-} NodeWork;
+} NodeCost;
 
-typedef ARRAY(NodeWork) ProgramWork;
+typedef ARRAY(NodeCost) ProgramCost;
 
-/* It outlives its compiled run, and serves for any device with the same target. */
+/* Of one rank's step. It outlives its compiled run, and serves for any device with the same target. */
 typedef struct {
-    ProgramWork earlier, last; /* a step's micro-batches */
+    ProgramCost earlier, last; /* a step's micro-batches */
     int64_t micro_batches;
     int64_t tokens; /* in each */
     bool on_tensor_cores;
-} Work;
+    int64_t sent_bytes; /* and as many are received */
+    double model_flops;
+} StepCost;
 
-/* Of a step of full micro-batches in which every token is trained; in generation, of the one token that fills
- * the cache. */
-Work work_of(const CompiledRun *compiled, int64_t micro_batches, const Target *target);
-void work_free(Work *work);
+/* For full micro-batches in which every token is trained; in generation, for the one token that fills the
+ * cache. */
+StepCost step_cost_create(const CompiledRun *compiled);
+void step_cost_free(StepCost *cost);
 
-double work_seconds(const Work *work, Rates rates);
-
-/* What a rank sends in a step, and receives. */
-int64_t work_sent_bytes(const Work *work);
-
-/* Of one rank's step. */
-double work_model_flops(const Work *work);
+double step_seconds(const StepCost *cost, Rates rates);

@@ -123,7 +123,7 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
         candidate->arena = round_up(run->plan.region_bytes[REGION_ARENA], MAX(settings.target.page_bytes, 1));
         candidate->host = run->plan.region_bytes[REGION_HOST];
         candidate->fixed = run->ledger.planned + run->overhead - run->surge - candidate->arena;
-        candidate->work = work_of(run, step_examples(f) / choice.batch_size, &settings.target);
+        candidate->cost = step_cost_create(run);
         candidate->sizes = compiled_sizes(run);
     }
     compiled_free(run);
@@ -133,7 +133,7 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
 void fitter_free(Fitter *f)
 {
     for (int64_t i = 0; i < f->candidates.count; i++) {
-        work_free(&f->candidates.items[i]->work);
+        step_cost_free(&f->candidates.items[i]->cost);
         json_decref(f->candidates.items[i]->sizes);
         free(f->candidates.items[i]);
     }
@@ -207,7 +207,7 @@ static bool is_known_too_slow(const Fitter *f, Choice choice, const Search *sear
     for (int64_t i = 0; search->best && i < f->candidates.count; i++) {
         const Candidate *c = f->candidates.items[i];
         if (c->sizes && c->choice.zero == choice.zero && c->choice.batch_size >= choice.batch_size &&
-            switches_within(c->choice, choice) && work_seconds(&c->work, search->rates) >= search->to_beat)
+            switches_within(c->choice, choice) && step_seconds(&c->cost, search->rates) >= search->to_beat)
             return true;
     }
     return false;
@@ -220,7 +220,7 @@ static void consider(Fitter *f, Choice choice, Search *search)
     const Candidate *candidate = plan_candidate(f, choice);
     if (!candidate_fits(candidate, search->budget))
         return;
-    double seconds = work_seconds(&candidate->work, search->rates);
+    double seconds = step_seconds(&candidate->cost, search->rates);
     if (!search->best || seconds < search->to_beat) {
         search->best = candidate;
         search->to_beat = CLEARLY_FASTER * seconds;

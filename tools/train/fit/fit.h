@@ -17,7 +17,7 @@ typedef struct {
     int64_t predicted; /* INT64_MAX if the options were refused */
     int64_t arena, host;
     int64_t fixed; /* the part of `predicted` that no batch changes */
-    Work work;
+    StepCost cost;
     json_t *sizes; /* from compiled_sizes() */
 } Candidate;
 

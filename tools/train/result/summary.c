@@ -29,9 +29,9 @@ void summary_add_cuts(json_t *summary, DatasetCounts counts)
     set_integer(summary, "needed_seq_len", counts.needed_seq_len);
 }
 
-void summary_add_flops(json_t *summary, const Work *work, Ranks ranks)
+void summary_add_flops(json_t *summary, const StepCost *cost, Ranks ranks)
 {
-    json_object_set_new(summary, "model_flops", json_real(work_model_flops(work) * ranks.count));
+    json_object_set_new(summary, "model_flops", json_real(cost->model_flops * ranks.count));
 }
 
 json_t *plan_summary(const CompiledRun *compiled, const Machine *machine)
@@ -42,9 +42,9 @@ json_t *plan_summary(const CompiledRun *compiled, const Machine *machine)
                                     machine->device->description, &settings->options);
     json_decref(sizes);
     if (compiled->step) {
-        Work work = work_of(compiled, settings->options.grad_accum, &settings->target);
-        summary_add_flops(summary, &work, settings->ranks);
-        work_free(&work);
+        StepCost cost = step_cost_create(compiled);
+        summary_add_flops(summary, &cost, settings->ranks);
+        step_cost_free(&cost);
     }
     return summary;
 }

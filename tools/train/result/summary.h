@@ -17,7 +17,7 @@ json_t *sizes_summary(const json_t *sizes, int64_t budget, bool fits, const char
                       const Options *options);
 
 /* Adds "model_flops": those of a full training step, over all ranks. */
-void summary_add_flops(json_t *summary, const Work *work, Ranks ranks);
+void summary_add_flops(json_t *summary, const StepCost *cost, Ranks ranks);
 
 /* Adds what --seq-len costs the data: "cut", "dropped", "lost_targets" and "needed_seq_len". */
 void summary_add_cuts(json_t *summary, DatasetCounts counts);
