@@ -32,8 +32,9 @@ static Status prepare_slope(Options *o, const Source *source)
                           "its base, --model %s",
                           source->name.text);
     if (source->config.convolutional)
-        return FAIL_USAGE("--slope needs layers that are all alike, and this model's differ; measure two "
-                          "models, or leave out --slope");
+        return FAIL_USAGE("--slope needs layers that are all alike, and a %s's differ; measure two sizes of "
+                          "it, or leave out --slope",
+                          source->config.family->model_type);
     prefer(o, "batch-size", "1");
     prefer(o, "lora-rank", "1");
     if (!source->config.takes_images)
