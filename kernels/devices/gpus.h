@@ -37,7 +37,7 @@ static inline int64_t gpu_bytes(const GpuSpec *gpu)
 }
 
 /* What a process can have of that. The driver keeps the rest, which on Linux is reported as 350 to 870 MiB,
- * by the GPU and the driver's version. This rule covers each report in tests/cli/test_cards.py. */
+ * by the GPU and the driver's version. This rule covers each report in tests/cli/test_gpus.py. */
 static inline int64_t gpu_usable_bytes(const GpuSpec *gpu)
 {
     return (gpu->mebibytes - 512 - gpu->mebibytes / 200) * MIB;

@@ -1,6 +1,6 @@
 /* One library that stands in both for NVIDIA's driver and for heft's plug-in, to test what heft says of them.
- * MOCK_CARDS lists the cards' architectures, such as "61 89". Their kernels do nothing, so all are wrong.
- * With MOCK_CRASH=1 they count as cuBLASLt's, and leave the card unable to go on. */
+ * MOCK_GPUS lists the GPUs' architectures, such as "61 89". Their kernels do nothing, so all are wrong.
+ * With MOCK_CRASH=1 they count as cuBLASLt's, and leave the GPU unable to go on. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,28 +13,28 @@ static int setting(const char *name, int fallback)
     return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
-/* 0 past the last card. */
+/* 0 past the last GPU. */
 static int architecture_of(int index)
 {
-    char *rest = getenv("MOCK_CARDS");
+    char *rest = getenv("MOCK_GPUS");
     long architecture = 0;
     for (int i = 0; rest && i <= index; i++)
         architecture = strtol(rest, &rest, 10);
     return (int)architecture;
 }
 
-static Status count_cards(int *count)
+static Status count_gpus(int *count)
 {
     for (*count = 0; architecture_of(*count);)
         ++*count;
     return STATUS_OK;
 }
 
-static Status describe_card(int index, CudaGpu *card)
+static Status describe_gpu(int index, CudaGpu *gpu)
 {
-    *card = (CudaGpu){.architecture = architecture_of(index), .total_bytes = (int64_t)16 << 30};
-    card->versions = (CudaVersions){13000, 12080, 120804, 120804};
-    snprintf(card->name, sizeof card->name, "Mock %d", card->architecture);
+    *gpu = (CudaGpu){.architecture = architecture_of(index), .total_bytes = (int64_t)16 << 30};
+    gpu->versions = (CudaVersions){13000, 12080, 120804, 120804};
+    snprintf(gpu->name, sizeof gpu->name, "Mock %d", gpu->architecture);
     return STATUS_OK;
 }
 
@@ -56,7 +56,7 @@ int cuDriverGetVersion(int *version)
 
 int cuDeviceGetCount(int *count)
 {
-    return count_cards(count);
+    return count_gpus(count);
 }
 
 int cuDeviceGet(int *device, int index)
@@ -79,7 +79,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     return 0;
 }
 
-static void close_card(Device *device)
+static void close_gpu(Device *device)
 {
     free(device);
 }
@@ -146,45 +146,34 @@ static void keep_order(Device *device, Event *event, Stream stream)
 
 static CudaGpu opened;
 
-static const CudaGpu *facts_of(Device *card)
+static const CudaGpu *facts_of(Device *gpu)
 {
-    (void)card;
+    (void)gpu;
     return &opened;
 }
 
-static CublasUse cublas_use(Device *card)
+static CublasUse cublas_use(Device *gpu)
 {
-    (void)card;
+    (void)gpu;
     return (CublasUse){.matmuls = has_crashed() ? launches : 0};
 }
 
-static Status resume(Device *card, bool with_cublas)
+static Status resume(Device *gpu, bool with_cublas)
 {
     (void)with_cublas;
-    return synchronize(card);
+    return synchronize(gpu);
 }
 
-static Status open_card(int index, Device **device)
+static Status open_gpu(int index, Device **device)
 {
-    static const DeviceTable table = {DEVICE_TABLE_VERSION,
-                                      close_card,
-                                      allocate,
-                                      release,
-                                      allocate,
-                                      release,
-                                      upload,
-                                      download,
-                                      synchronize,
-                                      launch,
-                                      event_create,
-                                      event_destroy,
-                                      keep_order,
-                                      keep_order};
+    static const DeviceTable table = {
+        DEVICE_TABLE_VERSION, close_gpu, allocate,     release,       allocate,   release,   upload, download,
+        synchronize,          launch,    event_create, event_destroy, keep_order, keep_order};
     *device = calloc(1, sizeof **device);
     (*device)->table = &table;
     snprintf((*device)->description, sizeof(*device)->description, "cuda:%d, Mock %d", index,
              architecture_of(index));
-    return describe_card(index, &opened);
+    return describe_gpu(index, &opened);
 }
 
 static void (*describe_failure)(const char *message);
@@ -201,8 +190,8 @@ CudaPluginEntry heft_cuda_plugin;
 const CudaPlugin *heft_cuda_plugin(void (*describe)(const char *message))
 {
     describe_failure = describe;
-    static CudaPlugin plugin = {0,    count_cards, describe_card, open_card, make_communicator_id,
-                                NULL, facts_of,    cublas_use,    resume};
+    static CudaPlugin plugin = {0,    count_gpus, describe_gpu, open_gpu, make_communicator_id,
+                                NULL, facts_of,   cublas_use,   resume};
     plugin.version = setting("MOCK_PLUGIN_VERSION", CUDA_PLUGIN_VERSION);
     return &plugin;
 }

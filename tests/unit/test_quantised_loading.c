@@ -16,7 +16,7 @@ static const char *const CONFIGS[] = {
 static Setup *load_model(const char *folder, bool drawn, int bits, int threads)
 {
     Setup *setup = open_parity_run(FOR_EVAL, "llama", false, parity_path("llama", "data.jsonl").text,
-                               "model=%s base-bits=%d threads=%d", folder, bits, threads);
+                                   "model=%s base-bits=%d threads=%d", folder, bits, threads);
     setup->settings.random_weights = drawn;
     assert_ok(setup_compile(setup));
     assert_ok(setup_load(setup));
@@ -56,7 +56,7 @@ TEST(slices_and_threads_change_no_byte)
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         Path folder = path_parent(scratch_file("model/" MODEL_CONFIG, CONFIGS[i]).text);
         Setup *plain = load_model(folder.text, true, 16, 1);
-        assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->executor, NULL,
+        assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->loaded->executor, NULL,
                                path_join(folder.text, "model.safetensors").text));
         for (int bits = 4; bits <= 16; bits *= 2)
             for (int drawn = 0; drawn < 2; drawn++)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "tests/support/runs.h"
+#include "tools/report/runs.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
-#include "tools/report/runs.h"
 
 enum { LAYERS = 100, HIDDEN = 64, TOKENS = 2048 };
 
@@ -15,8 +15,8 @@ static Setup *plan_deep_model(const char *options)
         "deep/config.json", "{\"model_type\": \"llama\", \"hidden_size\": 64, \"intermediate_size\": 256, "
                             "\"num_hidden_layers\": 100, \"num_attention_heads\": 4, \"vocab_size\": 128}");
     Setup *setup = open_parity_run(FOR_PLAN, "llama", false, NULL,
-                               "model=%s method=mixed precision=bf16 batch-size=16 seq-len=128 %s",
-                               config.text, options);
+                                   "model=%s method=mixed precision=bf16 batch-size=16 seq-len=128 %s",
+                                   config.text, options);
     assert_ok(setup_compile(setup));
     return setup;
 }
@@ -129,8 +129,9 @@ static void check_label(const char *options, const char *label)
 {
     Setup *setup = open_parity_run(FOR_PLAN, "llama", false, NULL, "%s", options);
     assert_ok(setup_compile(setup));
-    json_t *summary = plan_summary(setup->compiled, &setup->machine), *run = report_entry(setup->compiled, summary, NULL);
-    assert_string_equal(text_in(run, "method"), label);
+    json_t *summary = plan_summary(setup->compiled, &setup->machine),
+           *run = report_entry(setup->compiled, summary, NULL);
+    assert_string_equal(run_text(run, "method"), label);
     json_decref(run);
     json_decref(summary);
     setup_close(setup);
