@@ -4,6 +4,7 @@ import math
 
 from support import (
     DATA,
+    EXIT_DOES_NOT_FIT,
     EXIT_FAILURE,
     MODEL,
     UP,
@@ -139,6 +140,25 @@ class EvaluationTest(HeftTestCase):
         self.assert_refused(
             [*training(MODEL, self.rows([row(5)]), "out"), "--eval-split", 0.5], "--eval-split"
         )
+
+
+class OutputTest(HeftTestCase):
+    def test_a_run_ends_with_its_result_and_one_memory_table(self):
+        out = self.new_folder()
+        shown = self.heft(*training(MODEL, DATA, out), "--steps", 2, "--eval-split", 0.3).stdout
+        start, end = shown.split(str(out))
+        summary = read_summary(out)
+        self.assert_says(
+            start, MODEL, "lora", "CPU", ("peak", f"{summary['memory']['predicted'] / 2**20:.1f}")
+        )
+        self.assert_says(end, f"{summary['eval_loss']:.4f}", ("planned", "measured"))
+        self.assertEqual((start.count("activations"), end.count("activations")), (0, 1))
+
+    def test_a_run_that_does_not_fit_shows_its_plan(self):
+        run = self.heft(
+            *training(MODEL, DATA, self.new_folder()), "--memory", "1MiB", status=EXIT_DOES_NOT_FIT
+        )
+        self.assertEqual(run.stdout.count("activations"), 1)
 
 
 if __name__ == "__main__":

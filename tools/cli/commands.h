@@ -12,10 +12,10 @@ CommandFunction command_train, command_plan, command_measure, command_eval, comm
 
 typedef struct {
     const char *name, *usage, *purpose;
-    OptionSet options;
     CommandFunction *run;
-    const char *required[3]; /* options */
+    OptionSet options;
     bool has_ranks;          /* every task of a launcher runs it, and not only the first */
+    const char *required[3]; /* options */
 } Command;
 
 extern const Command COMMANDS[]; /* up to one with no name */

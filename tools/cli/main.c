@@ -9,50 +9,26 @@
 #include "tools/cli/measure/trial.h"
 
 const Command COMMANDS[] = {
-    {"train",
-     "--model MODEL --data FILE --out DIR",
-     "fine-tune a model, and show its memory, planned and measured",
-     FOR_TRAIN,
-     command_train,
-     {"model", "data", "out"},
-     .has_ranks = true},
-    {"plan",
-     "--model MODEL",
-     "show the memory that training would take, with no weights",
-     FOR_PLAN,
-     command_plan,
-     {"model"}},
+    {"train", "--model MODEL --data FILE --out DIR",
+     "fine-tune a model, and show its memory, planned and measured", command_train, FOR_TRAIN,
+     .has_ranks = true, .required = {"model", "data", "out"}},
+    {"plan", "--model MODEL", "show the memory that training would take, with no weights", command_plan,
+     FOR_PLAN, .required = {"model"}},
     {"measure", "--model MODEL --methods A,B", "run a few real steps of each method, and compare them",
-     FOR_MEASURE, command_measure, .has_ranks = true},
-    {"eval",
-     "--model MODEL --data FILE",
-     "measure loss, and perplexity or accuracy",
-     FOR_EVAL,
-     command_eval,
-     {"model", "data"},
-     .has_ranks = true},
-    {"generate",
-     "--model MODEL [--prompt TEXT]",
-     "chat, answer a question, or continue a text",
-     FOR_GENERATE,
-     command_generate,
-     {"model"}},
-    {"predict",
-     "--model MODEL INPUT...",
-     "classify image files or folders, texts, or lines of standard input",
-     FOR_PREDICT,
-     command_predict,
-     {"model"}},
-    {"data",
-     "--model MODEL --data FILE",
-     "show examples as the model gets them, and what it is trained on",
-     FOR_DATA,
-     command_data,
-     {"model", "data"}},
+     command_measure, FOR_MEASURE, .has_ranks = true},
+    {"eval", "--model MODEL --data FILE", "measure loss, and perplexity or accuracy", command_eval, FOR_EVAL,
+     .has_ranks = true, .required = {"model", "data"}},
+    {"generate", "--model MODEL [--prompt TEXT]", "chat, answer a question, or continue a text",
+     command_generate, FOR_GENERATE, .required = {"model"}},
+    {"predict", "--model MODEL INPUT...",
+     "classify image files or folders, texts, or lines of standard input", command_predict, FOR_PREDICT,
+     .required = {"model"}},
+    {"data", "--model MODEL --data FILE", "show examples as the model gets them, and what it is trained on",
+     command_data, FOR_DATA, .required = {"model", "data"}},
     {"export", "--model MODEL --format hf|gguf --out PATH",
-     "merge an adapter, and write a model for transformers, llama.cpp or Ollama", FOR_EXPORT, command_export},
-    {"devices", "[--check]", "list the CPU and the GPUs, or test the kernels on one", FOR_DEVICES,
-     command_devices},
+     "merge an adapter, and write a model for transformers, llama.cpp or Ollama", command_export, FOR_EXPORT},
+    {"devices", "[--check]", "list the CPU and the GPUs, or test the kernels on one", command_devices,
+     FOR_DEVICES},
     {NULL},
 };
 
@@ -179,7 +155,7 @@ static Status dispatch(char **arguments, Options *options, Setup **setup)
     else if (text_equal(word, "help") && find_command(arguments[1]))
         print_command_help(find_command(arguments[1]));
     else if (text_equal(word, "help") && arguments[1])
-        return dispatch((char *[]){arguments[1], "--help", NULL}, options, setup);
+        return dispatch(arguments + 1, options, setup);
     else if (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help"))
         print_usage(stdout);
     else

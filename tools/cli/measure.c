@@ -18,34 +18,34 @@ typedef enum { AS_IS, PERCENT, MEBIBYTES, PER_PARAMETER } Unit;
 typedef struct {
     const char *group, *title; /* a group's name is on its first column */
     const char *key;           /* for run_value() */
-    Unit unit;
     const char *format;
+    Unit unit;
     Showing showing;
 } Column;
 
 static const Column COLUMNS[] = {
-    {NULL, "ranks", "ranks", AS_IS, "%.0f", WITH_RANKS},
-    {"planned bytes per parameter", "weights", "weights", PER_PARAMETER, "%.2f"},
-    {NULL, "master", "master", PER_PARAMETER, "%.2f"},
-    {NULL, "grads", "gradients", PER_PARAMETER, "%.2f"},
-    {NULL, "optim", "optimizer", PER_PARAMETER, "%.2f"},
-    {NULL, "state", "state", PER_PARAMETER, "%.2f"},
-    {NULL, "arena", "arena", PER_PARAMETER, "%.2f"},
-    {NULL, "host", "host", PER_PARAMETER, "%.2f", IF_NONZERO},
-    {"planned MiB", "state", "state", MEBIBYTES, "%.1f", IN_SWEEPS},
-    {NULL, "arena", "arena", MEBIBYTES, "%.1f", IN_SWEEPS},
-    {"peak MiB", "predicted", "predicted", MEBIBYTES, "%.1f"},
-    {NULL, "measured", "measured", MEBIBYTES, "%.1f"},
-    {NULL, "off by", "off by", PERCENT, "%+.1f%%"},
-    {NULL, "sent MiB", "exchanged_bytes", MEBIBYTES, "%.1f", WITH_RANKS},
-    {NULL, "tokens/s", "tokens_per_second", AS_IS, "%.1f", IF_PRESENT},
-    {NULL, "examples/s", "examples_per_second", AS_IS, "%.1f", IF_PRESENT},
-    {NULL, "loss", "loss", AS_IS, "%.4f"},
-    {"held-out loss", "before", "eval_loss_before", AS_IS, "%.4f", IF_NONZERO},
-    {NULL, "after", "eval_loss", AS_IS, "%.4f", IF_NONZERO},
-    {NULL, "gain", "gain", PERCENT, "%.2f%%", IF_NONZERO},
-    {"accuracy", "before", "eval_accuracy_before", PERCENT, "%.2f%%", IF_PRESENT},
-    {NULL, "after", "eval_accuracy", PERCENT, "%.2f%%", IF_PRESENT},
+    {NULL, "ranks", "ranks", "%.0f", AS_IS, WITH_RANKS},
+    {"planned bytes per parameter", "weights", "weights", "%.2f", PER_PARAMETER},
+    {NULL, "master", "master", "%.2f", PER_PARAMETER},
+    {NULL, "grads", "gradients", "%.2f", PER_PARAMETER},
+    {NULL, "optim", "optimizer", "%.2f", PER_PARAMETER},
+    {NULL, "state", "state", "%.2f", PER_PARAMETER},
+    {NULL, "arena", "arena", "%.2f", PER_PARAMETER},
+    {NULL, "host", "host", "%.2f", PER_PARAMETER, IF_NONZERO},
+    {"planned MiB", "state", "state", "%.1f", MEBIBYTES, IN_SWEEPS},
+    {NULL, "arena", "arena", "%.1f", MEBIBYTES, IN_SWEEPS},
+    {"peak MiB", "predicted", "predicted", "%.1f", MEBIBYTES},
+    {NULL, "measured", "measured", "%.1f", MEBIBYTES},
+    {NULL, "off by", "off by", "%+.1f%%", PERCENT},
+    {NULL, "sent MiB", "exchanged_bytes", "%.1f", MEBIBYTES, WITH_RANKS},
+    {NULL, "tokens/s", "tokens_per_second", "%.1f", AS_IS, IF_PRESENT},
+    {NULL, "examples/s", "examples_per_second", "%.1f", AS_IS, IF_PRESENT},
+    {NULL, "loss", "loss", "%.4f", AS_IS},
+    {"held-out loss", "before", "eval_loss_before", "%.4f", AS_IS, IF_NONZERO},
+    {NULL, "after", "eval_loss", "%.4f", AS_IS, IF_NONZERO},
+    {NULL, "gain", "gain", "%.2f%%", PERCENT, IF_NONZERO},
+    {"accuracy", "before", "eval_accuracy_before", "%.2f%%", PERCENT, IF_PRESENT},
+    {NULL, "after", "eval_accuracy", "%.2f%%", PERCENT, IF_PRESENT},
 };
 
 /* A number of the run or of its "memory", or one that follows from them; NAN if it has none. */

@@ -41,9 +41,9 @@ static bool is_typed_in_slurm_shell(void)
     if (!getenv("SLURM_PTY_PORT") || number_in("SLURM_PROCID") != 0 || getenv("OMPI_COMM_WORLD_RANK") ||
         getenv("MPI_LOCALRANKID"))
         return false;
-    int task = number_in("SLURM_TASK_PID");
-    Path input = path_resolved(path_format("/proc/%d/fd/0", task).text);
-    return task < 0 || (task != getpid() && text_starts_with(input.text, "/dev/pts/"));
+    int pid = number_in("SLURM_TASK_PID");
+    Path input = path_resolved(path_format("/proc/%d/fd/0", pid).text);
+    return pid < 0 || (pid != getpid() && text_starts_with(input.text, "/dev/pts/"));
 }
 
 bool launcher_find(Launcher *launcher)

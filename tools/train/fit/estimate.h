@@ -26,7 +26,7 @@ typedef struct {
 
 /* For full micro-batches in which every token is trained; in generation, for the one token that fills the
  * cache. */
-StepCost step_cost_create(const CompiledRun *compiled);
+StepCost step_cost_create(const CompiledRun *run);
 void step_cost_free(StepCost *cost);
 
 double step_seconds(const StepCost *cost, Rates rates);

@@ -140,15 +140,15 @@ static MinGpus min_gpus_at_stage(const Settings *settings, int64_t budget, MinGp
 }
 
 /* A lower stage may need fewer ranks than a higher one, which holds whole layers beside its shards. */
-MinGpus find_min_gpus(const CompiledRun *own, int64_t budget)
+MinGpus find_min_gpus(const CompiledRun *run, int64_t budget)
 {
-    const Settings *settings = own->settings;
+    const Settings *settings = run->settings;
     MinGpus best = settings->ranks.count > 1 ? plan_on(settings, 1, 0)
-                                             : (MinGpus){1, 0, own->predicted, own->ledger.bytes[KIND_HOST]};
+                                             : (MinGpus){1, 0, run->predicted, run->ledger.bytes[KIND_HOST]};
     if (best.predicted <= budget)
         return best;
     best = (MinGpus){0};
-    for (Zero zero = ZERO_WEIGHTS; zero >= (own->step ? ZERO_STATE : ZERO_WEIGHTS); zero--) {
+    for (Zero zero = ZERO_WEIGHTS; zero >= (run->step ? ZERO_STATE : ZERO_WEIGHTS); zero--) {
         MinGpus first = plan_on(settings, best.ranks ? best.ranks : 2, zero);
         if (best.ranks && first.predicted > budget)
             continue;

@@ -5,8 +5,8 @@
 #include "tools/train/stages/compile.h"
 
 /* 0 where nothing fits. The second is not for images. */
-int64_t find_max_batch(const CompiledRun *compiled, int64_t budget);
-int64_t find_max_seq_len(const CompiledRun *compiled, int64_t budget);
+int64_t find_max_batch(const CompiledRun *run, int64_t budget);
+int64_t find_max_seq_len(const CompiledRun *run, int64_t budget);
 
 typedef struct {
     int ranks; /* 0 where no number is enough */
@@ -14,7 +14,7 @@ typedef struct {
     int64_t predicted, host;
 } MinGpus;
 
-MinGpus find_min_gpus(const CompiledRun *compiled, int64_t budget);
+MinGpus find_min_gpus(const CompiledRun *run, int64_t budget);
 
 /* Such as "--gpus 4 --zero 3". */
 Path min_gpus_flags(int ranks, Zero zero);
