@@ -125,7 +125,7 @@ static Status refuse_class(Encoder *encoder, Fields *fields)
     (void)fields;
     return FAIL_AT(
         encoder->at,
-        "this record has a class label, but the model is a language model; use a classifier such as BERT, or "
+        "this record has a class label, but the model is a language model; use a text classifier, or "
         "train on the text alone with --text-column text, or on the label as its answer with "
         "--text-column text,label");
 }

@@ -85,9 +85,8 @@ Decoder *read_decoder(Fields f, Config *c, DecoderDefaults defaults)
     Attention core = {.causal = true, .dropout = read_dropout(f, "attention_dropout", 0)};
     core.heads = read_heads(f, c->hidden, defaults);
     d->self_attention = (SelfAttention){core, .head_norm = d->norm, .deviation = c->init_deviation};
-    c->head_size = core.heads.size;
-    d->scale = 1 / sqrt(c->head_size);
-    read_rope(f, c->head_size, c->max_positions, defaults.theta > 0 ? defaults.theta : 10000, &d->rope);
+    d->scale = 1 / sqrt(core.heads.size);
+    read_rope(f, core.heads.size, c->max_positions, defaults.theta > 0 ? defaults.theta : 10000, &d->rope);
     return d;
 }
 

@@ -168,3 +168,16 @@ const TokenizerDefault *tokenizer_default_at(int index)
                 return entry;
     return NULL;
 }
+
+bool is_table_or_head(const char *module)
+{
+    size_t length = strlen(module);
+    for (int i = 0; i < COUNT_OF(FAMILIES); i++) {
+        /* PEFT adds "classifier" and "score" to every text classifier's "modules_to_save". */
+        const char *const known[] = {FAMILIES[i]->embeddings, FAMILIES[i]->head, LM_HEAD, "score"};
+        for (int k = 0; k < COUNT_OF(known); k++)
+            if (known[k] && (names_module(module, length, known[k]) || names_module(known[k], strlen(known[k]), module)))
+                return true;
+    }
+    return text_starts_with(module, "classifier") || strstr(module, "pooler");
+}

@@ -20,3 +20,6 @@ extern const char REFERENCE_PRESET[];
 
 /* Every family's defaults for its tokenizer class; null past the last. */
 const TokenizerDefault *tokenizer_default_at(int index);
+
+/* Whether a module's name is that of a table of tokens, or of a classifier's last layers, in any family. */
+bool is_table_or_head(const char *module);

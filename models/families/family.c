@@ -52,13 +52,13 @@ void read_encoder(Fields f, Config *c, Encoder *e, double dropout)
     e->activation = read_activation(f, "hidden_act", "gelu");
     e->norm.epsilon = (float)field_number(f, "layer_norm_eps", 1e-12, 0, 1);
     int32_t heads = field_count(f, "num_attention_heads", 12, 1, c->hidden);
-    c->head_size = c->hidden / heads;
-    if (c->hidden % heads != 0 || c->head_size > MAX_HEAD_SIZE)
+    int32_t head_size = c->hidden / heads;
+    if (c->hidden % heads != 0 || head_size > MAX_HEAD_SIZE)
         fields_refuse(f,
                       "\"hidden_size\" must be a multiple of \"num_attention_heads\", with heads of at most "
                       "%d elements",
                       MAX_HEAD_SIZE);
-    e->attention = (Attention){{heads, heads, c->head_size}, (float)(1 / sqrt(c->head_size))};
+    e->attention = (Attention){{heads, heads, head_size}, (float)(1 / sqrt(head_size))};
     e->dropout = read_dropout(f, "hidden_dropout_prob", dropout);
     e->attention.dropout = read_dropout(f, "attention_probs_dropout_prob", dropout);
 }

@@ -82,10 +82,10 @@ static void read_gpt2(Fields f, Config *c)
     g->residual_dropout = read_dropout(f, "resid_pdrop", 0.1);
 
     int32_t heads = field_count(f, either(f, "n_head", "num_attention_heads"), REQUIRED, 1, c->hidden);
-    c->head_size = c->hidden / heads;
-    g->attention.heads = (Heads){heads, heads, c->head_size};
+    int32_t head_size = c->hidden / heads;
+    g->attention.heads = (Heads){heads, heads, head_size};
     g->attention.causal = true;
-    if (c->hidden % heads != 0 || c->head_size > MAX_HEAD_SIZE)
+    if (c->hidden % heads != 0 || head_size > MAX_HEAD_SIZE)
         fields_refuse(f, "\"n_embd\" must be a multiple of \"n_head\", with heads of at most %d elements",
                       MAX_HEAD_SIZE);
     if (field_flag(f, "add_cross_attention", false))

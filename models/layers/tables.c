@@ -87,29 +87,6 @@ static void read_indices(Fields f, Lora *lora, const Config *config)
     }
 }
 
-/* Whether an entry of "modules_to_save" names a table of tokens, or the last layers of a classifier. PEFT
- * adds "classifier" and "score" to every text classifier's. */
-static bool may_be_whole(const Family *family, const char *entry)
-{
-    const char *const modules[] = {family->embeddings, family->head, LM_HEAD, "score"};
-    for (int i = 0; i < COUNT_OF(modules); i++)
-        if (modules[i] && (names_module(entry, strlen(entry), modules[i]) ||
-                           names_module(modules[i], strlen(modules[i]), entry)))
-            return true;
-    return text_starts_with(entry, "classifier") || strstr(entry, "pooler");
-}
-
-static void refuse_other_whole_modules(Fields f, const Family *family)
-{
-    size_t i;
-    const json_t *entry;
-    json_array_foreach (json_member(f.object, "modules_to_save"), i, entry)
-        if (!json_is_string(entry) || !may_be_whole(family, json_string_value(entry)))
-            fields_refuse(
-                f,
-                "\"modules_to_save\" is not supported, but for the embeddings and the head; " MERGE_IN_PEFT);
-}
-
 static void find_whole(Fields f, Lora *lora, const Config *config, TokenTable table)
 {
     const char *module = table_module(config, table);
@@ -167,7 +144,6 @@ Status tables_read(Lora *lora, Config *config)
     Status status = STATUS_OK;
     Path path = path_join(path_parent(weight_files_path(lora->files)).text, ADAPTER_CONFIG);
     Fields f = {path.text, lora->config, &status};
-    refuse_other_whole_modules(f, config->family);
     read_indices(f, lora, config);
     for (TokenTable table = 0; table < TABLE_COUNT; table++)
         find_whole(f, lora, config, table);

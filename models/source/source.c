@@ -50,6 +50,18 @@ static Status read_base(Source *source)
                 place_name(base));
 }
 
+/* PEFT passes over a name that the model lacks, so another family's does no harm. */
+static Status check_whole_modules(const Source *source)
+{
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (json_member(source->lora.config, "modules_to_save"), i, entry)
+        if (!json_is_string(entry) || !is_table_or_head(json_string_value(entry)))
+            return FAIL("%s: \"modules_to_save\" is not supported, but for the embeddings and the head; " MERGE_IN_PEFT,
+                        path_join(source->adapter.folder.text, ADAPTER_CONFIG).text);
+    return STATUS_OK;
+}
+
 static Status read_adapter(Source *source)
 {
     bool has;
@@ -61,7 +73,8 @@ static Status read_adapter(Source *source)
     }
     TRY(place_fetch(&source->adapter, ADAPTER_WEIGHTS, &has));
     TRY(place_fetch(&source->adapter, MODEL_CONFIG, &has));
-    return lora_open(source->adapter.folder.text, &source->lora);
+    TRY(lora_open(source->adapter.folder.text, &source->lora));
+    return check_whole_modules(source);
 }
 
 /* --model named an adapter, which names its base. */

@@ -49,7 +49,7 @@ class MeasureTest(HeftTestCase):
             first, second, third = (run["parameters"] for run in result["runs"])
             self.assertTrue(third - second == second - first > 0)
         self.assert_refused(
-            ["measure", "--model", RESNET, "--slope"], ("--slope", "ResNet"), status=EXIT_USAGE
+            ["measure", "--model", RESNET, "--slope"], ("--slope", "alike"), status=EXIT_USAGE
         )
 
 

@@ -110,12 +110,12 @@ class PlanTest(HeftTestCase):
             ["plan", "--model", "tiny", "--inference", "--gpus", 2], ("--inference", "GPU"), status=EXIT_USAGE
         )
 
-    def test_the_report_counts_shares(self):
+    def test_the_report_counts_shards(self):
         for options in (["--method", "mixed", "--zero", 3], ["--methods", "mixed+zero=3"]):
             out = self.new_folder()
             self.heft("plan", *self.model(), "--gpus", 2, *options, "--out", out)
             page = (out / "report.html").read_text(encoding="utf-8")
-            self.assert_says(page, "mixed+zero=3", "2 ranks", ("share", "["), "gather")
+            self.assert_says(page, "mixed+zero=3", "2 ranks", ("shard", "["), "gather")
 
 
 class MeasureTest(RanksTestCase):

@@ -54,7 +54,7 @@ typedef struct {
 typedef enum { UNSET, DEFAULTED, CONFIGURED /* by --config, or by the run that is resumed */, GIVEN } Origin;
 
 /* A plain value: copy it with `=`. Its strings live in its pool, which copies share. An unset field is 0. */
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the fields follow --help */
 #define GROUP(title)
 #define OPTION(type, kind, field, ...) type field;
 #include "tools/train/options/option_table.h"

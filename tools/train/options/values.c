@@ -154,14 +154,18 @@ static Status parse_numbers(const Options *options, const OptionInfo *info, cons
     return STATUS_OK;
 }
 
-/* The earlier list stays as it is, since copies of the options share it. */
-static Paths with_path(const Options *options, StringList earlier, const char *path)
+/* A list that is full stays where it is, since copies of the options may share it. */
+static Paths with_path(const Options *options, StringList list, const char *path)
 {
-    StringList list = {0};
-    for (int64_t i = 0; i < earlier.count; i++)
-        ARRAY_PUSH(&list, earlier.items[i]);
-    ARRAY_PUSH(&list, keep_text(options, path));
-    pool_keep(options->pool, list.items, free);
+    if (list.count == list.capacity) {
+        StringList larger = {0};
+        ARRAY_RESERVE(&larger, 2 * list.count + 1);
+        for (int64_t i = 0; i < list.count; i++)
+            ARRAY_PUSH(&larger, list.items[i]);
+        pool_keep(options->pool, larger.items, free);
+        list = larger;
+    }
+    list.items[list.count++] = keep_text(options, path);
     return (Paths){list, keep_text(options, string_list_name(&list).text)};
 }
 
