@@ -39,24 +39,24 @@ static View from_byte(View view, int64_t byte)
 
 static void add_reduce_scatter(List *list, View whole, Ranks ranks)
 {
-    int64_t share = share_bytes(shape_of(whole), ranks), dealt = share * ranks.count;
-    View rest = from_byte(whole, dealt);
+    int64_t share = share_bytes(shape_of(whole), ranks), sharded_end = share * ranks.count;
+    View rest = from_byte(whole, sharded_end);
     add(list, COLLECTIVE_REDUCE_SCATTER, whole, from_byte(whole, ranks.own * share), share);
-    add(list, COLLECTIVE_ALL_REDUCE, rest, rest, shape_bytes(shape_of(whole)) - dealt);
+    add(list, COLLECTIVE_ALL_REDUCE, rest, rest, shape_bytes(shape_of(whole)) - sharded_end);
 }
 
 static void add_all_gather(List *list, View sharded, View whole, Ranks ranks)
 {
-    int64_t share = share_bytes(shape_of(whole), ranks), dealt = share * ranks.count;
-    int64_t rest = shape_bytes(shape_of(whole)) - dealt;
+    int64_t share = share_bytes(shape_of(whole), ranks), sharded_end = share * ranks.count;
+    int64_t rest = shape_bytes(shape_of(whole)) - sharded_end;
     whole.dtype = DTYPE_BYTE;
     if (!view_exists(sharded)) {
         add(list, COLLECTIVE_ALL_GATHER, from_byte(whole, ranks.own * share), whole, share);
         return;
     }
     add(list, COLLECTIVE_ALL_GATHER, sharded, whole, share);
-    /* Every rank has the rest, but this copies it on the right stream. */
-    add(list, COLLECTIVE_BROADCAST, from_byte(sharded, share), from_byte(whole, dealt), rest);
+    /* Every rank has the remainder already, but this copies it on the right stream. */
+    add(list, COLLECTIVE_BROADCAST, from_byte(sharded, share), from_byte(whole, sharded_end), rest);
 }
 
 int list_collectives(const Call *call, Ranks ranks, Collective *collectives)

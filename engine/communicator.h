@@ -12,8 +12,8 @@ typedef enum {
     COLLECTIVE_BROADCAST       /* to[count] = the root's from[count] */
 } CollectiveKind;
 
-/* Both addresses are in device memory. They lie apart, or else are in place as NCCL defines it: the same, or
- * the smaller at this rank's part of the larger. Nothing but `to` is written. */
+/* Both addresses are in device memory. They do not overlap, or else are in place as NCCL defines it: equal,
+ * or with the smaller buffer at this rank's part of the larger. Only `to` is written. */
 typedef struct {
     CollectiveKind kind;
     Dtype dtype;   /* F32, BF16 or F16 for a sum, and BYTE for the others */
@@ -55,8 +55,8 @@ struct Communicator {
     void *staging;        /* from communicator_prepare() */
 };
 
-/* Takes the device memory through which the calls below pass, and has the ranks prove each collective on a
- * known answer within `seconds`. */
+/* Allocates the staging memory for the calls below, and tests each collective on a known answer within
+ * `seconds`. */
 Status communicator_prepare(Communicator *communicator, double seconds);
 void communicator_close(Communicator *communicator); /* null is fine */
 

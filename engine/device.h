@@ -5,8 +5,8 @@
 #include "engine/base/status.h"
 #include "engine/call.h"
 
-/* What keeps a device busy: a chunk of a long batch has at least this many tokens, and more while its widest
- * tensor stays within these elements. */
+/* The chunk that keeps a device busy: at least `tokens`, and more as long as its widest tensor has at most
+ * `elements`. */
 typedef struct {
     int64_t tokens, elements;
 } ChunkSize;
@@ -14,15 +14,15 @@ typedef struct {
 /* What planning needs to know of a device, which need not be present. */
 typedef struct Target Target;
 struct Target {
-    int64_t alignment;   /* of every tensor, in bytes */
-    int64_t overhead;    /* expected beyond the plan: program, libraries, context */
-    int64_t uncertainty; /* allowed beyond that, for what a library may take in the middle of a run */
-    int64_t communicator_overhead; /* and beyond that with other ranks: NCCL or MPI, and their buffers */
-    int64_t page_bytes; /* each region takes a whole number of these; 0 where that is too little to count */
-    bool slow_bf16;     /* it has no bf16 matmuls, so fp16 is the default */
-    int architecture;   /* of a GPU: 75, 80 and so on */
-    int threads;        /* of the CPU back end */
-    bool shares_host_memory; /* so offloading saves nothing */
+    int64_t alignment;             /* of every tensor, in bytes */
+    int64_t overhead;              /* bytes expected outside the plan: program, libraries, context */
+    int64_t uncertainty;           /* a margin for what a library may allocate during a run */
+    int64_t communicator_overhead; /* extra with several ranks: NCCL or MPI, and their buffers */
+    int64_t page_bytes;            /* regions are rounded up to this; 0 if it is negligible */
+    bool slow_bf16;                /* it has no bf16 matmuls, so fp16 is the default */
+    int architecture;              /* of a GPU: 75, 80 and so on */
+    int threads;                   /* of the CPU back end */
+    bool shares_host_memory;       /* so offloading saves nothing */
     ChunkSize chunk;
 
     /* Fails, saying why, if the device has no kernel for `call`. Here and below, its views have no data. */
@@ -69,7 +69,7 @@ typedef struct {
     void (*event_record)(Device *device, Event *event, Stream stream);
     void (*event_wait)(Device *device, Event *event, Stream stream);
 
-    /* Measurements, from the operating system or the driver and never from heft's own books. */
+    /* Measurements, from the operating system or the driver, never from heft's own accounting. */
     int64_t (*free_bytes)(Device *device);
     int64_t (*peak_bytes)(Device *device);
     int64_t (*used_bytes)(Device *device, void *memory, int64_t bytes); /* of one allocation */

@@ -35,7 +35,7 @@ void executor_run(Executor *executor, const Program *program, const Run *run);
 void executor_upload(Executor *executor, Tensor tensor, int64_t first, int64_t count, const void *elements);
 Status executor_download(Executor *executor, Tensor tensor, int64_t first, int64_t count, void *elements);
 
-/* The other ranks stay in the first of these until rank 0 calls the second. */
+/* The other ranks block in executor_serve_downloads() until rank 0 calls executor_end_downloads(). */
 Status executor_serve_downloads(Executor *executor);
 Status executor_end_downloads(Executor *executor);
 
@@ -46,8 +46,8 @@ void executor_upload_bytes(Executor *executor, Tensor tensor, int64_t offset, in
 /* Prepares for a large tensor that is uploaded anew while each run is still at work. */
 void executor_reserve_upload(Executor *executor, Tensor tensor);
 
-/* On the CPU, has the system provide the pages of a tensor (or of NO_TENSOR) that is about to be uploaded
- * whole, and spoils what it holds. Threads may call it at once for different tensors. */
+/* On the CPU, faults in the pages of a tensor (NO_TENSOR is fine) that is about to be uploaded whole, and
+ * clobbers its contents. Threads may call it concurrently for different tensors. */
 void executor_page_in(Executor *executor, Tensor tensor);
 
 /* The device address of a tensor in a program. */

@@ -49,8 +49,8 @@ int64_t held_bytes(const Graph *graph, const TensorInfo *info)
 
 int64_t held_offset(const Graph *graph, const TensorInfo *info, int64_t byte)
 {
-    bool dealt = byte < graph->ranks.count * info->share_bytes;
-    return byte - (dealt ? graph->ranks.own : graph->ranks.count - 1) * info->share_bytes;
+    bool in_shares = byte < graph->ranks.count * info->share_bytes;
+    return byte - (in_shares ? graph->ranks.own : graph->ranks.count - 1) * info->share_bytes;
 }
 
 void graph_shard(Graph *graph, Tensor tensor)

@@ -30,11 +30,11 @@ typedef struct {
     int layer;
     bool persistent; /* it has one place for the whole run, and starts as zeros or as `contents` */
     void *contents;  /* of a constant */
-    bool evolves;    /* training changes it for good, so a checkpoint holds it */
-    Tensor follows;  /* a transient tensor that it must lie directly after, if any */
+    bool evolves;    /* training changes it, so a checkpoint saves it */
+    Tensor follows;  /* if set, it is placed directly after this transient tensor */
 
-    /* If not 0 it is sharded: a rank holds only its share of so many bytes, and then the rest (ranks.h). Its
-     * shape, its slices and its uploads still speak of the whole. */
+    /* If not 0, it is sharded: a rank holds this many bytes, followed by the remainder (ranks.h). Its shape,
+     * slices and uploads still refer to the whole tensor. */
     int64_t share_bytes;
 
     /* A parameter is a persistent tensor with a rank. It is trained if it has a gradient. */
@@ -121,7 +121,7 @@ static inline TensorInfo *graph_tensor(const Graph *graph, Tensor tensor)
     return &graph->tensors.items[tensor];
 }
 
-/* The bytes of a tensor that this rank holds, and where among them one of the whole's lies. */
+/* How many bytes of a tensor this rank holds, and where a byte of the whole tensor is among them. */
 int64_t held_bytes(const Graph *graph, const TensorInfo *info);
 int64_t held_offset(const Graph *graph, const TensorInfo *info, int64_t byte);
 
@@ -157,7 +157,7 @@ Program take_nodes(Program *program);
 /* The node after the last one that shares the layer and the direction of node `first`. */
 int layer_end(const Program *program, int first);
 
-/* A new array, by Tensor, of whether the program writes it. */
+/* A new array, indexed by Tensor: whether the program writes it. */
 bool *find_written(const Graph *graph, const Program *program);
 
 /* Appends a forward node. Results given as NEW_TENSOR are made. `attrs` may be null. */
@@ -173,7 +173,8 @@ Node *append_node(const Cursor *at, Op op, const char *name, const Attrs *attrs,
 /* Whether the node's kernel is right even when `result` is stored exactly over `input`. */
 bool node_may_overwrite(const Graph *graph, const Node *node, const Operand *result, const Operand *input);
 
-/* The first ticket that the program does not use. */
+/* A ticket pairs the start of side-stream work with its OP_WAIT. This is the first that a program does not
+ * use. */
 Ticket first_free_ticket(const Program *program);
 
 /* Appends the wait for `*pending`, if there is such a ticket, and clears it. */
@@ -187,11 +188,11 @@ typedef struct {
 /* A new array, by Tensor. What a side-stream node uses lives until its wait. */
 Lifetime *find_lifetimes(const Graph *graph, const Program *program);
 
-/* Describes a node as its kernel sees it when the batch has `counts`, but with no data. `views` needs room
- * for each of the node's operands, and gets them in their order. */
+/* The call that a node's kernel gets when the batch has `counts`, but with null data pointers. It fills
+ * `views` with one view per operand, in order. */
 Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT], View *views);
 
-/* The bytes from the start of an operand's tensor to the start of what the node's kernel sees of it. */
+/* The byte offset of an operand's view within its tensor. */
 int64_t operand_offset(const Graph *graph, const Node *node, const Operand *operand);
 
 /* What a call costs. Time estimates, a model's FLOPs and the profile all count this way. */

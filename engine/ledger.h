@@ -21,6 +21,6 @@ int64_t bytes_in(const KindBytes *bytes, Region region);
 /* A new array, by node, of what is live there. */
 KindBytes *ledger_by_node(const Plan *plan, const Program *program);
 
-/* A new array, by Tensor, of the nodes at which it counts: all of them if it persists, and not its writer if
- * it takes over an input's bytes. */
+/* A new array, indexed by Tensor, of the nodes at which the ledger counts it: all of them if it is
+ * persistent, and not its writer if it overwrites an input. */
 Lifetime *ledger_lifetimes(const Plan *plan, const Program *program);

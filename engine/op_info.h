@@ -30,8 +30,8 @@ typedef enum {
 /* What the main result (y forward, x's gradient backward) may overwrite, where that dies at the node. */
 typedef enum { OVERWRITE_NOTHING, OVERWRITE_X, OVERWRITE_Y_GRADIENT } Overwrite;
 
-/* A call's arithmetic, and where it does other than touch each operand once. Only matmuls have FLOPs, two per
- * multiply-add. */
+/* A call's arithmetic, and any exception to the rule that it touches each operand once. Only matmuls count as
+ * FLOPs, two per multiply-add. */
 typedef struct {
     double flops;
     double model_flops;  /* without those that compute something a second time */
@@ -53,8 +53,9 @@ typedef struct {
     /* The shape of the result in `slot`, from those of the inputs. Null means the shape of x. */
     Shape (*shape)(const Attrs *attrs, const Shape *inputs, int slot_count, int slot);
 
-    /* Null for an op with no matmul that touches each operand once. If the work depends on the contents of an
-     * int32 operand, that is `layout_slot`. `layout` then points to them, or is null for the worst case. */
+    /* Optional: null is no FLOPs and no exception. If the work depends on the contents of an int32 operand,
+     * such as attention's spans, `layout_slot` names it. `layout` is then those contents, or null for the
+     * worst case. */
     OpWork (*work)(const Call *call, const int32_t *layout);
     int layout_slot;
 

@@ -54,7 +54,7 @@ void profile_free(Profile *profile);
 void profile_begin_step(Profile *profile, int64_t number);
 void profile_end_step(Profile *profile);
 
-/* For the executor. The first waits for the device and gives the time. The second does so too, and counts the
- * node as having run since `start`. */
+/* For the executor. profile_clock() waits for the device and returns the time. profile_record() waits too,
+ * and counts the node as having run since `start`. */
 double profile_clock(const Profile *profile);
 void profile_record(Profile *profile, const Program *program, int node, const Call *call, double start);

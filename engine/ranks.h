@@ -11,9 +11,9 @@ typedef struct {
 
 #define SLICE_GRANULE 256 /* a parameter's slice starts at a multiple of this many elements */
 
-/* A tensor is dealt out as one equal share a rank, in their order, and a rest that is too small to deal and
- * stays with them all. So nothing is padded, every rank has the same plan, and a small tensor is all rest.
- * A quantised tensor is dealt by its bytes. */
+/* A sharded tensor is split into one equal share per rank, in rank order, and a remainder (its "rest") that
+ * every rank keeps. So nothing is padded, all ranks have the same plan, and a small tensor is simply
+ * replicated. A quantised tensor is split by bytes. */
 static inline int64_t share_bytes(Shape shape, Ranks ranks)
 {
     bool coded = dtype_is_quantised(shape.dtype);

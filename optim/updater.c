@@ -4,7 +4,7 @@
 
 #include "engine/base/random.h"
 
-/* Offloaded state crosses in pieces, two of which are on the device at once. */
+/* Offloaded state is copied in pieces, two of which are on the device at once. */
 #define MIN_PIECES 16
 #define USUAL_PIECE (8 * MIB) /* elements */
 #define MAX_PIECES 1024       /* since the time to plan grows with their square */
@@ -29,11 +29,11 @@ static Slices slices_of(const Graph *graph, TrainedList members, Take take)
     for (const Trained *trained = members.items; trained < members.items + members.count; trained++) {
         Shape shape = weight_of(graph, trained)->shape;
         int64_t share = take == TAKE_WHOLE ? 0 : share_elements(shape, graph->ranks);
-        int64_t dealt = share * graph->ranks.count;
+        int64_t sharded_end = share * graph->ranks.count;
         if (share > 0)
             ARRAY_PUSH(&slices, (Slice){trained, share * graph->ranks.own, share});
-        if (take != TAKE_SHARE && dealt < shape_elements(shape))
-            ARRAY_PUSH(&slices, (Slice){trained, dealt, shape_elements(shape) - dealt});
+        if (take != TAKE_SHARE && sharded_end < shape_elements(shape))
+            ARRAY_PUSH(&slices, (Slice){trained, sharded_end, shape_elements(shape) - sharded_end});
     }
     return slices;
 }
@@ -43,7 +43,7 @@ static Slices updated_slices(const Graph *graph, TrainedList members, const Opti
     return slices_of(graph, members, optimizer->zero >= ZERO_STATE ? TAKE_SHARE_AND_REST : TAKE_WHOLE);
 }
 
-/* In backward a piece is a whole layer, so that it crosses while the next layer is at work. */
+/* When updating in backward, a piece is a whole layer, so that it is copied while the next layer runs. */
 static int64_t piece_elements(const Graph *graph, Slices all, const Optimizer *optimizer)
 {
     int64_t total = 0, in_layer = 0, largest_layer = 0;

@@ -28,7 +28,7 @@ Updater updater_create(Graph *graph, TrainedList all, Tensor scalars, const Opti
 /* Adds each whole gradient into its `summed` one. */
 void append_accumulation(const Cursor *at, TrainedList members);
 
-/* Adds to the squared norm. Each rank takes its shares, and rank 0 the rests too. */
+/* Adds to the squared gradient norm. Each rank sums its shares, and rank 0 the remainders too. */
 void append_squared_norm(Updater *u, const Cursor *at, TrainedList members);
 
 void append_updates(const Updater *u, const Cursor *at, TrainedList members);

@@ -15,8 +15,7 @@
  * of loading and saving, and each thread's stack and OpenBLAS packing space. */
 #define PROCESS_OVERHEAD (19 * MIB)
 #define THREAD_OVERHEAD (3 * MIB / 2)
-#define COMMUNICATOR_OVERHEAD                                                                                \
-    (16 * MIB) /* Open MPI, the plug-in's two buffers and the communicator's staging memory */
+#define MPI_OVERHEAD (16 * MIB) /* Open MPI, the plug-in's two buffers and the staging memory */
 
 typedef struct {
     Device device;
@@ -182,7 +181,7 @@ Device *cpu_device_open(int threads, SimdLevel simd)
     cpu->device.target = (Target){
         .alignment = 64,
         .overhead = PROCESS_OVERHEAD + threads * THREAD_OVERHEAD,
-        .communicator_overhead = COMMUNICATOR_OVERHEAD,
+        .communicator_overhead = MPI_OVERHEAD,
         .threads = threads,
         .shares_host_memory = true,
         .chunk = {1024, 4 * MIB},

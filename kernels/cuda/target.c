@@ -16,7 +16,7 @@
 
 /* NCCL's kernels and buffers, likewise. NVIDIA/nccl's issue 964 reports 544 to 688 MB for two to four A100s
  * with NVLink, from before NCCL connected lazily, which heft turns off. */
-#define TYPICAL_COMMUNICATOR_OVERHEAD (600 * MIB)
+#define NCCL_OVERHEAD (600 * MIB)
 
 #define RULE(op, name) [op] = name##_rule,
 static Status (*const RULES[KERNEL_OPS])(Sizing sizing) = {EACH_KERNEL_OP(RULE, RULE)};
@@ -39,7 +39,7 @@ Target cuda_target(int architecture)
         .alignment = 256,
         .overhead = architecture == 90 ? HOPPER_OVERHEAD : TYPICAL_OVERHEAD,
         .uncertainty = LATE_KERNEL_BYTES,
-        .communicator_overhead = TYPICAL_COMMUNICATOR_OVERHEAD,
+        .communicator_overhead = NCCL_OVERHEAD,
         .page_bytes = 2 * MIB,
         .slow_bf16 = architecture < 80,
         .architecture = architecture,

@@ -3,6 +3,7 @@
 
 #include "engine/graph.h"
 #include "engine/ledger.h"
+#include "kernels/cuda/target.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"
 
@@ -164,6 +165,28 @@ TEST(reuse_saves_memory_and_the_ledger_adds_up)
     }
 }
 
+static Status plan_attention(const Target *target, int32_t head_size)
+{
+    Toy toy = toy_create(DTYPE_BF16);
+    Tensor qkv = toy_embed(&toy, "embed", toy_parameter(&toy, "table", TOY_WORDS, 3 * head_size, TOY_FROZEN));
+    Attrs attrs = {.attention = {{1, 1, head_size}, 0.1f, .longest = TOY_TOKENS}};
+    (void)APPEND(&toy.at, OP_ATTENTION, "attention", &attrs, qkv, NEW_TENSOR, NEW_TENSOR, toy.spans,
+                 NO_TENSOR);
+    Status status = plan_create(toy.graph, target ? target : &toy.device->target, PLAN_REUSE, &toy.plan);
+    toy_free(&toy);
+    return status;
+}
+
+TEST(a_node_that_the_target_does_not_support_is_refused)
+{
+    Target ampere = cuda_target(86), ada = cuda_target(89);
+    assert_ok(plan_attention(NULL, 256));
+    assert_ok(plan_attention(&ada, 128));
+    assert_fails(plan_attention(&ada, 256), "attention", "128", "256");
+    assert_true(target_supports_fp8(&ada));
+    assert_false(target_supports_fp8(&ampere));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +194,7 @@ int main(void)
         cmocka_unit_test(poisoning_dead_ranges_changes_no_byte),
         cmocka_unit_test(a_late_side_stream_changes_no_byte),
         cmocka_unit_test(reuse_saves_memory_and_the_ledger_adds_up),
+        cmocka_unit_test(a_node_that_the_target_does_not_support_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

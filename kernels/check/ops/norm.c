@@ -91,7 +91,6 @@ static Tolerance norm_tolerance(const Problem *p, Result r)
 }
 
 /* clang-format off */
-/* clang-format off */
 #define RMS_NORM   {.norm = {1e-5f}}
 #define LAYER_NORM {.norm = {1e-5f, .centred = true}}
 
