@@ -17,12 +17,13 @@
  *     NAME_check                     in kernels/check/ops/: its reference and its cases
  *     cpu_NAME, cpu_NAME_backward    in kernels/cpu/
  *     cuda_NAME, cuda_NAME_backward  in kernels/cuda/
- *     NAME_rule                      in a *_space.h there: its workspace and its limits on a GPU */
+ *     NAME_rule                      in a *_space.h there: its workspace and its limits on a GPU
+ *
+ * A new op goes at the end, since an op's number seeds its cases. */
 /* clang-format off */
 #define EACH_KERNEL_OP(FORWARD, BOTH) \
     BOTH(OP_GATHER, gather) \
     FORWARD(OP_ADD, add) \
-    BOTH(OP_SCALE, scale) \
     BOTH(OP_DROPOUT, dropout) \
     BOTH(OP_NORM, norm) \
     BOTH(OP_ACTIVATION, activation) \
@@ -42,7 +43,8 @@
     FORWARD(OP_SQUARED_NORM, squared_norm) \
     FORWARD(OP_UPDATE, update) \
     FORWARD(OP_ACCUMULATE, accumulate) \
-    FORWARD(OP_COPY, copy)
+    FORWARD(OP_COPY, copy) \
+    BOTH(OP_SCALE, scale)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {

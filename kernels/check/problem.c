@@ -69,7 +69,7 @@ static void put_results(Maker *m)
 Problem problem_of(const Case *c, Storage storage)
 {
     Problem p = {c->op, c->attrs};
-    Maker m = {c, FORMATS[storage], &p, random_fold_text(random_fold_text(0, op_info(c->op)->name), c->name)};
+    Maker m = {c, FORMATS[storage], &p, random_fold_text(c->op, c->name)};
     if (c->fp32_gradients)
         m.formats.gradients = DTYPE_F32;
     CHECKS[c->op]->inputs(&m);

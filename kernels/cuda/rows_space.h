@@ -79,4 +79,9 @@ static inline UpdateStep *take_update_space(Scratch *scratch)
 }
 
 WORKSPACE_RULE(squared_norm, take_squared_norm_space(scratch, call))
-WORKSPACE_RULE(update, take_update_space(scratch))
+
+static inline Status update_rule(Sizing s)
+{
+    take_update_space(s.scratch);
+    return STATUS_OK;
+}

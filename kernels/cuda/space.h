@@ -13,14 +13,19 @@ typedef struct {
     Scratch *scratch; /* with no memory, so it only counts */
 } Sizing;
 
-/* The rule of an op that has no limits, where `take` is an expression in `scratch` and `call`. */
+/* The rules of ops that have no limits. `take` is an expression in `scratch` and `call`. */
 #define WORKSPACE_RULE(name, take)                                                                           \
     static inline Status name##_rule(Sizing sizing)                                                          \
     {                                                                                                        \
         Scratch *scratch = sizing.scratch;                                                                   \
         const Call *call = sizing.call;                                                                      \
-        (void)scratch, (void)call, (void)(take);                                                             \
+        (void)(take);                                                                                        \
         return STATUS_OK;                                                                                    \
     }
 
-#define NO_WORKSPACE(name) WORKSPACE_RULE(name, 0)
+#define NO_WORKSPACE(name)                                                                                   \
+    static inline Status name##_rule(Sizing sizing)                                                          \
+    {                                                                                                        \
+        (void)sizing;                                                                                        \
+        return STATUS_OK;                                                                                    \
+    }
