@@ -4,13 +4,9 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
-
-#include "engine/base/util.h"
 
 #define PIECE_BYTES (256 * KIB)
 

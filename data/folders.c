@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <ftw.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
-#include "data/files.h"
 #include "data/string_list.h"
 
 #define PAGE_NAMES 16384

@@ -2,15 +2,11 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "data/encoding.h"
 #include "data/files.h"
-#include "engine/base/util.h"
 
 #define SAFE_DIGITS 18 /* so many always fit in 64 bits */
 #define HUGE_REAL "1e308"

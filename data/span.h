@@ -48,6 +48,11 @@ static inline bool span_starts_with(Span text, Span prefix)
            (prefix.size == 0 || memcmp(text.bytes, prefix.bytes, prefix.size) == 0);
 }
 
+static inline bool spans_equal(Span a, Span b)
+{
+    return a.size == b.size && span_starts_with(a, b);
+}
+
 static inline bool span_ends_with(Span text, Span suffix)
 {
     return text.size >= suffix.size &&

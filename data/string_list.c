@@ -1,10 +1,6 @@
 #include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
-#include "data/files.h"
-#include "data/span.h"
 #include "data/string_list.h"
 
 void string_list_add(StringList *list, const char *text)

@@ -1,6 +1,6 @@
-#include "data/chat/answers.h"
+#include "data/chat/rendering.h"
 
-#include "data/chat/jinja/python_strings.h"
+#include "data/chat/jinja/builtins.h"
 
 /* How much of its own message a stretch of marks holds. */
 typedef enum { HOLDS_NOTHING, HOLDS_DESCRIPTION, HOLDS_EMPTY_SPEECH, HOLDS_SPEECH } Holding;
@@ -127,7 +127,7 @@ static int64_t answer_end(Finder *f, int64_t from, int64_t ceiling, const Mark *
 {
     int64_t turn_end = pass ? MAX(MIN(pass->end, ceiling), from) : from, special_end = NOT_FOUND;
     FoundToken found = {.end = from};
-    machine_spend(f->m, (ceiling - from) / BYTES_A_STEP);
+    machine_spend(f->m, (ceiling - from) / BYTES_PER_STEP);
     while ((found = find_added_token(f->tokenizer, f->rendering->text->span, found.end, ceiling)).id !=
            NO_TOKEN) {
         if (found.end > turn_end && special_end != NOT_FOUND)

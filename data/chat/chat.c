@@ -1,12 +1,104 @@
 #include "data/chat/chat.h"
 
-#include <stdlib.h>
-
-#include "data/chat/answers.h"
-#include "data/chat/chat_labels.h"
-#include "data/chat/omissions.h"
+#include "data/chat/jinja/builtins.h"
+#include "data/chat/rendering.h"
 #include "data/chat/sources.h"
-#include "data/chat/stitching.h"
+#include "data/tokenizer/part.h"
+
+/* ---- From the answers' bytes to the trained tokens ---- */
+
+/* Of each trained span, these bytes are placed among the tokens. */
+enum { BYTE_BEFORE, FIRST_BYTE, LAST_BYTE, BYTE_AFTER, PLACED_BYTES };
+
+typedef ARRAY(int64_t) Offsets; /* PLACED_BYTES for each span; they must not fall */
+
+static void add_span(Offsets *offsets, int64_t start, int64_t end)
+{
+    if (start >= end)
+        return;
+    int64_t before = MAX(start - 1, 0);
+    if (offsets->count > 0) /* the previous span may adjoin this one */
+        offsets->items[offsets->count - 1] = MIN(offsets->items[offsets->count - 1], before);
+    ARRAY_PUSH(offsets, before);
+    ARRAY_PUSH(offsets, start);
+    ARRAY_PUSH(offsets, end - 1);
+    ARRAY_PUSH(offsets, end);
+}
+
+/* The offset in the text that the content's first byte has, or would have if it were not trimmed away. */
+static Status place_content(const ChatText *text, const AnswerFrame *frame, Answer answer, Span content,
+                            int64_t *offset)
+{
+    Span all = SPAN_OF_BUFFER(text->text), core = span_without_spaces(content, SIDE_BOTH);
+    const char *found = core.size ? span_find(span_slice(all, answer.start, answer.end), core) : NULL;
+    if (!found && core.size) /* the header may end with the content's first tag */
+        found = span_find(answer_with_header(text, frame, answer), core);
+    if (!found)
+        return FAIL("message %d is trained only in part, but the chat template rewrites its content, so the "
+                    "parts cannot be found; train all of it or none, or " REMEDY_TEMPLATE,
+                    answer.message + 1);
+    *offset = (found - all.bytes) - (core.bytes - content.bytes);
+    return STATUS_OK;
+}
+
+static Status add_answer(const ChatText *text, const AnswerFrame *frame, Answer answer, const json_t *message,
+                         Offsets *offsets)
+{
+    const json_t *gaps = json_member(message, UNTRAINED_KEY);
+    Span content = span_of_json(json_member(message, "content"));
+    int64_t start = answer.start, origin = 0, limit = 0;
+    if (json_array_size(gaps) > 0) {
+        TRY(place_content(text, frame, answer_of(text, answer.message), content, &origin));
+        limit = span_without_spaces(content, SIDE_RIGHT).size;
+        if (span_starts_with(span_slice(SPAN_OF_BUFFER(text->text), origin + limit, text->text.count),
+                             span_slice(content, limit, content.size)))
+            limit = content.size;
+    }
+    for (size_t i = 0; i < json_array_size(gaps); i++) {
+        const json_t *gap = json_array_get(gaps, i);
+        int64_t from = origin + MIN(MAX(json_integer_value(json_array_get(gap, 0)), 0), limit);
+        int64_t to = origin + MIN(MAX(json_integer_value(json_array_get(gap, 1)), 0), limit);
+        add_span(offsets, start, MIN(from, answer.end));
+        start = MAX(start, MAX(from, to));
+    }
+    add_span(offsets, start, answer.end);
+    return STATUS_OK;
+}
+
+/* A token is trained if it holds a byte of the span, but for a header's special token, which holds only the
+ * white space that it swallows. */
+static void label_span(const Tokenizer *tokenizer, const int64_t *places, bool follows_text,
+                       const TokenIds *ids, int64_t first_id, int32_t *labels)
+{
+    int64_t end = MAX(places[LAST_BYTE] + 1, places[BYTE_AFTER]); /* one byte can make several tokens */
+    for (int64_t i = places[FIRST_BYTE]; i < MIN(end, ids->count); i++)
+        if (!follows_text || i != places[BYTE_BEFORE] || !tokenizer_is_special(tokenizer, ids->items[i]))
+            labels[i - first_id] = ids->items[i];
+}
+
+/* Appends the ids of `text`, and a label for each. `messages` say what is trained. */
+static Status encode_with_labels(Tokenizer *tokenizer, const ChatText *text, const AnswerFrame *frame,
+                                 const json_t *messages, TokenIds *ids, TokenIds *labels)
+{
+    AUTO_FREE Offsets offsets = {0};
+    for (int64_t i = 0; i < text->answers.count; i++) {
+        const json_t *message = json_array_get(messages, text->answers.items[i].message);
+        if (!message_is_off(message))
+            TRY(add_answer(text, frame, text->answers.items[i], message, &offsets));
+    }
+    AUTO_FREE int64_t *places = host_zeroed(offsets.count + 1, sizeof *places);
+    int64_t first_id = ids->count, first_label = labels->count;
+    TRY(tokenizer_encode_placing(tokenizer, text->text.items, text->text.count, offsets.items, offsets.count,
+                                 ids, places));
+    for (int64_t i = first_id; i < ids->count; i++)
+        ARRAY_PUSH(labels, IGNORED_LABEL);
+    for (int64_t i = 0; i < offsets.count; i += PLACED_BYTES)
+        label_span(tokenizer, places + i, offsets.items[i + FIRST_BYTE] > 0, ids, first_id,
+                   labels->items + first_label);
+    return STATUS_OK;
+}
+
+/* ---- The template ---- */
 
 /* What is kept from one conversation to the next, with what it was made for. */
 typedef struct {
@@ -107,9 +199,8 @@ static void name_if_unnamed(json_t *tokens, const char *variable, const Tokenize
 {
     if (id == NO_TOKEN || json_object_get(tokens, variable))
         return;
-    char *spelling = tokenizer_decode(tokenizer, &id, 1, false);
+    AUTO_FREE char *spelling = tokenizer_decode(tokenizer, &id, 1, false);
     json_object_set_new(tokens, variable, json_string(spelling));
-    free(spelling);
 }
 
 /* Files that name no tokens rely on their class in transformers. GPT-2's has its EOS for a BOS. */
@@ -184,7 +275,7 @@ Status chat_encode(const ChatTemplate *chat, Tokenizer *tokenizer, Conversation 
             "%s ends no answer with a special token of this tokenizer, so the model could not learn "
             "to stop; give --chat-template plain, or another that prints {{ eos_token }} after each answer",
             jinja_file(work->jinja));
-    return chat_labels_encode(tokenizer, &work->text, &work->frame, conversation.messages, ids, labels);
+    return encode_with_labels(tokenizer, &work->text, &work->frame, conversation.messages, ids, labels);
 }
 
 ChatLoss chat_last_loss(const ChatTemplate *chat)

@@ -2,16 +2,14 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/span.h"
 #include "data/tokenizer/tokenizer.h"
 
 typedef struct ChatTemplate ChatTemplate; /* for one tokenizer, and one thread at a time */
 
 typedef struct {
     const char *folder; /* the tokenizer's, with the template and the special tokens' names; may be null */
-    const char
-        *file; /* --chat-template: a Jinja file, a tokenizer's folder or config, a built-in name, or null */
-    const char *date; /* YYYY-MM-DD, which is all that a template learns of the clock */
+    const char *file;   /* a Jinja file, a tokenizer's folder or config, a built-in name, or null */
+    const char *date;   /* YYYY-MM-DD, which is all that a template learns of the clock */
 } ChatSettings;
 
 /* Reads and parses the template. It gives null where there is none. A construct that heft lacks is refused by
@@ -54,7 +52,7 @@ Status chat_render(const ChatTemplate *chat, const Tokenizer *tokenizer, Convers
 
 /* Renders, tokenises once with no BOS added, and appends the ids. `labels` may be null; else it gets each id
  * again where that is trained, and IGNORED_LABEL elsewhere. With `labels`, what the template drops from
- * finished turns is kept (see stitching.h), and a template that ends no answer with a token is refused. */
+ * finished turns is kept (see rendering.h), and a template that ends no answer with a token is refused. */
 Status chat_encode(const ChatTemplate *chat, Tokenizer *tokenizer, Conversation conversation, TokenIds *ids,
                    TokenIds *labels);
 

@@ -1,10 +1,7 @@
 #include "data/chat/sources.h"
 
-#include <stdlib.h>
-
 #include "data/chat/jinja/machine.h"
 #include "data/encoding.h"
-#include "data/json.h"
 #include "data/tokenizer/part.h"
 
 #define CONFIG_FILE "tokenizer_config.json"
@@ -40,11 +37,6 @@ static const char *built_in(const char *name)
     return NULL;
 }
 
-static Status read_if_present(Path path, json_t **object)
-{
-    return is_file(path.text) ? json_read_object(path.text, object) : STATUS_OK;
-}
-
 static void add_tokens(json_t *tokens, json_t *settings)
 {
     const char *key;
@@ -61,16 +53,13 @@ static void add_tokens(json_t *tokens, json_t *settings)
 /* The two files rank as they do for the tokenizer. */
 static Status read_tokens(const char *folder, json_t *tokens)
 {
-    json_t *config = NULL, *map = NULL;
-    Status status = read_if_present(path_join(folder, CONFIG_FILE), &config);
-    if (status == STATUS_OK)
-        status = read_if_present(path_join(folder, "special_tokens_map.json"), &map);
+    json_auto_t *config = NULL, *map = NULL;
+    TRY(json_read_if_present(path_join(folder, CONFIG_FILE).text, &config));
+    TRY(json_read_if_present(path_join(folder, "special_tokens_map.json").text, &map));
     bool is_recent = json_member(config, "added_tokens_decoder");
     add_tokens(tokens, is_recent ? map : config);
     add_tokens(tokens, is_recent ? config : map);
-    json_decref(config);
-    json_decref(map);
-    return status;
+    return STATUS_OK;
 }
 
 static Status read_jinja(const char *path, TemplateSource *source)
@@ -105,7 +94,7 @@ static void take_string(const json_t *string, Path name, TemplateSource *source)
 
 static Status read_config(const char *path, ChatSources *sources)
 {
-    json_t *config = NULL;
+    json_auto_t *config = NULL;
     TRY(json_read_object(path, &config));
     const json_t *templates = json_member(config, "chat_template");
     bool is_one = json_is_string(templates);
@@ -114,7 +103,6 @@ static Status read_config(const char *path, ChatSources *sources)
     take_string(named(templates, "tool_use"), path_format("%s, chat_template tool_use", path),
                 &sources->tool_use);
     bool lacks_default = !sources->usual.text && (json_array_size(templates) || json_object_size(templates));
-    json_decref(config);
     return lacks_default ? FAIL("%s: no chat template is named \"default\"; " REMEDY_TEMPLATE, path)
                          : STATUS_OK;
 }

@@ -4,17 +4,14 @@
 #include "data/dataset/batches.h"
 
 #include <assert.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "data/dataset/store.h"
 #include "engine/base/random.h"
-#include "engine/base/util.h"
 
 /* Where a step begins in the order. */
 typedef struct {
     int64_t step, epoch, position;
-} Place;
+} Position;
 
 typedef struct {
     int32_t number;
@@ -33,7 +30,7 @@ struct Batches {
 
     Step step;
     bool loaded; /* whether `step` holds the one just before `next` */
-    Place start, next;
+    Position start, next;
 
     ARRAY(int32_t) ids, labels, types, positions, numbers, spans, target_rows, target_ids;
 };
@@ -44,7 +41,7 @@ static void step_release(Step *step)
     free(step->row_starts.items);
 }
 
-/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every place with its mirror image
+/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every cursor with its mirror image
  * about a random pivot, and tosses a coin for each pair. Unlike a Feistel network, it works on any count, and
  * is even on the smallest. */
 int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t count)
@@ -61,20 +58,20 @@ int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t
     return position;
 }
 
-static Status find_member(const Batches *batches, Place place, Member *member)
+static Status find_member(const Batches *batches, Position cursor, Member *member)
 {
     const BatchOptions *options = &batches->options;
     int64_t number = options->shuffle
-                         ? shuffled_example(options->seed, place.epoch, place.position, batches->examples)
-                         : place.position;
+                         ? shuffled_example(options->seed, cursor.epoch, cursor.position, batches->examples)
+                         : cursor.position;
     member->number = (int32_t)number;
     return store_find(batches->dataset, member->number, &member->entry);
 }
 
-/* Fills `step` with the one that begins at `place`, and on success moves `place` to the one after it. */
-static Status gather_step(const Batches *batches, Place *place, Step *step)
+/* Fills `step` with the one that begins at `cursor`, and on success moves `cursor` to the one after it. */
+static Status gather_step(const Batches *batches, Position *cursor, Step *step)
 {
-    Place at = *place;
+    Position at = *cursor;
     int32_t room = 0; /* in the last row */
     step->members.count = step->row_starts.count = 0;
     for (; at.position < batches->examples; at.position++) {
@@ -89,8 +86,8 @@ static Status gather_step(const Batches *batches, Place *place, Step *step)
         room = batches->options.pack ? room - member.entry.tokens : 0;
         ARRAY_PUSH(&step->members, member);
     }
-    *place = at.position < batches->examples ? (Place){at.step + 1, at.epoch, at.position}
-                                             : (Place){at.step + 1, at.epoch + 1, 0};
+    *cursor = at.position < batches->examples ? (Position){at.step + 1, at.epoch, at.position}
+                                              : (Position){at.step + 1, at.epoch + 1, 0};
     return STATUS_OK;
 }
 
@@ -99,13 +96,13 @@ static int64_t unpacked_steps_per_epoch(const Batches *batches)
     return divide_up(batches->examples, batches->rows_per_step);
 }
 
-/* The nearest known place at or before a step. Where a packed step begins depends on all before it. */
-static Place known_place(const Batches *batches, int64_t step)
+/* The nearest known cursor at or before a step. Where a packed step begins depends on all before it. */
+static Position known_position(const Batches *batches, int64_t step)
 {
     if (batches->options.pack)
-        return batches->next.step <= step ? batches->next : (Place){0};
+        return batches->next.step <= step ? batches->next : (Position){0};
     int64_t per_epoch = unpacked_steps_per_epoch(batches);
-    return (Place){step, step / per_epoch, step % per_epoch * batches->rows_per_step};
+    return (Position){step, step / per_epoch, step % per_epoch * batches->rows_per_step};
 }
 
 static Status load_step(Batches *batches, int64_t step)
@@ -114,7 +111,7 @@ static Status load_step(Batches *batches, int64_t step)
     if (batches->loaded && batches->next.step == step + 1)
         return STATUS_OK;
     batches->loaded = false;
-    batches->next = known_place(batches, step);
+    batches->next = known_position(batches, step);
     while (batches->next.step <= step) {
         batches->start = batches->next;
         TRY(gather_step(batches, &batches->next, &batches->step));
@@ -136,12 +133,12 @@ static BatchSize bound_in_data(const Batches *batches)
 /* Room for the largest step and batch that the dataset can give, so that no step allocates. */
 static void reserve(Batches *batches)
 {
-    BatchSize most = bound_in_data(batches);
-    int64_t tokens = most.tokens,
+    BatchSize max = bound_in_data(batches);
+    int64_t tokens = max.tokens,
             per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
     ARRAY_RESERVE(&batches->step.row_starts, batches->rows_per_step);
     ARRAY_RESERVE(&batches->step.members, MIN(batches->rows_per_step * per_row, batches->examples));
-    ARRAY_RESERVE(&batches->spans, 2 * most.sequences);
+    ARRAY_RESERVE(&batches->spans, 2 * max.sequences);
     ARRAY_RESERVE(&batches->ids, tokens);
     ARRAY_RESERVE(&batches->labels, tokens);
     ARRAY_RESERVE(&batches->types, tokens);
@@ -190,13 +187,13 @@ Status batches_count_steps(Batches *batches, int64_t epochs, int64_t *steps)
         *steps = epochs * unpacked_steps_per_epoch(batches);
         return STATUS_OK;
     }
-    Place place = {0};
+    Position cursor = {0};
     Step step = {0};
     Status status = STATUS_OK;
-    while (status == STATUS_OK && place.epoch < epochs)
-        status = gather_step(batches, &place, &step);
+    while (status == STATUS_OK && cursor.epoch < epochs)
+        status = gather_step(batches, &cursor, &step);
     step_release(&step);
-    *steps = place.step;
+    *steps = cursor.step;
     return status;
 }
 

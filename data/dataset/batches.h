@@ -2,8 +2,6 @@
  * and rank. Steps count from 0 and go on over as many epochs as are asked for. */
 #pragma once
 
-#include <stdint.h>
-
 #include "data/dataset/dataset.h"
 
 typedef struct {

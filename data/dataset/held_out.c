@@ -1,5 +1,4 @@
 /* Held-out examples: taking them from a dataset, and finding those that training has too. */
-#include <stdlib.h>
 
 #include "data/dataset/store.h"
 #include "engine/base/random.h"
@@ -63,14 +62,10 @@ Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows,
     TRY(store_create_alike(dataset, rest));
     TRY(store_create_alike(dataset, held));
     int32_t classes = dataset_classes(dataset) ? classes_count(dataset_classes(dataset)) : 1;
-    Split split = {rows,       dataset_counts(dataset).examples,
-                   held_count, host_zeroed(classes, sizeof(Share)),
-                   *rest,      *held};
-    Status status = share_out(dataset, classes, &split);
-    if (status == STATUS_OK)
-        status = store_each(dataset, deal, &split);
-    free(split.shares);
-    TRY(status);
+    AUTO_FREE Share *shares = host_zeroed(classes, sizeof *shares);
+    Split split = {rows, dataset_counts(dataset).examples, held_count, shares, *rest, *held};
+    TRY(share_out(dataset, classes, &split));
+    TRY(store_each(dataset, deal, &split));
     TRY(store_finish(*held, (DatasetCounts){0}));
     return store_finish(*rest, dataset_counts(dataset));
 }
@@ -117,15 +112,13 @@ static Status mark_hash(void *context, Example example)
 
 Status dataset_count_duplicates(const Dataset *training, const Dataset *held, int64_t *duplicates)
 {
-    Hashes hashes = {0};
+    AUTO_FREE Hashes hashes = {0};
     ARRAY_RESERVE(&hashes, MIN(dataset_counts(held).examples, DUPLICATES_CHECKED));
-    Status status = store_each(held, keep_hash, &hashes);
+    TRY(store_each(held, keep_hash, &hashes));
     qsort(hashes.items, hashes.count, sizeof *hashes.items, compare_hashes);
-    if (status == STATUS_OK)
-        status = store_each(training, mark_hash, &hashes);
+    TRY(store_each(training, mark_hash, &hashes));
     *duplicates = 0;
     for (int64_t i = 0; i < hashes.count; i++)
         *duplicates += (int64_t)(hashes.items[i] & FOUND);
-    free(hashes.items);
-    return status;
+    return STATUS_OK;
 }

@@ -1,6 +1,5 @@
 /* Keeps placeholders, footers and second spellings among a file's labels from becoming classes. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "data/dataset/labels.h"
 #include "data/dataset/store.h"

@@ -2,13 +2,10 @@
 
 #include <assert.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 #include "data/dataset/store.h"
 #include "data/formats/records.h"
-#include "data/string_list.h"
 
 #define NUMBERS_SHOWN 5
 

@@ -1,10 +1,7 @@
 #include "data/dataset/store.h"
 
 #include <assert.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "data/files.h"
 #include "data/temp_file.h"
 
 struct Dataset {

@@ -1,7 +1,5 @@
 #include "data/examples/chat.h"
 
-#include <stdlib.h>
-
 static Status seek_template(Encoder *encoder)
 {
     const DatasetOptions *options = encoder->options;

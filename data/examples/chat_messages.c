@@ -1,6 +1,5 @@
 /* Messages as OpenAI's and ShareGPT's files spell them, in the one form that chat templates expect. */
 #include <ctype.h>
-#include <stdlib.h>
 
 #include "data/examples/chat.h"
 

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <jansson.h>
-#include <stdlib.h>
 
 #include "data/string_list.h"
 

@@ -1,5 +1,4 @@
 /* Which columns of a table, or keys of JSON records, hold the text and the label. */
-#include <stdlib.h>
 
 #include "data/examples/kinds.h"
 #include "data/formats/splits.h"

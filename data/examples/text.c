@@ -1,5 +1,4 @@
 /* Examples from plain text, and from prompts and completions. */
-#include <stdlib.h>
 
 #include "data/examples/kinds.h"
 #include "data/tokenizer/text_pieces.h"
@@ -20,7 +19,7 @@ Status need_tokenizer(Encoder *encoder)
     return STATUS_OK;
 }
 
-/* Puts BOS before the ids, unless the text spelt it out already. Returns how many ids it added. */
+/* Puts BOS before the ids, unless the text spelled it out already. Returns how many ids it added. */
 static int prepend_bos(Encoder *encoder)
 {
     TokenIds *ids = &encoder->ids;

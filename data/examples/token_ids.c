@@ -145,13 +145,13 @@ static Status add_by_lengths(Encoder *encoder, const IdRecord *record, Range ran
         double length = number_at(record->lengths, i);
         if (length != floor(length) || length < 1 || length > (double)(range.end - range.first))
             return FAIL_AT(encoder->at,
-                           "seq_lengths[%zu] is no length within \"input_ids\"; mend or remove it", i);
+                           "seq_lengths[%zu] is no length within \"input_ids\"; fix or remove it", i);
         TRY(add_range(encoder, record, (Range){range.first, range.first + (size_t)length}));
         range.first += (size_t)length;
     }
     if (range.first < range.end)
         return FAIL_AT(encoder->at,
-                       "\"seq_lengths\" is no list that adds up to the ids' count; mend or remove it");
+                       "\"seq_lengths\" is no list that adds up to the ids' count; fix or remove it");
     return STATUS_OK;
 }
 

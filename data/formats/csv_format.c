@@ -1,16 +1,13 @@
 /* CSV and TSV: finding the separator and the header, and then a record for each row. */
-#include <stdlib.h>
 #include <strings.h>
 
 #include "data/formats/limits.h"
 #include "data/formats/reader.h"
-#include "data/formats/records.h"
 #include "data/formats/table_rows.h"
-#include "data/string_list.h"
 
 #define NO_HEADER (-1)
 #define MAX_TITLE_ROWS 10
-#define LONGEST_NAME 40 /* bytes, of a header that must be told by its looks */
+#define MAX_NAME_BYTES 40 /* bytes, of a header that must be told by its looks */
 
 /* The first rows, as one separator parts them. */
 typedef struct {
@@ -99,7 +96,7 @@ static bool looks_like_header(const json_t *rows, size_t at)
     bool stands_out = false, has_sentence = false, heads_sentences = false;
     for (size_t column = 0; column < json_array_size(row); column++) {
         Cell cell = cell_of(json_array_get(row, column));
-        if (strlen(cell.text) > LONGEST_NAME || is_number(cell.text) || recurs(rows, at, column))
+        if (strlen(cell.text) > MAX_NAME_BYTES || is_number(cell.text) || recurs(rows, at, column))
             return false;
         json_auto_t *below = json_array();
         for (size_t i = at + 1; i < json_array_size(rows); i++)

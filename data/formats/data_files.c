@@ -1,15 +1,10 @@
 #include "data/formats/data_files.h"
 
-#include <jansson.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
-#include "data/files.h"
 #include "data/formats/limits.h"
 #include "data/formats/reader.h"
 #include "data/formats/splits.h"
-#include "data/string_list.h"
 
 /* The choice among all the paths. */
 typedef struct {

@@ -1,11 +1,9 @@
 /* The JSON of one record, or of one cell, within the limits. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <utf8proc.h>
 
 #include "data/formats/limits.h"
 #include "data/formats/records.h"
-#include "data/json.h"
 
 static bool is_within_limits(const JsonExtent *extent)
 {

@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 static const char *skip_gaps(const char *text)
@@ -55,7 +53,7 @@ json_t *record_value_among(json_t *record, const char *const *spellings)
     return value;
 }
 
-#define LONGEST_WORD 40 /* bytes */
+#define MAX_WORD_BYTES 40 /* bytes */
 
 static Span trimmed(Span text)
 {
@@ -100,7 +98,7 @@ Cell cell_of(const json_t *value)
         int64_t size = span_valid_size(span_slice(text, 0, MIN(text.size, (int64_t)sizeof cell.text - 1)));
         memcpy(cell.text, text.bytes, size);
         cell.is_whole = (int64_t)strcspn(cell.text, "\n") == text.size;
-        if (size <= LONGEST_WORD)
+        if (size <= MAX_WORD_BYTES)
             respell_integer(&cell);
     }
     return cell;
@@ -149,7 +147,7 @@ bool is_sentence(const char *text)
     int spaces = 0;
     for (const char *at = text; *at; at++)
         spaces += *at == ' ';
-    bool found = spaces >= 3 || strlen(text) > LONGEST_WORD;
+    bool found = spaces >= 3 || strlen(text) > MAX_WORD_BYTES;
     for (int i = 0; i < COUNT_OF(ends); i++)
         found |= text_ends_with(text, ends[i]);
     return found;
@@ -167,7 +165,7 @@ ColumnStats column_stats(const json_t *values)
         stats.distinct += json_set_add(&seen, cell.text);
         stats.numbers += is_number(cell.text);
         stats.sentences += is_sentence(cell.text);
-        stats.phrases += strchr(cell.text, ' ') || strlen(cell.text) > LONGEST_WORD;
+        stats.phrases += strchr(cell.text, ' ') || strlen(cell.text) > MAX_WORD_BYTES;
         stats.too_long += !cell.is_whole;
     }
     stats.repeats = stats.filled > 0 && 3 * stats.distinct <= 2 * stats.filled;

@@ -1,10 +1,7 @@
 #include "data/formats/splits.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <strings.h>
-
-#include "engine/base/util.h"
 
 bool starts_with_word(const char *text, const char *word)
 {

@@ -9,7 +9,7 @@
 /* The ways to read a row, in the order in which they are tried. Only the first two go past a line's end. */
 typedef enum {
     BY_THE_RULES,   /* of RFC 4180 */
-    PADDED,         /* with spaces round the quotes */
+    PADDED,         /* with spaces around the quotes */
     LOOSELY_QUOTED, /* with unescaped quotes inside cells */
     UNQUOTED,
 } Reading;

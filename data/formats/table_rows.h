@@ -4,7 +4,6 @@
 #include <jansson.h>
 
 #include "data/formats/text_stream.h"
-#include "data/span.h"
 
 #define NO_SEPARATOR '\0'
 
@@ -12,7 +11,7 @@
 typedef struct {
     TextStream *stream;
     char separator;
-    bool is_padded;    /* spaces round a cell are no part of it */
+    bool is_padded;    /* spaces around a cell are no part of it */
     bool never_quoted; /* every quote is plain text */
     int64_t width;     /* the cells that a row should have, which settles doubtful quotes; 0 if unknown */
     bool forgets;      /* whether what was read may go, after which there is no rewinding */

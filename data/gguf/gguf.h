@@ -3,7 +3,6 @@
 #pragma once
 
 #include "data/files.h"
-#include "data/span.h"
 
 #define Q8_0_BLOCK 32 /* elements of a row that share a scale */
 

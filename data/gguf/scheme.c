@@ -1,9 +1,7 @@
-#include "data/gguf/scheme.h"
+#include "data/gguf/tokens.h"
 
 #include <malloc.h>
 
-#include "data/files.h"
-#include "data/tokenizer/part.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/pipeline.h"
 

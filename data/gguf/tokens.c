@@ -1,9 +1,7 @@
 #include "data/gguf/tokens.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
-#include "data/tokenizer/part.h"
 #include "data/tokenizer/pipeline.h"
 
 #define KEY(name) ("tokenizer.ggml." name)
@@ -51,7 +49,7 @@ static bool is_control(const AddedToken *token)
 static void set_spellings(Gguf *gguf, const TokenSettings *s, Scheme scheme)
 {
     const Bpe *bpe = &s->tokenizer->model.bpe;
-    int32_t *types = host_zeroed(s->rows, sizeof *types);
+    AUTO_FREE int32_t *types = host_zeroed(s->rows, sizeof *types);
     gguf_set_texts(gguf, KEY("tokens"), s->rows);
     for (int32_t id = 0; id < s->rows; id++) {
         const AddedToken *added = added_token_with_id(&s->tokenizer->added, id);
@@ -67,18 +65,14 @@ static void set_spellings(Gguf *gguf, const TokenSettings *s, Scheme scheme)
     for (int byte = 0; !scheme.splitter && byte < 256; byte++)
         types[bpe->byte_ids[byte]] = TOKEN_BYTE;
     gguf_set_list(gguf, KEY("token_type"), GGUF_INT32, types, s->rows);
-    free(types);
 }
 
 /* The merges that count, in order: of a pair that is listed twice, only the later does. Free the result. */
 static Merge *list_merges(const Merges *merges, int32_t *count)
 {
-    int32_t last = NO_RANK;
-    for (uint32_t slot = 0; slot <= merges->slot_mask; slot++)
-        last = MAX(last, merges->slots[slot]);
-    Merge *list = host_zeroed(last + 1, sizeof *list);
+    Merge *list = host_zeroed(merges->count, sizeof *list);
     *count = 0;
-    for (int32_t rank = 0; rank <= last; rank++)
+    for (int32_t rank = 0; rank < merges->count; rank++)
         if (merges_rank(merges, merges->by_rank[rank].left, merges->by_rank[rank].right) == rank)
             list[(*count)++] = merges->by_rank[rank];
     return list;
@@ -86,7 +80,7 @@ static Merge *list_merges(const Merges *merges, int32_t *count)
 
 static void set_merges(Gguf *gguf, const Vocabulary *vocabulary, const Merge *merges, int32_t count)
 {
-    SpanBuffer pair = {0};
+    AUTO_FREE SpanBuffer pair = {0};
     gguf_set_texts(gguf, KEY("merges"), count);
     for (const Merge *merge = merges; merge < merges + count; merge++) {
         pair.count = 0;
@@ -95,19 +89,17 @@ static void set_merges(Gguf *gguf, const Vocabulary *vocabulary, const Merge *me
         span_append(&pair, vocabulary_text(vocabulary, merge->right));
         gguf_list_text(gguf, SPAN_OF_BUFFER(pair));
     }
-    free(pair.items);
 }
 
 /* With byte fallback, llama.cpp joins the neighbours that make the token of the highest score. */
 static void set_scores(Gguf *gguf, int32_t rows, const Merge *merges, int32_t count)
 {
-    float *scores = host_zeroed(rows, sizeof *scores);
+    AUTO_FREE float *scores = host_zeroed(rows, sizeof *scores);
     for (int32_t id = 0; id < rows; id++)
         scores[id] = LOWEST_SCORE;
     for (int32_t rank = count - 1; rank >= 0; rank--)
         scores[merges[rank].merged] = (float)-rank;
     gguf_set_list(gguf, KEY("scores"), GGUF_FLOAT32, scores, rows);
-    free(scores);
 }
 
 /* Without a space after each added token, llama.cpp puts none at the start of a text either. */
@@ -134,13 +126,10 @@ static Status find_bos(const TokenSettings *s, int32_t *bos)
     static const char *const files[] = {"tokenizer_config.json", "special_tokens_map.json"};
     *bos = tokenizer_added_bos(s->tokenizer);
     for (int i = 0; i < COUNT_OF(files) && *bos == NO_TOKEN; i++) {
-        Path path = path_join(s->folder, files[i]);
-        json_t *settings = NULL;
-        if (is_file(path.text))
-            TRY(json_read_object(path.text, &settings));
+        json_auto_t *settings = NULL;
+        TRY(json_read_if_present(path_join(s->folder, files[i]).text, &settings));
         const char *name = part_token_content(json_member(settings, "bos_token"));
         *bos = name ? token_spelled(s->tokenizer, name) : NO_TOKEN;
-        json_decref(settings);
     }
     if (*bos == NO_TOKEN || *bos >= s->rows) /* left out, it would be whichever token has the id 11 or 1 */
         *bos = s->stops[0];
@@ -245,7 +234,7 @@ Status gguf_set_tokens(Gguf *gguf, const TokenSettings *s, const char *name, con
     gguf_set_text(gguf, KEY("pre"), splitter ? splitter : "default");
     set_spellings(gguf, s, facts->scheme);
     int32_t count;
-    Merge *merges = list_merges(&model->bpe.merges, &count);
+    AUTO_FREE Merge *merges = list_merges(&model->bpe.merges, &count);
     if (splitter) {
         set_merges(gguf, &model->vocabulary, merges, count);
     } else {
@@ -254,7 +243,6 @@ Status gguf_set_tokens(Gguf *gguf, const TokenSettings *s, const char *name, con
         if (model->bpe.unknown_id != NO_TOKEN)
             gguf_set_count(gguf, KEY("unknown_token_id"), model->bpe.unknown_id);
     }
-    free(merges);
     set_stops(gguf, s, reporter);
     return set_bos(gguf, s, reporter, &facts->added_bos);
 }

@@ -3,16 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "engine/base/util.h"
-
 #define MODELS "models--"
-#define LONGEST_ETAG 200
-#define LONGEST_NAME 1000
+#define MAX_ETAG_BYTES 200
+#define MAX_NAME_BYTES 1000
 
 bool cache_commit_from(const char *text, Commit *commit)
 {
@@ -24,14 +20,14 @@ bool cache_commit_from(const char *text, Commit *commit)
 
 bool cache_accepts_etag(const char *etag)
 {
-    return etag[0] != '\0' && etag[0] != '.' && !strchr(etag, '/') && strlen(etag) <= LONGEST_ETAG;
+    return etag[0] != '\0' && etag[0] != '.' && !strchr(etag, '/') && strlen(etag) <= MAX_ETAG_BYTES;
 }
 
 bool cache_accepts_name(const char *name)
 {
     /* With no empty or "." part, each slash is one folder down, which cache_link() relies on. */
     Path enclosed = path_format("/%s/", name);
-    return strlen(name) <= LONGEST_NAME && name_stays_inside(name) && !strstr(enclosed.text, "//") &&
+    return strlen(name) <= MAX_NAME_BYTES && name_stays_inside(name) && !strstr(enclosed.text, "//") &&
            !strstr(enclosed.text, "/./");
 }
 
@@ -79,13 +75,11 @@ static Status write_with_folders(const char *path, const char *text)
 
 static bool read_ref(const HubCache *cache, const char *revision, Commit *commit)
 {
-    char *text;
+    AUTO_FREE char *text = NULL;
     if (file_read(ref_path(cache, revision).text, KIB, &text, NULL) != STATUS_OK)
         return false;
     text[strcspn(text, "\r\n")] = '\0';
-    bool is_commit = cache_commit_from(text, commit);
-    free(text);
-    return is_commit;
+    return cache_commit_from(text, commit);
 }
 
 bool cache_find_commit(const HubCache *cache, const char *revision, Commit *commit)

@@ -1,19 +1,62 @@
-#include "data/hub/download.h"
-
+/* One file's bytes from the Hub to the disk, across broken connections and interrupted runs. */
 #include <errno.h>
 #include <fcntl.h>
+#include <nettle/base16.h>
+#include <nettle/nettle-meta.h>
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "data/hub/digest.h"
-#include "engine/base/util.h"
+#include "data/hub/remote.h"
 
-#define FRUITLESS_TRIES 5 /* in a row; a try that gets further starts the count again */
+#define MAX_FAILED_TRIES 5 /* in a row; a try that gets further starts the count again */
 #define PROGRESS_FROM_SIZE (4 * MIB)
 #define PROGRESS_EVERY_SECONDS 0.1
+
+static const struct nettle_hash *hash_of(const char *etag)
+{
+    size_t digits = strspn(etag, "0123456789abcdef");
+    if (etag[digits] != '\0')
+        return NULL;
+    return digits == BASE16_ENCODE_LENGTH((size_t)SHA256_DIGEST_SIZE) ? &nettle_sha256
+           : digits == BASE16_ENCODE_LENGTH((size_t)SHA1_DIGEST_SIZE) ? &nettle_sha1
+                                                                      : NULL;
+}
+
+/* The Hub names a file by its hash: the SHA-256 of a large one, and git's SHA-1 of a small one. An etag of
+ * another form, as a mirror may make up, cannot be checked and always matches. */
+static Status digest_matches(const char *path, const char *etag, bool *matches)
+{
+    const struct nettle_hash *hash = hash_of(etag);
+    *matches = true;
+    if (!hash)
+        return STATUS_OK;
+    union {
+        struct sha256_ctx sha256;
+        struct sha1_ctx sha1;
+    } state;
+    hash->init(&state);
+    if (hash == &nettle_sha1) { /* git hashes this header too, with its zero byte */
+        Path header = path_format("blob %lld", (long long)file_bytes(path));
+        hash->update(&state, strlen(header.text) + 1, (const uint8_t *)header.text);
+    }
+    AUTO(file_close) OpenFile file = {0};
+    TRY(file_open(path, &file));
+    uint8_t piece[64 * KIB];
+    for (int64_t done = 0, bytes; (bytes = MIN(64 * KIB, file.size - done)) > 0; done += bytes) {
+        TRY(read_at(file.descriptor, path, piece, bytes, done));
+        hash->update(&state, bytes, piece);
+    }
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    char digits[BASE16_ENCODE_LENGTH(SHA256_DIGEST_SIZE) + 1] = "";
+    hash->digest(&state, hash->digest_size, digest);
+    base16_encode_update(digits, hash->digest_size, digest);
+    *matches = text_equal(digits, etag);
+    return STATUS_OK;
+}
 
 typedef struct {
     const char *name;
@@ -107,17 +150,17 @@ static Status try_rest(Download *download, const Remote *remote, const char *url
 static Status fetch_rest(Download *download, const Remote *remote, const char *url)
 {
     int64_t furthest = download->done;
-    for (int fruitless = 0;;) {
+    for (int failures = 0;;) {
         bool may_retry;
         HttpReply reply;
         Status status = try_rest(download, remote, url, &reply, &may_retry);
         if (status == STATUS_OK || download->done == download->size)
             return STATUS_OK;
-        fruitless = download->done > furthest ? 0 : fruitless + 1;
+        failures = download->done > furthest ? 0 : failures + 1;
         furthest = MAX(furthest, download->done);
-        if (!may_retry || fruitless == FRUITLESS_TRIES)
+        if (!may_retry || failures == MAX_FAILED_TRIES)
             return download->done > 0 ? FAIL("%s (the download will resume)", status_message()) : status;
-        http_back_off(&reply, fruitless, remote->reporter);
+        http_back_off(&reply, failures, remote->reporter);
     }
 }
 

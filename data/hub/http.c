@@ -3,18 +3,13 @@
 #include <ctype.h>
 #include <curl/curl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "data/hub/url.h"
-#include "engine/base/util.h"
-
 #define MAX_REDIRECTS 10
 #define IGNORED_BODY_LIMIT MIB
-#define LONGEST_WAIT 300 /* the Hub counts requests in windows of five minutes */
+#define MAX_WAIT_SECONDS 300 /* the Hub counts requests in windows of five minutes */
 
 struct Http {
     CURL *curl;
@@ -28,7 +23,7 @@ typedef struct {
     HttpReply *reply;
     Status received;
     int64_t ignored_bytes;
-} Exchange;
+} Transfer;
 
 /* If `line` is the header `name`, copies its value, with what could upset a terminal replaced. */
 static bool read_text(const char *line, const char *name, char value[HEADER_VALUE_SIZE])
@@ -71,7 +66,7 @@ static void forget_last_response(HttpReply *reply)
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
-    HttpReply *reply = ((Exchange *)context)->reply;
+    HttpReply *reply = ((Transfer *)context)->reply;
     char line[2 * HEADER_VALUE_SIZE];
     snprintf(line, sizeof line, "%.*s", (int)(size * count), bytes);
     if (text_starts_with(line, "HTTP/")) {
@@ -92,13 +87,13 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
-    Exchange *exchange = context;
-    const HttpRequest *request = exchange->request;
-    if (exchange->reply->code / 100 == 2)
-        exchange->received = request->receive(request->context, exchange->reply, bytes, size * count);
+    Transfer *transfer = context;
+    const HttpRequest *request = transfer->request;
+    if (transfer->reply->code / 100 == 2)
+        transfer->received = request->receive(request->context, transfer->reply, bytes, size * count);
     else
-        exchange->ignored_bytes += (int64_t)(size * count);
-    return exchange->received == STATUS_OK && exchange->ignored_bytes <= IGNORED_BODY_LIMIT ? size * count
+        transfer->ignored_bytes += (int64_t)(size * count);
+    return transfer->received == STATUS_OK && transfer->ignored_bytes <= IGNORED_BODY_LIMIT ? size * count
                                                                                             : 0;
 }
 
@@ -128,10 +123,10 @@ static void add_credentials(CURL *curl, const HubSettings *settings)
 }
 
 /* Starts from a clean handle, so that no option, least of all a credential, outlives its request. */
-static void prepare(const Http *http, const char *url, Exchange *exchange)
+static void prepare(const Http *http, const char *url, Transfer *transfer)
 {
     CURL *curl = http->curl;
-    const HttpRequest *request = exchange->request;
+    const HttpRequest *request = transfer->request;
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)!request->receive);
@@ -144,13 +139,13 @@ static void prepare(const Http *http, const char *url, Exchange *exchange)
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, request->silence_seconds);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     if (request->first_byte > 0)
         curl_easy_setopt(curl, CURLOPT_RANGE, path_format("%lld-", (long long)request->first_byte).text);
     trust_named_authorities(curl);
-    if (exchange->reply->is_from_hub)
+    if (transfer->reply->is_from_hub)
         add_credentials(curl, http->settings);
 }
 
@@ -174,16 +169,16 @@ static Status explain_failure(CURLcode result, const char *origin, const HttpRep
                 origin, cause);
 }
 
-static Status exchange_once(Http *http, const char *url, const HttpRequest *request, HttpReply *reply)
+static Status transfer_once(Http *http, const char *url, const HttpRequest *request, HttpReply *reply)
 {
     Path origin = url_origin(url);
-    Exchange exchange = {.request = request, .reply = reply};
+    Transfer transfer = {.request = request, .reply = reply};
     forget_last_response(reply);
     reply->is_from_hub = text_equal(origin.text, http->hub_origin.text);
-    prepare(http, url, &exchange);
+    prepare(http, url, &transfer);
     CURLcode result = curl_easy_perform(http->curl);
-    TRY(exchange.received);
-    if (result == CURLE_OK || exchange.ignored_bytes > IGNORED_BODY_LIMIT)
+    TRY(transfer.received);
+    if (result == CURLE_OK || transfer.ignored_bytes > IGNORED_BODY_LIMIT)
         return STATUS_OK;
     reply->is_cut_off = reply->code != 0 || broke_connection(result);
     return explain_failure(result, origin.text, reply);
@@ -212,14 +207,12 @@ static Status check_redirect(const Http *http, const char *location, int redirec
 Status http_perform(Http *http, const HttpRequest *request, HttpReply *reply)
 {
     *reply = (HttpReply){.linked_size = -1};
-    TRY(exchange_once(http, request->url, request, reply));
+    TRY(transfer_once(http, request->url, request, reply));
     const char *location;
     for (int redirects = 1; (location = next_address(http, request, reply)); redirects++) {
         TRY(check_redirect(http, location, redirects));
-        char *url = text_copy(location);
-        Status status = exchange_once(http, url, request, reply);
-        free(url);
-        TRY(status);
+        AUTO_FREE char *url = text_copy(location);
+        TRY(transfer_once(http, url, request, reply));
     }
     return STATUS_OK;
 }
@@ -243,7 +236,7 @@ void http_close(Http *http)
 
 bool http_is_transient(const HttpReply *reply)
 {
-    if (reply->wait_seconds > LONGEST_WAIT)
+    if (reply->wait_seconds > MAX_WAIT_SECONDS)
         return false;
     return reply->is_cut_off || reply->code == 408 || reply->code == 429 || reply->code == 500 ||
            (reply->code >= 502 && reply->code <= 504);
@@ -257,5 +250,5 @@ void http_back_off(const HttpReply *reply, int failures, const Reporter *reporte
     }
     report_note(reporter, "the server is busy (HTTP %ld); waiting %lld s, as it asks", reply->code,
                 (long long)reply->wait_seconds);
-    sleep((unsigned)MIN(reply->wait_seconds, LONGEST_WAIT));
+    sleep((unsigned)MIN(reply->wait_seconds, MAX_WAIT_SECONDS));
 }

@@ -1,14 +1,11 @@
 #include "data/hub/hub.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "data/hub/download.h"
-#include "engine/base/util.h"
+#include "data/hub/remote.h"
 
-#define LONGEST_ID_PART 96
+#define MAX_ID_PART_BYTES 96
 
 struct HubRepo {
     char *id;
@@ -24,7 +21,7 @@ struct HubRepo {
 
 static bool is_id_part(const char *part, size_t length)
 {
-    if (length == 0 || length > LONGEST_ID_PART || strchr("-.", part[0]) || strchr("-.", part[length - 1]))
+    if (length == 0 || length > MAX_ID_PART_BYTES || strchr("-.", part[0]) || strchr("-.", part[length - 1]))
         return false;
     for (size_t i = 0; i < length; i++)
         if (!isalnum((unsigned char)part[i]) && !strchr("-._", part[i]))

@@ -1,8 +1,6 @@
 /* Models from the Hugging Face Hub, kept in the cache that huggingface_hub uses. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "data/files.h"
 #include "engine/base/reporter.h"
 

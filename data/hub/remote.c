@@ -1,19 +1,13 @@
 #include "data/hub/remote.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "data/hub/url.h"
 #include "data/json.h"
-#include "engine/base/util.h"
 
 #define LOOK_UP_TRIES 3
 #define CONNECT_SECONDS 10
-#define HURRIED_CONNECT_SECONDS 3
+#define FAST_CONNECT_SECONDS 3
 #define LISTING_LIMIT (32 * MIB)
-
-typedef ARRAY(char) Bytes;
 
 Path remote_file_url(const Remote *remote, const char *revision, const char *name)
 {
@@ -100,20 +94,19 @@ static Status refuse_strange_reply(const Remote *remote, const char *header)
 static Status collect(void *context, const HttpReply *reply, const char *bytes, size_t size)
 {
     (void)reply;
-    Bytes *body = context;
+    SpanBuffer *body = context;
     if (body->count + (int64_t)size > LISTING_LIMIT)
         return FAIL("the list of files is too long");
-    ARRAY_RESERVE(body, body->count + (int64_t)size);
-    memcpy(body->items + body->count, bytes, size);
-    body->count += (int64_t)size;
+    span_append(body, (Span){bytes, (int64_t)size});
     return STATUS_OK;
 }
 
 /* A GET into `body`, or a HEAD if that is null. */
-static Status look_up(const Remote *remote, const char *url, bool is_hurried, Bytes *body, HttpReply *reply)
+static Status look_up(const Remote *remote, const char *url, bool fails_fast, SpanBuffer *body,
+                      HttpReply *reply)
 {
     HttpRequest request = {.url = url,
-                           .connect_seconds = is_hurried ? HURRIED_CONNECT_SECONDS : CONNECT_SECONDS,
+                           .connect_seconds = fails_fast ? FAST_CONNECT_SECONDS : CONNECT_SECONDS,
                            .silence_seconds = remote->settings->answer_seconds,
                            .receive = body ? collect : NULL,
                            .context = body};
@@ -121,20 +114,20 @@ static Status look_up(const Remote *remote, const char *url, bool is_hurried, By
         if (body)
             body->count = 0;
         Status status = http_perform(remote->http, &request, reply);
-        if (is_hurried || tries == LOOK_UP_TRIES || !http_is_transient(reply))
+        if (fails_fast || tries == LOOK_UP_TRIES || !http_is_transient(reply))
             return status;
         http_back_off(reply, tries, remote->reporter);
     }
 }
 
 /* Reads the API's {"sha": COMMIT, "siblings": [{"rfilename": NAME}, ...]}. False for anything else. */
-static bool parse_listing(const Bytes *body, Commit *commit, json_t **names)
+static bool parse_listing(const SpanBuffer *body, Commit *commit, json_t **names)
 {
     if (json_size_add("the list of files", body->items, body->count, JSON_VALUE_LIMIT, &(JsonSize){0}) !=
         STATUS_OK)
         return false;
-    json_t *model = json_loadb(body->items, body->count, 0, NULL),
-           *siblings = json_object_get(model, "siblings");
+    json_auto_t *model = json_loadb(body->items, body->count, 0, NULL);
+    json_t *siblings = json_object_get(model, "siblings");
     bool has_commit = cache_commit_from(json_string_value(json_object_get(model, "sha")), commit);
     if (has_commit && json_array_size(siblings) > 0) {
         *names = json_array();
@@ -144,17 +137,16 @@ static bool parse_listing(const Bytes *body, Commit *commit, json_t **names)
                 json_array_append(*names, name);
         }
     }
-    json_decref(model);
     return has_commit;
 }
 
 /* Any answer about a file names the commit, even one that the file is absent. */
-static Status find_commit_by_file(const Remote *remote, const char *revision, bool is_hurried, Commit *commit)
+static Status find_commit_by_file(const Remote *remote, const char *revision, bool fails_fast, Commit *commit)
 {
     static const char *const likely[] = {"config.json", "adapter_config.json"};
     HttpReply reply;
     for (int i = 0; i < COUNT_OF(likely); i++) {
-        TRY(look_up(remote, remote_file_url(remote, revision, likely[i]).text, is_hurried, NULL, &reply));
+        TRY(look_up(remote, remote_file_url(remote, revision, likely[i]).text, fails_fast, NULL, &reply));
         bool is_answered = reply.code < 400 || text_equal(reply.error_code, "EntryNotFound");
         if (is_answered && cache_commit_from(reply.commit, commit))
             return STATUS_OK;
@@ -174,12 +166,11 @@ Status remote_find_commit(const Remote *remote, const char *revision, bool has_f
 {
     Path url = path_format("%s/api/models/%s/revision/%s", remote->settings->endpoint, remote->repo_id,
                            url_escape(revision, "").text);
-    Bytes body = {0};
+    AUTO_FREE SpanBuffer body = {0};
     HttpReply reply;
     *names = NULL;
     Status status = look_up(remote, url.text, has_fallback, &body, &reply);
     bool is_listed = status == STATUS_OK && reply.code == 200 && parse_listing(&body, commit, names);
-    free(body.items);
     if (is_listed || reply.code == 0)
         return status;
     if (reply.wait_seconds > 0) /* another question now would be too early */

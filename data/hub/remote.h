@@ -34,3 +34,9 @@ Path remote_file_url(const Remote *remote, const char *revision, const char *nam
 
 /* Always fails, saying what a reply's error code means for the user. */
 Status remote_explain_refusal(const Remote *remote, const HttpReply *reply);
+
+/* Makes `blob` hold the commit's file `name`, of `size` bytes (-1 if unknown), unless it does already. The
+ * bytes gather in BLOB.incomplete, which a failure leaves for the next call, and are checked against the
+ * hash that is the blob's name. Hold the blob's lock. */
+Status download_blob(const Remote *remote, const Commit *commit, const char *name, int64_t size,
+                     const char *blob);

@@ -1,18 +1,71 @@
 #include "data/hub/settings.h"
 
 #include <ctype.h>
+#include <curl/curl.h>
 #include <pwd.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
-#include "data/hub/url.h"
-#include "engine/base/util.h"
+#include "data/string_list.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 #define TOKEN_FILE_LIMIT (64 * KIB)
-#define LONGEST_TIMEOUT 3600
+#define MAX_TIMEOUT_SECONDS 3600
+
+/* A new copy of one part, or null where it is absent. */
+static char *copy_part(CURLU *url, CURLUPart which, unsigned flags)
+{
+    char *part = NULL;
+    if (curl_url_get(url, which, &part, flags) != CURLUE_OK)
+        return NULL;
+    char *copy = text_copy(part);
+    curl_free(part);
+    return copy;
+}
+
+Path url_origin(const char *url)
+{
+    Path origin = {0};
+    CURLU *parsed = curl_url();
+    if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK) {
+        AUTO_FREE char *scheme = copy_part(parsed, CURLUPART_SCHEME, 0);
+        AUTO_FREE char *host = copy_part(parsed, CURLUPART_HOST, 0);
+        AUTO_FREE char *port = copy_part(parsed, CURLUPART_PORT, CURLU_DEFAULT_PORT);
+        if (host && port && (text_equal(scheme, "http") || text_equal(scheme, "https")))
+            origin = path_format("%s://%s:%s", scheme, host, port);
+    }
+    curl_url_cleanup(parsed);
+    for (char *letter = origin.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return origin;
+}
+
+/* A new copy of a base address, with its user and password moved to new strings (null if absent). Null for
+ * one that has no origin, or has a query or fragment. */
+static char *url_without_credentials(const char *url, char **user, char **password)
+{
+    if (!url_origin(url).text[0] || strpbrk(url, "?#"))
+        return NULL;
+    CURLU *parsed = curl_url();
+    curl_url_set(parsed, CURLUPART_URL, url, 0);
+    *user = copy_part(parsed, CURLUPART_USER, CURLU_URLDECODE);
+    *password = copy_part(parsed, CURLUPART_PASSWORD, CURLU_URLDECODE);
+    curl_url_set(parsed, CURLUPART_USER, NULL, 0);
+    curl_url_set(parsed, CURLUPART_PASSWORD, NULL, 0);
+    char *bare = copy_part(parsed, CURLUPART_URL, 0);
+    curl_url_cleanup(parsed);
+    return bare;
+}
+
+Path url_escape(const char *text, const char *kept)
+{
+    Path escaped = {0};
+    for (; *text; text++) {
+        unsigned char byte = (unsigned char)*text;
+        bool is_plain = (byte < 0x80 && isalnum(byte)) || strchr("-._~", byte) || strchr(kept, byte);
+        text_append(escaped.text, sizeof escaped.text, is_plain ? "%c" : "%%%02X", byte);
+    }
+    return escaped;
+}
 
 const char *hub_variable(const char *name)
 {
@@ -22,19 +75,14 @@ const char *hub_variable(const char *name)
 
 static bool is_switched_on(const char *name)
 {
-    static const char *const spellings[] = {"1", "on", "yes", "true"};
-    const char *value = hub_variable(name);
-    for (int i = 0; value && i < COUNT_OF(spellings); i++)
-        if (strcasecmp(value, spellings[i]) == 0)
-            return true;
-    return false;
+    return hub_variable(name) && text_is_among_any_case(hub_variable(name), NAMES("1", "on", "yes", "true"));
 }
 
 static long seconds_from(const char *name, long otherwise)
 {
     const char *value = hub_variable(name);
     long seconds = value ? strtol(value, NULL, 10) : 0;
-    return seconds > 0 ? MIN(seconds, LONGEST_TIMEOUT) : otherwise;
+    return seconds > 0 ? MIN(seconds, MAX_TIMEOUT_SECONDS) : otherwise;
 }
 
 static const char *home_folder(void)
@@ -63,14 +111,14 @@ static Status read_endpoint(HubSettings *settings)
     char *endpoint =
         url_without_credentials(given ? given : DEFAULT_ENDPOINT, &settings->user, &settings->password);
     if (!endpoint) /* not quoted, since it may hold a password */
-        return FAIL("HF_ENDPOINT: not a plain http:// or https:// address; mend it or unset it");
+        return FAIL("HF_ENDPOINT: not a plain http:// or https:// address; fix it or unset it");
     for (size_t length = strlen(endpoint); text_ends_with(endpoint, "/");)
         endpoint[--length] = '\0';
     settings->endpoint = endpoint;
     return STATUS_OK;
 }
 
-/* Takes `text`, less the space round it, as the token. It goes into a header, so it must be one word. */
+/* Takes `text`, less the space around it, as the token. It goes into a header, so it must be one word. */
 static Status take_token(HubSettings *settings, const char *source, const char *text)
 {
     static const char space[] = " \t\r\n";
@@ -97,11 +145,9 @@ static Status read_token(HubSettings *settings, const char *login_file)
     }
     if (access(login_file, R_OK) != 0) /* in a shared HF_HOME it may be someone else's */
         return STATUS_OK;
-    char *text;
+    AUTO_FREE char *text = NULL;
     TRY(file_read(login_file, TOKEN_FILE_LIMIT, &text, NULL));
-    Status status = take_token(settings, login_file, text);
-    free(text);
-    return status;
+    return take_token(settings, login_file, text);
 }
 
 Status hub_settings_read(HubSettings *settings)

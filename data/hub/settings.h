@@ -1,8 +1,6 @@
 /* What the environment says about the Hub, read as huggingface_hub reads it. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "data/files.h"
 
 #define NO_IMPLICIT_TOKEN "HF_HUB_DISABLE_IMPLICIT_TOKEN"
@@ -25,3 +23,11 @@ void hub_settings_release(HubSettings *settings);
 
 /* An environment variable, or null where it is unset or empty. */
 const char *hub_variable(const char *name);
+
+/* ---- Web addresses, through libcurl's parser, so that heft checks the address that libcurl will use ---- */
+
+/* "scheme://host:port", which holds no secret. Empty for anything but an http or https address. */
+Path url_origin(const char *url);
+
+/* Percent-encodes all but letters, digits, "-._~" and the characters in `kept`. */
+Path url_escape(const char *text, const char *kept);

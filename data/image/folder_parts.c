@@ -1,33 +1,21 @@
-#include "data/image/folder_parts.h"
-
+/* Tells a set's splits, such as train/ and val/, from its classes. */
 #include <ctype.h>
-#include <strings.h>
 
-#include "data/examples/classes.h"
-#include "data/files.h"
-#include "data/image/image_file.h"
-#include "data/image/metadata.h"
+#include "data/image/image_index.h"
 
 /* In order of preference, and in any case of letters. */
 static const char *const TRAINING_NAMES[] = {"train", "training", NULL};
 static const char *const HELD_OUT_NAMES[] = {"val",        "valid", "validation", "dev", "eval",
                                              "evaluation", "test",  "testing",    NULL};
 
-static bool is_among(const char *name, const char *const *names)
-{
-    while (*names && strcasecmp(name, *names) != 0)
-        names++;
-    return *names != NULL;
-}
-
 bool is_training_name(const char *name)
 {
-    return is_among(name, TRAINING_NAMES);
+    return text_is_among_any_case(name, TRAINING_NAMES);
 }
 
 bool is_held_out_name(const char *name)
 {
-    return is_among(name, HELD_OUT_NAMES);
+    return text_is_among_any_case(name, HELD_OUT_NAMES);
 }
 
 static Path lower_case(const char *name)
@@ -52,8 +40,7 @@ static const char *next_folder(FolderListing *listing, Path *folder)
 bool holds_folders(const char *folder)
 {
     AUTO(listing_close) FolderListing listing = {folder};
-    bool found = next_folder(&listing, &(Path){""}) != NULL;
-    return found;
+    return next_folder(&listing, &(Path){""}) != NULL;
 }
 
 static bool holds_images(const char *folder)
@@ -71,16 +58,15 @@ static bool holds_images(const char *folder)
 /* Whether both hold a folder of one name, in any case of letters. */
 static bool share_a_class(const char *first, const char *second)
 {
-    Classes *names = classes_create();
+    json_auto_t *names = NULL;
     AUTO(listing_close) FolderListing ours = {first}, theirs = {second};
     Path folder;
     for (const char *name; (name = next_folder(&ours, &folder));)
-        classes_add(names, lower_case(name).text);
-    bool shared = false;
-    for (const char *name; !shared && (name = next_folder(&theirs, &folder));)
-        shared = classes_find(names, lower_case(name).text) != NO_CLASS;
-    classes_close(names);
-    return shared;
+        json_set_add(&names, lower_case(name).text);
+    for (const char *name; (name = next_folder(&theirs, &folder));)
+        if (json_object_get(names, lower_case(name).text))
+            return true;
+    return false;
 }
 
 bool folders_repeat_inside(const char *path)

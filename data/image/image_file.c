@@ -2,13 +2,9 @@
 
 #include <ctype.h>
 #include <stb_image.h>
-#include <stdlib.h>
-#include <strings.h>
 #include <webp/demux.h>
 
-#include "data/files.h"
-#include "data/image/image_formats.h"
-#include "engine/base/util.h"
+#include "data/string_list.h"
 
 #define HEAD_BYTES 32
 #define DIM_LEVELS 16
@@ -55,14 +51,10 @@ static bool starts_as(const char *head, const char *magic)
 
 bool named_as_image(const char *path)
 {
-    static const char *const endings[] = {".jpg",  ".jpeg", ".jfif", ".png", ".webp", ".gif",
-                                          ".bmp",  ".pgm",  ".ppm",  ".tif", ".tiff", ".avif",
-                                          ".heic", ".heif", ".jp2",  ".jxl"};
     const char *ending = strrchr(path, '.');
-    for (int i = 0; ending && i < COUNT_OF(endings); i++)
-        if (strcasecmp(ending, endings[i]) == 0)
-            return true;
-    return false;
+    return ending && text_is_among_any_case(ending, NAMES(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif",
+                                                          ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".avif",
+                                                          ".heic", ".heif", ".jp2", ".jxl"));
 }
 
 static Status scan_open_file(const OpenFile *in, ImageFile *file, bool *is_image)
@@ -125,11 +117,11 @@ static uint8_t *narrow_values(uint16_t *values, ImageShape shape, Look *look)
 {
     int64_t count = image_shape_values(shape);
     int alpha = shape.channels % 2 ? -1 : shape.channels - 1;
-    uint16_t most = 0;
+    uint16_t max = 0;
     for (int64_t i = 0; i < count; i++)
-        most = i % shape.channels == alpha ? most : MAX(most, values[i]);
-    int shift = most > UINT8_MAX ? 8 : 0;
-    if (most >> 8 < DIM_LEVELS)
+        max = i % shape.channels == alpha ? max : MAX(max, values[i]);
+    int shift = max > UINT8_MAX ? 8 : 0;
+    if (max >> 8 < DIM_LEVELS)
         *look = shift ? LOOK_DIM : LOOK_LOW_BYTE;
     uint8_t *bytes = (uint8_t *)values;
     for (int64_t i = 0; i < count; i++)
@@ -165,7 +157,7 @@ static bool look_alike(const uint8_t *first, const uint8_t *second, int channels
     return true;
 }
 
-/* The next three take pixels with alpha, and their shape without it. This gives the most transparent. */
+/* The next three take pixels with alpha, and their shape without it. This gives the max transparent. */
 static const uint8_t *find_ground(const uint8_t *pixels, ImageShape shape)
 {
     int channels = shape.channels;

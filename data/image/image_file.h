@@ -1,6 +1,7 @@
 /* One picture's file: what can be told without decoding it, and its pixels. */
 #pragma once
 
+#include "data/files.h"
 #include "data/image/preprocess.h"
 
 #define MAX_IMAGE_PIXELS 128000000
@@ -34,3 +35,31 @@ typedef enum {
 
 /* Gives file->shape's bytes, without alpha. Release them with free(). `look` is set on failure too. */
 Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look);
+
+/* ---- image_formats.c: checks of each format's structure. The decoders cannot do this: they take some
+ * truncated files for whole ones, and read no orientation. ---- */
+
+/* Each fills in the shape, the orientation if there is one, and the decoder's own working memory. */
+Status scan_jpeg(const OpenFile *in, ImageFile *file);
+Status scan_png(const OpenFile *in, ImageFile *file);
+Status scan_webp(const OpenFile *in, ImageFile *file);
+Status scan_gif(const OpenFile *in, ImageFile *file);
+Status scan_bmp(const OpenFile *in, ImageFile *file);
+Status scan_netpbm(const OpenFile *in, ImageFile *file);
+
+/* Unsigned integers of up to four bytes in a file's header. */
+static inline int64_t big_endian(const uint8_t *bytes, int count)
+{
+    int64_t value = 0;
+    for (int i = 0; i < count; i++)
+        value = value << 8 | bytes[i];
+    return value;
+}
+
+static inline int64_t little_endian(const uint8_t *bytes, int count)
+{
+    int64_t value = 0;
+    for (int i = count - 1; i >= 0; i--)
+        value = value << 8 | bytes[i];
+    return value;
+}

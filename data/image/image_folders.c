@@ -1,11 +1,7 @@
-#include "data/image/image_folders.h"
-
-#include <stdlib.h>
+/* Fills an ImageSet from files and folders. */
 #include <strings.h>
 
-#include "data/files.h"
-#include "data/image/folder_parts.h"
-#include "data/image/metadata.h"
+#include "data/image/image_index.h"
 
 #define LISTED_FILES 20 /* of those that are skipped */
 #define TRIAL_DECODE_BYTES (256 * MIB)

@@ -1,15 +1,45 @@
-#include "data/image/image_formats.h"
-
+/* Checks each format's structure without decoding it. */
 #include <ctype.h>
-#include <stdlib.h>
+#include <libexif/exif-data.h>
 #include <webp/demux.h>
 
-#include "data/files.h"
-#include "data/image/byte_order.h"
-#include "data/image/exif.h"
-#include "engine/base/util.h"
+#undef MIN /* libexif has these two as well */
+#undef MAX
+#include "data/image/image_file.h"
 
 #define PIECE_BYTES (16 * KIB)
+#define MAX_EXIF_BYTES 65536
+#define EXIF_MARK "Exif\0" /* and the string's own zero. JPEG starts with it, PNG does not, and WebP may */
+
+static int64_t number_in(const ExifEntry *entry, ExifByteOrder order)
+{
+    if (entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= 2)
+        return exif_get_short(entry->data, order);
+    if (entry && entry->format == EXIF_FORMAT_LONG && entry->size >= 4)
+        return exif_get_long(entry->data, order);
+    return 0;
+}
+
+/* The orientation, 1 to 8, in a block of EXIF data; `otherwise` if it has none or is damaged. */
+static int32_t exif_orientation(const uint8_t *exif, int64_t size, int32_t otherwise)
+{
+    uint8_t block[sizeof EXIF_MARK + MAX_EXIF_BYTES];
+    bool marked = size >= (int64_t)sizeof EXIF_MARK && memcmp(exif, EXIF_MARK, sizeof EXIF_MARK) == 0;
+    int64_t start = marked ? 0 : sizeof EXIF_MARK;
+    size = MIN(size, MAX_EXIF_BYTES);
+    memcpy(block, EXIF_MARK, sizeof EXIF_MARK);
+    memcpy(block + start, exif, size);
+
+    ExifData *data = exif_data_new();
+    if (!data)
+        return otherwise;
+    exif_data_unset_option(data, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+    exif_data_load_data(data, block, (unsigned)(start + size));
+    int64_t value = number_in(exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION),
+                              exif_data_get_byte_order(data));
+    exif_data_unref(data);
+    return value >= 1 && value <= 8 ? (int32_t)value : otherwise;
+}
 
 static Status peek(const OpenFile *in, int64_t offset, void *bytes, int64_t size)
 {
@@ -52,12 +82,10 @@ static void add_alpha(ImageFile *file)
 static Status read_orientation(const OpenFile *in, int64_t offset, int64_t size, ImageFile *file)
 {
     size = MIN(size, MAX_EXIF_BYTES);
-    uint8_t *exif = host_zeroed(size + 1, 1);
-    Status status = peek(in, offset, exif, size);
-    if (status == STATUS_OK)
-        file->orientation = exif_orientation(exif, size, file->orientation);
-    free(exif);
-    return status;
+    AUTO_FREE uint8_t *exif = host_zeroed(size + 1, 1);
+    TRY(peek(in, offset, exif, size));
+    file->orientation = exif_orientation(exif, size, file->orientation);
+    return STATUS_OK;
 }
 
 enum {

@@ -4,10 +4,9 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
 
-#include "data/image/framing.h"
 #include "data/image/image_index.h"
+#include "data/image/picture.h"
 
 #define SLICE_VALUES (48 * KIB)  /* normalised at a time: whole pixels */
 #define THREAD_BYTES (256 * KIB) /* a thread's stack, and the small blocks that its heap keeps */
@@ -18,7 +17,7 @@
 #define GREY 128
 
 /* How many of a set's images may fail to decode: a hundredth, within these bounds, and never over half. */
-#define LEAST_FAILURES 8
+#define MIN_FAILURES 8
 #define MAX_FAILURES 1000
 
 typedef struct {
@@ -302,8 +301,8 @@ static Status note_failure(ImageLoader *loader, const ImageSet *set, const Item 
             return STATUS_OK;
         failed += known->set == set;
     }
-    if (failed > MIN(MAX(set->count / 100, LEAST_FAILURES), MAX_FAILURES) || failed > set->count / 2)
-        return FAIL("%s; that makes %d of %d images, so check that the data is still in place, and mend or "
+    if (failed > MIN(MAX(set->count / 100, MIN_FAILURES), MAX_FAILURES) || failed > set->count / 2)
+        return FAIL("%s; that makes %d of %d images, so check that the data is still in place, and fix or "
                     "remove such files",
                     item->failure, failed, set->count);
     ARRAY_PUSH(&loader->failures, (Failure){set, item->image});

@@ -1,11 +1,163 @@
 /* Tells what a path holds, and opens it. image_index.c answers for an open set. */
 #include "data/image/image_set.h"
 
-#include <stdlib.h>
+#include <assert.h>
 
-#include "data/image/folder_parts.h"
-#include "data/image/image_folders.h"
-#include "data/image/image_packs.h"
+#include "data/image/image_index.h"
+#include "data/image/picture.h"
+
+#define MAX_SHARED_DECODE_BYTES (512 * MIB)
+
+static void add_to_fingerprint(ImageSet *set, const void *bytes, int64_t size)
+{
+    set->fingerprint = checksum_add(set->fingerprint, bytes, size);
+}
+
+static Status add_entry(ImageSet *set, ImageEntry entry, const void *stored)
+{
+    if (set->count == INT32_MAX)
+        return FAIL("there are more than %d images; train on a part of them", INT32_MAX);
+    entry.stored_at = temp_file_size(set->contents);
+    TRY(temp_file_append(set->contents, stored, entry.stored_bytes));
+    TRY(temp_file_append(set->entries, &entry, sizeof entry));
+
+    ImageShape shape = upright_shape(entry.file.shape, entry.file.orientation);
+    if (set->count++ == 0)
+        set->shape = shape;
+    if (shape.height != set->shape.height || shape.width != set->shape.width)
+        set->shape.height = 0;
+    set->shape.channels = MAX(set->shape.channels, shape.channels);
+    set->max_decode_bytes = MAX(set->max_decode_bytes, entry.file.decode_bytes);
+    set->total_decode_bytes += entry.file.decode_bytes;
+    int64_t facts[] = {entry.class_number, shape.height, shape.width, entry.file.file_bytes};
+    add_to_fingerprint(set, facts, sizeof facts);
+    return STATUS_OK;
+}
+
+Status index_add_file(ImageSet *set, const char *path, const char *place, const ImageFile *file,
+                      int32_t class_number)
+{
+    add_to_fingerprint(set, place, (int64_t)strlen(place) + 1);
+    return add_entry(set, (ImageEntry){*file, class_number, (int32_t)strlen(path) + 1}, path);
+}
+
+void index_add_pack(ImageSet *set, const char *path)
+{
+    ARRAY_PUSH(&set->packs, (Pack){text_copy(path), set->count});
+}
+
+Status index_add_pixels(ImageSet *set, const uint8_t *pixels, ImageShape shape, int32_t class_number)
+{
+    int64_t bytes = image_shape_values(shape);
+    add_to_fingerprint(set, pixels, bytes);
+    ImageFile file = {.shape = shape, .orientation = 1, .decode_bytes = bytes};
+    return add_entry(set, (ImageEntry){file, class_number, (int32_t)bytes}, pixels);
+}
+
+Status index_add_class(ImageSet *set, const char *name, const char *source)
+{
+    if (!text_is_utf8(name))
+        return FAIL("%s: a class's name must be UTF-8 text; rename it", source);
+    if (set->classes.count == CLASS_LIMIT)
+        return FAIL("%s: there are more than %d classes; a class is a folder of images", source, CLASS_LIMIT);
+    string_list_add(&set->classes, name);
+    add_to_fingerprint(set, name, (int64_t)strlen(name) + 1);
+    return STATUS_OK;
+}
+
+Status index_entry(const ImageSet *set, int32_t image, ImageEntry *entry)
+{
+    assert(image >= 0 && image < set->count);
+    return temp_file_read(set->entries, entry, sizeof *entry, image * (int64_t)sizeof *entry);
+}
+
+static Status read_stored(const ImageSet *set, const ImageEntry *entry, void *bytes)
+{
+    return temp_file_read(set->contents, bytes, entry->stored_bytes, entry->stored_at);
+}
+
+Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels, Look *look)
+{
+    *look = LOOK_PLAIN;
+    if (entry->file.file_bytes > 0) {
+        Path path;
+        TRY(read_stored(set, entry, path.text));
+        return image_file_decode(path.text, &entry->file, pixels, look);
+    }
+    uint8_t *bytes = host_resize(NULL, entry->stored_bytes, 1);
+    Status status = read_stored(set, entry, bytes);
+    if (status == STATUS_OK)
+        *pixels = bytes;
+    else
+        free(bytes);
+    return status;
+}
+
+int32_t image_set_count(const ImageSet *set)
+{
+    return set->count;
+}
+
+int64_t image_set_skipped(const ImageSet *set)
+{
+    return set->skipped;
+}
+
+int32_t image_set_class_count(const ImageSet *set)
+{
+    return (int32_t)set->classes.count;
+}
+
+const char *const *image_set_class_names(const ImageSet *set)
+{
+    return (const char *const *)set->classes.items;
+}
+
+bool image_set_numbers_classes(const ImageSet *set)
+{
+    return set->packs.count > 0;
+}
+
+Status image_set_class(const ImageSet *set, int32_t image, int32_t *class_number)
+{
+    ImageEntry entry;
+    TRY(index_entry(set, image, &entry));
+    *class_number = entry.class_number;
+    return STATUS_OK;
+}
+
+Status image_set_name(const ImageSet *set, int32_t image, Path *name)
+{
+    ImageEntry entry;
+    TRY(index_entry(set, image, &entry));
+    if (entry.file.file_bytes > 0)
+        return read_stored(set, &entry, name->text);
+    const Pack *pack = &set->packs.items[set->packs.count - 1];
+    while (pack->first > image)
+        pack--;
+    *name = path_format("%s#%d", pack->path, image - pack->first);
+    return STATUS_OK;
+}
+
+bool image_set_native_shape(const ImageSet *set, ImageShape *shape)
+{
+    if (set->shape.height > 0)
+        *shape = set->shape;
+    return set->shape.height > 0;
+}
+
+uint32_t image_set_fingerprint(const ImageSet *set)
+{
+    return set->fingerprint;
+}
+
+int64_t image_set_decode_bytes(const ImageSet *set, int threads)
+{
+    int64_t usual = divide_up(set->total_decode_bytes, set->count);
+    return MAX(set->max_decode_bytes, MIN(threads * usual, MAX_SHARED_DECODE_BYTES));
+}
+
+/* ---- Opening ---- */
 
 /* The format of the packs at `path`, if it has any. `place` is `path`, or the folder in it where an archive
  * or torchvision puts them. */
@@ -65,12 +217,6 @@ static Status add_unlabelled(ImageSet *set, const char *path, const Reporter *re
     return folders_add_unlabelled(set, path, reporter);
 }
 
-static Status start(ImageSet *set)
-{
-    TRY(temp_file_open(&set->entries));
-    return temp_file_open(&set->contents);
-}
-
 static Status warn_of_blanks(const ImageSet *set, const Reporter *reporter)
 {
     static const char *const texts[LOOK_COUNT] = {
@@ -101,42 +247,42 @@ static Status finish(ImageSet *set, const char *name, const Reporter *reporter)
                     name);
     if (set->skipped > 0)
         report_warning(reporter, "%s: skipped %lld unreadable file%s, and kept %d", name,
-                       (long long)set->skipped, set->skipped == 1 ? "" : "s", set->count);
+                       (long long)set->skipped, PLURAL(set->skipped), set->count);
     TRY(temp_file_flush(set->entries));
     TRY(temp_file_flush(set->contents));
     return warn_of_blanks(set, reporter);
 }
 
-static Status hand_over(Status status, ImageSet *made, ImageSet **set)
+static Status create(ImageSet **set)
 {
-    if (status == STATUS_OK)
-        *set = made;
-    else
-        image_set_close(made);
+    *set = host_zeroed(1, sizeof **set);
+    TRY(temp_file_open(&(*set)->entries));
+    return temp_file_open(&(*set)->contents);
+}
+
+static Status close_on_failure(Status status, ImageSet **set)
+{
+    if (status != STATUS_OK) {
+        image_set_close(*set);
+        *set = NULL;
+    }
     return status;
 }
 
 Status image_set_open(const char *path, const ImageChoice *choice, const Reporter *reporter, ImageSet **set)
 {
-    ImageSet *made = host_zeroed(1, sizeof *made);
-    Status status = start(made);
-    if (status == STATUS_OK)
-        status = add_part(made, path, choice, reporter);
-    if (status == STATUS_OK)
-        status = finish(made, choice->part == IMAGES_MAIN ? path : path_format("%s (held out)", path).text,
-                        reporter);
-    return hand_over(status, made, set);
+    TRY(close_on_failure(create(set), set));
+    TRY(close_on_failure(add_part(*set, path, choice, reporter), set));
+    Path name = path_format("%s%s", path, choice->part == IMAGES_MAIN ? "" : " (held out)");
+    return close_on_failure(finish(*set, name.text, reporter), set);
 }
 
 Status image_set_open_list(const char *const *paths, int count, const Reporter *reporter, ImageSet **set)
 {
-    ImageSet *made = host_zeroed(1, sizeof *made);
-    Status status = start(made);
-    for (int i = 0; i < count && status == STATUS_OK; i++)
-        status = add_unlabelled(made, paths[i], reporter);
-    if (status == STATUS_OK)
-        status = finish(made, count == 1 ? paths[0] : "the inputs", reporter);
-    return hand_over(status, made, set);
+    TRY(close_on_failure(create(set), set));
+    for (int i = 0; i < count; i++)
+        TRY(close_on_failure(add_unlabelled(*set, paths[i], reporter), set));
+    return close_on_failure(finish(*set, count == 1 ? paths[0] : "the inputs", reporter), set);
 }
 
 void image_set_close(ImageSet *set)
@@ -145,11 +291,9 @@ void image_set_close(ImageSet *set)
         return;
     temp_file_close(set->entries);
     temp_file_close(set->contents);
-    for (int64_t i = 0; i < set->classes.count; i++)
-        free(set->classes.items[i]);
+    string_list_free(&set->classes);
     for (int64_t i = 0; i < set->packs.count; i++)
         free(set->packs.items[i].path);
-    free(set->classes.items);
     free(set->packs.items);
     free(set);
 }

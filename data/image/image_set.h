@@ -3,9 +3,7 @@
 #pragma once
 
 #include "data/dataset/dataset.h"
-#include "data/files.h"
 #include "data/image/preprocess.h"
-#include "engine/base/reporter.h"
 
 #define NO_IMAGE_CLASS (-1)
 

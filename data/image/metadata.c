@@ -1,4 +1,4 @@
-#include "data/image/metadata.h"
+#include "data/image/image_index.h"
 
 #include "data/examples/encoder.h"
 

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "data/image/preprocess_facts.h"
 #include "engine/base/util.h"
 
 Preprocess preprocess_default(ImageShape shape)

@@ -2,9 +2,8 @@
 #include <math.h>
 
 #include "data/files.h"
-#include "data/image/preprocess_facts.h"
+#include "data/image/preprocess.h"
 #include "data/json.h"
-#include "engine/base/util.h"
 
 #define USUAL_SIDE 224
 #define USUAL_CROP_FRACTION 0.875
@@ -62,10 +61,10 @@ static Status read_positive(Source source, const char *key, double *number)
     return STATUS_OK;
 }
 
-static bool take_whole(const json_t *value, int32_t least, int32_t most, int32_t *whole)
+static bool take_whole(const json_t *value, int32_t min, int32_t max, int32_t *whole)
 {
     double number = json_number_value(value);
-    if (!json_is_number(value) || number < least || number > most || number != floor(number))
+    if (!json_is_number(value) || number < min || number > max || number != floor(number))
         return false;
     *whole = (int32_t)number;
     return true;
@@ -77,7 +76,7 @@ typedef struct {
 } Size;
 
 /* A number, [height, width], {"height", "width"} or {"shortest_edge"}. */
-static Status read_size(Source source, const char *key, int32_t most, Size *size)
+static Status read_size(Source source, const char *key, int32_t max, Size *size)
 {
     const json_t *value = json_member(source.object, key), *height = value, *width = value;
     if (!value)
@@ -90,10 +89,10 @@ static Status read_size(Source source, const char *key, int32_t most, Size *size
         height = json_is_array(value) ? json_array_get(value, 0) : json_member(value, "height");
         width = json_is_array(value) ? json_array_get(value, 1) : json_member(value, "width");
     }
-    if (!take_whole(height, 1, most, &size->height) || !take_whole(width, 1, most, &size->width))
+    if (!take_whole(height, 1, max, &size->height) || !take_whole(width, 1, max, &size->width))
         return FAIL("%s: \"%s\" must be a whole number from 1 to %d, or give \"height\" and \"width\", or "
                     "\"shortest_edge\" alone",
-                    source.path, key, most);
+                    source.path, key, max);
     return STATUS_OK;
 }
 
@@ -270,18 +269,13 @@ Status preprocess_read(const char *folder, ImageShape model, Preprocess *preproc
     *found = SETTINGS_NONE;
     for (SettingsPlace place = 0; folder && place < *found; place++) {
         Path path = path_join(folder, places[place].file);
-        if (!is_file(path.text))
-            continue;
-        json_t *object;
-        TRY(json_read_object(path.text, &object));
+        json_auto_t *object = NULL;
+        TRY(json_read_if_present(path.text, &object));
         Source source = {path.text, places[place].key ? json_member(object, places[place].key) : object};
-        Status status = STATUS_OK;
-        if (source.object) {
-            *found = place;
-            status = (place == SETTINGS_OF_TIMM ? read_timm : read_transformers)(source, preprocess);
-        }
-        json_decref(object);
-        TRY(status);
+        if (!source.object)
+            continue;
+        *found = place;
+        TRY((place == SETTINGS_OF_TIMM ? read_timm : read_transformers)(source, preprocess));
     }
     return STATUS_OK;
 }

@@ -1,5 +1,5 @@
 /* Pillow's arithmetic: rows first, rounded to bytes, then columns, with weights in fixed point. */
-#include "data/image/resize.h"
+#include "data/image/picture.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,47 @@
-#include "data/tokenizer/bpe.h"
-
+/* Byte-pair encoding. */
 #include <stdio.h>
 
-#include "data/tokenizer/part.h"
+#include "data/tokenizer/model.h"
+
+#define MAX_CACHED_WORDS (1 << 14) /* 1 MiB */
+#define MAX_CACHED_BYTES 48
+
+struct CachedWord {
+    uint8_t size, count;
+    char contents[62]; /* `size` bytes of text, then `count` ids */
+};
+
+static CachedWord *slot_of(const Bpe *bpe, Span word)
+{
+    return &bpe->cache[hash_slot(hash_text(0, word)) & bpe->cache_mask];
+}
+
+static bool word_cache_recall(const Bpe *bpe, Span word, TokenIds *ids)
+{
+    if (word.size > MAX_CACHED_BYTES)
+        return false;
+    const CachedWord *slot = slot_of(bpe, word);
+    if (slot->size != word.size || memcmp(slot->contents, word.bytes, word.size) != 0)
+        return false;
+    ARRAY_RESERVE(ids, ids->count + slot->count);
+    for (int i = 0; i < slot->count; i++)
+        memcpy(&ids->items[ids->count++], slot->contents + word.size + i * sizeof(int32_t), sizeof(int32_t));
+    return true;
+}
+
+/* Keeps the ids from index `first` on as those of `word`, if both fit a slot. */
+static void word_cache_keep(const Bpe *bpe, Span word, const TokenIds *ids, int64_t first)
+{
+    int64_t count = ids->count - first;
+    size_t id_bytes = count * sizeof(int32_t);
+    if (word.size > MAX_CACHED_BYTES || count == 0 || word.size + id_bytes > sizeof bpe->cache->contents)
+        return;
+    CachedWord *slot = slot_of(bpe, word);
+    slot->size = (uint8_t)word.size;
+    slot->count = (uint8_t)count;
+    memcpy(slot->contents, word.bytes, word.size);
+    memcpy(slot->contents + word.size, ids->items + first, id_bytes);
+}
 
 Status bpe_refuse_unsupported(const json_t *model)
 {
@@ -52,7 +91,9 @@ Status bpe_read(Bpe *bpe, const json_t *model, const Vocabulary *vocabulary)
     TRY(merges_read(&bpe->merges, json_member(model, "merges"), bpe->vocabulary));
     TRY(part_flag(model, "ignore_merges", &bpe->ignore_merges));
     list_common_characters(bpe);
-    bpe->cache = word_cache_new(vocabulary->count);
+    while ((int32_t)bpe->cache_mask + 1 < MIN(vocabulary->count, MAX_CACHED_WORDS))
+        bpe->cache_mask = 2 * bpe->cache_mask + 1;
+    bpe->cache = host_zeroed(bpe->cache_mask + 1, sizeof *bpe->cache);
     return read_fallbacks(bpe, model);
 }
 
@@ -120,7 +161,7 @@ static Status add_character(Word *word, Span character, int32_t id, int64_t end)
 
 static Status encode_stretch(const Bpe *bpe, Piece piece, Merger *merger, TokenIds *ids)
 {
-    if (piece.offsets.count == 0 && word_cache_recall(&bpe->cache, piece.text, ids))
+    if (piece.offsets.count == 0 && word_cache_recall(bpe, piece.text, ids))
         return STATUS_OK;
     Word word = {bpe, merger, piece.offsets};
     for (int64_t start = 0, end = 0; start < piece.text.size; start = end) {
@@ -132,7 +173,7 @@ static Status encode_stretch(const Bpe *bpe, Piece piece, Merger *merger, TokenI
     piece.offsets.count -= word.ahead.count;
     merger_flush(merger, &bpe->merges, piece.offsets, ids);
     offsets_settle(&word.ahead, ALL_OFFSETS, ids->count);
-    word_cache_keep(&bpe->cache, piece.text, ids, first);
+    word_cache_keep(bpe, piece.text, ids, first);
     return STATUS_OK;
 }
 
@@ -157,7 +198,7 @@ Status bpe_encode(const Bpe *bpe, Piece word, Merger *merger, TokenIds *ids)
     int32_t whole = bpe->ignore_merges && text.size > 0 ? vocabulary_find(bpe->vocabulary, text) : NO_TOKEN;
     /* Stretches keep the queue short and the cache useful where a whole text is one word, as in Llama 2. */
     for (int64_t start = 0, end; whole == NO_TOKEN && start < text.size; start = end) {
-        end = text.size <= LONGEST_CACHED_WORD ? text.size : stretch_end(bpe, text, start);
+        end = text.size <= MAX_CACHED_BYTES ? text.size : stretch_end(bpe, text, start);
         TRY(encode_stretch(bpe, piece_take(&word, span_slice(text, start, end)), merger, ids));
     }
     offsets_settle(&word.offsets, ALL_OFFSETS, ids->count);

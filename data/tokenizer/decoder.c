@@ -1,12 +1,9 @@
 /* Each step turns a list of pieces into another, and the last list is joined. */
-#include "data/tokenizer/decoder.h"
+#include "data/tokenizer/pipeline.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
 #include "data/tokenizer/byte_alphabet.h"
-#include "data/tokenizer/metaspace.h"
-#include "data/tokenizer/part.h"
 
 typedef struct {
     SpanBuffer text;     /* end to end */
@@ -111,13 +108,12 @@ static void append_spelled_bytes(SpanBuffer *bytes, Span piece)
 static void byte_level(const DecoderStep *step, const Pieces *in, Pieces *out)
 {
     (void)step;
-    SpanBuffer bytes = {0};
+    AUTO_FREE SpanBuffer bytes = {0};
     for (int64_t i = 0; i < in->ends.count; i++)
         append_spelled_bytes(&bytes, piece_at(in, i));
     if (bytes.count > 0)
         span_append_repaired(&out->text, SPAN_OF_BUFFER(bytes));
     add_piece(out, span_of(""));
-    free(bytes.items);
 }
 
 static bool is_byte_token(Span piece)
@@ -141,7 +137,7 @@ static void flush_byte_run(SpanBuffer *run, Pieces *out)
 static void byte_fallback(const DecoderStep *step, const Pieces *in, Pieces *out)
 {
     (void)step;
-    SpanBuffer run = {0};
+    AUTO_FREE SpanBuffer run = {0};
     for (int64_t i = 0; i < in->ends.count; i++) {
         Span piece = piece_at(in, i);
         if (is_byte_token(piece)) {
@@ -152,7 +148,6 @@ static void byte_fallback(const DecoderStep *step, const Pieces *in, Pieces *out
         }
     }
     flush_byte_run(&run, out);
-    free(run.items);
 }
 
 /* ---- Reading and running ---- */

@@ -1,6 +1,7 @@
 /* The model's "merges": which two tokens make a third. The earlier in the list, the sooner. */
 #pragma once
 
+#include "data/tokenizer/piece.h"
 #include "data/tokenizer/vocabulary.h"
 
 #define NO_RANK NO_TOKEN /* what an empty slot holds */
@@ -11,9 +12,8 @@ typedef struct {
 
 typedef struct {
     Merge *by_rank;
-    int32_t *slots; /* [slot_mask + 1]: a hash table of ranks */
-    uint32_t slot_mask;
-    uint64_t seed;
+    int32_t count;
+    HashTable ranks;
     bool joins[256][256]; /* [a left half's last byte][a right half's first]: whether any merge has them */
 } Merges;
 
@@ -28,3 +28,20 @@ static inline bool merges_can_join(const Merges *merges, char last, char first)
 {
     return merges->joins[(uint8_t)last][(uint8_t)first];
 }
+
+typedef struct MergerSymbol MergerSymbol;
+
+/* Applies merges to a row of tokens, the lowest rank first and then the leftmost, in n log n time. It is
+ * empty when zeroed, and is kept from one row to the next. */
+typedef struct {
+    ARRAY(MergerSymbol) symbols;
+    ARRAY(uint64_t) queue;
+} Merger;
+
+void merger_add(Merger *merger, int32_t id);
+
+/* Merges what was added, appends the result to `ids`, and starts a new row. `positions` in the row become
+ * indices of ids. */
+void merger_flush(Merger *merger, const Merges *merges, Offsets positions, TokenIds *ids);
+
+void merger_free(Merger *merger);

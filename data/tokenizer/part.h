@@ -3,10 +3,27 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/span.h"
-#include "data/tokenizer/limits.h"
 
-#define REMEDY_DAMAGED "mend the file or fetch it again"
+/* Well above real use, and little enough to keep time and memory linear in the text. */
+#define TOKEN_ID_LIMIT (1 << 22)
+#define MAX_TOKEN_BYTES 4096
+#define MAX_VOCAB_LINES (1 << 20) /* of a vocab.txt */
+#define MAX_VOCAB_FILE_BYTES (32 << 20)
+
+#define MAX_ADDED_TOKENS (1 << 18)
+#define MAX_ADDED_TOKEN_BYTES 256       /* a search may read this far again from each byte of a text */
+#define MAX_ADDED_TOTAL_BYTES (4 << 20) /* each is a node in two tries */
+
+#define MAX_PARTS 64 /* of one normalizer, pre_tokenizer, post_processor or decoder */
+#define MAX_SEQUENCE_DEPTH 8
+#define MAX_RESPELLING_PARTS 2 /* ByteLevel and Metaspace pre-tokenizers, each of which may double a text */
+#define MAX_TEMPLATE_ITEMS 64
+#define MAX_GROWTH 16 /* of a text, by a normalizer or a decoder */
+
+#define MAX_PATTERN_BYTES 8192
+#define MAX_REPEAT_DIGITS 3 /* of n in {n} and {n,m} */
+
+#define REMEDY_DAMAGED "fix the file or fetch it again"
 #define REMEDY_UNSUPPORTED "use a model with a WordPiece, byte-level BPE or byte-fallback BPE tokenizer"
 
 typedef Status PartReader(void *target, const json_t *part);
@@ -34,3 +51,14 @@ static inline const char *part_token_content(const json_t *token)
 {
     return json_string_value(json_is_object(token) ? json_member(token, "content") : token);
 }
+
+/* Metaspace is a pre-tokenizer and a decoder: SentencePiece's mark for a space. */
+typedef enum { PREPEND_ALWAYS, PREPEND_FIRST, PREPEND_NEVER } PrependScheme;
+
+typedef struct {
+    Span mark;            /* lives as long as the part */
+    PrependScheme scheme; /* which pieces get a mark in front: all, the text's first, or none */
+    bool split;           /* whether a mark starts a new word */
+} Metaspace;
+
+Status metaspace_read(Metaspace *metaspace, const json_t *part);

@@ -1,11 +1,135 @@
 #include "data/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
-#include <stdlib.h>
 
-#include "data/tokenizer/oniguruma.h"
 #include "data/tokenizer/part.h"
+#include "data/tokenizer/unicode.h"
+
+/* ---- From Oniguruma's dialect, which tokenizer.json uses, to PCRE2's ---- */
+
+/* Unicode's White_Space, to which PCRE2's own \s adds U+180E. */
+#define SPACE                                                                                                \
+    "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
+#define NOT_SPACE                                                                                            \
+    "\\x00-\\x08\\x0e-\\x1f!-\\x{84}\\x{86}-\\x{9f}\\x{a1}-\\x{167f}\\x{1681}-\\x{1fff}\\x{200b}-\\x{2027}"  \
+    "\\x{202a}-\\x{202e}\\x{2030}-\\x{205e}\\x{2060}-\\x{2fff}\\x{3001}-\\x{10ffff}"
+
+/* The escapes that mean the same in both, besides those of punctuation and of general categories. */
+#define SHARED_ESCAPES "tnrfaedDxAzZ"
+
+typedef struct {
+    const char *construct;
+    const char *outside, *inside; /* its spelling outside and inside [...]; null where it has none */
+} Spelling;
+
+/* The first that fits is taken. */
+static const Spelling SPELLINGS[] = {
+    {"\\s", "[" SPACE "]", SPACE},
+    {"\\S", "[^" SPACE "]", NOT_SPACE},
+    {"\\v", "\\x0b", "\\x0b"},
+    {"\\h", "[0-9A-Fa-f]", "0-9A-Fa-f"},
+    {"[", "[", NULL},    /* a nested class */
+    {"&&", "&&", NULL},  /* an intersection */
+    {"{,", "{0,", "{,"}, /* no lower bound */
+    {"}+", NULL, "}+"},  /* a repeat of a repeat, which PCRE2 takes as possessive */
+    {"(?:", "(?:", "(?:"},
+    {"(?=", "(?=", "(?="},
+    {"(?!", "(?!", "(?!"},
+    {"(?<", "(?<", "(?<"},
+    {"(?>", "(?>", "(?>"},
+    {"(?i:", "(?i:", "(?i:"},
+    {"(?i)", "(?i)", "(?i)"},
+    {"(?-i:", "(?-i:", "(?-i:"},
+    {"(?", NULL, "(?"}, /* other options, which differ, and PCRE2's recursion and callouts */
+    {"(*", NULL, "(*"}, /* PCRE2's verbs */
+};
+
+/* The size of the escape that `rest` starts with, or 0 if the two dialects do not share it. */
+static int64_t shared_escape_size(Span rest)
+{
+    if (rest.size < 2)
+        return 0;
+    char letter = rest.bytes[1];
+    if (!isalnum((unsigned char)letter))
+        return 2;
+    const char *brace = rest.size > 2 && rest.bytes[2] == '{' ? memchr(rest.bytes, '}', rest.size) : NULL;
+    int64_t size = brace ? brace - rest.bytes + 1 : 2;
+    if (letter == 'p' || letter == 'P') /* a longer name is a script, which PCRE2 extends */
+        return size <= span_of("\\p{Lu}").size ? size : 0;
+    return !strchr(SHARED_ESCAPES, letter) ? 0 : letter == 'x' ? size : 2;
+}
+
+/* A repeat that fails short of its lower bound reads text unseen by the count of a match's steps. */
+static bool is_long_repeat(Span rest)
+{
+    int64_t digits = 0;
+    while (1 + digits < rest.size && isdigit((unsigned char)rest.bytes[1 + digits]))
+        digits++;
+    return rest.bytes[0] == '{' && digits > MAX_REPEAT_DIGITS;
+}
+
+/* The spelling of the construct that `rest` starts with, whose size is `*size`. Null bytes if it has none. */
+static Span spell_next(Span rest, bool in_class, int64_t *size)
+{
+    if (!in_class && is_long_repeat(rest))
+        return (Span){0};
+    for (int i = 0; i < COUNT_OF(SPELLINGS); i++) {
+        Span construct = span_of(SPELLINGS[i].construct);
+        if (span_starts_with(rest, construct)) {
+            const char *spelling = in_class ? SPELLINGS[i].inside : SPELLINGS[i].outside;
+            *size = construct.size;
+            return spelling ? span_of(spelling) : (Span){0};
+        }
+    }
+    *size = rest.bytes[0] == '\\' ? shared_escape_size(rest) : 1;
+    return *size > 0 ? span_slice(rest, 0, *size) : (Span){0};
+}
+
+/* The general category that a construct such as \p{L}, \P{Lu} or \d names, or nothing. */
+static Span named_category(Span construct)
+{
+    if (span_starts_with(construct, span_of("\\d")) || span_starts_with(construct, span_of("\\D")))
+        return span_of("Nd");
+    if (span_starts_with(construct, span_of("\\p{")) || span_starts_with(construct, span_of("\\P{")))
+        return span_slice(construct, span_of("\\p{").size, construct.size - 1);
+    return (Span){0};
+}
+
+/* A category gains the characters that PCRE2 may be too old for. Inside [...], none can be taken away. */
+static void append_completed(SpanBuffer *out, Span construct, bool in_class)
+{
+    Span category = named_category(construct);
+    bool negated = category.size > 0 && isupper((unsigned char)construct.bytes[1]);
+    if (category.size == 0 || (negated && in_class)) {
+        span_append(out, construct);
+        return;
+    }
+    span_append(out, span_of(in_class ? "\\p{" : negated ? "[^\\p{" : "[\\p{"));
+    span_append(out, category);
+    ARRAY_PUSH(out, '}');
+    unicode_spell_newer(out, category);
+    span_append(out, span_of(in_class ? "" : "]"));
+}
+
+/* Fails on a construct that the two would read differently. */
+static Status oniguruma_to_pcre2(Span regex, SpanBuffer *out)
+{
+    bool in_class = false;
+    for (int64_t at = 0, size; at < regex.size; at += size) {
+        Span rest = span_slice(regex, at, regex.size);
+        Span spelling = spell_next(rest, in_class, &size);
+        if (!spelling.bytes)
+            return FAIL("a regular expression is not supported from `%.*s` on; " REMEDY_UNSUPPORTED,
+                        (int)span_valid_size(span_slice(rest, 0, MIN(rest.size, 20))), rest.bytes);
+        append_completed(out, spelling, in_class);
+        in_class = rest.bytes[0] == '[' || (in_class && rest.bytes[0] != ']');
+    }
+    return STATUS_OK;
+}
+
+/* ---- Reading ---- */
 
 /* A repeated group takes stack for each repeat. Only the pages that a match uses become resident. */
 #define JIT_STACK_START (32 * KIB)
@@ -13,8 +137,8 @@
 
 /* A step is an item of the expression tried, or a byte read. A search may take this many for each byte that
  * it has left behind, and for each that it has seen. */
-#define STEPS_A_PASSED_BYTE 256
-#define STEPS_A_SEEN_BYTE 16
+#define STEPS_PER_PASSED_BYTE 256
+#define STEPS_PER_SEEN_BYTE 16
 #define STEPS_TO_START MAX_PATTERN_BYTES
 
 #define WORDS_WITH_NUMBERS(numbers)                                                                          \
@@ -32,8 +156,6 @@ struct Pattern {
     pcre2_match_data *match;
     pcre2_match_context *limits;
 };
-
-/* ---- Reading ---- */
 
 static Status fail_with_code(const char *what, int code)
 {
@@ -68,12 +190,9 @@ static Status compile(Span source, uint32_t options, Pattern **pattern)
 
 static Status compile_regex(Span regex, bool is_linear, Pattern **pattern)
 {
-    SpanBuffer source = {0};
-    Status status = oniguruma_to_pcre2(regex, &source);
-    if (status == STATUS_OK)
-        status = compile(SPAN_OF_BUFFER(source), is_linear ? 0 : PCRE2_AUTO_CALLOUT, pattern);
-    free(source.items);
-    return status;
+    AUTO_FREE SpanBuffer source = {0};
+    TRY(oniguruma_to_pcre2(regex, &source));
+    return compile(SPAN_OF_BUFFER(source), is_linear ? 0 : PCRE2_AUTO_CALLOUT, pattern);
 }
 
 Pattern *pattern_from_string(Span string)
@@ -101,8 +220,7 @@ Status pattern_read(const json_t *part, Pattern **pattern)
         return STATUS_OK;
     }
     for (int i = 0; i < COUNT_OF(LINEAR_REGEXES); i++)
-        is_linear |= span_starts_with(span_of(LINEAR_REGEXES[i]), source) &&
-                     span_of(LINEAR_REGEXES[i]).size == source.size;
+        is_linear |= spans_equal(span_of(LINEAR_REGEXES[i]), source);
     return compile_regex(source, is_linear, pattern);
 }
 
@@ -131,7 +249,8 @@ static int count_step(pcre2_callout_block *step, void *context)
     effort->steps += 1 + MAX(position - MAX(effort->position, passed), 0);
     effort->position = position;
     effort->furthest = MAX(effort->furthest, position);
-    int64_t allowed = STEPS_TO_START + STEPS_A_PASSED_BYTE * passed + STEPS_A_SEEN_BYTE * effort->furthest;
+    int64_t allowed =
+        STEPS_TO_START + STEPS_PER_PASSED_BYTE * passed + STEPS_PER_SEEN_BYTE * effort->furthest;
     return effort->steps > allowed ? PCRE2_ERROR_CALLOUT : 0;
 }
 

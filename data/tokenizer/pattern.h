@@ -2,7 +2,6 @@
 #pragma once
 
 #include "data/json.h"
-#include "data/span.h"
 
 typedef struct Pattern Pattern;
 

@@ -1,6 +1,5 @@
 /* The tokenizer of plain bytes: byte-level BPE with no merges. One description serves memory and files. */
 #include <assert.h>
-#include <stdlib.h>
 
 #include "data/files.h"
 #include "data/tokenizer/byte_alphabet.h"
@@ -12,14 +11,13 @@
 static json_t *describe_vocabulary(void)
 {
     json_t *vocab = json_object();
-    SpanBuffer text = {0};
+    AUTO_FREE SpanBuffer text = {0};
     for (int byte = 0; byte <= UINT8_MAX; byte++) {
         text.count = 0;
         span_append_character(&text, byte_alphabet_character((uint8_t)byte));
         span_append(&text, ZERO_BYTE);
         json_object_set_new(vocab, text.items, json_integer(byte));
     }
-    free(text.items);
     return vocab;
 }
 
@@ -38,29 +36,22 @@ static json_t *describe(void)
 Tokenizer *tokenizer_for_bytes(void)
 {
     Tokenizer *tokenizer = host_zeroed(1, sizeof *tokenizer);
-    json_t *description = describe();
+    json_auto_t *description = describe();
     bool built =
         pipeline_read(tokenizer, description) == STATUS_OK && pipeline_finish(tokenizer) == STATUS_OK;
     assert(built);
-    json_decref(description);
     tokenizer->eos = END_OF_TEXT_ID;
     return tokenizer;
-}
-
-static Status write_and_release(const char *folder, const char *name, json_t *contents)
-{
-    Status status = json_write_file(path_join(folder, name).text, contents);
-    json_decref(contents);
-    return status;
 }
 
 Status tokenizer_write_for_bytes(const char *folder)
 {
     TRY(folder_make(folder));
-    TRY(write_and_release(folder, "tokenizer.json", describe()));
+    json_auto_t *description = describe();
+    TRY(json_write_file(path_join(folder, "tokenizer.json").text, description));
     /* The generic class keeps transformers from using that of the model's family, with its own pipeline. */
-    json_t *config =
+    json_auto_t *config =
         json_pack("{ss ss sb s[ss]}", "tokenizer_class", "PreTrainedTokenizerFast", "eos_token", END_OF_TEXT,
                   "clean_up_tokenization_spaces", false, "model_input_names", "input_ids", "attention_mask");
-    return write_and_release(folder, "tokenizer_config.json", config);
+    return json_write_file(path_join(folder, "tokenizer_config.json").text, config);
 }

@@ -1,9 +1,5 @@
-#include "data/tokenizer/post_processor.h"
-
-#include <stdlib.h>
-
-#include "data/tokenizer/part.h"
-#include "data/tokenizer/vocabulary.h"
+/* The "post_processor": the tokens that go around a text or a pair. */
+#include "data/tokenizer/pipeline.h"
 
 /* ---- Reading ---- */
 
@@ -140,9 +136,10 @@ static void cut_longest_first(int64_t *first, int64_t *second, int64_t room)
     *longer = MIN(*longer, room - *shorter);
 }
 
-int64_t post_processor_run(const PostProcessor *processor, const TokenIds *first, const TokenIds *second,
-                           int32_t limit, TokenIds *ids, TokenIds *types)
+int64_t tokenizer_frame(const Tokenizer *tokenizer, const TokenIds *first, const TokenIds *second,
+                        int32_t limit, TokenIds *ids, TokenIds *types)
 {
+    const PostProcessor *processor = &tokenizer->post_processor;
     const Template *template = second ? &processor->pair : &processor->single;
     int64_t added = template->count - (second ? 2 : 1);
     int64_t first_count = first->count, second_count = second ? second->count : 0;

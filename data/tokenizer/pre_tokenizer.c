@@ -1,12 +1,8 @@
 /* Every pre-tokenizer is made of four kinds of step. A piece goes through all of them before the next is
  * cut, so no list of words is ever held. */
-#include "data/tokenizer/pre_tokenizer.h"
-
-#include <stdlib.h>
+#include "data/tokenizer/pipeline.h"
 
 #include "data/tokenizer/byte_alphabet.h"
-#include "data/tokenizer/metaspace.h"
-#include "data/tokenizer/part.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/unicode.h"
 
@@ -44,13 +40,11 @@ static Status add_regex_split(PreTokenizer *steps, const char *regex, Behavior b
 static Status add_bert_splits(PreTokenizer *steps)
 {
     TRY(add_regex_split(steps, "\\s+", REMOVED));
-    SpanBuffer punctuation = {0};
+    AUTO_FREE SpanBuffer punctuation = {0};
     ARRAY_PUSH(&punctuation, '[');
     unicode_spell_set(&punctuation, SET_BERT_PUNCTUATION);
-    span_append(&punctuation, (Span){"]", sizeof "]"});
-    Status status = add_regex_split(steps, punctuation.items, ISOLATED);
-    free(punctuation.items);
-    return status;
+    span_append_format(&punctuation, "]");
+    return add_regex_split(steps, punctuation.items, ISOLATED);
 }
 
 static Status read_split(PreTokenizer *steps, const json_t *part)

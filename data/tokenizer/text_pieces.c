@@ -10,13 +10,11 @@
  * encoded alone too: it ends where one piece ends and starts where the next starts, which lines them up. */
 #include "data/tokenizer/text_pieces.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 #define PIECE_BYTES (60 * KIB)
 #define OVERLAP_BYTES (2 * KIB)
-#define AGREEING_IDS 16 /* the fewest that all three must share round a seam */
+#define AGREEING_IDS 16 /* the fewest that all three must share around a seam */
 #define NO_SEAM (-1)
 
 static Status encode(TextPieces *pieces, int64_t start, int64_t end, TokenIds *ids)

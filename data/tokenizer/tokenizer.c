@@ -1,9 +1,65 @@
-/* Runs the pipeline: text to ids, and ids to text. */
+/* Builds the pipeline, and runs it: text to ids, and ids to text. */
 #include "data/tokenizer/tokenizer.h"
 
-#include <stdlib.h>
-
 #include "data/tokenizer/pipeline.h"
+
+static Status read_added_tokens(Tokenizer *tokenizer, const json_t *list)
+{
+    if (list && !json_is_array(list))
+        return FAIL("\"added_tokens\" must be a list; " REMEDY_DAMAGED);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        TRY(added_tokens_add(&tokenizer->added, json_array_get(list, i), &tokenizer->model.vocabulary));
+    return STATUS_OK;
+}
+
+/* A saved "truncation" or "padding" is left unread: those belong to whoever last used the tokenizer. */
+Status pipeline_read(Tokenizer *tokenizer, const json_t *description)
+{
+    TRY(token_model_read(&tokenizer->model, json_member(description, "model")));
+    TRY(read_added_tokens(tokenizer, json_member(description, "added_tokens")));
+    TRY(normalizer_read(&tokenizer->normalizer, json_member(description, "normalizer")));
+    TRY(pre_tokenizer_read(&tokenizer->pre_tokenizer, json_member(description, "pre_tokenizer")));
+    TRY(decoder_read(&tokenizer->decoder, json_member(description, "decoder")));
+    return post_processor_read(&tokenizer->post_processor, json_member(description, "post_processor"),
+                               tokenizer_size(tokenizer));
+}
+
+Status pipeline_finish(Tokenizer *tokenizer)
+{
+    AUTO_FREE SpanBuffer storage = {0};
+    int64_t total_bytes = 0;
+    for (int64_t i = 0; i < tokenizer->added.list.count; i++) {
+        const AddedToken *token = &tokenizer->added.list.items[i];
+        Piece piece = {span_of(token->content)};
+        token_finder_add(&tokenizer->spelling_finder, piece.text, token);
+        if (token->normalized)
+            TRY(normalizer_run(&tokenizer->normalizer, &piece, &storage));
+        total_bytes += piece.text.size;
+        if (piece.text.size > MAX_ADDED_TOKEN_BYTES || total_bytes > MAX_ADDED_TOTAL_BYTES)
+            return FAIL(
+                "the normalizer brings an added token past %d bytes, or all past %d MiB; " REMEDY_DAMAGED,
+                MAX_ADDED_TOKEN_BYTES, MAX_ADDED_TOTAL_BYTES >> 20);
+        token_finder_add(token->normalized ? &tokenizer->normalized_finder : &tokenizer->raw_finder,
+                         piece.text, token);
+    }
+    return STATUS_OK;
+}
+
+void tokenizer_close(Tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    free(tokenizer->raw_finder.items);
+    normalizer_free(&tokenizer->normalizer);
+    free(tokenizer->normalized_finder.items);
+    pre_tokenizer_free(&tokenizer->pre_tokenizer);
+    token_model_free(&tokenizer->model);
+    post_processor_free(&tokenizer->post_processor);
+    decoder_free(&tokenizer->decoder);
+    free(tokenizer->spelling_finder.items);
+    added_tokens_free(&tokenizer->added);
+    free(tokenizer);
+}
 
 /* One call's output and working memory. */
 typedef struct {
@@ -97,24 +153,16 @@ bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
     return added && added->special;
 }
 
-int64_t tokenizer_frame(const Tokenizer *tokenizer, const TokenIds *first, const TokenIds *second,
-                        int32_t limit, TokenIds *ids, TokenIds *types)
-{
-    return post_processor_run(&tokenizer->post_processor, first, second, limit, ids, types);
-}
-
 char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, bool skip_special)
 {
-    ARRAY(Span) tokens = {0};
+    AUTO_FREE ARRAY(Span) tokens = {0};
     for (int64_t i = 0; i < count; i++) {
         const AddedToken *added = added_token_with_id(&tokenizer->added, ids[i]);
         Span text = added ? span_of(added->content) : vocabulary_text(&tokenizer->model.vocabulary, ids[i]);
         if (text.bytes && !(skip_special && added && added->special))
             ARRAY_PUSH(&tokens, text);
     }
-    char *text = decoder_run(&tokenizer->decoder, tokens.items, tokens.count);
-    free(tokens.items);
-    return text;
+    return decoder_run(&tokenizer->decoder, tokens.items, tokens.count);
 }
 
 int32_t tokenizer_size(const Tokenizer *tokenizer)

@@ -1,10 +1,6 @@
 /* Text to token ids and back, by the pipeline that a tokenizer.json describes. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "engine/base/util.h"
 
 typedef struct Tokenizer Tokenizer;
@@ -26,7 +22,7 @@ Status tokenizer_write_for_bytes(const char *folder);
 
 void tokenizer_close(Tokenizer *tokenizer); /* null is fine */
 
-/* Appends the ids of `size` bytes of UTF-8, with no BOS or EOS round them. A failure, such as for invalid
+/* Appends the ids of `size` bytes of UTF-8, with no BOS or EOS around them. A failure, such as for invalid
  * UTF-8, appends nothing, and leaves it to the caller to name the text's file. One thread at a time. */
 Status tokenizer_encode(Tokenizer *tokenizer, const char *text, size_t size, TokenIds *ids);
 
@@ -43,7 +39,7 @@ int32_t tokenizer_find_added(const Tokenizer *tokenizer, const char *text, size_
 bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t id);
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 
-/* Appends a classifier's input: one encoded text, or a pair, with the tokens that go round them, such as
+/* Appends a classifier's input: one encoded text, or a pair, with the tokens that go around them, such as
  * [CLS] and [SEP], and each token's type. The texts are cut to bring that down to `limit`, as by
  * transformers' truncation=True. Returns the length before cutting. `second` may be null. */
 int64_t tokenizer_frame(const Tokenizer *tokenizer, const TokenIds *first, const TokenIds *second,

@@ -1,7 +1,5 @@
 #include "data/tokenizer/unicode.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <utf8proc.h>
 
 #include "data/tokenizer/unicode_tables.h"
@@ -54,13 +52,9 @@ int32_t unicode_lower(int32_t character)
 
 static void spell_ranges(SpanBuffer *out, Table table, Span category)
 {
-    for (const UnicodeRange *range = table.ranges; range < table.ranges + table.count; range++) {
-        if (!span_starts_with(span_of(range->category), category))
-            continue;
-        char spelling[32];
-        snprintf(spelling, sizeof spelling, "\\x{%x}-\\x{%x}", (unsigned)range->first, (unsigned)range->last);
-        span_append(out, span_of(spelling));
-    }
+    for (const UnicodeRange *range = table.ranges; range < table.ranges + table.count; range++)
+        if (span_starts_with(span_of(range->category), category))
+            span_append_format(out, "\\x{%x}-\\x{%x}", (unsigned)range->first, (unsigned)range->last);
 }
 
 void unicode_spell_set(SpanBuffer *out, UnicodeSet set)

@@ -1,17 +1,12 @@
 #include "data/tokenizer/vocabulary.h"
 
-#include <stdlib.h>
-
-#include "data/tokenizer/hash.h"
-#include "data/tokenizer/part.h"
-
 /* The limit on a JSON file's size keeps these within 32 bits. */
 struct VocabularyEntry {
     int32_t start; /* NO_TOKEN for an id that is skipped */
     int32_t size;
 };
 
-int32_t *hash_slots_new(int64_t count, uint32_t *mask)
+HashTable hash_table_new(int64_t count)
 {
     int64_t size = 2;
     while (size * 2 < count * 3)
@@ -19,8 +14,7 @@ int32_t *hash_slots_new(int64_t count, uint32_t *mask)
     int32_t *slots = host_resize(NULL, size, sizeof *slots);
     for (int64_t i = 0; i < size; i++)
         slots[i] = NO_TOKEN;
-    *mask = (uint32_t)(size - 1);
-    return slots;
+    return (HashTable){slots, (uint32_t)(size - 1), hash_next(0, (uint64_t)(seconds_now() * 1e9))};
 }
 
 static Span text_of(const Vocabulary *vocabulary, int32_t id)
@@ -32,7 +26,7 @@ static Span text_of(const Vocabulary *vocabulary, int32_t id)
 static int32_t *find_slot(const Vocabulary *vocabulary, Span text, uint64_t hash)
 {
     for (uint32_t at = hash_slot(hash);; at++) {
-        int32_t *slot = &vocabulary->slots[at & vocabulary->slot_mask];
+        int32_t *slot = &vocabulary->ids.slots[at & vocabulary->ids.mask];
         if (*slot == NO_TOKEN || (vocabulary->entries[*slot].size == text.size &&
                                   span_starts_with(text_of(vocabulary, *slot), text)))
             return slot;
@@ -65,15 +59,14 @@ static Status add(Vocabulary *vocabulary, const char *key, int32_t id)
     span_append_replacing(&vocabulary->texts, span_of(key), span_of(JSON_NUL_IN_KEY), ZERO_BYTE);
     vocabulary->entries[id] = (VocabularyEntry){start, (int32_t)vocabulary->texts.count - start};
     Span text = text_of(vocabulary, id);
-    *find_slot(vocabulary, text, hash_text(vocabulary->seed, text)) = id;
+    *find_slot(vocabulary, text, hash_text(vocabulary->ids.seed, text)) = id;
     return STATUS_OK;
 }
 
 Status vocabulary_read(Vocabulary *vocabulary, json_t *vocab)
 {
     TRY(measure(vocabulary, vocab));
-    vocabulary->seed = hash_new_seed();
-    vocabulary->slots = hash_slots_new(vocabulary->count, &vocabulary->slot_mask);
+    vocabulary->ids = hash_table_new(vocabulary->count);
     vocabulary->entries = host_zeroed(vocabulary->size, sizeof *vocabulary->entries);
     for (int32_t id = 0; id < vocabulary->size; id++)
         vocabulary->entries[id].start = NO_TOKEN;
@@ -89,18 +82,18 @@ void vocabulary_free(Vocabulary *vocabulary)
 {
     free(vocabulary->texts.items);
     free(vocabulary->entries);
-    free(vocabulary->slots);
+    free(vocabulary->ids.slots);
 }
 
 int32_t vocabulary_find(const Vocabulary *vocabulary, Span text)
 {
-    return *find_slot(vocabulary, text, hash_text(vocabulary->seed, text));
+    return *find_slot(vocabulary, text, hash_text(vocabulary->ids.seed, text));
 }
 
 int32_t vocabulary_find_longest(const Vocabulary *vocabulary, Span text, int64_t shortest, int64_t *size)
 {
     int32_t longest = NO_TOKEN;
-    uint64_t hash = vocabulary->seed;
+    uint64_t hash = vocabulary->ids.seed;
     for (int64_t end = 1; end <= text.size; end++) {
         hash = hash_next(hash, (uint8_t)text.bytes[end - 1]);
         int32_t id = end < shortest ? NO_TOKEN : *find_slot(vocabulary, span_slice(text, 0, end), hash);

@@ -1,10 +1,36 @@
 /* The model's "vocab": the text of each id, and the id of each text. */
 #pragma once
 
-#include "data/json.h"
-#include "data/span.h"
-#include "data/tokenizer/limits.h"
+#include "data/tokenizer/part.h"
 #include "data/tokenizer/tokenizer.h"
+
+/* A hash table of indices, with linear probing: the owner keeps and compares the items. The vocabulary and
+ * the merges use it for speed; all other tables in data/ are JSON objects. Release with free(table.slots). */
+typedef struct {
+    int32_t *slots; /* [mask + 1], each an index or NO_TOKEN */
+    uint32_t mask;
+    uint64_t seed; /* differs from run to run, so that no file can crowd its keys into one slot */
+} HashTable;
+
+HashTable hash_table_new(int64_t count);
+
+static inline uint64_t hash_next(uint64_t hash, uint64_t value)
+{
+    return (hash ^ hash >> 32 ^ value) * 0x9e3779b97f4a7c15u;
+}
+
+/* Goes on from `hash`, which is a seed or the hash of the text before. */
+static inline uint64_t hash_text(uint64_t hash, Span text)
+{
+    for (int64_t i = 0; i < text.size; i++)
+        hash = hash_next(hash, (uint8_t)text.bytes[i]);
+    return hash;
+}
+
+static inline uint32_t hash_slot(uint64_t hash)
+{
+    return (uint32_t)(hash >> 32);
+}
 
 typedef struct VocabularyEntry VocabularyEntry;
 
@@ -13,9 +39,7 @@ typedef struct {
     int32_t size;             /* the highest id, plus one */
     SpanBuffer texts;         /* end to end */
     VocabularyEntry *entries; /* [size]: where each id's text lies */
-    int32_t *slots;           /* [slot_mask + 1]: a hash table of ids */
-    uint32_t slot_mask;
-    uint64_t seed;
+    HashTable ids;
 } Vocabulary;
 
 Status vocabulary_read(Vocabulary *vocabulary, json_t *vocab);
@@ -26,6 +50,3 @@ Span vocabulary_text(const Vocabulary *vocabulary, int32_t id);   /* null bytes 
 
 /* The longest token of at least `shortest` bytes that `text` starts with, and its size; or NO_TOKEN. */
 int32_t vocabulary_find_longest(const Vocabulary *vocabulary, Span text, int64_t shortest, int64_t *size);
-
-/* The slots of a hash table for `count` items, each NO_TOKEN. Their number is `*mask` + 1, a power of two. */
-int32_t *hash_slots_new(int64_t count, uint32_t *mask);

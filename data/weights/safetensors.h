@@ -1,12 +1,8 @@
 /* The safetensors format. Tensors are read and written in slices, never mapped. */
 #pragma once
 
-#include <jansson.h>
-#include <stdint.h>
-
 #include "data/json.h"
 #include "engine/base/dtype.h"
-#include "engine/base/status.h"
 
 #define STORED_MAX_RANK 8
 

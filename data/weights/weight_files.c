@@ -1,12 +1,6 @@
 #include "data/weights/weight_files.h"
 
 #include <assert.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "data/files.h"
-#include "data/json.h"
-#include "engine/base/util.h"
 
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
@@ -179,9 +173,9 @@ static Status list_shards(const char *index_path, json_t *weight_map, json_t *sh
     json_object_foreach (weight_map, tensor, shard) {
         const char *name = json_string_value(shard);
         if (!name || strlen(name) != json_string_length(shard))
-            return FAIL("%s: the entry for %s is not a file name; mend the index", index_path, tensor);
+            return FAIL("%s: the entry for %s is not a file name; fix the index", index_path, tensor);
         if (!name_stays_inside(name))
-            return FAIL("%s: the shard \"%s\" is not inside the model's folder; mend the index", index_path,
+            return FAIL("%s: the shard \"%s\" is not inside the model's folder; fix the index", index_path,
                         name);
         json_object_set_new(shard_names, name, json_null());
         if (json_object_size(shard_names) > SHARD_LIMIT)
@@ -217,15 +211,10 @@ static Status add_shards(WeightFiles *files, const char *folder, HubRepo *repo, 
 
 static Status follow_index(WeightFiles *files, const char *folder, HubRepo *repo)
 {
-    json_t *index;
+    json_auto_t *index = NULL, *shard_names = json_object();
     TRY(json_read_object(files->path.text, &index));
-    json_t *weight_map = json_member(index, "weight_map"), *shard_names = json_object();
-    Status status = list_shards(files->path.text, weight_map, shard_names);
-    if (status == STATUS_OK)
-        status = add_shards(files, folder, repo, weight_map, shard_names);
-    json_decref(shard_names);
-    json_decref(index);
-    return status;
+    TRY(list_shards(files->path.text, json_member(index, "weight_map"), shard_names));
+    return add_shards(files, folder, repo, json_member(index, "weight_map"), shard_names);
 }
 
 static WeightFiles *make_empty(const char *path)

@@ -1,8 +1,6 @@
 /* The weights of a model folder: model.safetensors, or the shards that its index names. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "data/hub/hub.h"
 #include "data/weights/safetensors.h"
 

@@ -1,7 +1,7 @@
 /* Expressions to values. */
 #include <assert.h>
 
-#include "data/chat/jinja/interpreter.h"
+#include "data/chat/jinja/syntax.h"
 
 #define FEW_ARGUMENTS 4
 

@@ -1,6 +1,5 @@
 /* Statements to text. */
-#include "data/chat/jinja/interpreter.h"
-#include "data/chat/jinja/print.h"
+#include "data/chat/jinja/syntax.h"
 
 typedef enum { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE } Flow;
 

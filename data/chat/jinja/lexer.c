@@ -1,11 +1,8 @@
-#include "data/chat/jinja/lexer.h"
+#include "data/chat/jinja/parser.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <utf8proc.h>
-
-#include "data/chat/jinja/python_strings.h"
 
 typedef struct {
     Machine *m;

@@ -1,8 +1,5 @@
 /* The filters that go through a value's items. */
 #include "data/chat/jinja/builtins.h"
-#include "data/chat/jinja/operators.h"
-#include "data/chat/jinja/print.h"
-#include "data/chat/jinja/python_strings.h"
 
 enum { REJECTS = 1, BY_ATTRIBUTE = 2 };
 

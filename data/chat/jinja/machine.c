@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define BLOCK_SIZE (64 * KIB)
 #define ALIGNMENT 8

@@ -62,7 +62,7 @@ void *machine_grow(Machine *m, void *items, int64_t count, int64_t *capacity, in
     (MACHINE_RESERVE(m, array, (array)->count + 1), (array)->items[(array)->count++] = (__VA_ARGS__))
 
 /* A step is about the work of one operator. Bytes that are copied or compared in bulk count for less. */
-#define BYTES_A_STEP 32
+#define BYTES_PER_STEP 32
 
 static inline void machine_spend(Machine *m, int64_t steps)
 {
@@ -71,7 +71,7 @@ static inline void machine_spend(Machine *m, int64_t steps)
         machine_error(m, "the template takes more than %lld steps, the limit", (long long)m->step_limit);
 }
 
-/* Round anything that recurses. */
+/* Around anything that recurses. */
 static inline void machine_enter(Machine *m)
 {
     machine_spend(m, 1);

@@ -70,7 +70,7 @@ int64_t string_find(Machine *m, const String *string, Span needle, int64_t from)
 {
     Span rest = span_slice(string->span, from, string->span.size);
     const char *found = memmem(rest.bytes, rest.size, needle.bytes, needle.size);
-    machine_spend(m, 1 + ((found ? found - rest.bytes : rest.size) + needle.size) / BYTES_A_STEP);
+    machine_spend(m, 1 + ((found ? found - rest.bytes : rest.size) + needle.size) / BYTES_PER_STEP);
     return found ? found - string->span.bytes : NOT_FOUND;
 }
 
@@ -78,7 +78,7 @@ void writer_span(Machine *m, Writer *out, Span span)
 {
     if (out->bytes.count + span.size > TEMPLATE_TEXT_LIMIT)
         machine_error(m, "the text grows past %d MiB, the limit", (int)(TEMPLATE_TEXT_LIMIT / MIB));
-    machine_spend(m, 1 + span.size / BYTES_A_STEP);
+    machine_spend(m, 1 + span.size / BYTES_PER_STEP);
     MACHINE_RESERVE(m, &out->bytes, out->bytes.count + span.size);
     memcpy(out->bytes.items + out->bytes.count, span.bytes, span.size);
     out->bytes.count += span.size;

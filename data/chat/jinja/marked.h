@@ -60,10 +60,5 @@ void writer_mark(Machine *m, Writer *out, int64_t start, MarkKind kind, int32_t 
 
 const String *writer_finish(Machine *m, Writer *out);
 
-static inline bool spans_equal(Span a, Span b)
-{
-    return a.size == b.size && span_starts_with(a, b);
-}
-
 /* For "%.*s" in a message. */
 #define QUOTED(span) (int)MIN((span).size, 400), (span).bytes

@@ -1,8 +1,7 @@
 /* The methods of strings, dicts, lists and loops. */
 #include <utf8proc.h>
 
-#include "data/chat/jinja/formatting.h"
-#include "data/chat/jinja/python_strings.h"
+#include "data/chat/jinja/builtins.h"
 
 static Value method_strip(Machine *m, const Invocation *call)
 {
@@ -23,7 +22,7 @@ static Value method_splitlines(Machine *m, const Invocation *call)
 static bool has_affix(Machine *m, const Invocation *call, Value affix)
 {
     Span span = value_expect_string(m, affix)->span;
-    machine_spend(m, 1 + span.size / BYTES_A_STEP);
+    machine_spend(m, 1 + span.size / BYTES_PER_STEP);
     return (call->variant == SIDE_LEFT ? span_starts_with : span_ends_with)(call->self.string->span, span);
 }
 

@@ -1,5 +1,4 @@
 /* Statements, and the template as a whole. */
-#include <stdlib.h>
 
 #include "data/chat/jinja/parser.h"
 

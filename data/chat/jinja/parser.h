@@ -1,8 +1,30 @@
-/* What the parsers of statements and of expressions share. */
+/* What the lexer and the parsers of statements and of expressions share. */
 #pragma once
 
-#include "data/chat/jinja/lexer.h"
 #include "data/chat/jinja/syntax.h"
+
+typedef enum {
+    LEXEME_END,
+    LEXEME_TEXT,
+    LEXEME_OPEN_PRINT,
+    LEXEME_CLOSE_PRINT,
+    LEXEME_OPEN_BLOCK,
+    LEXEME_CLOSE_BLOCK,
+    LEXEME_NAME,
+    LEXEME_SYMBOL,
+    LEXEME_LITERAL,
+} LexemeKind;
+
+typedef struct {
+    LexemeKind kind;
+    int line;
+    Span spelling;
+    Value value; /* of a literal */
+} Lexeme;
+
+/* With the white space control of trim_blocks and lstrip_blocks. The last has the kind LEXEME_END. They do
+ * not borrow `source`. */
+const Lexeme *jinja_lex(Machine *m, Span source);
 
 typedef struct {
     Machine *m;

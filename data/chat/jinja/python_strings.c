@@ -1,8 +1,7 @@
-#include "data/chat/jinja/python_strings.h"
 
 #include <utf8proc.h>
 
-#include "data/chat/jinja/print.h"
+#include "data/chat/jinja/builtins.h"
 
 bool character_is_space(int32_t character)
 {
@@ -72,7 +71,7 @@ const String *string_strip(Machine *m, const String *string, Value characters, S
 int64_t string_find_last(Machine *m, const String *string, Span needle, int64_t before)
 {
     for (int64_t at = before - needle.size; at >= 0; at--) {
-        machine_spend(m, (at % 4 == 0) + needle.size / BYTES_A_STEP);
+        machine_spend(m, (at % 4 == 0) + needle.size / BYTES_PER_STEP);
         if (span_starts_with(span_slice(string->span, at, before), needle))
             return at;
     }

@@ -1,12 +1,8 @@
 /* The filters that take a string, a number or any one value. */
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "data/chat/jinja/formatting.h"
-#include "data/chat/jinja/operators.h"
-#include "data/chat/jinja/print.h"
-#include "data/chat/jinja/python_strings.h"
+#include "data/chat/jinja/builtins.h"
 
 static Value filter_string(Machine *m, const Invocation *call)
 {

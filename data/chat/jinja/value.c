@@ -46,7 +46,7 @@ static Value from_container(Machine *m, const json_t *json, int32_t origin)
 
 Value value_from_json(Machine *m, const json_t *json, int32_t origin)
 {
-    machine_spend(m, 1 + (int64_t)json_string_length(json) / BYTES_A_STEP);
+    machine_spend(m, 1 + (int64_t)json_string_length(json) / BYTES_PER_STEP);
     if (json_is_string(json)) {
         Span span = {json_string_value(json), (int64_t)json_string_length(json)};
         if (span.size > TEMPLATE_TEXT_LIMIT)
@@ -157,7 +157,7 @@ bool values_equal(Machine *m, Value a, Value b)
     if (a.kind == VALUE_STRING && b.kind == VALUE_STRING) {
         if (a.string->span.size != b.string->span.size)
             return false;
-        machine_spend(m, a.string->span.size / BYTES_A_STEP);
+        machine_spend(m, a.string->span.size / BYTES_PER_STEP);
         return spans_equal(a.string->span, b.string->span);
     }
     if (value_is_number(a) && value_is_number(b))
@@ -182,7 +182,7 @@ int values_order(Machine *m, Value a, Value b)
         return ORDER(value_real(a), value_real(b));
     if (a.kind == VALUE_STRING && b.kind == VALUE_STRING) {
         Span x = a.string->span, y = b.string->span;
-        machine_spend(m, MIN(x.size, y.size) / BYTES_A_STEP);
+        machine_spend(m, MIN(x.size, y.size) / BYTES_PER_STEP);
         int order = memcmp(x.bytes, y.bytes, MIN(x.size, y.size));
         return order ? order : ORDER(x.size, y.size);
     }
