@@ -38,11 +38,11 @@ void recoder_close(Recoder *recoder)
         iconv_close(recoder->converter);
 }
 
-size_t recoder_run(Recoder *recoder, Span *bytes, char *text, size_t room)
+size_t recoder_run(Recoder *recoder, Span *bytes, char *text, size_t capacity)
 {
     char *in = (char *)bytes->bytes, *out = text;
     size_t unread = bytes->size;
-    iconv(recoder->converter, unread ? &in : NULL, &unread, &out, &room);
+    iconv(recoder->converter, unread ? &in : NULL, &unread, &out, &capacity);
     *bytes = (Span){in, (int64_t)unread};
     return out - text;
 }

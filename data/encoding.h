@@ -15,10 +15,10 @@ typedef struct {
 Status recoder_open(Span *head, const char *encoding, Recoder *recoder);
 void recoder_close(Recoder *recoder); /* a zeroed one is fine */
 
-/* Converts the start of `bytes` into at most `room` bytes at `text`, moves `bytes` past it, and returns the
- * size of the text. It stops before a character that is invalid or cut short. Empty `bytes` end the file,
+/* Converts the start of `bytes` into at most `capacity` bytes at `text`, moves `bytes` past it, and returns
+ * the size of the text. It stops before a character that is invalid or cut short. Empty `bytes` end the file,
  * and may yield a last character. */
-size_t recoder_run(Recoder *recoder, Span *bytes, char *text, size_t room);
+size_t recoder_run(Recoder *recoder, Span *bytes, char *text, size_t capacity);
 
 /* Reads a whole text file of at most `limit` bytes, and leaves an uncounted zero after it. With no byte order
  * mark it is taken as UTF-8, which the caller checks. Free `text` whatever this returns. */

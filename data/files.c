@@ -166,58 +166,43 @@ Status file_copy(const char *from, const char *to)
     return close(descriptor) == 0 ? status : FAIL("%s: cannot write it: %s", to, strerror(errno));
 }
 
-static Status refuse_size(const char *path, int64_t limit)
-{
-    return FAIL("%s: larger than the limit of %lld bytes for such a file; check that it is the right one",
-                path, (long long)limit);
-}
-
 /* Reads to the end whatever the size is said to be, since pipes and /proc give none. */
-static Status read_all(int descriptor, const char *path, int64_t limit, char **contents, size_t *size)
-{
-    ARRAY(char) bytes = {0};
-    ARRAY_RESERVE(&bytes, MIN(file_bytes(path), limit) + 64 * KIB + 1);
-    for (;;) {
-        ARRAY_RESERVE(&bytes, bytes.count + 64 * KIB + 1);
-        ssize_t got = read(descriptor, bytes.items + bytes.count, 64 * KIB);
-        if (got == 0)
-            break;
-        bytes.count += MAX(got, 0);
-        if ((got < 0 && errno != EINTR) || bytes.count > limit) {
-            free(bytes.items);
-            return got < 0 ? FAIL("%s: cannot read it: %s", path, strerror(errno)) : refuse_size(path, limit);
-        }
-    }
-    bytes.items[bytes.count] = '\0';
-    *contents = bytes.items;
-    if (size)
-        *size = bytes.count;
-    return STATUS_OK;
-}
-
 Status file_read(const char *path, int64_t limit, char **contents, size_t *size)
 {
-    if (file_bytes(path) > limit)
-        return refuse_size(path, limit);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return FAIL("%s: cannot open it: %s", path, strerror(errno));
-    Status status = read_all(descriptor, path, limit, contents, size);
-    close(descriptor);
-    return status;
+    AUTO(file_close) OpenFile file = {path, descriptor, file_bytes(path)};
+    AUTO_FREE SpanBuffer bytes = {0};
+    for (ssize_t got = 1; got != 0; bytes.count += MAX(got, 0)) {
+        if (MAX(file.size, bytes.count) > limit)
+            return FAIL(
+                "%s: larger than the limit of %lld bytes for such a file; check that it is the right one",
+                path, (long long)limit);
+        ARRAY_RESERVE(&bytes, MAX(file.size, bytes.count) + 64 * KIB + 1);
+        got = read(descriptor, bytes.items + bytes.count, 64 * KIB);
+        if (got < 0 && errno != EINTR)
+            return FAIL("%s: cannot read it: %s", path, strerror(errno));
+    }
+    span_terminate(&bytes);
+    if (size)
+        *size = bytes.count;
+    *contents = bytes.items;
+    bytes.items = NULL;
+    return STATUS_OK;
 }
 
 Status file_write(const char *path, const void *contents, size_t size)
 {
-    Path draft = path_format("%s.%d.part", path, (int)getpid());
-    int descriptor = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    Path partial = path_format("%s.%d.part", path, (int)getpid());
+    int descriptor = open(partial.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return FAIL("%s: cannot write it: %s", path, strerror(errno));
     Status status = write_at(descriptor, path, contents, size, 0);
-    if (close(descriptor) != 0 || (status == STATUS_OK && rename(draft.text, path) != 0))
+    if (close(descriptor) != 0 || (status == STATUS_OK && rename(partial.text, path) != 0))
         status = FAIL("%s: cannot write it: %s", path, strerror(errno));
     if (status != STATUS_OK)
-        unlink(draft.text);
+        unlink(partial.text);
     return status;
 }
 

@@ -39,14 +39,14 @@ Status json_read_if_present(const char *path, json_t **object)
 /* It is streamed, since a summary's text can be as large as the run. */
 Status json_write_file(const char *path, const json_t *value)
 {
-    Path draft = path_format("%s.%d.part", path, (int)getpid());
-    FILE *file = fopen(draft.text, "we");
+    Path partial = path_format("%s.%d.part", path, (int)getpid());
+    FILE *file = fopen(partial.text, "we");
     bool written = file && json_dumpf(value, file, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0 &&
                    fputc('\n', file) != EOF;
-    if (file && fclose(file) == 0 && written && rename(draft.text, path) == 0)
+    if (file && fclose(file) == 0 && written && rename(partial.text, path) == 0)
         return STATUS_OK;
     Status status = FAIL("%s: cannot write it: %s", path, strerror(errno));
-    unlink(draft.text);
+    unlink(partial.text);
     return status;
 }
 

@@ -1,6 +1,6 @@
-#include "data/chat/rendering.h"
-
+/* Finds which bytes of a rendering the model writes, by the marks that say where each byte came from. */
 #include "data/chat/jinja/builtins.h"
+#include "data/chat/rendering.h"
 
 /* How much of its own message a stretch of marks holds. */
 typedef enum { HOLDS_NOTHING, HOLDS_DESCRIPTION, HOLDS_EMPTY_SPEECH, HOLDS_SPEECH } Holding;

@@ -16,10 +16,10 @@ typedef struct {
 typedef struct {
     int32_t number;
     IndexEntry entry;
-} Member;
+} StepExample;
 
 typedef struct {
-    ARRAY(Member) members;
+    ARRAY(StepExample) members;
     ARRAY(int64_t) row_starts; /* each row's first member */
 } Step;
 
@@ -32,7 +32,8 @@ struct Batches {
     bool loaded; /* whether `step` holds the one just before `next` */
     Position start, next;
 
-    ARRAY(int32_t) ids, labels, types, positions, numbers, spans, target_rows, target_ids;
+    /* A batch's arrays, in one allocation that starts with `ids`. */
+    int32_t *ids, *labels, *types, *positions, *numbers, *target_rows, *target_ids, *spans;
 };
 
 static void step_release(Step *step)
@@ -41,7 +42,7 @@ static void step_release(Step *step)
     free(step->row_starts.items);
 }
 
-/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every cursor with its mirror image
+/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every position with its mirror image
  * about a random pivot, and tosses a coin for each pair. Unlike a Feistel network, it works on any count, and
  * is even on the smallest. */
 int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t count)
@@ -58,7 +59,7 @@ int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t
     return position;
 }
 
-static Status find_member(const Batches *batches, Position cursor, Member *member)
+static Status find_member(const Batches *batches, Position cursor, StepExample *member)
 {
     const BatchOptions *options = &batches->options;
     int64_t number = options->shuffle
@@ -72,18 +73,18 @@ static Status find_member(const Batches *batches, Position cursor, Member *membe
 static Status gather_step(const Batches *batches, Position *cursor, Step *step)
 {
     Position at = *cursor;
-    int32_t room = 0; /* in the last row */
+    int32_t free_tokens = 0; /* in the last row */
     step->members.count = step->row_starts.count = 0;
     for (; at.position < batches->examples; at.position++) {
-        Member member;
+        StepExample member;
         TRY(find_member(batches, at, &member));
-        if (member.entry.tokens > room) {
+        if (member.entry.tokens > free_tokens) {
             if (step->row_starts.count == batches->rows_per_step)
                 break;
             ARRAY_PUSH(&step->row_starts, step->members.count);
-            room = batches->options.seq_len;
+            free_tokens = batches->options.seq_len;
         }
-        room = batches->options.pack ? room - member.entry.tokens : 0;
+        free_tokens = batches->options.pack ? free_tokens - member.entry.tokens : 0;
         ARRAY_PUSH(&step->members, member);
     }
     *cursor = at.position < batches->examples ? (Position){at.step + 1, at.epoch, at.position}
@@ -96,7 +97,7 @@ static int64_t unpacked_steps_per_epoch(const Batches *batches)
     return divide_up(batches->examples, batches->rows_per_step);
 }
 
-/* The nearest known cursor at or before a step. Where a packed step begins depends on all before it. */
+/* The nearest known position at or before a step. Where a packed step begins depends on all before it. */
 static Position known_position(const Batches *batches, int64_t step)
 {
     if (batches->options.pack)
@@ -130,23 +131,19 @@ static BatchSize bound_in_data(const Batches *batches)
                        MIN(bound.targets, data.targets), data.longest};
 }
 
-/* Room for the largest step and batch that the dataset can give, so that no step allocates. */
+/* Allocates for the largest step and batch that the dataset can give, so that no step allocates. */
 static void reserve(Batches *batches)
 {
     BatchSize max = bound_in_data(batches);
-    int64_t tokens = max.tokens,
-            per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
+    int64_t per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
     ARRAY_RESERVE(&batches->step.row_starts, batches->rows_per_step);
     ARRAY_RESERVE(&batches->step.members, MIN(batches->rows_per_step * per_row, batches->examples));
-    ARRAY_RESERVE(&batches->spans, 2 * max.sequences);
-    ARRAY_RESERVE(&batches->ids, tokens);
-    ARRAY_RESERVE(&batches->labels, tokens);
-    ARRAY_RESERVE(&batches->types, tokens);
-    memset(batches->types.items, 0, tokens * sizeof(int32_t));
-    ARRAY_RESERVE(&batches->positions, tokens);
-    ARRAY_RESERVE(&batches->numbers, tokens);
-    ARRAY_RESERVE(&batches->target_rows, tokens);
-    ARRAY_RESERVE(&batches->target_ids, tokens);
+    int32_t **arrays[] = {&batches->ids,     &batches->labels,      &batches->types,     &batches->positions,
+                          &batches->numbers, &batches->target_rows, &batches->target_ids};
+    int32_t *next = host_zeroed(COUNT_OF(arrays) * max.tokens + 2 * max.sequences, sizeof *next);
+    for (int i = 0; i < COUNT_OF(arrays); i++, next += max.tokens)
+        *arrays[i] = next;
+    batches->spans = next;
 }
 
 Batches *batches_open(const Dataset *dataset, const BatchOptions *options)
@@ -170,14 +167,7 @@ void batches_close(Batches *batches)
     if (!batches)
         return;
     step_release(&batches->step);
-    free(batches->ids.items);
-    free(batches->labels.items);
-    free(batches->types.items);
-    free(batches->positions.items);
-    free(batches->numbers.items);
-    free(batches->spans.items);
-    free(batches->target_rows.items);
-    free(batches->target_ids.items);
+    free(batches->ids);
     free(batches);
 }
 
@@ -188,13 +178,11 @@ Status batches_count_steps(Batches *batches, int64_t epochs, int64_t *steps)
         return STATUS_OK;
     }
     Position cursor = {0};
-    Step step = {0};
-    Status status = STATUS_OK;
-    while (status == STATUS_OK && cursor.epoch < epochs)
-        status = gather_step(batches, &cursor, &step);
-    step_release(&step);
+    AUTO(step_release) Step step = {0};
+    while (cursor.epoch < epochs)
+        TRY(gather_step(batches, &cursor, &step));
     *steps = cursor.step;
-    return status;
+    return STATUS_OK;
 }
 
 Status batches_step_counts(Batches *batches, int64_t step, StepCounts *counts)
@@ -227,28 +215,28 @@ static int64_t row_start(const Step *step, int64_t row)
 
 static void append_target(Batches *batches, int32_t row, int32_t id, Batch *batch)
 {
-    batches->target_rows.items[batch->targets] = row;
-    batches->target_ids.items[batch->targets++] = id;
+    batches->target_rows[batch->targets] = row;
+    batches->target_ids[batch->targets++] = id;
 }
 
-static Status append_member(Batches *batches, const Member *member, Batch *batch)
+static Status append_member(Batches *batches, const StepExample *member, Batch *batch)
 {
     int32_t first = batch->tokens, tokens = member->entry.tokens;
-    int32_t *labels = batches->labels.items;
+    int32_t *labels = batches->labels;
     bool labelled = store_is_labelled(batches->dataset);
-    TRY(store_read(batches->dataset, &member->entry, batches->ids.items + first,
-                   labelled ? batches->types.items + first : labels));
+    TRY(store_read(batches->dataset, &member->entry, batches->ids + first,
+                   labelled ? batches->types + first : labels));
     if (labelled)
         append_target(batches, first, member->entry.label, batch);
     for (int32_t i = 0; i < tokens; i++) {
-        batches->positions.items[first + i] = i;
-        batches->numbers.items[first + i] = member->number;
+        batches->positions[first + i] = i;
+        batches->numbers[first + i] = member->number;
         if (!labelled && i + 1 < tokens && labels[i + 1] != IGNORED_LABEL)
             append_target(batches, first + i, labels[i + 1], batch);
     }
     batch->tokens += tokens;
-    batches->spans.items[2 * batch->sequences] = first;
-    batches->spans.items[2 * batch->sequences++ + 1] = batch->tokens;
+    batches->spans[2 * batch->sequences] = first;
+    batches->spans[2 * batch->sequences++ + 1] = batch->tokens;
     return STATUS_OK;
 }
 
@@ -267,24 +255,24 @@ Status batches_get(Batches *batches, int64_t step, int32_t micro_batch, int32_t 
     const BatchOptions *options = &batches->options;
     assert(micro_batch >= 0 && micro_batch < options->grad_accum && rank >= 0 && rank < options->ranks);
     TRY(load_step(batches, step));
-    const Member *members = batches->step.members.items;
+    const StepExample *members = batches->step.members.items;
     int64_t first = row_start(&batches->step, first_row(batches, micro_batch, rank)),
             end = row_start(&batches->step, first_row(batches, micro_batch, rank + 1));
 
-    *batch = (Batch){.ids = batches->ids.items,
-                     .positions = batches->positions.items,
-                     .types = batches->types.items,
-                     .examples = batches->numbers.items,
-                     .spans = batches->spans.items,
-                     .target_rows = batches->target_rows.items,
-                     .target_ids = batches->target_ids.items};
+    *batch = (Batch){.ids = batches->ids,
+                     .positions = batches->positions,
+                     .types = batches->types,
+                     .examples = batches->numbers,
+                     .spans = batches->spans,
+                     .target_rows = batches->target_rows,
+                     .target_ids = batches->target_ids};
     for (int64_t i = first; i < end; i++)
         TRY(append_member(batches, &members[i], batch));
     return STATUS_OK;
 }
 
-/* A run that is longer than both is planned for its bound, to which it comes close, and is not walked. */
-enum { WALKED_ROWS = 1 << 21, WALKED_EPOCHS = 16 };
+/* A run that is longer than both is planned for its bound, to which it comes close, and is not scanned. */
+enum { MAX_SCANNED_ROWS = 1 << 21, MAX_SCANNED_EPOCHS = 16 };
 
 static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
 {
@@ -300,7 +288,8 @@ static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
 Status batches_largest(Batches *batches, int64_t steps, BatchSize *largest)
 {
     *largest = bound_in_data(batches);
-    if (steps > MAX(WALKED_ROWS / batches->rows_per_step, WALKED_EPOCHS * unpacked_steps_per_epoch(batches)))
+    if (steps > MAX(MAX_SCANNED_ROWS / batches->rows_per_step,
+                    MAX_SCANNED_EPOCHS * unpacked_steps_per_epoch(batches)))
         return STATUS_OK;
     *largest = (BatchSize){0};
     for (int64_t step = 0; step < steps; step++) {

@@ -38,7 +38,7 @@ bool dataset_has_token(const Dataset *dataset, int32_t token);
 
 typedef enum { SPLIT_RANDOM, SPLIT_EVEN } SplitRows; /* as --eval-rows lists them */
 
-/* Deals the examples into two new datasets: `held_count` of them, and the rest. Each class gives its share,
+/* Divides the examples into two new datasets: `held_count` of them, and the rest. Each class gives its share,
  * but at random never its last example. Both keep the file's order, and must be closed whatever this returns.
  * Checkpoints depend on the choice, so it is fixed. A failure leaves it to the caller to name the file. */
 Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows, Dataset **rest,
@@ -48,7 +48,7 @@ Status dataset_split(const Dataset *dataset, int64_t held_count, SplitRows rows,
 #define DUPLICATES_CHECKED 100000
 Status dataset_count_duplicates(const Dataset *training, const Dataset *held, int64_t *duplicates);
 
-/* Things that lie elsewhere, such as images. */
+/* Items that are stored elsewhere, such as images. */
 typedef struct {
     const char *path; /* for messages */
     int64_t count;

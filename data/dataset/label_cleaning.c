@@ -32,20 +32,19 @@ static const Location *at_label(const Labels *labels, int32_t label)
 /* The labels that are no such mark. */
 typedef struct {
     int32_t count, numbers;
-    double least, greatest; /* of the numbers */
+    double min, max; /* of the numbers */
 } Scale;
 
 static Scale scale_of(const Labels *labels)
 {
-    Scale scale = {.least = INFINITY, .greatest = -INFINITY};
+    Scale scale = {.min = INFINITY, .max = -INFINITY};
     for (int32_t i = 0; i < labels_count(labels); i++) {
         double value;
         if (may_mark_no_label(label_name(labels, i)))
             continue;
         scale.count++;
         if (read_number(label_name(labels, i), &value))
-            scale = (Scale){scale.count, scale.numbers + 1, fmin(scale.least, value),
-                            fmax(scale.greatest, value)};
+            scale = (Scale){scale.count, scale.numbers + 1, fmin(scale.min, value), fmax(scale.max, value)};
     }
     return scale;
 }
@@ -63,8 +62,8 @@ static bool marks_no_label(const Labels *labels, Scale scale, int32_t label)
     if (!read_number(name, &value))
         return classes_find(labels->seen, "+") == NO_CLASS;
     if (is_held_out && classes_count(labels->labelling.known) == 2 && scale.count == 2)
-        return scale.least >= 0;
-    return scale.least >= 0 && scale.greatest != -value;
+        return scale.min >= 0;
+    return scale.min >= 0 && scale.max != -value;
 }
 
 static Status drop_unlabelled(const Labels *labels, int64_t left, int32_t *becomes)

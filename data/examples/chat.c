@@ -54,8 +54,9 @@ static Status append_history(json_t *given, json_t *messages)
         append_turn(messages, "user", question);
         append_turn(messages, "assistant", answer);
     }
-    return is_valid ? STATUS_OK
-                    : FAIL("\"history\" is no list of pairs; give it as [[\"question\", \"answer\"], ...]");
+    return is_valid
+               ? STATUS_OK
+               : FAIL("\"history\" holds no list of pairs; give it as [[\"question\", \"answer\"], ...]");
 }
 
 static Status append_prompt(Encoder *encoder, const ChatRecord *record, json_t *messages)
@@ -162,7 +163,7 @@ static Status collect(Encoder *encoder, const ChatRecord *record, Chat *chat)
     report_on_turns(encoder, chat->messages);
     if (unpack_json(record->extras, &chat->extras) != STATUS_OK ||
         (chat->extras && !json_is_object(chat->extras)))
-        return FAIL("\"chat_template_kwargs\" is no object; give it as in {\"enable_thinking\": false}");
+        return FAIL("\"chat_template_kwargs\" is not an object; give it as in {\"enable_thinking\": false}");
     const char *key;
     json_t *value;
     void *next;

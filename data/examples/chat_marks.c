@@ -1,6 +1,6 @@
+/* What a conversation says about which of its turns, and which parts of them, are trained. */
 #include "data/examples/chat.h"
 
-/* What a conversation says about which of its turns, and which parts of them, are trained. */
 typedef enum {
     SENSE_TRAINS, /* true trains the turn, whoever speaks */
     SENSE_WEIGHS, /* 0 leaves an answer out */
@@ -110,7 +110,7 @@ Status read_train_detail(json_t *message, Span content, json_t *gaps, bool *is_g
     *is_given = json_array_size(ranges) > 0;
     if (ranges && !json_is_array(ranges))
         status =
-            FAIL("it is no list; give [{\"begin_offset\": 0, \"end_offset\": 8, \"train\": false}, ...]");
+            FAIL("it is not a list; give [{\"begin_offset\": 0, \"end_offset\": 8, \"train\": false}, ...]");
     else if (*is_given && json_array_size(gaps) > 0)
         status = FAIL("the content's parts are marked too; keep one of the two");
     else if (*is_given)
@@ -121,7 +121,7 @@ Status read_train_detail(json_t *message, Span content, json_t *gaps, bool *is_g
 Status apply_turn_mask(const json_t *mask, json_t *messages)
 {
     if (json_array_size(mask) != json_array_size(messages))
-        return FAIL("the mask beside the %zu messages is no list of as many flags; give a 0 or 1 for each",
+        return FAIL("the mask beside the %zu messages is not a list of as many flags; give a 0 or 1 for each",
                     json_array_size(messages));
     for (size_t i = 0; i < json_array_size(mask); i++) {
         json_t *message = json_array_get(messages, i);

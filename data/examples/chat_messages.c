@@ -323,7 +323,7 @@ Status append_messages(Encoder *encoder, json_t *given, json_t *messages)
         return FAIL("the list of messages: %s; fix or remove it", status_message());
     if (list && !json_is_array(list))
         return FAIL(
-            "the messages are no list; give them as [{\"role\": \"user\", \"content\": \"...\"}, ...]");
+            "the messages are not a list; give them as [{\"role\": \"user\", \"content\": \"...\"}, ...]");
     const json_t *conversation = record_value_among(json_array_get(list, 0), CONVERSATION_KEYS);
     for (size_t i = 0; i < json_array_size(list); i++) {
         json_t *item = json_array_get(list, i), *message = json_object();

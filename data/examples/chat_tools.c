@@ -33,8 +33,9 @@ static Status normalise_call(json_t *given, json_t **call)
                     status_message());
     arguments = arguments ? arguments : json_object();
     if (!json_is_object(arguments))
-        return FAIL("the \"arguments\" of %s are no object; give them by name, as in {\"city\": \"Oslo\"}",
-                    quoted(json_string_value(name)).text);
+        return FAIL(
+            "the \"arguments\" of %s are not an object; give them by name, as in {\"city\": \"Oslo\"}",
+            quoted(json_string_value(name)).text);
     *call = json_pack("{sO* ss s{sO sO}}", "id", record_value(object, "id"), "type", "function", "function",
                       "name", name, "arguments", arguments);
     return STATUS_OK;

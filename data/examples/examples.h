@@ -34,7 +34,7 @@ typedef struct {
     Labelling labelling;
     int32_t type_count; /* every token type of a labelled example must be below it; 0 counts as 1 */
 
-    /* If set, it hears each labelled example's text, in order, with `context`. `pair` is null for a single
+    /* If set, it receives each labelled example's text, in order, with `context`. `pair` is null for a single
      * text, and both are for `input_ids`. */
     void (*on_text)(void *context, const char *text, const char *pair);
 } DatasetOptions;

@@ -1,6 +1,6 @@
+/* What a record says, beside its text, about whether and where it is to be trained. */
 #include "data/examples/chat.h"
 
-/* What a record says, beside its text, about whether and where it is to be trained. */
 #define MAX_IGNORED_KEYS 32 /* that are named, since every record may have keys of its own */
 
 static const char *const CHOSEN[] = {"chosen",     "chosen_messages",  "chosen_response",

@@ -47,13 +47,12 @@ static void append_eos(Encoder *encoder, int64_t start)
         ARRAY_PUSH(ids, encoder->eos);
 }
 
-/* Emits windows of `size` from the front of the ids for as long as `least` ids are left, and keeps the rest.
- */
-static Status emit_windows(Encoder *encoder, int32_t size, int32_t least)
+/* Emits windows of `size` from the front of the ids while `min_left` of them remain, and keeps the rest. */
+static Status emit_windows(Encoder *encoder, int32_t size, int32_t min_left)
 {
     TokenIds *ids = &encoder->ids;
     int64_t taken = 0;
-    while (ids->count - taken >= least) {
+    while (ids->count - taken >= min_left) {
         const int32_t *window = ids->items + taken;
         int32_t tokens = (int32_t)MIN(ids->count - taken, size);
         TRY(check_vocabulary(encoder, window, tokens));

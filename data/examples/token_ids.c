@@ -87,7 +87,8 @@ Status read_typed_ids(Encoder *encoder, const json_t *ids, const json_t *types, 
         double type = types ? number_at(types, i) : 0;
         if (type != floor(type) || type < 0 || type > INT32_MAX)
             return FAIL_AT(encoder->at,
-                           "token_type_ids[%zu] is no token type; give 0, or 1 in a pair's second text", i);
+                           "token_type_ids[%zu] is not a token type; give 0, or 1 in a pair's second text",
+                           i);
         ARRAY_PUSH(&encoder->types, (int32_t)type);
     }
     return STATUS_OK;
@@ -145,13 +146,13 @@ static Status add_by_lengths(Encoder *encoder, const IdRecord *record, Range ran
         double length = number_at(record->lengths, i);
         if (length != floor(length) || length < 1 || length > (double)(range.end - range.first))
             return FAIL_AT(encoder->at,
-                           "seq_lengths[%zu] is no length within \"input_ids\"; fix or remove it", i);
+                           "seq_lengths[%zu] is not a length within \"input_ids\"; fix or remove it", i);
         TRY(add_range(encoder, record, (Range){range.first, range.first + (size_t)length}));
         range.first += (size_t)length;
     }
     if (range.first < range.end)
         return FAIL_AT(encoder->at,
-                       "\"seq_lengths\" is no list that adds up to the ids' count; fix or remove it");
+                       "\"seq_lengths\" is not a list that adds up to the ids' count; fix or remove it");
     return STATUS_OK;
 }
 

@@ -153,17 +153,17 @@ static int64_t find_header(const json_t *rows, const ReadOptions *options)
 static double score(Sample sample, char separator, const ReadOptions *options)
 {
     enum { WIDEST = 1024 };
-    int64_t by_width[WIDEST + 1] = {0}, most = 0, count = (int64_t)json_array_size(sample.rows);
+    int64_t by_width[WIDEST + 1] = {0}, agreeing = 0, count = (int64_t)json_array_size(sample.rows);
     for (int64_t i = 0; i < count; i++) {
         size_t width = MIN(json_array_size(json_array_get(sample.rows, i)), WIDEST);
         by_width[width] += width > 1;
-        most = MAX(most, by_width[width]);
+        agreeing = MAX(agreeing, by_width[width]);
     }
     int64_t header = find_named_header(sample.rows, options);
     if (separator == NO_SEPARATOR)
         return 0.49 + (header != NO_HEADER);
     bool is_named = header != NO_HEADER && json_array_size(json_array_get(sample.rows, header)) > 1;
-    return ((double)most - (double)sample.stray_quotes / 4) / (double)MAX(count, 1) + is_named;
+    return ((double)agreeing - (double)sample.stray_quotes / 4) / (double)MAX(count, 1) + is_named;
 }
 
 /* Of two that part the rows equally well, the one that is rarer in a text wins. */
@@ -189,7 +189,7 @@ static Status read_separator(const char *given, char *separator)
     if (strcasecmp(given, "tab") == 0 || text_equal(given, "\\t"))
         given = "\t";
     if (strlen(given) != 1 || strchr("\"\r\n", *given) || (uint8_t)*given >= 0x80)
-        return FAIL_USAGE("--separator %s: give one ASCII character that is no quote, such as ';', or tab",
+        return FAIL_USAGE("--separator %s: give one ASCII character other than a quote, such as ';', or tab",
                           given);
     *separator = *given;
     return STATUS_OK;

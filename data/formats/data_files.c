@@ -313,7 +313,7 @@ static Status add_paths(Chooser *c, const StringList *paths)
     }
     if (skipped.count)
         report_note(c->reporter,
-                    "passing over %s, which by its name is no data; rename a file to have it read",
+                    "passing over %s, which by its name is not data; rename a file to have it read",
                     skipped.text);
     if (c->left_out.count)
         report_note(c->reporter, "keeping %s out of training, as held-out data", c->left_out.text);

@@ -19,7 +19,7 @@ typedef struct {
 } FileChoice;
 
 /* Fills `files`, which must be freed whatever this returns. The paths keep their order, and a folder stands
- * for the data files at any depth in it, by name. What is passed over is noted, but for hidden files. */
+ * for the data files at any depth in it, by name. Skipped files are noted, unless they are hidden. */
 Status choose_data_files(const StringList *paths, FileChoice choice, const Reporter *reporter,
                          StringList *files);
 Status find_data_files(const StringList *paths, const Reporter *reporter,

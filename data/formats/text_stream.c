@@ -23,7 +23,7 @@ struct TextStream {
     int64_t file_bytes, bytes_read, bytes_unpacked;
     Recoder recoder;
     bool after_return; /* the last character was CR, so an LF now ends no further line */
-    bool is_broken;    /* what follows the text in hand is no text */
+    bool is_broken;    /* what follows the converted text is invalid */
     bool has_zero;     /* but a zero byte */
     int64_t line;
 
@@ -102,7 +102,7 @@ static Status read_block(TextStream *stream)
     return STATUS_OK;
 }
 
-/* Takes the first `size` bytes of the text buffer as the text in hand, with "\n" for each line end. */
+/* Takes the first `size` bytes of the text buffer as the unread text, with "\n" for each line end. */
 static void unify_line_ends(TextStream *stream, size_t size)
 {
     stream->text_at = stream->text_end = 0;

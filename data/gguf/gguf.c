@@ -159,16 +159,16 @@ static void encode_q8_0(Block *blocks, const float *values, int64_t count)
 }
 
 Status gguf_write_rows(const Gguf *gguf, int64_t tensor, int64_t first_row, int64_t rows, const float *values,
-                       void *room)
+                       void *scratch)
 {
     const GgufTensor *t = &gguf->tensors.items[tensor];
     assert(first_row >= 0 && first_row + rows <= MAX(t->rows, 1));
     int64_t count = rows * t->cols;
     if (t->dtype == GGUF_Q8_0)
-        encode_q8_0(room, values, count);
+        encode_q8_0(scratch, values, count);
     else if (t->dtype != GGUF_F32)
-        dtype_from_floats(room, t->dtype == GGUF_F16 ? DTYPE_F16 : DTYPE_BF16, values, count);
-    return write_at(gguf->descriptor, gguf->path.text, t->dtype == GGUF_F32 ? (const void *)values : room,
+        dtype_from_floats(scratch, t->dtype == GGUF_F16 ? DTYPE_F16 : DTYPE_BF16, values, count);
+    return write_at(gguf->descriptor, gguf->path.text, t->dtype == GGUF_F32 ? (const void *)values : scratch,
                     coded_bytes(t->dtype, count),
                     data_start(gguf) + t->offset + coded_bytes(t->dtype, first_row * t->cols));
 }

@@ -53,9 +53,9 @@ int64_t gguf_file_bytes(const Gguf *gguf);
 /* Creates the file. Nothing may be added after this. */
 Status gguf_create(Gguf *gguf, const char *path);
 
-/* `room` holds as many floats as `values` does. */
+/* `scratch` holds as many floats as `values` does. */
 Status gguf_write_rows(const Gguf *gguf, int64_t tensor, int64_t first_row, int64_t rows, const float *values,
-                       void *room);
+                       void *scratch);
 
 /* Flushes it to the disk. */
 Status gguf_finish(const Gguf *gguf);

@@ -1,8 +1,7 @@
-#include "data/gguf/tokens.h"
-
+/* Matches a tokenizer.json's pipeline with one of llama.cpp's built-in tokenizers. */
 #include <malloc.h>
 
-#include "data/tokenizer/pattern.h"
+#include "data/gguf/tokens.h"
 #include "data/tokenizer/pipeline.h"
 
 #define SPACE_MARK "\xe2\x96\x81"

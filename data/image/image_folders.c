@@ -201,14 +201,14 @@ static Status check_class(const Scan *scan, const char *root, const char *name)
     if (!scan->choice->for_training || !is_folder(folder.text))
         return STATUS_OK;
     if (holds_siblings(root, name))
-        return FAIL(
-            "%s: it holds folders named like the classes beside it, so it may be no class; move it out, or "
-            "give it as --eval-data",
-            folder.text);
+        return FAIL("%s: it holds folders named like the classes beside it, so it may not be a class; move "
+                    "it out, or "
+                    "give it as --eval-data",
+                    folder.text);
     bool may_be_class = strcasecmp(name, "valid") == 0 || strcasecmp(name, "dev") == 0;
     if (is_held_out_name(name) && !may_be_class)
         return FAIL(
-            "%s: by its name this is held-out data and no class; move it out, or rename it if it is one",
+            "%s: by its name this is held-out data and not a class; move it out, or rename it if it is one",
             folder.text);
     if (is_held_out_name(name) ||
         (!text_equal(original.text, name) && is_folder(path_join(root, original.text).text)))

@@ -1,6 +1,6 @@
-#include "data/image/image_index.h"
-
+/* The labels of a folder's images, from a metadata.csv or metadata.jsonl. */
 #include "data/examples/encoder.h"
+#include "data/image/image_index.h"
 
 bool metadata_find(const char *folder, Path *file)
 {

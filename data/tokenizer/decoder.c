@@ -3,8 +3,6 @@
 
 #include <ctype.h>
 
-#include "data/tokenizer/byte_alphabet.h"
-
 typedef struct {
     SpanBuffer text;     /* end to end */
     ARRAY(int64_t) ends; /* of each piece */

@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <utf8proc.h>
 
-#include "data/tokenizer/pattern.h"
 #include "data/tokenizer/unicode.h"
 
 /* ---- What BERT's normalizer does to each character ---- */

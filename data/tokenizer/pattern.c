@@ -1,5 +1,4 @@
-#include "data/tokenizer/pattern.h"
-
+/* Searches by strings and by regular expressions, through PCRE2. */
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
 #include <pcre2.h>

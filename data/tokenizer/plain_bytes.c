@@ -2,7 +2,6 @@
 #include <assert.h>
 
 #include "data/files.h"
-#include "data/tokenizer/byte_alphabet.h"
 #include "data/tokenizer/pipeline.h"
 
 #define END_OF_TEXT "<|endoftext|>"

@@ -129,11 +129,11 @@ void post_processor_free(PostProcessor *processor)
 /* ---- Running ---- */
 
 /* The longer text gives way first. Where both must, they share, and the longer keeps the odd token. */
-static void cut_longest_first(int64_t *first, int64_t *second, int64_t room)
+static void cut_longest_first(int64_t *first, int64_t *second, int64_t budget)
 {
     int64_t *shorter = *first > *second ? second : first, *longer = *first > *second ? first : second;
-    *shorter = MIN(*shorter, room / 2);
-    *longer = MIN(*longer, room - *shorter);
+    *shorter = MIN(*shorter, budget / 2);
+    *longer = MIN(*longer, budget - *shorter);
 }
 
 int64_t tokenizer_frame(const Tokenizer *tokenizer, const TokenIds *first, const TokenIds *second,

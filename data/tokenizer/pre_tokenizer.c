@@ -2,8 +2,6 @@
  * cut, so no list of words is ever held. */
 #include "data/tokenizer/pipeline.h"
 
-#include "data/tokenizer/byte_alphabet.h"
-#include "data/tokenizer/pattern.h"
 #include "data/tokenizer/unicode.h"
 
 /* What a split does with its matches. */

@@ -30,28 +30,15 @@ typedef struct {
 } Format;
 
 static const Format formats[] = {
-    {"F32", 32, DTYPE_F32},
-    {"BF16", 16, DTYPE_BF16},
-    {"F16", 16, DTYPE_F16},
-    {"I32", 32, DTYPE_I32},
-    {"U8", 8, DTYPE_BYTE},
-    {"BOOL", 8},
-    {"I8", 8},
-    {"I16", 16},
-    {"U16", 16},
-    {"U32", 32},
-    {"I64", 64},
-    {"U64", 64},
-    {"F64", 64},
-    {"C64", 64},
-    {"F8_E4M3", 8},
-    {"F8_E5M2", 8},
-    {"F8_E8M0", 8},
-    {"F8_E4M3FNUZ", 8},
-    {"F8_E5M2FNUZ", 8},
-    {"F6_E2M3", 6},
-    {"F6_E3M2", 6},
-    {"F4", 4},
+    {"F32", 32, DTYPE_F32}, {"BF16", 16, DTYPE_BF16}, {"F16", 16, DTYPE_F16},
+    {"I32", 32, DTYPE_I32}, {"U8", 8, DTYPE_BYTE},
+};
+
+/* These are recognised, so that their sizes can be checked, but heft does not compute with them. */
+static const Format other_formats[] = {
+    {"BOOL", 8},        {"I8", 8},          {"I16", 16},    {"U16", 16},    {"U32", 32},    {"I64", 64},
+    {"U64", 64},        {"F64", 64},        {"C64", 64},    {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8},
+    {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},
 };
 
 static const Format *format_named(const char *name)
@@ -59,6 +46,9 @@ static const Format *format_named(const char *name)
     for (int i = 0; i < COUNT_OF(formats); i++)
         if (text_equal(formats[i].name, name))
             return &formats[i];
+    for (int i = 0; i < COUNT_OF(other_formats); i++)
+        if (text_equal(other_formats[i].name, name))
+            return &other_formats[i];
     return NULL;
 }
 
@@ -374,13 +364,18 @@ const StoredTensor *safetensors_at(const Safetensors *file, int index)
     return &file->tensors[index];
 }
 
-/* Where a slice starts in the file. */
-static int64_t slice_offset(const StoredTensor *tensor, int64_t first, int64_t count)
+int64_t stored_elements(const StoredTensor *tensor)
 {
     int64_t elements = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
         elements *= tensor->shape[axis];
-    assert(first >= 0 && count >= 0 && count <= elements - first);
+    return elements;
+}
+
+/* Where a slice starts in the file. */
+static int64_t slice_offset(const StoredTensor *tensor, int64_t first, int64_t count)
+{
+    assert(first >= 0 && count >= 0 && count <= stored_elements(tensor) - first);
     return tensor->offset + dtype_bytes(tensor->dtype, first);
 }
 

@@ -41,6 +41,8 @@ const char *safetensors_metadata(const Safetensors *file, const char *key); /* o
 int safetensors_count(const Safetensors *file);
 const StoredTensor *safetensors_at(const Safetensors *file, int index); /* a created file keeps its order */
 
+int64_t stored_elements(const StoredTensor *tensor);
+
 /* Elements `first` to `first + count` of a tensor, in its own dtype. */
 Status stored_read(const StoredTensor *tensor, int64_t first, int64_t count, void *elements);
 Status stored_write(const StoredTensor *tensor, int64_t first, int64_t count, const void *elements);

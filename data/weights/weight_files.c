@@ -303,9 +303,7 @@ enum { SAMPLES = 16, SAMPLE_ELEMENTS = 1024 }; /* adapters and checkpoints hold 
 
 Status tensor_fingerprint(const StoredTensor *tensor, uint32_t *fingerprint)
 {
-    int64_t elements = 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        elements *= tensor->shape[axis];
+    int64_t elements = stored_elements(tensor);
     int64_t stride = MAX(divide_up(elements, SAMPLES), SAMPLE_ELEMENTS);
     *fingerprint = 0;
     for (int64_t first = 0; first < elements; first += stride) {

@@ -111,13 +111,13 @@ static Value global_raise_exception(Machine *m, const Invocation *call)
 
 static Value global_strftime_now(Machine *m, const Invocation *call)
 {
-    enum { ROOM = 1024 };
+    enum { MAX_BYTES = 1024 };
     Writer format = {0};
     writer_span(m, &format, value_expect_string(m, call->given[0])->span);
     writer_span(m, &format, ZERO_BYTE);
     machine_spend(m, 50 + format.bytes.count);
-    char *text = machine_allocate(m, ROOM, 1);
-    Span date = {text, (int64_t)strftime(text, ROOM, format.bytes.items, &m->date)};
+    char *text = machine_allocate(m, MAX_BYTES, 1);
+    Span date = {text, (int64_t)strftime(text, MAX_BYTES, format.bytes.items, &m->date)};
     date.size = span_valid_size(date);
     return value_string(string_new(m, date, NO_ORIGIN));
 }

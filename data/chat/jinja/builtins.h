@@ -128,10 +128,12 @@ Span span_without_spaces(Span span, Sides sides);
 int64_t string_length(Machine *m, Span span);
 int64_t string_offset(Machine *m, Span span, int64_t index);
 
-/* `characters` and `separator` mean white space where they are absent or none. A negative `most` is all. */
+/* `characters` and `separator` mean white space where they are absent or none. A negative `max_count` is all.
+ */
 const String *string_strip(Machine *m, const String *string, Value characters, Sides sides);
-Value string_split(Machine *m, const String *string, Value separator, int64_t most, bool from_right);
-const String *string_replace(Machine *m, const String *string, Span from, const String *to, int64_t most);
+Value string_split(Machine *m, const String *string, Value separator, int64_t max_count, bool from_right);
+const String *string_replace(Machine *m, const String *string, Span from, const String *to,
+                             int64_t max_count);
 
 int64_t string_find_last(Machine *m, const String *string, Span needle, int64_t before); /* or NOT_FOUND */
 Value string_lines(Machine *m, const String *string, bool keep_ends);

@@ -49,7 +49,7 @@ static void assign(Interpreter *in, const Node *target, Value value)
     } else if (target->kind == NODE_ATTRIBUTE) {
         Value object = interpreter_evaluate(in, target->a);
         if (object.kind != VALUE_NAMESPACE)
-            value_reject(in->m, object, "is no namespace, so its attributes cannot be set");
+            value_reject(in->m, object, "is not a namespace, so its attributes cannot be set");
         dict_set(in->m, object.dict, value_string(target->name), value);
     } else {
         const List *items = value_items(in->m, value);

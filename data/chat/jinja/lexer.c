@@ -1,8 +1,9 @@
-#include "data/chat/jinja/parser.h"
-
+/* A template's source to lexemes. */
 #include <ctype.h>
 #include <errno.h>
 #include <utf8proc.h>
+
+#include "data/chat/jinja/parser.h"
 
 typedef struct {
     Machine *m;
@@ -72,13 +73,13 @@ static int digit_value(char c)
     return isdigit((uint8_t)c) ? c - '0' : isxdigit((uint8_t)c) ? tolower(c) - 'a' + 10 : 16;
 }
 
-static int32_t read_code(Lexer *lexer, int base, int fewest, int most)
+static int32_t read_code(Lexer *lexer, int base, int min_digits, int max_digits)
 {
     int64_t code = 0;
     int digits = 0;
-    for (; digits < most && digit_value(*lexer->at) < base; digits++)
+    for (; digits < max_digits && digit_value(*lexer->at) < base; digits++)
         code = code * base + digit_value(*lexer->at++);
-    if (digits < fewest || code > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code))
+    if (digits < min_digits || code > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code))
         machine_refuse(lexer->m, "an escape in a string names no character");
     return (int32_t)code;
 }

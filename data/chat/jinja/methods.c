@@ -10,8 +10,8 @@ static Value method_strip(Machine *m, const Invocation *call)
 
 static Value method_split(Machine *m, const Invocation *call)
 {
-    int64_t most = integer_or(m, call->given[1], -1);
-    return string_split(m, call->self.string, call->given[0], most, call->variant == SIDE_RIGHT);
+    int64_t max_count = integer_or(m, call->given[1], -1);
+    return string_split(m, call->self.string, call->given[0], max_count, call->variant == SIDE_RIGHT);
 }
 
 static Value method_splitlines(Machine *m, const Invocation *call)

@@ -1,4 +1,4 @@
-
+/* Python's operations on strings, which filters and methods share. */
 #include <utf8proc.h>
 
 #include "data/chat/jinja/builtins.h"
@@ -95,25 +95,26 @@ static int64_t skip_run(Span span, int64_t at, int64_t stop, bool spaces)
     return at;
 }
 
-static void split_at_spaces(Machine *m, Values *pieces, const String *string, int64_t most, bool from_right)
+static void split_at_spaces(Machine *m, Values *pieces, const String *string, int64_t max_count,
+                            bool from_right)
 {
     Span span = string->span;
     int64_t at = from_right ? span.size : 0, stop = span.size - at;
     machine_spend(m, span.size / 2);
     while ((at = skip_run(span, at, stop, true)) != stop) {
-        int64_t next = pieces->count == most ? stop : skip_run(span, at, stop, false);
+        int64_t next = pieces->count == max_count ? stop : skip_run(span, at, stop, false);
         add_piece(m, pieces, string, MIN(at, next), MAX(at, next));
         at = next;
     }
 }
 
-static void split_at(Machine *m, Values *pieces, const String *string, Span separator, int64_t most,
+static void split_at(Machine *m, Values *pieces, const String *string, Span separator, int64_t max_count,
                      bool from_right)
 {
     if (separator.size == 0)
         machine_error(m, "a string cannot be split at an empty separator");
     int64_t start = 0, end = string->span.size;
-    while (pieces->count != most) {
+    while (pieces->count != max_count) {
         int64_t at = from_right ? string_find_last(m, string, separator, end)
                                 : string_find(m, string, separator, start);
         if (at == NOT_FOUND)
@@ -129,13 +130,13 @@ static void split_at(Machine *m, Values *pieces, const String *string, Span sepa
     add_piece(m, pieces, string, start, end);
 }
 
-Value string_split(Machine *m, const String *string, Value separator, int64_t most, bool from_right)
+Value string_split(Machine *m, const String *string, Value separator, int64_t max_count, bool from_right)
 {
     Values pieces = {0};
     if (value_is_given(separator))
-        split_at(m, &pieces, string, value_expect_string(m, separator)->span, most, from_right);
+        split_at(m, &pieces, string, value_expect_string(m, separator)->span, max_count, from_right);
     else
-        split_at_spaces(m, &pieces, string, most, from_right);
+        split_at_spaces(m, &pieces, string, max_count, from_right);
     for (int64_t i = 0, j = pieces.count - 1; from_right && i < j; i++, j--) {
         Value piece = pieces.items[i];
         pieces.items[i] = pieces.items[j];
@@ -144,11 +145,12 @@ Value string_split(Machine *m, const String *string, Value separator, int64_t mo
     return value_list(m, VALUE_LIST, pieces.items, pieces.count);
 }
 
-const String *string_replace(Machine *m, const String *string, Span from, const String *to, int64_t most)
+const String *string_replace(Machine *m, const String *string, Span from, const String *to, int64_t max_count)
 {
     Writer out = {0};
     int64_t written = 0, next = 0, size = string->span.size, at;
-    for (int64_t done = 0; done != most && (at = string_find(m, string, from, next)) != NOT_FOUND; done++) {
+    for (int64_t done = 0; done != max_count && (at = string_find(m, string, from, next)) != NOT_FOUND;
+         done++) {
         writer_slice(m, &out, string, written, at);
         next = written = at + from.size;
         if (to->mark_count > 0)

@@ -29,8 +29,8 @@ static Value filter_case(Machine *m, const Invocation *call)
 static Value filter_replace(Machine *m, const Invocation *call)
 {
     const String *from = value_to_string(m, call->given[0]), *to = value_to_string(m, call->given[1]);
-    int64_t most = integer_or(m, call->given[2], -1);
-    return value_string(string_replace(m, value_to_string(m, call->self), from->span, to, most));
+    int64_t max_count = integer_or(m, call->given[2], -1);
+    return value_string(string_replace(m, value_to_string(m, call->self), from->span, to, max_count));
 }
 
 static Value filter_format(Machine *m, const Invocation *call)
@@ -99,7 +99,7 @@ static Value filter_default(Machine *m, const Invocation *call)
 static Value as_number(Machine *m, Value value)
 {
     if (value.kind == VALUE_UNDEFINED)
-        value_reject(m, value, "is no number");
+        value_reject(m, value, "is not a number");
     if (value.kind != VALUE_STRING)
         return value_is_number(value) ? value : ABSENT;
     Span span = string_strip(m, value.string, ABSENT, SIDE_BOTH)->span;
