@@ -4,25 +4,22 @@
 #include "data/dataset/batches.h"
 
 #include <assert.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "data/dataset/store.h"
 #include "engine/base/random.h"
-#include "engine/base/util.h"
 
 /* Where a step begins in the order. */
 typedef struct {
     int64_t step, epoch, position;
-} Place;
+} Position;
 
 typedef struct {
     int32_t number;
     IndexEntry entry;
-} Member;
+} StepExample;
 
 typedef struct {
-    ARRAY(Member) members;
+    ARRAY(StepExample) members;
     ARRAY(int64_t) row_starts; /* each row's first member */
 } Step;
 
@@ -33,9 +30,10 @@ struct Batches {
 
     Step step;
     bool loaded; /* whether `step` holds the one just before `next` */
-    Place start, next;
+    Position start, next;
 
-    ARRAY(int32_t) ids, labels, types, positions, numbers, spans, target_rows, target_ids;
+    /* A batch's arrays, in one allocation that starts with `ids`. */
+    int32_t *ids, *labels, *types, *positions, *numbers, *target_rows, *target_ids, *spans;
 };
 
 static void step_release(Step *step)
@@ -44,7 +42,7 @@ static void step_release(Step *step)
     free(step->row_starts.items);
 }
 
-/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every place with its mirror image
+/* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs every position with its mirror image
  * about a random pivot, and tosses a coin for each pair. Unlike a Feistel network, it works on any count, and
  * is even on the smallest. */
 int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t count)
@@ -61,36 +59,36 @@ int64_t shuffled_example(uint64_t seed, int64_t epoch, int64_t position, int64_t
     return position;
 }
 
-static Status find_member(const Batches *batches, Place place, Member *member)
+static Status find_member(const Batches *batches, Position cursor, StepExample *member)
 {
     const BatchOptions *options = &batches->options;
     int64_t number = options->shuffle
-                         ? shuffled_example(options->seed, place.epoch, place.position, batches->examples)
-                         : place.position;
+                         ? shuffled_example(options->seed, cursor.epoch, cursor.position, batches->examples)
+                         : cursor.position;
     member->number = (int32_t)number;
     return store_find(batches->dataset, member->number, &member->entry);
 }
 
-/* Fills `step` with the one that begins at `place`, and on success moves `place` to the one after it. */
-static Status gather_step(const Batches *batches, Place *place, Step *step)
+/* Fills `step` with the one that begins at `cursor`, and on success moves `cursor` to the one after it. */
+static Status gather_step(const Batches *batches, Position *cursor, Step *step)
 {
-    Place at = *place;
-    int32_t room = 0; /* in the last row */
+    Position at = *cursor;
+    int32_t free_tokens = 0; /* in the last row */
     step->members.count = step->row_starts.count = 0;
     for (; at.position < batches->examples; at.position++) {
-        Member member;
+        StepExample member;
         TRY(find_member(batches, at, &member));
-        if (member.entry.tokens > room) {
+        if (member.entry.tokens > free_tokens) {
             if (step->row_starts.count == batches->rows_per_step)
                 break;
             ARRAY_PUSH(&step->row_starts, step->members.count);
-            room = batches->options.seq_len;
+            free_tokens = batches->options.seq_len;
         }
-        room = batches->options.pack ? room - member.entry.tokens : 0;
+        free_tokens = batches->options.pack ? free_tokens - member.entry.tokens : 0;
         ARRAY_PUSH(&step->members, member);
     }
-    *place = at.position < batches->examples ? (Place){at.step + 1, at.epoch, at.position}
-                                             : (Place){at.step + 1, at.epoch + 1, 0};
+    *cursor = at.position < batches->examples ? (Position){at.step + 1, at.epoch, at.position}
+                                              : (Position){at.step + 1, at.epoch + 1, 0};
     return STATUS_OK;
 }
 
@@ -99,13 +97,13 @@ static int64_t unpacked_steps_per_epoch(const Batches *batches)
     return divide_up(batches->examples, batches->rows_per_step);
 }
 
-/* The nearest known place at or before a step. Where a packed step begins depends on all before it. */
-static Place known_place(const Batches *batches, int64_t step)
+/* The nearest known position at or before a step. Where a packed step begins depends on all before it. */
+static Position known_position(const Batches *batches, int64_t step)
 {
     if (batches->options.pack)
-        return batches->next.step <= step ? batches->next : (Place){0};
+        return batches->next.step <= step ? batches->next : (Position){0};
     int64_t per_epoch = unpacked_steps_per_epoch(batches);
-    return (Place){step, step / per_epoch, step % per_epoch * batches->rows_per_step};
+    return (Position){step, step / per_epoch, step % per_epoch * batches->rows_per_step};
 }
 
 static Status load_step(Batches *batches, int64_t step)
@@ -114,7 +112,7 @@ static Status load_step(Batches *batches, int64_t step)
     if (batches->loaded && batches->next.step == step + 1)
         return STATUS_OK;
     batches->loaded = false;
-    batches->next = known_place(batches, step);
+    batches->next = known_position(batches, step);
     while (batches->next.step <= step) {
         batches->start = batches->next;
         TRY(gather_step(batches, &batches->next, &batches->step));
@@ -133,23 +131,19 @@ static BatchSize bound_in_data(const Batches *batches)
                        MIN(bound.targets, data.targets), data.longest};
 }
 
-/* Room for the largest step and batch that the dataset can give, so that no step allocates. */
+/* Allocates for the largest step and batch that the dataset can give, so that no step allocates. */
 static void reserve(Batches *batches)
 {
-    BatchSize most = bound_in_data(batches);
-    int64_t tokens = most.tokens,
-            per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
+    BatchSize max = bound_in_data(batches);
+    int64_t per_row = batch_bound(&batches->options).sequences / batches->options.batch_size;
     ARRAY_RESERVE(&batches->step.row_starts, batches->rows_per_step);
     ARRAY_RESERVE(&batches->step.members, MIN(batches->rows_per_step * per_row, batches->examples));
-    ARRAY_RESERVE(&batches->spans, 2 * most.sequences);
-    ARRAY_RESERVE(&batches->ids, tokens);
-    ARRAY_RESERVE(&batches->labels, tokens);
-    ARRAY_RESERVE(&batches->types, tokens);
-    memset(batches->types.items, 0, tokens * sizeof(int32_t));
-    ARRAY_RESERVE(&batches->positions, tokens);
-    ARRAY_RESERVE(&batches->numbers, tokens);
-    ARRAY_RESERVE(&batches->target_rows, tokens);
-    ARRAY_RESERVE(&batches->target_ids, tokens);
+    int32_t **arrays[] = {&batches->ids,     &batches->labels,      &batches->types,     &batches->positions,
+                          &batches->numbers, &batches->target_rows, &batches->target_ids};
+    int32_t *next = host_zeroed(COUNT_OF(arrays) * max.tokens + 2 * max.sequences, sizeof *next);
+    for (int i = 0; i < COUNT_OF(arrays); i++, next += max.tokens)
+        *arrays[i] = next;
+    batches->spans = next;
 }
 
 Batches *batches_open(const Dataset *dataset, const BatchOptions *options)
@@ -173,14 +167,7 @@ void batches_close(Batches *batches)
     if (!batches)
         return;
     step_release(&batches->step);
-    free(batches->ids.items);
-    free(batches->labels.items);
-    free(batches->types.items);
-    free(batches->positions.items);
-    free(batches->numbers.items);
-    free(batches->spans.items);
-    free(batches->target_rows.items);
-    free(batches->target_ids.items);
+    free(batches->ids);
     free(batches);
 }
 
@@ -190,14 +177,12 @@ Status batches_count_steps(Batches *batches, int64_t epochs, int64_t *steps)
         *steps = epochs * unpacked_steps_per_epoch(batches);
         return STATUS_OK;
     }
-    Place place = {0};
-    Step step = {0};
-    Status status = STATUS_OK;
-    while (status == STATUS_OK && place.epoch < epochs)
-        status = gather_step(batches, &place, &step);
-    step_release(&step);
-    *steps = place.step;
-    return status;
+    Position cursor = {0};
+    AUTO(step_release) Step step = {0};
+    while (cursor.epoch < epochs)
+        TRY(gather_step(batches, &cursor, &step));
+    *steps = cursor.step;
+    return STATUS_OK;
 }
 
 Status batches_step_counts(Batches *batches, int64_t step, StepCounts *counts)
@@ -230,28 +215,28 @@ static int64_t row_start(const Step *step, int64_t row)
 
 static void append_target(Batches *batches, int32_t row, int32_t id, Batch *batch)
 {
-    batches->target_rows.items[batch->targets] = row;
-    batches->target_ids.items[batch->targets++] = id;
+    batches->target_rows[batch->targets] = row;
+    batches->target_ids[batch->targets++] = id;
 }
 
-static Status append_member(Batches *batches, const Member *member, Batch *batch)
+static Status append_member(Batches *batches, const StepExample *member, Batch *batch)
 {
     int32_t first = batch->tokens, tokens = member->entry.tokens;
-    int32_t *labels = batches->labels.items;
+    int32_t *labels = batches->labels;
     bool labelled = store_is_labelled(batches->dataset);
-    TRY(store_read(batches->dataset, &member->entry, batches->ids.items + first,
-                   labelled ? batches->types.items + first : labels));
+    TRY(store_read(batches->dataset, &member->entry, batches->ids + first,
+                   labelled ? batches->types + first : labels));
     if (labelled)
         append_target(batches, first, member->entry.label, batch);
     for (int32_t i = 0; i < tokens; i++) {
-        batches->positions.items[first + i] = i;
-        batches->numbers.items[first + i] = member->number;
+        batches->positions[first + i] = i;
+        batches->numbers[first + i] = member->number;
         if (!labelled && i + 1 < tokens && labels[i + 1] != IGNORED_LABEL)
             append_target(batches, first + i, labels[i + 1], batch);
     }
     batch->tokens += tokens;
-    batches->spans.items[2 * batch->sequences] = first;
-    batches->spans.items[2 * batch->sequences++ + 1] = batch->tokens;
+    batches->spans[2 * batch->sequences] = first;
+    batches->spans[2 * batch->sequences++ + 1] = batch->tokens;
     return STATUS_OK;
 }
 
@@ -270,24 +255,24 @@ Status batches_get(Batches *batches, int64_t step, int32_t micro_batch, int32_t 
     const BatchOptions *options = &batches->options;
     assert(micro_batch >= 0 && micro_batch < options->grad_accum && rank >= 0 && rank < options->ranks);
     TRY(load_step(batches, step));
-    const Member *members = batches->step.members.items;
+    const StepExample *members = batches->step.members.items;
     int64_t first = row_start(&batches->step, first_row(batches, micro_batch, rank)),
             end = row_start(&batches->step, first_row(batches, micro_batch, rank + 1));
 
-    *batch = (Batch){.ids = batches->ids.items,
-                     .positions = batches->positions.items,
-                     .types = batches->types.items,
-                     .examples = batches->numbers.items,
-                     .spans = batches->spans.items,
-                     .target_rows = batches->target_rows.items,
-                     .target_ids = batches->target_ids.items};
+    *batch = (Batch){.ids = batches->ids,
+                     .positions = batches->positions,
+                     .types = batches->types,
+                     .examples = batches->numbers,
+                     .spans = batches->spans,
+                     .target_rows = batches->target_rows,
+                     .target_ids = batches->target_ids};
     for (int64_t i = first; i < end; i++)
         TRY(append_member(batches, &members[i], batch));
     return STATUS_OK;
 }
 
-/* A run that is longer than both is planned for its bound, to which it comes close, and is not walked. */
-enum { WALKED_ROWS = 1 << 21, WALKED_EPOCHS = 16 };
+/* A run that is longer than both is planned for its bound, to which it comes close, and is not scanned. */
+enum { MAX_SCANNED_ROWS = 1 << 21, MAX_SCANNED_EPOCHS = 16 };
 
 static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
 {
@@ -303,7 +288,8 @@ static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
 Status batches_largest(Batches *batches, int64_t steps, BatchSize *largest)
 {
     *largest = bound_in_data(batches);
-    if (steps > MAX(WALKED_ROWS / batches->rows_per_step, WALKED_EPOCHS * unpacked_steps_per_epoch(batches)))
+    if (steps > MAX(MAX_SCANNED_ROWS / batches->rows_per_step,
+                    MAX_SCANNED_EPOCHS * unpacked_steps_per_epoch(batches)))
         return STATUS_OK;
     *largest = (BatchSize){0};
     for (int64_t step = 0; step < steps; step++) {

@@ -1,16 +1,13 @@
 /* CSV and TSV: finding the separator and the header, and then a record for each row. */
-#include <stdlib.h>
 #include <strings.h>
 
 #include "data/formats/limits.h"
 #include "data/formats/reader.h"
-#include "data/formats/records.h"
 #include "data/formats/table_rows.h"
-#include "data/string_list.h"
 
 #define NO_HEADER (-1)
 #define MAX_TITLE_ROWS 10
-#define LONGEST_NAME 40 /* bytes, of a header that must be told by its looks */
+#define MAX_NAME_BYTES 40 /* bytes, of a header that must be told by its looks */
 
 /* The first rows, as one separator parts them. */
 typedef struct {
@@ -99,7 +96,7 @@ static bool looks_like_header(const json_t *rows, size_t at)
     bool stands_out = false, has_sentence = false, heads_sentences = false;
     for (size_t column = 0; column < json_array_size(row); column++) {
         Cell cell = cell_of(json_array_get(row, column));
-        if (strlen(cell.text) > LONGEST_NAME || is_number(cell.text) || recurs(rows, at, column))
+        if (strlen(cell.text) > MAX_NAME_BYTES || is_number(cell.text) || recurs(rows, at, column))
             return false;
         json_auto_t *below = json_array();
         for (size_t i = at + 1; i < json_array_size(rows); i++)
@@ -156,17 +153,17 @@ static int64_t find_header(const json_t *rows, const ReadOptions *options)
 static double score(Sample sample, char separator, const ReadOptions *options)
 {
     enum { WIDEST = 1024 };
-    int64_t by_width[WIDEST + 1] = {0}, most = 0, count = (int64_t)json_array_size(sample.rows);
+    int64_t by_width[WIDEST + 1] = {0}, agreeing = 0, count = (int64_t)json_array_size(sample.rows);
     for (int64_t i = 0; i < count; i++) {
         size_t width = MIN(json_array_size(json_array_get(sample.rows, i)), WIDEST);
         by_width[width] += width > 1;
-        most = MAX(most, by_width[width]);
+        agreeing = MAX(agreeing, by_width[width]);
     }
     int64_t header = find_named_header(sample.rows, options);
     if (separator == NO_SEPARATOR)
         return 0.49 + (header != NO_HEADER);
     bool is_named = header != NO_HEADER && json_array_size(json_array_get(sample.rows, header)) > 1;
-    return ((double)most - (double)sample.stray_quotes / 4) / (double)MAX(count, 1) + is_named;
+    return ((double)agreeing - (double)sample.stray_quotes / 4) / (double)MAX(count, 1) + is_named;
 }
 
 /* Of two that part the rows equally well, the one that is rarer in a text wins. */
@@ -192,7 +189,7 @@ static Status read_separator(const char *given, char *separator)
     if (strcasecmp(given, "tab") == 0 || text_equal(given, "\\t"))
         given = "\t";
     if (strlen(given) != 1 || strchr("\"\r\n", *given) || (uint8_t)*given >= 0x80)
-        return FAIL_USAGE("--separator %s: give one ASCII character that is no quote, such as ';', or tab",
+        return FAIL_USAGE("--separator %s: give one ASCII character other than a quote, such as ';', or tab",
                           given);
     *separator = *given;
     return STATUS_OK;

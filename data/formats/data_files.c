@@ -1,15 +1,10 @@
 #include "data/formats/data_files.h"
 
-#include <jansson.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
-#include "data/files.h"
 #include "data/formats/limits.h"
 #include "data/formats/reader.h"
 #include "data/formats/splits.h"
-#include "data/string_list.h"
 
 /* The choice among all the paths. */
 typedef struct {
@@ -318,7 +313,7 @@ static Status add_paths(Chooser *c, const StringList *paths)
     }
     if (skipped.count)
         report_note(c->reporter,
-                    "passing over %s, which by its name is no data; rename a file to have it read",
+                    "passing over %s, which by its name is not data; rename a file to have it read",
                     skipped.text);
     if (c->left_out.count)
         report_note(c->reporter, "keeping %s out of training, as held-out data", c->left_out.text);

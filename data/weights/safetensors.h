@@ -1,12 +1,8 @@
 /* The safetensors format. Tensors are read and written in slices, never mapped. */
 #pragma once
 
-#include <jansson.h>
-#include <stdint.h>
-
 #include "data/json.h"
 #include "engine/base/dtype.h"
-#include "engine/base/status.h"
 
 #define STORED_MAX_RANK 8
 
@@ -44,6 +40,8 @@ void safetensors_close(Safetensors *file); /* null is fine */
 const char *safetensors_metadata(const Safetensors *file, const char *key); /* or null */
 int safetensors_count(const Safetensors *file);
 const StoredTensor *safetensors_at(const Safetensors *file, int index); /* a created file keeps its order */
+
+int64_t stored_elements(const StoredTensor *tensor);
 
 /* Elements `first` to `first + count` of a tensor, in its own dtype. */
 Status stored_read(const StoredTensor *tensor, int64_t first, int64_t count, void *elements);

@@ -1,8 +1,7 @@
 /* The methods of strings, dicts, lists and loops. */
 #include <utf8proc.h>
 
-#include "data/chat/jinja/formatting.h"
-#include "data/chat/jinja/python_strings.h"
+#include "data/chat/jinja/builtins.h"
 
 static Value method_strip(Machine *m, const Invocation *call)
 {
@@ -11,8 +10,8 @@ static Value method_strip(Machine *m, const Invocation *call)
 
 static Value method_split(Machine *m, const Invocation *call)
 {
-    int64_t most = integer_or(m, call->given[1], -1);
-    return string_split(m, call->self.string, call->given[0], most, call->variant == SIDE_RIGHT);
+    int64_t max_count = integer_or(m, call->given[1], -1);
+    return string_split(m, call->self.string, call->given[0], max_count, call->variant == SIDE_RIGHT);
 }
 
 static Value method_splitlines(Machine *m, const Invocation *call)
@@ -23,7 +22,7 @@ static Value method_splitlines(Machine *m, const Invocation *call)
 static bool has_affix(Machine *m, const Invocation *call, Value affix)
 {
     Span span = value_expect_string(m, affix)->span;
-    machine_spend(m, 1 + span.size / BYTES_A_STEP);
+    machine_spend(m, 1 + span.size / BYTES_PER_STEP);
     return (call->variant == SIDE_LEFT ? span_starts_with : span_ends_with)(call->self.string->span, span);
 }
 
