@@ -39,7 +39,7 @@ static Status read_vocab(const char *path, const json_t *config, json_t *vocab)
     }
     for (Role role = ROLE_UNK; role <= ROLE_SEP; role++)
         if (!json_object_get(vocab, token_of(config, role)))
-            return FAIL("%s: it has no line %s, which BERT needs; " REMEDY_DAMAGED, path,
+            return FAIL("%s: it has no line %s, which its tokenizer needs; " REMEDY_DAMAGED, path,
                         token_of(config, role));
     return STATUS_OK;
 }

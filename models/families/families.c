@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "models/io/classes.h"
+#include "models/layers/selection.h"
 
 /* clang-format off */
 #define EACH_FAMILY(X) \
@@ -176,7 +177,8 @@ bool is_table_or_head(const char *module)
         /* PEFT adds "classifier" and "score" to every text classifier's "modules_to_save". */
         const char *const known[] = {FAMILIES[i]->embeddings, FAMILIES[i]->head, LM_HEAD, "score"};
         for (int k = 0; k < COUNT_OF(known); k++)
-            if (known[k] && (names_module(module, length, known[k]) || names_module(known[k], strlen(known[k]), module)))
+            if (known[k] &&
+                (names_module(module, length, known[k]) || names_module(known[k], strlen(known[k]), module)))
                 return true;
     }
     return text_starts_with(module, "classifier") || strstr(module, "pooler");

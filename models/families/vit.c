@@ -68,7 +68,7 @@ static void read_vit(Fields f, Config *c)
 {
     Vit *vit = OWN(Vit, c);
     read_encoder(f, c, &vit->encoder, 0);
-    int32_t head_size = OWN(Encoder, c)->attention.heads.size;
+    int32_t head_size = vit->encoder.attention.heads.size;
     if (field_count(f, "head_dim", head_size, 1, MAX_WIDTH) != head_size)
         fields_refuse(
             f, "a \"head_dim\" other than hidden_size / num_attention_heads is not supported in a ViT");
