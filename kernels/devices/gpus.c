@@ -17,7 +17,7 @@
  * error correction turned on shows less memory than its box says. NVLink's rate is half the maker's,
  * which counts both ways. */
 /* clang-format off */
-static const GpuSpec CARDS[] = {
+static const GpuSpec GPUS[] = {
     /* name        title                  MiB   sm  tensor  fp32   GB/s  link     NVLink */
     {"t4",         "T4 16GB",            15360,  75, {  65,    8.1,  320, PCIE3}},
     {"rtx2080ti",  "RTX 2080 Ti 11GB",   11264,  75, {  56.9, 14.2,  616, PCIE3}, {50, BRIDGED_GPUS}},
@@ -50,7 +50,7 @@ static const GpuSpec CARDS[] = {
 };
 /* clang-format on */
 
-#define EACH_CARD(gpu) for (const GpuSpec *(gpu) = CARDS; (gpu) < CARDS + COUNT_OF(CARDS); (gpu)++)
+#define EACH_GPU(gpu) for (const GpuSpec *(gpu) = GPUS; (gpu) < GPUS + COUNT_OF(GPUS); (gpu)++)
 
 /* Lower-case letters and digits, without the words that tell no GPUs apart. */
 static Path plain(const char *text)
@@ -77,9 +77,9 @@ static Status refuse_name(const char *typed)
 {
     Path wanted = plain(typed), as_geforce = path_format("rtx%s", wanted.text), names = {""};
     Suggestion suggestion = {isdigit((unsigned char)wanted.text[0]) ? as_geforce.text : wanted.text};
-    EACH_CARD (gpu) {
+    EACH_GPU (gpu) {
         suggest(&suggestion, gpu->name);
-        text_append(names.text, sizeof names.text, "%s%s", gpu == CARDS ? "" : ", ", gpu->name);
+        text_append(names.text, sizeof names.text, "%s%s", gpu == GPUS ? "" : ", ", gpu->name);
     }
     bool near = suggestion.best && suggestion.distance < (int)strlen(wanted.text);
     Path guess = near ? path_format("; did you mean %s?", suggestion.best) : path_format(".");
@@ -91,7 +91,7 @@ static Status refuse_name(const char *typed)
 Status gpu_named(const char *typed, const GpuSpec **found)
 {
     Path wanted = plain(typed);
-    EACH_CARD (gpu) {
+    EACH_GPU (gpu) {
         Path title = plain(gpu->title);
         if (text_equal(wanted.text, plain_without_size(gpu).text) || text_equal(wanted.text, title.text) ||
             text_equal(path_format("%sgb", wanted.text).text, title.text) ||
@@ -119,7 +119,7 @@ Status gpus_named(const char *typed, GpuList *gpus)
         const GpuSpec *named = NULL;
         if (!text_equal(plain(name).text, "all"))
             TRY(gpu_named(name, &named));
-        EACH_CARD (gpu)
+        EACH_GPU (gpu)
             if (!named || gpu == named)
                 add_once(gpus, gpu);
     }
@@ -131,7 +131,7 @@ const GpuSpec *gpu_like(const char *description)
     Path whole = plain(description);
     const GpuSpec *best = NULL;
     size_t longest = 0;
-    EACH_CARD (gpu) {
+    EACH_GPU (gpu) {
         Path name = plain_without_size(gpu);
         if (strstr(whole.text, name.text) && strlen(name.text) > longest)
             best = gpu, longest = strlen(name.text);

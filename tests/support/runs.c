@@ -1,11 +1,22 @@
 #include "tests/support/runs.h"
 
+#include <glob.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-const char *const PARITY_FAMILIES[] = {"llama",   "llama2",  "mistral", "qwen2", "qwen3",
-                                       "smollm3", "granite", "gpt2",    NULL};
+const char *const *parity_families(void)
+{
+    static glob_t found;
+    if (!found.gl_pathv) {
+        assert_int_equal(glob(parity_path("*", "gradients-full.safetensors").text, 0, NULL, &found), 0);
+        for (char **path = found.gl_pathv; *path; path++) {
+            Path folder = path_parent(*path);
+            snprintf(*path, strlen(*path), "%s", path_name(folder.text));
+        }
+    }
+    return (const char *const *)found.gl_pathv;
+}
 
 Path parity_path(const char *family, const char *name)
 {

@@ -4,7 +4,7 @@
 #include "tests/support/support.h"
 #include "tools/train/trainer.h"
 
-extern const char *const PARITY_FAMILIES[]; /* null after the last */
+const char *const *parity_families(void); /* the language models among the fixtures; null after the last */
 
 Path parity_path(const char *family, const char *name);
 

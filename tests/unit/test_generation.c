@@ -38,7 +38,7 @@ static void check_continuation(const char *family, bool adapted)
 
 TEST(greedy_tokens_are_those_of_transformers)
 {
-    for (const char *const *family = PARITY_FAMILIES; *family; family++) {
+    for (const char *const *family = parity_families(); *family; family++) {
         check_continuation(*family, false);
         check_continuation(*family, true);
     }

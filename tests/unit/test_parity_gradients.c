@@ -55,7 +55,7 @@ static double check_family(const char *family, bool adapted)
 
 static void check_families(bool adapted)
 {
-    for (const char *const *family = PARITY_FAMILIES; *family; family++)
+    for (const char *const *family = parity_families(); *family; family++)
         print_message("%-8s worst difference %.2g\n", *family, check_family(*family, adapted));
 }
 

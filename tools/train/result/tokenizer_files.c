@@ -3,21 +3,11 @@
 #include <stdlib.h>
 
 #include "data/chat/sources.h"
+#include "models/families/families.h"
 
 #define TOKENIZER_CONFIG "tokenizer_config.json"
 #define CLASS_KEY "tokenizer_class"
 #define GENERIC_CLASS "PreTrainedTokenizerFast" /* transformers 4 and 5 both know this name */
-
-/* The special tokens that a class of transformers assumes, and that the generic one must be told. */
-static const struct {
-    const char *class, *role, *token;
-} CUSTOMARY[] = {
-    {"Llama", "unk_token", "<unk>"},         {"GPT2", "unk_token", "<|endoftext|>"},
-    {"Qwen2", "unk_token", "<|endoftext|>"}, {"Qwen2", "pad_token", "<|endoftext|>"},
-    {"Bert", "unk_token", "[UNK]"},          {"Bert", "pad_token", "[PAD]"},
-    {"Bert", "cls_token", "[CLS]"},          {"Bert", "sep_token", "[SEP]"},
-    {"Bert", "mask_token", "[MASK]"},
-};
 
 static Name text_of(const Tokenizer *tokenizer, int32_t id)
 {
@@ -44,8 +34,10 @@ SavedText saved_text_of(const ChatTemplate *chat, const Path *given, Tokenizer *
                        text_of(tokenizer, tokenizer_added_bos(tokenizer)),
                        text_of(tokenizer, tokenizer_eos(tokenizer)),
                        .given = *given};
-    for (int i = 0; i < COUNT_OF(CUSTOMARY); i++)
-        saved.customary |= (unsigned)has_added(tokenizer, CUSTOMARY[i].token) << i;
+    const TokenizerDefault *entry;
+    for (int i = 0; (entry = tokenizer_default_at(i)); i++)
+        if (!text_ends_with(entry->key, "_token") || has_added(tokenizer, entry->value))
+            saved.customary |= UINT64_C(1) << i;
     return saved;
 }
 
@@ -98,11 +90,10 @@ static Status add_mapped_roles(const char *folder, json_t *settings)
  * file, as heft does, but has to be told what the `former` one assumed. */
 static void make_generic(json_t *settings, const char *former, const SavedText *saved, bool classifies)
 {
-    for (int i = 0; i < COUNT_OF(CUSTOMARY); i++)
-        if (saved->customary >> i & 1 && text_starts_with(former, CUSTOMARY[i].class))
-            name_if_unnamed(settings, CUSTOMARY[i].role, CUSTOMARY[i].token);
-    if (text_starts_with(former, "Llama"))
-        name_if_unnamed(settings, "padding_side", "left");
+    const TokenizerDefault *entry;
+    for (int i = 0; (entry = tokenizer_default_at(i)); i++)
+        if (saved->customary >> i & 1 && text_starts_with(former, entry->class))
+            name_if_unnamed(settings, entry->key, entry->value);
     if (!classifies)
         name_ends(settings, saved);
     json_object_set_new(
