@@ -59,9 +59,9 @@ typedef struct {
 const ExampleType *example_type(Labelling labelling);
 ReadOptions read_options(const DatasetOptions *options);
 
-/* Chooses a file's columns: by the user's word, then by usual names, then by the contents of `sample`, an
+/* Chooses a file's columns: by the user's word, then by usual names, then by the contents of `records`, an
  * array of its first records that must outlast the file. Without classes, only what the user names. */
-Status choose_columns(Encoder *encoder, const RecordReader *reader, const json_t *sample);
+Status choose_columns(Encoder *encoder, const RecordReader *reader, const json_t *records);
 
 /* All of a file in TEXT_FORMAT, as windows that are trained on every token. */
 Status encode_plain_text(Encoder *encoder, RecordReader *reader);
