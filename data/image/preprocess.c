@@ -94,8 +94,18 @@ json_t *preprocess_to_json(const Preprocess *preprocess)
     return object;
 }
 
-void preprocess_to_timm(const Preprocess *preprocess, json_t *pretrained_cfg)
+bool preprocess_is_in_config(const json_t *config)
 {
+    return json_is_object(json_object_get(config, "pretrained_cfg"));
+}
+
+void preprocess_to_config(const Preprocess *preprocess, bool resized, json_t *config)
+{
+    json_t *pretrained_cfg = json_object_get(config, "pretrained_cfg");
+    if (resized) { /* timm's scripts would test at the base model's size */
+        json_object_del(pretrained_cfg, "test_input_size");
+        json_object_del(pretrained_cfg, "test_crop_pct");
+    }
     ImageShape shape = preprocess->shape;
     double unit = 255 * preprocess->rescale; /* timm always rescales by 1/255 */
     json_object_update_new(pretrained_cfg,

@@ -72,8 +72,10 @@ void preprocess_set_size(Preprocess *preprocess, int32_t height, int32_t width);
 /* A new object: the contents of a PREPROCESS_FILE that transformers and preprocess_read() both follow. */
 json_t *preprocess_to_json(const Preprocess *preprocess);
 
-/* Sets the members of timm's `pretrained_cfg` object that describe the input, and leaves the rest. */
-void preprocess_to_timm(const Preprocess *preprocess, json_t *pretrained_cfg);
+/* timm keeps the settings in config.json. The second sets those that describe the input, and leaves the rest.
+ */
+bool preprocess_is_in_config(const json_t *config);
+void preprocess_to_config(const Preprocess *preprocess, bool resized, json_t *config);
 
 /* ---- What reading and writing the settings must agree on ---- */
 

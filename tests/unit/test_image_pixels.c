@@ -95,7 +95,7 @@ static Preprocess saved_and_read(Preprocess preprocess, bool as_timm)
 {
     json_t *saved = as_timm ? json_pack("{s{}}", "pretrained_cfg") : preprocess_to_json(&preprocess);
     if (as_timm)
-        preprocess_to_timm(&preprocess, json_member(saved, "pretrained_cfg"));
+        preprocess_to_config(&preprocess, false, saved);
     preprocess = read_settings(as_timm ? "config.json" : PREPROCESS_FILE, saved, preprocess.shape.channels);
     json_decref(saved);
     return preprocess;

@@ -150,7 +150,7 @@ static bool offer_smaller_steps(Advice *advice, Change change)
 
 static bool batch_matters(const Settings *settings)
 {
-    return trains(settings) && trains_batch_norm(settings);
+    return trains_batch_norm(settings);
 }
 
 /* The split that --fit may not make, in halves. A step keeps its examples, or gains a few. */

@@ -20,7 +20,7 @@ static int64_t step_examples(const Fitter *f)
 
 static bool keeps_batch(const Fitter *f)
 {
-    return trains(&f->settings) && trains_batch_norm(&f->settings);
+    return trains_batch_norm(&f->settings);
 }
 
 static Choice given_choice(const Fitter *f)

@@ -3,8 +3,6 @@
 #include "models/io/classes.h"
 #include "models/source/adapter_base.h"
 
-#define TIMM_PREPROCESS "pretrained_cfg"
-
 static Status write_and_release(const ModelFiles *files, const char *name, json_t *json)
 {
     Status status = json_write_file(path_join(files->folder, name).text, json);
@@ -12,14 +10,14 @@ static Status write_and_release(const ModelFiles *files, const char *name, json_
     return status;
 }
 
-/* The settings' own file is copied where the run has not changed them. timm has them in config.json. */
+/* The settings' own file is copied where the run has not changed them. */
 static Status write_preprocessor(const ModelFiles *files)
 {
     const Source *source = files->source;
     const Path *original = &source->preprocess_file;
     if (original->text[0] && source->preprocess_as_read)
         return file_copy(original->text, path_join(files->folder, PREPROCESS_FILE).text);
-    if (!original->text[0] && json_is_object(json_object_get(source->json, TIMM_PREPROCESS)))
+    if (!original->text[0] && preprocess_is_in_config(source->json))
         return STATUS_OK;
     return write_and_release(files, PREPROCESS_FILE, preprocess_to_json(&source->preprocess));
 }
@@ -31,13 +29,8 @@ static json_t *classifier_config(const Source *source)
         json_array_append_new(names, json_text(classes_name(source->classes, i)));
     json_t *config = classes_config_json(&source->config, source->json, names);
     json_decref(names);
-    json_t *timm = json_object_get(config, TIMM_PREPROCESS);
-    if (json_is_object(timm))
-        preprocess_to_timm(&source->preprocess, timm);
-    if (!source->preprocess_as_read) { /* timm's scripts would test at the base model's size */
-        json_object_del(timm, "test_input_size");
-        json_object_del(timm, "test_crop_pct");
-    }
+    if (preprocess_is_in_config(config))
+        preprocess_to_config(&source->preprocess, !source->preprocess_as_read, config);
     return config;
 }
 
