@@ -148,11 +148,6 @@ static bool offer_smaller_steps(Advice *advice, Change change)
     return offer(advice, change);
 }
 
-static bool batch_matters(const Settings *settings)
-{
-    return trains_batch_norm(settings);
-}
-
 /* The split that --fit may not make, in halves. A step keeps its examples, or gains a few. */
 static bool offer_smaller_batches(Advice *advice, Change change)
 {
@@ -227,7 +222,7 @@ static bool gather_advice(Advice *advice)
         fits = fits || offer_adapters(advice, &change);
     } else if (!o->freeze_backbone) {
         Change same_method = change;
-        fits = fits || (batch_matters(advice->settings) && offer_smaller_batches(advice, change));
+        fits = fits || (trains_batch_norm(advice->settings) && offer_smaller_batches(advice, change));
         fits = fits || offer_adam8(advice, &change);
         fits |= !o->from_scratch && offer_adapters(advice, &change);
         fits |= !o->from_scratch && offer_head_alone(advice, same_method);
@@ -274,9 +269,9 @@ Status check_fit(const CompiledRun *compiled, const Machine *machine)
     solved |= offer_more_gpus(&advice);
     if (fit_helps)
         text_append(advice.text, sizeof advice.text, "\n--fit chooses %s%scheckpointing and offload for you.",
-                    batch_matters(settings) ? "" : "the batch split, ",
+                    trains_batch_norm(settings) ? "" : "the batch split, ",
                     settings->ranks.count > 1 ? "the ZeRO stage, " : "");
-    if (batch_matters(settings))
+    if (trains_batch_norm(settings))
         text_append(advice.text, sizeof advice.text,
                     "\n--fit never splits this batch: BatchNorm takes its statistics from each micro-batch.");
     return FAIL_NO_FIT(

@@ -18,11 +18,6 @@ static int64_t step_examples(const Fitter *f)
     return f->settings.options.batch_size * (trains(&f->settings) ? f->settings.options.grad_accum : 1);
 }
 
-static bool keeps_batch(const Fitter *f)
-{
-    return trains_batch_norm(&f->settings);
-}
-
 static Choice given_choice(const Fitter *f)
 {
     const Options *o = &f->settings.options;
@@ -51,7 +46,7 @@ static Choice leanest_choice(const Fitter *f)
 {
     const Options *o = &f->settings.options;
     Choice choice = given_choice(f);
-    if (f->settings.goal.mode != MODE_GENERATE && !o->step_in_backward && !keeps_batch(f))
+    if (f->settings.goal.mode != MODE_GENERATE && !o->step_in_backward && !trains_batch_norm(&f->settings))
         choice.batch_size = 1;
     choice.checkpoint |= trains(&f->settings) && may_change(f, o->origin.grad_checkpoint);
     if (f->settings.target.shares_host_memory || !may_change(f, o->origin.offload))
@@ -232,7 +227,7 @@ static void consider_splits(Fitter *f, Choice choice, Search *search)
 {
     int64_t examples = step_examples(f);
     int64_t min = MAX(leanest_choice(f).batch_size, divide_up(examples, MAX_BATCH));
-    int64_t max = keeps_batch(f) ? f->settings.options.batch_size : MIN(examples, MAX_BATCH);
+    int64_t max = trains_batch_norm(&f->settings) ? f->settings.options.batch_size : MIN(examples, MAX_BATCH);
     for (choice.batch_size = max; choice.batch_size >= min; choice.batch_size--)
         if (examples % choice.batch_size == 0)
             consider(f, choice, search);
