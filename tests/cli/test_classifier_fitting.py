@@ -28,6 +28,10 @@ class GpuTest(FittingTestCase):
                     (row,) = self.plan(*model, *size, "--card", "t4", "--methods", "mixed")["runs"]
                     self.assertEqual(row["fits"] and not row["switches"], not more)
 
+    def test_a_comparison_refuses_an_image_size_that_the_model_cannot_take(self):
+        for rows in (("--card", "t4,h100"), ("--card", "t4", "--methods", "mixed,lora")):
+            self.assert_refused(["plan", *VIT, "--image-size", 64, *rows], "--image-size", status=EXIT_USAGE)
+
     def test_the_floor_counts_convolutions(self):
         """ResNet-50 takes 4.09e9 multiplications an image, which in fp32 are most of a T4's time."""
         plan = self.plan("--model", "resnet-50", "--method", "fp32", "--batch-size", 32, "--card", "t4")

@@ -143,25 +143,28 @@ static Status set_image(Source *source)
     return config_set_image(&source->config, shape.height, shape.width, shape.channels);
 }
 
+static Status apply_image_size(const Options *o, Source *source)
+{
+    ImageShape shape = source->preprocess.shape;
+    int32_t side = (int32_t)o->image_size;
+    if (o->origin.image_size <= DEFAULTED || (side == shape.height && side == shape.width))
+        return STATUS_OK;
+    preprocess_set_size(&source->preprocess, side, side);
+    source->preprocess_as_read = false;
+    return set_image(source) == STATUS_OK ? STATUS_OK : FAIL_USAGE("--image-size: %s", status_message());
+}
+
 static Status resolve(Settings *s)
 {
-    Options *o = &s->options;
-    Source *source = &s->source;
-    const ImageShape *shape = &source->preprocess.shape;
-    int32_t side = (int32_t)o->image_size;
-    if (o->origin.image_size > DEFAULTED && (side != shape->height || side != shape->width)) {
-        preprocess_set_size(&source->preprocess, side, side);
-        source->preprocess_as_read = false;
-        if (set_image(source) != STATUS_OK)
-            return FAIL_USAGE("--image-size: %s", status_message());
-    }
-    if (shape->height == shape->width)
-        DEFAULT(o, image_size, shape->height);
+    TRY(apply_image_size(&s->options, &s->source));
+    ImageShape shape = s->source.preprocess.shape;
+    if (shape.height == shape.width)
+        DEFAULT(&s->options, image_size, shape.height);
     return classifier_resolve(s);
 }
 
 /* A model with no settings of its own takes small images as they are. */
-static Status follow_images(Source *source, const ImageSet *images)
+static Status take_native_shape(Source *source, const ImageSet *images)
 {
     ImageShape shape;
     if (source->has_preprocess || source->config.image.fixed_size ||
@@ -182,14 +185,9 @@ static void note_augmentation(const Settings *s, const ImageSet *images)
                 s->options.flip ? "random flips" : "no flips (--flip mirrors half the images)");
 }
 
-static Status follow_data(Settings *s, const Data *data, TextTools *text)
+static Status follow_images(Settings *s, const ImageSet *images, const ImageSet *held_out)
 {
-    const ImageSet *images = data->main.images, *held_out = data->held_out.images;
-    s->source.preprocess_as_read = true;
-    TRY(classifier_follow_data(s, data, text));
-    if (!images)
-        return STATUS_OK;
-    TRY(follow_images(&s->source, images));
+    TRY(take_native_shape(&s->source, images));
     if (!s->random_weights)
         source_assume_preprocess(&s->source, s->reporter);
     int threads = (int)s->options.threads;
@@ -198,6 +196,16 @@ static Status follow_data(Settings *s, const Data *data, TextTools *text)
     if (saves_result(s))
         note_augmentation(s, images);
     return STATUS_OK;
+}
+
+/* A comparison resolves only its rows, so a size that no row could take is refused here. */
+static Status follow_data(Settings *s, const Data *data, TextTools *text)
+{
+    s->source.preprocess_as_read = true;
+    TRY(classifier_follow_data(s, data, text));
+    if (data->main.images)
+        TRY(follow_images(s, data->main.images, data->held_out.images));
+    return apply_image_size(&s->asked, &s->source);
 }
 
 /* Compiling and running. */
