@@ -79,8 +79,7 @@ typedef struct {
     float deviation;
 } SelfAttention;
 
-/* q_proj, k_proj, v_proj, RoPE, attention and o_proj. `angles` is a rope_table(), or NO_TENSOR for no RoPE.
- */
+/* q_proj, k_proj, v_proj, RoPE, attention and o_proj. `angles` is a rope_table(), or NO_TENSOR. */
 Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how);
 
 /* Images. */

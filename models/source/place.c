@@ -23,12 +23,11 @@ static Status refuse_unknown(const char *name, const char *hub_says)
     for (int i = 0; preset_name(i); i++)
         suggest(&suggestion, preset_name(i));
     if (suggestion.best)
-        return FAIL("%s: no such folder or built-in shape; did you mean %s?", name, suggestion.best);
+        return FAIL("%s: no such folder or preset; did you mean %s?", name, suggestion.best);
     if (hub_says)
-        return FAIL("%s (there is no folder or built-in shape of that name either)", hub_says);
-    return FAIL(
-        "%s: no such folder; give a model's folder, a Hub id (ORG/NAME), a config.json or a built-in shape",
-        name);
+        return FAIL("%s (there is no folder or preset of that name either)", hub_says);
+    return FAIL("%s: no such folder; give a model's folder, a Hub id (ORG/NAME), a config.json or a preset",
+                name);
 }
 
 Status place_open(const char *name, const char *revision, const Reporter *reporter, Place *place)

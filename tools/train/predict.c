@@ -152,16 +152,16 @@ static Status deliver_one(const Delivery *to, int64_t example, const float *logi
     return STATUS_OK;
 }
 
-static Status deliver(void *context, const Outcome *outcome)
+static Status deliver(void *context, const BatchResult *result)
 {
     const Delivery *to = context;
     const LoadedRun *loaded = to->predictor->setup->loaded;
-    TRY(classifier_read_logits(loaded, outcome, to->logits));
-    for (int32_t i = 0; i < outcome->targets; i++) {
+    TRY(classifier_read_logits(loaded, result, to->logits));
+    for (int32_t i = 0; i < result->targets; i++) {
         if (loaded->data->main.images && image_was_undecoded(loaded, i))
             to->predictor->failures++;
         else
-            TRY(deliver_one(to, outcome->first + i,
+            TRY(deliver_one(to, result->first + i,
                             to->logits + (int64_t)i * loaded->compiled->config.classes));
     }
     return STATUS_OK;
@@ -173,8 +173,8 @@ Status predictor_run(Predictor *p, void (*on_prediction)(void *context, const Pr
     const LoadedRun *loaded = p->setup->loaded;
     float *logits = host_zeroed((size_t)loaded->compiled->capacity.targets * loaded->compiled->config.classes,
                                 sizeof *logits);
-    Status status =
-        each_outcome(loaded, &loaded->data->main, deliver, &(Delivery){p, logits, on_prediction, context});
+    Status status = each_batch_result(loaded, &loaded->data->main, deliver,
+                                      &(Delivery){p, logits, on_prediction, context});
     free(logits);
     return status;
 }

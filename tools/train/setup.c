@@ -28,7 +28,8 @@ static Status open_source(Setup *setup, const Process *process)
     TRY(options_check(asked));
     if (process->threads)
         DEFAULT(asked, threads, process->threads);
-    if (saves_result(s) || s->goal.mode == MODE_EVALUATE) /* a rank that was given `eval` by mistake too */
+    /* This is collective, so `eval` joins it: a rank given that command by mistake is refused later. */
+    if (saves_result(s) || s->goal.mode == MODE_EVALUATE)
         TRY(adopt_recorded_options(asked, process, s->reporter));
     TRY(source_open(asked->model, asked->revision, asked->adapter, s->reporter, &setup->source));
     s->source = setup->source;
@@ -36,7 +37,8 @@ static Status open_source(Setup *setup, const Process *process)
     return look_for_weights(s);
 }
 
-/* Mistakes in the options show now, before any data is read. The source stays as it was read until then. */
+/* Shows mistakes in the options before any data is read. Only this resolution gives notes and warnings. What
+ * it changes in the source is undone, since the data is read against the model's own classes and shape. */
 static Status resolve_early(Setup *setup)
 {
     Settings *s = &setup->settings;
@@ -71,8 +73,8 @@ void setup_close(Setup *setup)
 {
     if (!setup)
         return;
-    communicator_close(
-        setup->machine.communicator); /* first: after a failure, a collective may still hold planned memory */
+    /* First, because after a failure a collective may still hold planned memory. */
+    communicator_close(setup->machine.communicator);
     setup->machine.communicator = NULL;
     loaded_close(setup->loaded);
     compiled_free(setup->compiled);
@@ -162,7 +164,7 @@ Status setup_compile(Setup *setup)
     return weights_check(&setup->compiled->model, WEIGHTS_OF_ADAPTER, s->source.lora.files, s->reporter);
 }
 
-/* The run keeps the memory that the first plan promised, if that is enough for the second. */
+/* If the new plan fits in the regions of the old one, it keeps their sizes, which the user has been shown. */
 static Status compile_revised(Setup *setup)
 {
     const CompiledRun promised = *setup->compiled; /* for its figures alone */
@@ -175,7 +177,7 @@ static Status compile_revised(Setup *setup)
     memcpy(c->plan.region_bytes, promised.plan.region_bytes, sizeof c->plan.region_bytes);
     c->ledger = promised.ledger;
     c->overhead = promised.overhead;
-    c->surge = promised.surge;
+    c->tokenizer_excess = promised.tokenizer_excess;
     c->predicted = promised.predicted;
     return STATUS_OK;
 }

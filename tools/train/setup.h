@@ -1,8 +1,9 @@
-/* Takes a run through its stages, each made from those before it and `const` from then on:
+/* Takes a run through its stages, each made from those before it:
  *
  *     options -> source -> machine -> data -> settings -> compiled run -> loaded run
  *
- * A Setup only owns them. Other code takes the stage that it needs. */
+ * A Setup owns them, and other code takes the one that it needs as `const`. The settings are resolved early,
+ * to refuse bad options, and again after the data. They are fixed from setup_compile() on. */
 #pragma once
 
 #include "tools/train/stages/task.h"
@@ -26,14 +27,15 @@ Status setup_open(const Options *options, Goal goal, Process process, const Repo
                   Setup **setup);
 void setup_close(Setup *setup); /* null is fine */
 
-/* Reads any --data, and lets the settings follow it. A caller that fills `data` itself calls the second. */
+/* Reads any --data, and then calls setup_follow_data(). */
 Status setup_read_data(Setup *setup);
+/* Adapts the settings to `data`, and resolves them again. Call it directly after filling `data` by hand. */
 Status setup_follow_data(Setup *setup);
 
 /* Runs any --fit, and compiles. Where nothing fits, the plan is the leanest. */
 Status setup_compile(Setup *setup);
 
 /* Takes the planned memory and fills the parameters, downloading them if need be. A run that does not fit is
- * refused first, with advice. If the weights change what is trained, `compiled` is replaced. It lets the text
- * tools go, unless the run generates. */
+ * refused first, with advice. If the weights change what is trained, `compiled` is replaced. It frees the
+ * text tools, unless the run generates. */
 Status setup_load(Setup *setup);

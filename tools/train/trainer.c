@@ -184,7 +184,7 @@ static Status finish(Trainer *t, TrainResult *result)
         TRY(evaluate_in_full(t));
     TRY(saver_save_weights(&t->saver));
     const Evaluation *evaluation = held_out(t) ? &t->evaluation : NULL;
-    if (learning_judge(&t->stepper, t->state.step, t->state.trend, evaluation) != STATUS_OK) {
+    if (learning_check(&t->stepper, t->state.step, t->state.trend, evaluation) != STATUS_OK) {
         TRY(ranks_failed_together(t->saver.communicator) ? STATUS_OK : STATUS_FAILED);
         report_warning(reporter, "cannot check what the run learned: %s", status_message());
     }
@@ -197,8 +197,8 @@ static Status finish(Trainer *t, TrainResult *result)
     return STATUS_OK;
 }
 
-/* What follows a stop or a failure, once training has begun. */
-static Status conclude(Trainer *t, Status status)
+/* After a stop or a failure in training, saves a checkpoint if it can, and says so in the message. */
+static Status save_if_ending(Trainer *t, Status status)
 {
     if (status == STATUS_OK || t->diverged)
         return status;
@@ -222,7 +222,7 @@ Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opene
     if (observer->on_start)
         observer->on_start(observer->context, dataset_counts(setup->data.main.dataset),
                            t->timetable.total_steps);
-    return conclude(t, evaluate_if_due(t)); /* one that a stop cut short */
+    return save_if_ending(t, evaluate_if_due(t)); /* an evaluation that a stop cut short */
 }
 
 void trainer_close(Trainer *t)
@@ -244,7 +244,7 @@ int64_t trainer_steps_left(const Trainer *t)
 Status trainer_step(Trainer *t)
 {
     assert(trainer_steps_left(t) > 0);
-    return conclude(t, take_step(t));
+    return save_if_ending(t, take_step(t));
 }
 
 static Status check_loaded(const Trainer *t)
@@ -265,7 +265,7 @@ Status trainer_evaluate(Trainer *t)
     TRY(check_loaded(t));
     if (!held_out(t))
         return FAIL_USAGE("this run has no held-out data; start it with --eval-data or --eval-split");
-    return conclude(t, evaluate_in_full(t));
+    return save_if_ending(t, evaluate_in_full(t));
 }
 
 Status trainer_checkpoint(Trainer *t)
@@ -280,7 +280,7 @@ Status trainer_finish(Trainer *t, TrainResult *result)
     if (result->was_finished)
         return STATUS_OK;
     TRY(check_trained(t));
-    return conclude(t, finish(t, result));
+    return save_if_ending(t, finish(t, result));
 }
 
 json_t *trainer_progress(const Trainer *t)

@@ -37,8 +37,8 @@ int64_t trainer_steps_left(const Trainer *trainer);
  * checkpoint first if its weights are sound. */
 Status trainer_step(Trainer *trainer);
 
-/* These two go beyond what the options ask for, and change no later step. They and trainer_finish() give
- * STATUS_USAGE, and do nothing, where they have nothing to work on. */
+/* An extra evaluation or checkpoint, which changes no later step. An evaluation with no held-out data, and a
+ * checkpoint or trainer_finish() before the first step, do nothing and return STATUS_USAGE. */
 Status trainer_evaluate(Trainer *trainer);
 Status trainer_checkpoint(Trainer *trainer);
 

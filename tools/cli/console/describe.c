@@ -148,9 +148,9 @@ void print_memory_table(const CompiledRun *compiled, const Measured *measured)
     FILE *to = text_stream(&settings->options);
     fputc('\n', to);
     print_memory_rows(to, compiled, measured);
-    if (compiled->surge)
+    if (compiled->tokenizer_excess)
         fprintf(to, "  The peak comes while the tokenizer is read, which adds %s to the overhead.\n",
-                size_text(compiled->surge).text);
+                size_text(compiled->tokenizer_excess).text);
     if (compiled->uncertainty > 0)
         fprintf(to,
                 "  The planned overhead allows %s for kernels that load late, so the peak may be lower.\n",

@@ -18,13 +18,14 @@
 
 #define PROGRAM "heft"
 
-static TrialListener audience; /* of the trial that this process is running */
+static TrialListener current_listener; /* of the trial that this process is running */
 
 /* Releases `value`. */
 static Status send(const char *key, json_t *value)
 {
-    Status status =
-        audience.take && launch_is_rank_0() ? audience.take(audience.context, key, value) : STATUS_OK;
+    Status status = current_listener.take && launch_is_rank_0()
+                        ? current_listener.take(current_listener.context, key, value)
+                        : STATUS_OK;
     json_decref(value);
     return status;
 }
@@ -115,18 +116,18 @@ static Status run_stages(const Trial *trial, Timetable *timetable, Setup **opene
     TRY(setup_compile(setup));
     TRY(send_plan(setup->compiled, &setup->machine));
     if (trial->options.origin.data == UNSET)
-        TRY(data_make_up(&setup->settings, &setup->data));
+        TRY(data_synthesise(&setup->settings, &setup->data));
     TRY(timetable_open(&setup->settings, &setup->data, timetable));
     TRY(setup_load(setup));
     return take_steps(setup->loaded, timetable);
 }
 
-Status trial_conduct(const Trial *trial, TrialListener listener, Setup **setup)
+Status trial_run_here(const Trial *trial, TrialListener listener, Setup **setup)
 {
     TRY(launch_gpus(&trial->options));
     if (launch_role() == SUPERVISOR)
         return STATUS_OK;
-    audience = listener;
+    current_listener = listener;
     Timetable timetable = {0};
     Status status = run_stages(trial, &timetable, setup);
     timetable_close(&timetable);
@@ -134,7 +135,7 @@ Status trial_conduct(const Trial *trial, TrialListener listener, Setup **setup)
     if (trial->options.out && compiled &&
         compiled->predicted > 0) /* last, so that it is no part of the peak */
         send("run", json_pack("{s:o}", "memory_profile", report_profile(&compiled->plan, compiled->step)));
-    audience = (TrialListener){0};
+    current_listener = (TrialListener){0};
     return status;
 }
 
@@ -234,7 +235,7 @@ Status trial_serve(char **arguments, Options *options, Setup **setup)
     prctl(PR_SET_NAME, PROGRAM);      /* or else `top` would show "exe" */
     Trial trial = {*options};
     TRY(read_trial(arguments, &trial));
-    Status status = trial_conduct(&trial, (TrialListener){write_message, stdout}, setup);
+    Status status = trial_run_here(&trial, (TrialListener){write_message, stdout}, setup);
     if (status == STATUS_OK || launch_role() == SUPERVISED) /* whose supervisor reports for all the ranks */
         return status;
     json_t *failure = json_pack("[i, o]", (int)status, json_text(status_message()));

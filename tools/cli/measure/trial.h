@@ -25,7 +25,7 @@ typedef struct {
 } Trial;
 
 /* Runs it in this process, which can run only one, with any ranks of --gpus. Close `setup` as main() does. */
-Status trial_conduct(const Trial *trial, TrialListener listener, Setup **setup);
+Status trial_run_here(const Trial *trial, TrialListener listener, Setup **setup);
 
 /* Runs it in a process of its own, and fails, saying how, if that did not end of its own accord. The program
  * is executed afresh: a mere fork would inherit its parent's peak, and neither CUDA nor OpenMP survives one.

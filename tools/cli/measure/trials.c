@@ -263,7 +263,7 @@ static Status run_row(Measurement *m, int64_t index, Setup **setup)
                 m->label.text);
     TrialListener listener = {take_message, m};
     if (launch_role() == LAUNCHED)
-        return trial_conduct(&row->trial, listener, setup);
+        return trial_run_here(&row->trial, listener, setup);
     if (trial_spawn(&row->trial, listener) != STATUS_OK && !text_in(m->run, "error"))
         json_object_set_new(m->run, "error", json_string(status_message()));
     return STATUS_OK;

@@ -53,7 +53,7 @@ static Choice leanest_choice(const Fitter *f)
         return choice;
     if (trains(&f->settings))
         choice.offload |= OFFLOAD_OPTIMIZER | (choice.checkpoint ? OFFLOAD_ACTIVATIONS : 0);
-    if (!why_embeddings_stay(&f->settings))
+    if (!why_not_offload_embeddings(&f->settings))
         choice.offload |= OFFLOAD_EMBEDDINGS;
     return choice;
 }
@@ -117,7 +117,7 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
         candidate->predicted = run->predicted;
         candidate->arena = round_up(run->plan.region_bytes[REGION_ARENA], MAX(settings.target.page_bytes, 1));
         candidate->host = run->plan.region_bytes[REGION_HOST];
-        candidate->fixed = run->ledger.planned + run->overhead - run->surge - candidate->arena;
+        candidate->fixed = run->ledger.planned + run->overhead - run->tokenizer_excess - candidate->arena;
         candidate->cost = step_cost_create(run);
         candidate->sizes = compiled_sizes(run);
     }

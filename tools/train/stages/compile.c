@@ -43,7 +43,7 @@ static Recipe recipe_of(const Settings *s, const Lora *lora, int32_t seq_len)
     };
 }
 
-/* A rank alone has no one to share with. */
+/* One rank has nothing to shard. */
 static Zero zero_stage(const Settings *s)
 {
     return s->ranks.count > 1 ? s->options.zero : ZERO_OFF;
@@ -127,8 +127,8 @@ static void add_host_memory(CompiledRun *c, const Settings *s)
 {
     c->overhead += s->task->host_bytes(s);
     int64_t running = c->ledger.planned + c->overhead + c->plan.region_bytes[REGION_HOST];
-    c->surge = MAX(s->target.overhead + s->workload.tokenizer.reading - running, 0);
-    c->overhead += c->surge;
+    c->tokenizer_excess = MAX(s->target.overhead + s->workload.tokenizer.reading - running, 0);
+    c->overhead += c->tokenizer_excess;
 }
 
 static void predict_peak(CompiledRun *c, const Settings *s)
@@ -165,7 +165,7 @@ Status compile(const Settings *s, CompiledRun **compiled)
         model_create(c->graph, &c->config, recipe_of(s, choose_lora(s, &c->lora), c->capacity.longest));
     if (trains(s))
         TRY(add_training(c, s));
-    c->model.recipe.fp8 &= !trains(s); /* held-out data judges the result as it will be run */
+    c->model.recipe.fp8 &= !trains(s); /* evaluation during training runs as the saved model will */
     add_forward(c, s);
     TRY(plan_create(c->graph, &s->target, PLAN_REUSE, &c->plan));
     predict_peak(c, s);

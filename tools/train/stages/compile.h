@@ -19,10 +19,10 @@ typedef struct {
     Tensor squared_norm;
     Plan plan;
     Ledger ledger;
-    int64_t overhead;    /* expected */
-    int64_t uncertainty; /* the part of it that may never be taken */
-    int64_t surge;       /* the part of it by which reading the tokenizer passes the run */
-    int64_t predicted;   /* the device's peak: the plan, the overhead, and on the CPU what is offloaded */
+    int64_t overhead;         /* expected */
+    int64_t uncertainty;      /* the part of it that may never be taken */
+    int64_t tokenizer_excess; /* the part of it by which the tokenizer's loading peak exceeds the run's */
+    int64_t predicted; /* the device's peak: the plan, the overhead, and on the CPU what is offloaded */
 } CompiledRun;
 
 /* The settings must outlive the result, which must be freed whatever this returns. */

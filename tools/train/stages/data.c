@@ -61,7 +61,7 @@ Status text_read(Reader *reader, const Paths *paths, FilePurpose purpose, Labell
     return status;
 }
 
-Status text_make_up(const Settings *s, int64_t count, Examples *examples)
+Status text_synthesise(const Settings *s, int64_t count, Examples *examples)
 {
     return dataset_synthetic(count, (int32_t)s->options.seq_len, s->source.config.vocabulary,
                              s->source.classes, s->options.seed, &examples->dataset);
@@ -124,9 +124,9 @@ static Status read_all(Reader *reader, Data *data)
     const ChatTemplate *chat;
     if (s->options.chat_template) /* the result gets it, even if no record needs it */
         TRY(text_chat_template(reader->text, &chat));
-    bool judged = s->goal.mode == MODE_EVALUATE;
-    bool knows_classes = judged || !(source->config.new_head || source_is_preset(source));
-    TRY(s->task->read(reader, &s->options.data, judged ? FILES_TO_EVALUATE : FILES_TO_TRAIN,
+    bool evaluates = s->goal.mode == MODE_EVALUATE;
+    bool knows_classes = evaluates || !(source->config.new_head || source_is_preset(source));
+    TRY(s->task->read(reader, &s->options.data, evaluates ? FILES_TO_EVALUATE : FILES_TO_TRAIN,
                       knows_classes ? source->classes : NULL, &data->main));
     data->as_read = dataset_counts(data->main.dataset);
     if (trains(s))
@@ -172,10 +172,10 @@ void data_record_choices(const Data *data, const TextTools *text, Settings *s)
         DEFAULT(asked, text_window, usual);
 }
 
-Status data_make_up(const Settings *s, Data *data)
+Status data_synthesise(const Settings *s, Data *data)
 {
-    return s->task->make_up(s, MADE_UP_STEPS * s->options.batch_size * s->options.grad_accum * s->ranks.count,
-                            &data->main);
+    return s->task->synthesise(
+        s, SYNTHETIC_STEPS * s->options.batch_size * s->options.grad_accum * s->ranks.count, &data->main);
 }
 
 static void examples_close(Examples *examples)
@@ -183,8 +183,8 @@ static void examples_close(Examples *examples)
     dataset_close(examples->dataset);
     if (!examples->borrows_images)
         image_set_close(examples->images);
-    if (examples->made_up)
-        fclose(examples->made_up);
+    if (examples->synthetic)
+        fclose(examples->synthetic);
 }
 
 void data_close(Data *data)

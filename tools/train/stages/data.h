@@ -11,7 +11,7 @@ typedef struct {
     Dataset *dataset;
     ImageSet *images;
     bool borrows_images; /* from the examples that these were split off */
-    FILE *made_up;       /* the one picture that they all are, without --data */
+    FILE *synthetic;     /* the one picture that they all are, without --data */
 } Examples;
 
 typedef struct {
@@ -31,10 +31,10 @@ typedef struct {
 /* Reads --data, and for training also --eval-data or --eval-split. With no --seq-len, only the model's limit
  * cuts an example. Close `data`, which starts zeroed, whatever these return. */
 Status data_read(const Settings *settings, TextTools *text, Data *data);
-Status data_make_up(const Settings *settings, Data *data); /* MADE_UP_STEPS of full, random batches */
+Status data_synthesise(const Settings *settings, Data *data); /* SYNTHETIC_STEPS of full, random batches */
 void data_close(Data *data);
 
-#define MADE_UP_STEPS 3
+#define SYNTHETIC_STEPS 3
 
 /* Gives the asked options what reading decided, so that they give the same examples again. */
 void data_record_choices(const Data *data, const TextTools *text, Settings *settings);
@@ -43,5 +43,5 @@ void data_record_choices(const Data *data, const TextTools *text, Settings *sett
 bool text_has_held_out(const Paths *data);
 Status text_read(Reader *reader, const Paths *paths, FilePurpose purpose, Labelling labelling,
                  Examples *examples);
-Status text_make_up(const Settings *settings, int64_t count, Examples *examples);
+Status text_synthesise(const Settings *settings, int64_t count, Examples *examples);
 DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling);

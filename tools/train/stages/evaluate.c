@@ -6,19 +6,20 @@
 #include "tools/train/stages/task.h"
 
 /* `labels` has room for a batch's. */
-static Status run_batch(const LoadedRun *loaded, BatchPlace place, int32_t *labels, Outcome *outcome)
+static Status run_batch(const LoadedRun *loaded, BatchPlace place, int32_t *labels, BatchResult *result)
 {
     Batch batch;
     Run run;
     TRY(batches_get(place.batches, place.step, 0, loaded->settings->ranks.own, &batch));
-    outcome->targets = batch.targets;
-    outcome->labels = memcpy(labels, batch.target_ids, batch.targets * sizeof *labels);
+    result->targets = batch.targets;
+    result->labels = memcpy(labels, batch.target_ids, batch.targets * sizeof *labels);
     TRY(feed_agree(loaded, feed_batch(loaded, place, &batch, &run)));
     executor_run(loaded->executor, loaded->compiled->forward, &run);
-    return read_scalar(loaded, loaded->compiled->model.loss, &outcome->loss);
+    return read_scalar(loaded, loaded->compiled->model.loss, &result->loss);
 }
 
-Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVisitor *visit, void *context)
+Status each_batch_result(const LoadedRun *loaded, const Examples *examples, BatchVisitor *visit,
+                         void *context)
 {
     const CompiledRun *compiled = loaded->compiled;
     BatchOptions options;
@@ -27,17 +28,17 @@ Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVi
     int32_t *labels = host_zeroed(compiled->capacity.targets, sizeof *labels);
     feed_step_scalars(loaded, (StepScalars){.loss_weight = 1, .loss_scale = 1});
     Profile *profile = compiled->step ? NULL : loaded->profile; /* training profiles its own steps */
-    Outcome outcome = {0};
+    BatchResult result = {0};
     int64_t steps;
     Status status = batches_count_steps(batches, 1, &steps);
     for (int64_t step = 0; status == STATUS_OK && step < steps; step++) {
         profile_begin_step(profile, step + 1);
         status = run_batch(loaded, (BatchPlace){examples, batches, step, .is_last = step + 1 == steps},
-                           labels, &outcome);
+                           labels, &result);
         if (status == STATUS_OK)
-            status = visit(context, &outcome);
+            status = visit(context, &result);
         profile_end_step(profile);
-        outcome.first += outcome.targets;
+        result.first += result.targets;
     }
     batches_close(batches);
     free(labels);
@@ -47,27 +48,27 @@ Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVi
 typedef struct {
     Communicator *communicator;
     StopQuery stop;
-    OutcomeVisitor *visit;
+    BatchVisitor *visit;
     void *context;
     double loss, targets, all_targets;
 } Sum;
 
-static Status add_outcome(void *context, const Outcome *outcome)
+static Status add_batch(void *context, const BatchResult *result)
 {
     Sum *sum = context;
-    TRY(ranks_add_up(sum->communicator, outcome->loss, &sum->loss));
-    TRY(ranks_add_up(sum->communicator, outcome->targets, &sum->targets));
+    TRY(ranks_add_up(sum->communicator, result->loss, &sum->loss));
+    TRY(ranks_add_up(sum->communicator, result->targets, &sum->targets));
     if (sum->visit)
-        TRY(sum->visit(sum->context, outcome));
+        TRY(sum->visit(sum->context, result));
     return sum->targets < sum->all_targets ? ranks_stop(sum->communicator, sum->stop) : STATUS_OK;
 }
 
-Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, OutcomeVisitor *visit,
+Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, BatchVisitor *visit,
                   void *context, Evaluation *evaluation)
 {
     Sum sum = {loaded->machine->communicator, stop, visit, context,
                .all_targets = (double)dataset_counts(examples->dataset).targets};
-    TRY(each_outcome(loaded, examples, add_outcome, &sum));
+    TRY(each_batch_result(loaded, examples, add_batch, &sum));
     evaluation->targets = (int64_t)sum.targets;
     evaluation->loss = sum.loss / MAX(sum.targets, 1);
     return STATUS_OK;

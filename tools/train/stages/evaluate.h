@@ -30,16 +30,16 @@ void evaluation_log(const Evaluation *evaluation, const char *suffix, json_t *ob
 typedef struct {
     int64_t first; /* the targets before it */
     int32_t targets;
-    double loss;           /* their sum */
+    double loss;           /* summed over the targets */
     const int32_t *labels; /* [targets] */
-} Outcome;
+} BatchResult;
 
-typedef Status OutcomeVisitor(void *context, const Outcome *outcome);
+typedef Status BatchVisitor(void *context, const BatchResult *result);
 
-/* The pass itself, in the dataset's order, until `visit` fails. Every rank has as many batches, some empty.
- */
-Status each_outcome(const LoadedRun *loaded, const Examples *examples, OutcomeVisitor *visit, void *context);
+/* The pass itself, in the dataset's order, until `visit` fails. All ranks run the same number of batches. */
+Status each_batch_result(const LoadedRun *loaded, const Examples *examples, BatchVisitor *visit,
+                         void *context);
 
 /* The same pass, which sums all the ranks' losses into `evaluation`. `visit` may be null. */
-Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, OutcomeVisitor *visit,
+Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, BatchVisitor *visit,
                   void *context, Evaluation *evaluation);

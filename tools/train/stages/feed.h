@@ -16,7 +16,7 @@ typedef struct {
 /* Uploads those of a batch's arrays that the model reads, and returns the run that goes with them. */
 Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step);
 
-/* The same in the task's own way, which may reuse `batch`. */
+/* The same in the task's own way, which may overwrite `batch`. */
 Status feed_batch(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run);
 
 /* Uploads this rank's part of a training step's micro-batch, whose gradients add to the earlier ones'. */

@@ -39,7 +39,7 @@ static Status replay_first_step(const LoadedRun *loaded, Batches *batches, doubl
     return STATUS_OK;
 }
 
-Status learning_judge(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out)
+Status learning_check(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out)
 {
     const LoadedRun *loaded = stepper->loaded;
     const Settings *s = loaded->settings;
@@ -59,7 +59,7 @@ Status learning_judge(const Stepper *stepper, int64_t steps, LossTrend trend, co
             return STATUS_OK;
         }
     }
-    return s->task->judge ? ON_RANK_0(loaded->machine->communicator, NULL,
-                                      s->task->judge(loaded, trend.recent, held_out))
-                          : STATUS_OK;
+    return s->task->check_learning ? ON_RANK_0(loaded->machine->communicator, NULL,
+                                               s->task->check_learning(loaded, trend.recent, held_out))
+                                   : STATUS_OK;
 }

@@ -10,6 +10,6 @@ typedef struct {
 
 void trend_add(LossTrend *trend, const StepResult *step);
 
-/* Warns if a run of `steps` has ended above its starting loss, or as badly as its task knows chance to be.
+/* Warns if a run of `steps` has ended above its starting loss, or no better than chance.
  * `held_out` is its last evaluation, or null. Every rank calls it. */
-Status learning_judge(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out);
+Status learning_check(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out);

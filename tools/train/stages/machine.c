@@ -9,9 +9,9 @@
 #include "tools/train/stages/precision.h"
 #include "tools/train/stages/ranks.h"
 
-#define MEETING_SECONDS 300.0 /* for every rank to have its GPU ready, and for NCCL to connect them */
-#define PROOF_SECONDS 60.0
-#define PROOF_VARIABLE "HEFT_PROOF_SECONDS"
+#define CONNECT_SECONDS 300.0 /* for every rank to have its GPU ready, and for NCCL to connect them */
+#define SELF_TEST_SECONDS 60.0
+#define SELF_TEST_VARIABLE "HEFT_PROOF_SECONDS"
 
 static Device *open_cpu(const Options *o)
 {
@@ -38,14 +38,14 @@ Status device_open(const Options *o, Ranks host, bool needs_gpu, const Reporter 
     return STATUS_OK;
 }
 
-static void close_imagined(Device *device)
+static void close_planned_gpu(Device *device)
 {
     free(device);
 }
 
-static Status imagine_gpu(const char *names, Machine *m)
+static Status open_planned_gpu(const char *names, Machine *m)
 {
-    static const DeviceTable table = {DEVICE_TABLE_VERSION, close_imagined};
+    static const DeviceTable table = {DEVICE_TABLE_VERSION, close_planned_gpu};
     GpuList gpus = {0};
     Status status = gpus_named(names, &gpus);
     m->gpu = status == STATUS_OK ? gpus.items[0] : NULL;
@@ -77,7 +77,7 @@ Status machine_open(const Settings *s, const Process *process, Machine *m)
 {
     const Options *o = &s->asked;
     if (o->card)
-        return imagine_gpu(o->card, m);
+        return open_planned_gpu(o->card, m);
     if (process->world.count > 1) {
         TRY(refuse_stream(o->data.list, "data"));
         TRY(refuse_stream(o->eval_data.list, "eval-data"));
@@ -134,13 +134,13 @@ static Status test_gpu(const Settings *s, Device *gpu)
 /* Each collective is tried on a known answer, and a GPU's target then has the measured overhead. */
 static Status connect_ranks(const Process *process, Machine *m)
 {
-    const char *text = getenv(PROOF_VARIABLE);
+    const char *text = getenv(SELF_TEST_VARIABLE);
     char *end = "";
-    double seconds = text && *text ? strtod(text, &end) : PROOF_SECONDS;
+    double seconds = text && *text ? strtod(text, &end) : SELF_TEST_SECONDS;
     if (*end || !(seconds > 0))
-        return FAIL_USAGE(PROOF_VARIABLE " takes a number of seconds above 0, not \"%s\"", text);
+        return FAIL_USAGE(SELF_TEST_VARIABLE " takes a number of seconds above 0, not \"%s\"", text);
     Device *device = m->device;
-    TRY(process->connect(device, m->on_gpu, MEETING_SECONDS, &m->communicator));
+    TRY(process->connect(device, m->on_gpu, CONNECT_SECONDS, &m->communicator));
     Status status = communicator_prepare(m->communicator, seconds);
     if (!m->on_gpu)
         return status;

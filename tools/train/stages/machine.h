@@ -30,10 +30,9 @@ typedef struct {
     Budget budget;              /* no rank has more to spare than the poorest */
 } Machine;
 
-/* A machine is made in two calls, with the settings resolved for its target between them. The second tests a
- * GPU's kernels, connects the ranks, checks that they have the same options, and sets the budget. Call
- * machine_close() whatever these return. */
+/* Opens the device, whose target settings_resolve() needs. Call machine_close() whatever it returns. */
 Status machine_open(const Settings *unresolved, const Process *process, Machine *machine);
+/* Tests a GPU's kernels, connects the ranks, checks that they have the same options, and sets the budget. */
 Status machine_prepare(const Settings *settings, const Process *process, Machine *machine);
 void machine_close(Machine *machine);
 

@@ -48,8 +48,9 @@ static Status resolve_text(Settings *s)
     Options *o = &s->options;
     if (!option_applies(s, "seq-len"))
         return STATUS_OK;
-    if (o->origin.eval_data != UNSET || !s->task->has_held_out(&o->data))
-        DEFAULT(o, eval_split, 0); /* otherwise a 0 in a --config would turn off the data's own part */
+    /* It stays unset if --data has its own held-out part, which a recorded 0 would turn off in a --config. */
+    if (o->origin.eval_split == UNSET && (o->origin.eval_data != UNSET || !s->task->has_held_out(&o->data)))
+        CHOOSE(o, eval_split, 0);
     DEFAULT(o, seq_len, example_tokens(s));
     int64_t longest = o->origin.seq_len > DEFAULTED ? o->seq_len : s->source.config.max_positions;
     if (o->origin.text_window == GIVEN && o->text_window > longest)
@@ -82,7 +83,7 @@ static Status resolve_method(Settings *s)
     return resolve_precision(s);
 }
 
-const char *why_embeddings_stay(const Settings *s)
+const char *why_not_offload_embeddings(const Settings *s)
 {
     if (s->source.config.takes_images)
         return "a model of images has none";
@@ -93,7 +94,7 @@ const char *why_embeddings_stay(const Settings *s)
 
 static Status check_offload(const Settings *s)
 {
-    const char *why = why_embeddings_stay(s);
+    const char *why = why_not_offload_embeddings(s);
     if (s->options.offload & OFFLOAD_EMBEDDINGS && why)
         return FAIL_USAGE(
             "--offload embeddings needs a frozen table that only gives rows, but %s; leave it out", why);
@@ -219,13 +220,13 @@ static Status resolve(Settings *s)
     return s->task->resolve(s);
 }
 
-Status settings_resolve(const Settings *from, const Options *asked, bool aloud, Settings *to)
+Status settings_resolve(const Settings *from, const Options *asked, bool reports, Settings *to)
 {
     const Reporter *reporter = from->reporter;
     Options options = *asked;
     *to = *from;
     to->asked = to->options = options;
-    to->reporter = aloud ? reporter : NULL;
+    to->reporter = reports ? reporter : NULL;
     Status status = resolve(to);
     to->reporter = reporter;
     return status;

@@ -1,5 +1,5 @@
-/* Settings: everything that decides a plan. They are resolved from the options, and never edited: to try
- * another option, resolve again. */
+/* Settings: everything that decides a plan. `options` is resolved from `asked`. To try another option, change
+ * a copy of `asked` and resolve again. */
 #pragma once
 
 #include "data/dataset/batches.h"
@@ -15,10 +15,9 @@ typedef enum { MODE_TRAIN, MODE_EVALUATE, MODE_PREDICT, MODE_GENERATE, MODE_INSP
 /* What the caller wants done. */
 typedef struct {
     Mode mode;
-    bool dry_run; /* only a plan: --gpus need not exist, and bad data is only a warning */
-    bool
-        trial; /* a benchmark that saves nothing: missing weights are random, and no default follows memory */
-    bool compares; /* `options` stay unresolved: the caller resolves `asked` in copies that clear this */
+    bool dry_run;  /* only a plan: --gpus need not exist, and bad data is only a warning */
+    bool trial;    /* a run of `heft measure`: it saves nothing, and missing weights are random */
+    bool compares; /* several plans: `options` stays unresolved, and the caller resolves a copy for each */
 } Goal;
 
 /* A plain value, which borrows from the Setup that made it. */
@@ -32,15 +31,15 @@ typedef struct Settings {
     Ranks ranks;              /* in a dry run, the first of --gpus */
     const Reporter *reporter; /* may be null */
 
-    Options asked;    /* by the user, with what the data decided; not what --fit chose */
-    bool chose_batch; /* that batch size followed the memory, so other options might give another */
-    Options options;  /* every one that applies has its value */
+    Options asked;    /* the user's, and what the data decided; without what --fit chose */
+    bool chose_batch; /* its batch size was chosen to fit the budget */
+    Options options;  /* `asked`, with every default filled in */
 } Settings;
 
-/* Makes `to` the same as `from` but for the options, which are `asked` with every default filled in. It
- * refuses what the model or the target cannot do, and says nothing to the reporter unless it is `aloud`. The
- * two may be the same. Resolved options may be asked for again, with changes. */
-Status settings_resolve(const Settings *from, const Options *asked, bool aloud, Settings *to);
+/* Copies `from` to `to`, which may be the same, and gives it the options `asked` with every default filled
+ * in. It refuses what the model or the target cannot do. Its notes and warnings are dropped unless it
+ * `reports`. `asked` may have been resolved before. */
+Status settings_resolve(const Settings *from, const Options *asked, bool reports, Settings *to);
 
 Method settings_default_method(const Settings *settings);
 
@@ -61,7 +60,7 @@ bool option_applies(const Settings *settings, const char *name); /* to the task 
 bool trains_batch_norm(const Settings *settings);
 
 /* Why --offload embeddings is impossible; or null. */
-const char *why_embeddings_stay(const Settings *settings);
+const char *why_not_offload_embeddings(const Settings *settings);
 
 /* The most tokens in an example, also before the options are resolved. */
 int32_t example_tokens(const Settings *settings);

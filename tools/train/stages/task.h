@@ -15,38 +15,37 @@ struct Task {
     /* What the speed of input tokens and of targets are called, as in "tokens"; null for one not shown. */
     const char *token_unit, *target_unit;
 
-    /* Data. Examples to be judged on must be of the `known` classes; those to train on may bring their own.
-     */
     bool (*has_held_out)(const Paths *data);
+    /* Examples to evaluate on must be of the `known` classes. Those to train on may bring their own. */
     Status (*read)(Reader *reader, const Paths *paths, FilePurpose purpose, const Classes *known,
                    Examples *examples);
-    Status (*make_up)(const Settings *settings, int64_t count, Examples *examples);
+    Status (*synthesise)(const Settings *settings, int64_t count, Examples *examples);
 
-    /* Settings, in the order of the calls. The first ends every settings_resolve(). The
-     * others change the source and the asked options, which are then resolved again; the third is optional.
-     */
+    /* The last step of every settings_resolve(): the task's own defaults and refusals. */
     Status (*resolve)(Settings *settings);
+    /* Once the data is read: adapts `source` and `asked` to it, such as a new head for its classes. */
     Status (*follow_data)(Settings *settings, const Data *data, TextTools *text);
+    /* Optional, after that: gives `asked` the defaults that depend on the data's size or the budget. */
     Status (*choose_defaults)(Settings *settings, const Machine *machine);
 
     /* Once the base's weights can be read. It sets `changed` if it has changed what `revised` trains. */
     Status (*follow_weights)(const CompiledRun *compiled, const Data *data, const WeightFiles *base,
                              TextTools *text, Settings *revised, bool *changed);
 
-    /* Compiling. The last two are optional. */
     void (*add_loss)(Builder *b, Tensor features);
-    int64_t (*host_bytes)(const Settings *settings);                   /* that it takes outside the plan */
-    void (*size_batch)(const Settings *settings, BatchSize *capacity); /* from the dataset's own terms */
-    void (*describe)(const Settings *settings, json_t *summary);
+    int64_t (*host_bytes)(const Settings *settings); /* taken outside the plan */
+    /* Optional: corrects a batch's size as the dataset counts it, where an image is one token. */
+    void (*size_batch)(const Settings *settings, BatchSize *capacity);
+    void (*describe)(const Settings *settings, json_t *summary); /* optional: adds its keys */
 
-    /* Running. The first three are optional. `feed` takes the place of feed_tokens(), and may reuse `batch`.
-     */
+    /* These three are optional. `feed` takes the place of feed_tokens(), and may overwrite `batch`. */
     Status (*open)(const LoadedRun *loaded, void **state);
     void (*close)(void *state);
     Status (*feed)(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run);
+
     Status (*evaluate)(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
                        Evaluation *evaluation);
 
     /* Optional: warns, on rank 0, if a run has ended near chance. `held_out` may be null. */
-    Status (*judge)(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out);
+    Status (*check_learning)(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out);
 };

@@ -23,10 +23,10 @@ Status classifier_choose_defaults(Settings *settings, const Machine *machine);
 /* classifier_scores.c */
 Status classifier_evaluate(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
                            Evaluation *evaluation);
-Status classifier_judge(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out);
+Status classifier_check_learning(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out);
 
-/* Reads the logits of the batch that has just run into `logits`, [outcome->targets, classes]. */
-Status classifier_read_logits(const LoadedRun *loaded, const Outcome *outcome, float *logits);
+/* Reads the logits of the batch that has just run into `logits`, [result->targets, classes]. */
+Status classifier_read_logits(const LoadedRun *loaded, const BatchResult *result, float *logits);
 
 /* image_classifier.c, for `predict`. */
 

@@ -5,11 +5,11 @@
 #include "tools/train/tasks/class_metrics.h"
 #include "tools/train/tasks/classifier.h"
 
-Status classifier_read_logits(const LoadedRun *loaded, const Outcome *outcome, float *logits)
+Status classifier_read_logits(const LoadedRun *loaded, const BatchResult *result, float *logits)
 {
     const CompiledRun *compiled = loaded->compiled;
     return executor_download(loaded->executor, compiled->model.logits, 0,
-                             (int64_t)outcome->targets * compiled->config.classes, logits);
+                             (int64_t)result->targets * compiled->config.classes, logits);
 }
 
 typedef struct {
@@ -25,16 +25,16 @@ typedef struct {
     int64_t correct;
 } Scoring;
 
-static Status score_batch(void *scoring, const Outcome *outcome)
+static Status score_batch(void *scoring, const BatchResult *result)
 {
     Scoring *s = scoring;
     Ranks ranks = s->loaded->settings->ranks;
     int32_t classes = s->loaded->compiled->config.classes;
-    TRY(classifier_read_logits(s->loaded, outcome, s->logits));
+    TRY(classifier_read_logits(s->loaded, result, s->logits));
     Guess *own = s->guesses + ranks.own * s->batch_size;
     for (int64_t i = 0; i < s->batch_size; i++)
-        own[i] = i < outcome->targets
-                     ? (Guess){outcome->labels[i], likeliest_class(s->logits + i * classes, classes)}
+        own[i] = i < result->targets
+                     ? (Guess){result->labels[i], likeliest_class(s->logits + i * classes, classes)}
                      : (Guess){NO_CLASS};
     TRY(communicator_gather(s->loaded->machine->communicator, own, s->batch_size * sizeof *own, s->guesses));
     for (const Guess *guess = s->guesses; guess < s->guesses + ranks.count * s->batch_size; guess++) {
@@ -117,7 +117,7 @@ static void judge_loss(const Settings *s, double loss, const double *shares, int
                        loss, chance);
 }
 
-Status classifier_judge(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out)
+Status classifier_check_learning(const LoadedRun *loaded, double recent_loss, const Evaluation *held_out)
 {
     const Settings *s = loaded->settings;
     int32_t classes = loaded->compiled->config.classes;

@@ -42,8 +42,8 @@ static Status number_images(const char *path, Labelling labelling, const Reporte
     return status == STATUS_OK ? read : status;
 }
 
-/* The part to judge a model on: a folder's held-out one if it has one, but a file itself. */
-static ImagePart part_to_judge(const char *path)
+/* The part to evaluate on: a folder's held-out one if it has one, but a file itself. */
+static ImagePart part_to_evaluate(const char *path)
 {
     return is_folder(path) && image_set_has_held_out(path) ? IMAGES_HELD_OUT : IMAGES_MAIN;
 }
@@ -58,8 +58,9 @@ static Status read_part(Reader *reader, const char *path, ImagePart part, Labell
                           .table = reader_dataset_options(reader, labelling)};
     Path held_out;
     if (choice.for_training && eval_data)
-        choice.held_out =
-            image_set_find_part(eval_data, part_to_judge(eval_data), &held_out) ? held_out.text : eval_data;
+        choice.held_out = image_set_find_part(eval_data, part_to_evaluate(eval_data), &held_out)
+                              ? held_out.text
+                              : eval_data;
     TRY(image_set_open(path, &choice, reporter, &examples->images));
     Path place;
     if (!image_set_find_part(path, part, &place))
@@ -86,7 +87,7 @@ static Status read_examples(Reader *reader, const Paths *paths, FilePurpose purp
                           paths->name);
     ImagePart part = purpose == FILES_TO_TRAIN   ? IMAGES_MAIN
                      : purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
-                                                 : part_to_judge(paths->name);
+                                                 : part_to_evaluate(paths->name);
     return read_part(reader, paths->name, part, classifier_labelling(purpose, known), examples);
 }
 
@@ -107,7 +108,7 @@ Status images_read_unlabelled(Reader *reader, Examples *examples)
         return FAIL_USAGE("this command needs images: files or folders, after the options");
     if (o->data.list.count > 1 || (is_folder(path) && !image_set_find_part(path, IMAGES_MAIN, &(Path){""})))
         return read_list(o->data.list.items, o->data.list.count, reader->settings->reporter, examples);
-    return read_part(reader, path, part_to_judge(path), (Labelling){LABELS_IGNORED}, examples);
+    return read_part(reader, path, part_to_evaluate(path), (Labelling){LABELS_IGNORED}, examples);
 }
 
 /* A PPM or a PGM, in a file that has no name. */
@@ -125,12 +126,12 @@ static Status write_noise(ImageShape shape, uint64_t key, FILE **opened)
 }
 
 /* One picture of noise, which is decoded and augmented as real ones are. */
-static Status make_up(const Settings *s, int64_t count, Examples *examples)
+static Status synthesise(const Settings *s, int64_t count, Examples *examples)
 {
     uint64_t seed = s->options.seed;
     TRY(write_noise(s->source.preprocess.shape, random_fold_text(seed, "made-up picture"),
-                    &examples->made_up));
-    Path path = path_format("/proc/self/fd/%d", fileno(examples->made_up));
+                    &examples->synthetic));
+    Path path = path_format("/proc/self/fd/%d", fileno(examples->synthetic));
     TRY(image_set_open_list((const char *[]){path.text}, 1, NULL, &examples->images));
     return dataset_synthetic(count, 1, 1, s->source.classes, seed, &examples->dataset);
 }
@@ -288,7 +289,7 @@ const Task IMAGE_CLASSIFIER_TASK = {
     .target_unit = "examples",
     .has_held_out = has_held_out,
     .read = read_examples,
-    .make_up = make_up,
+    .synthesise = synthesise,
     .resolve = resolve,
     .follow_data = follow_data,
     .choose_defaults = classifier_choose_defaults,
@@ -301,5 +302,5 @@ const Task IMAGE_CLASSIFIER_TASK = {
     .close = close_feed,
     .feed = feed_images,
     .evaluate = classifier_evaluate,
-    .judge = classifier_judge,
+    .check_learning = classifier_check_learning,
 };

@@ -19,7 +19,7 @@ const Task TEXT_CLASSIFIER_TASK = {
     .target_unit = "examples",
     .has_held_out = text_has_held_out,
     .read = read_examples,
-    .make_up = text_make_up,
+    .synthesise = text_synthesise,
     .resolve = classifier_resolve,
     .follow_data = classifier_follow_data,
     .choose_defaults = classifier_choose_defaults,
@@ -28,5 +28,5 @@ const Task TEXT_CLASSIFIER_TASK = {
     .host_bytes = classifier_host_bytes,
     .size_batch = classifier_size_batch,
     .evaluate = classifier_evaluate,
-    .judge = classifier_judge,
+    .check_learning = classifier_check_learning,
 };
