@@ -31,6 +31,7 @@ static void check_config(const Config *c)
         return;
     REQUIRE(c->vocabulary >= 1 && c->vocabulary <= MAX_TOKENS);
     REQUIRE(c->layers >= 1 && c->layers <= MAX_LAYERS && c->hidden >= 1 && c->hidden <= MAX_WIDTH);
+    REQUIRE(c->eos.count < MAX_STOP_TOKENS);
     check_graph(c);
 }
 
