@@ -32,7 +32,7 @@ typedef struct {
     bool causal;       /* it predicts the next token */
     bool takes_images; /* and no tokens, so it has no vocabulary */
     int32_t vocabulary, hidden;
-    int32_t layers;    /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
+    int32_t layers; /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
     int32_t max_positions;
     bool learned_positions; /* so max_positions cannot be exceeded */
     bool tied;              /* LM_HEAD is the embedding table */

@@ -77,7 +77,8 @@ static Status refuse_name(const char *typed)
 {
     Path wanted = plain(typed), as_geforce = path_format("rtx%s", wanted.text), names = {""};
     Suggestion suggestion = {isdigit((unsigned char)wanted.text[0]) ? as_geforce.text : wanted.text};
-    EACH_GPU (gpu) {
+    EACH_GPU(gpu)
+    {
         suggest(&suggestion, gpu->name);
         text_append(names.text, sizeof names.text, "%s%s", gpu == GPUS ? "" : ", ", gpu->name);
     }
@@ -91,7 +92,8 @@ static Status refuse_name(const char *typed)
 Status gpu_named(const char *typed, const GpuSpec **found)
 {
     Path wanted = plain(typed);
-    EACH_GPU (gpu) {
+    EACH_GPU(gpu)
+    {
         Path title = plain(gpu->title);
         if (text_equal(wanted.text, plain_without_size(gpu).text) || text_equal(wanted.text, title.text) ||
             text_equal(path_format("%sgb", wanted.text).text, title.text) ||
@@ -119,9 +121,9 @@ Status gpus_named(const char *typed, GpuList *gpus)
         const GpuSpec *named = NULL;
         if (!text_equal(plain(name).text, "all"))
             TRY(gpu_named(name, &named));
-        EACH_GPU (gpu)
-            if (!named || gpu == named)
-                add_once(gpus, gpu);
+        EACH_GPU(gpu)
+        if (!named || gpu == named)
+            add_once(gpus, gpu);
     }
     return STATUS_OK;
 }
@@ -131,7 +133,8 @@ const GpuSpec *gpu_like(const char *description)
     Path whole = plain(description);
     const GpuSpec *best = NULL;
     size_t longest = 0;
-    EACH_GPU (gpu) {
+    EACH_GPU(gpu)
+    {
         Path name = plain_without_size(gpu);
         if (strstr(whole.text, name.text) && strlen(name.text) > longest)
             best = gpu, longest = strlen(name.text);

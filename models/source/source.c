@@ -57,7 +57,8 @@ static Status check_whole_modules(const Source *source)
     const json_t *entry;
     json_array_foreach (json_member(source->lora.config, "modules_to_save"), i, entry)
         if (!json_is_string(entry) || !is_table_or_head(json_string_value(entry)))
-            return FAIL("%s: \"modules_to_save\" is not supported, but for the embeddings and the head; " MERGE_IN_PEFT,
+            return FAIL("%s: \"modules_to_save\" is not supported, but for the embeddings and the "
+                        "head; " MERGE_IN_PEFT,
                         path_join(source->adapter.folder.text, ADAPTER_CONFIG).text);
     return STATUS_OK;
 }

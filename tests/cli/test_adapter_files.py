@@ -123,7 +123,9 @@ class TablesTest(AdapterTestCase):
                 self.assertIn(name, self.assert_acts_as(adapter, tensors, tie_word_embeddings=False))
 
     def test_another_familys_table_in_modules_to_save_is_passed_over(self):
-        adapter = self.adapter(lambda old: old | {PREFIX + TABLE: table(2)}, modules_to_save=["embed_tokens", "wte"])
+        adapter = self.adapter(
+            lambda old: old | {PREFIX + TABLE: table(2)}, modules_to_save=["embed_tokens", "wte"]
+        )
         self.assert_acts_as(adapter, {TABLE: table(2), HEAD: table(1)}, tie_word_embeddings=False)
 
     def test_a_vocabulary_that_grew(self):

@@ -65,7 +65,9 @@ class LayoutTest(unittest.TestCase):
         self.assertIn("GRANITE", families)
         for family, own in families.items():
             self.assertEqual(files_with(rf"\b{family}\b"), {own, "models/families/families.c"})
-        self.assertEqual(files_with(r"(text_equal|strcmp)\([^;]*->model_type"), {"models/families/families.c"})
+        self.assertEqual(
+            files_with(r"(text_equal|strcmp)\([^;]*->model_type"), {"models/families/families.c"}
+        )
 
     def test_only_the_tasks_know_which_task_it_is(self):
         tasks = defined("Task")

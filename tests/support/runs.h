@@ -10,8 +10,8 @@ Path parity_path(const char *family, const char *name);
 
 /* Opens a run on a parity model in fp32, with its adapter if `adapted`. `format` gives more options, as
  * "name=value" between spaces. `data` may be null. Training gets a scratch --out. */
-Setup *open_parity_run(OptionSet command, const char *family, bool adapted, const char *data, const char *format,
-                     ...) PRINTF_LIKE(5);
+Setup *open_parity_run(OptionSet command, const char *family, bool adapted, const char *data,
+                       const char *format, ...) PRINTF_LIKE(5);
 
 /* Compiles and trains. */
 void compile_and_train(Setup *setup, TrainObserver observer);

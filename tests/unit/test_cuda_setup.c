@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "tests/support/support.h"
 #include "kernels/devices/cuda_setup.h"
+#include "tests/support/support.h"
 
 static Path advice_for(const char *release, int driver_major)
 {

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "tests/support/datasets.h"
-#include "tests/support/runs.h"
 #include "tests/support/near.h"
-#include "tools/train/stages/evaluate.h"
+#include "tests/support/runs.h"
 #include "tools/train/generate.h"
+#include "tools/train/stages/evaluate.h"
 
 static void generate(Setup *setup, Generation *g)
 {
@@ -98,7 +98,7 @@ TEST(a_prompt_of_several_chunks_is_read_as_one)
         for (int i = 0; i < COUNT_OF(lengths); i++) {
             Generation g = made_up_prompt(lengths[i].prompt);
             Setup *setup = open_parity_run(FOR_GENERATE, families[f], true, NULL, "max-tokens=%d",
-                                       lengths[i].new_tokens);
+                                           lengths[i].new_tokens);
             generate(setup, &g);
             double wanted = uncached_loss(families[f], &g.ids);
             assert_near(cached_loss(setup, &g.ids), wanted, 1e-5 * wanted);
@@ -113,7 +113,8 @@ TEST(learned_positions_end_the_text)
     Generation g = made_up_prompt(60);
     Setup *setup = open_parity_run(FOR_GENERATE, "gpt2", false, NULL, "max-tokens=50");
     generate(setup, &g);
-    assert_int_equal(g.ids.count, setup->settings.source.config.max_positions + 1); /* the last is never read */
+    assert_int_equal(g.ids.count,
+                     setup->settings.source.config.max_positions + 1); /* the last is never read */
     setup_close(setup);
 
     g.prompt_count = g.ids.count;

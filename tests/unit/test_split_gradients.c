@@ -25,7 +25,7 @@ static Path write_examples(int first, int end)
 static Setup *train_on(Path data, bool adapted, const char *common, const char *split)
 {
     Setup *setup = open_parity_run(FOR_TRAIN, "qwen3", adapted, data.text,
-                               "lr=0 seq-len=256 shuffle=false %s %s", common, split);
+                                   "lr=0 seq-len=256 shuffle=false %s %s", common, split);
     compile_and_train(setup, (TrainObserver){0});
     return setup;
 }

@@ -51,7 +51,8 @@ static void note_step(void *context, const StepResult *step)
 static void check_run(Setup *setup)
 {
     Counts counts = {.own_thread_only = setup->data.main.images != NULL};
-    compile_and_train(setup, (TrainObserver){.on_start = note_start, .on_step = note_step, .context = &counts});
+    compile_and_train(setup,
+                      (TrainObserver){.on_start = note_start, .on_step = note_step, .context = &counts});
     setup_close(setup);
     assert_true(counts.at_start > 0);
     assert_int_equal(counts.at_end, counts.at_start);

@@ -40,7 +40,7 @@ static void end_step(void *context, const StepResult *step)
 static void assert_events(const char *options, const char *wanted)
 {
     Setup *setup = open_parity_run(FOR_TRAIN, "llama", false, parity_path("llama", "data.jsonl").text,
-                               "batch-size=2 steps=2 %s", options);
+                                   "batch-size=2 steps=2 %s", options);
     real = setup->machine.device->table;
     DeviceTable recording = *real;
     recording.upload = upload;

@@ -10,7 +10,7 @@ typedef struct {
     int32_t end_token, eos;  /* or NO_TOKEN */
     bool has_tokenizer;      /* that heft can read */
     Name bos_text, eos_text; /* of the token that it puts first, and of its EOS; or empty */
-    uint64_t customary; /* a bit for each tokenizer_default_at() that suits the tokenizer */
+    uint64_t customary;      /* a bit for each tokenizer_default_at() that suits the tokenizer */
 
     Path given;      /* where the template is from, unless it is the tokenizer's own */
     bool uses_bytes; /* the model had no tokenizer, so the result gets one for plain bytes */
