@@ -18,7 +18,7 @@
 GROUP("Model and data")
 TEXT(model, "model", ALL, "MODEL", .flags = MAY_CHANGE | PER_RANK,
     .hint = ", such as --model HuggingFaceTB/SmolLM2-135M",
-    .help = "a Hub id or a model's or adapter's folder; or, with no weights, a config.json or a preset")
+    .help = "a Hub id, a model or adapter folder, or (without weights) a preset or a config.json")
 TEXT(revision, "revision", ALL, "REV", .flags = MAY_CHANGE,
     .help = "the branch, tag or commit of a Hub model (default: main)")
 TEXT(adapter, "adapter", ALL, "DIR", .flags = MAY_CHANGE | PER_RANK,
@@ -27,7 +27,7 @@ SWITCH(from_scratch, "from-scratch", TRAINING | FOR_DATA, NULL, "false", .help =
 PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
     .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files")
 TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
-    .help = "of the data's text files, as iconv names it (default: the byte order mark's, else UTF-8)")
+    .help = "the data's text encoding, as iconv names it (default: from the byte order mark, else UTF-8)")
 TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
     .flags = MAY_CHANGE | PER_RANK, .hint = ", the folder for the result", .elsewhere = {"output", "output-dir"},
     .help = "the folder for the result or the report; export also takes a .gguf file")
@@ -36,12 +36,12 @@ TEXT(chat_template, "chat-template", CHATTING | FOR_EXPORT, "TEMPLATE", .flags =
     .help = "chatml, plain, a Jinja file, or another model's folder or Hub id, in place of the model's own")
 TEXT(chat_date, "chat-date", CHATTING | FOR_EXPORT, "YYYY-MM-DD", .flags = MAY_CHANGE,
     .needs = {HAS_GENERATION, "is for conversations"},
-    .help = "for a template that prints the date (default: today; a resumed run's own)")
-INTEGER(show, "show", FOR_DATA, "N", "3", 0, BILLION, .help = "the examples to show, from the first")
+    .help = "the date, for a template that prints it (default: today, or the resumed run's date)")
+INTEGER(show, "show", FOR_DATA, "N", "3", 0, BILLION, .help = "how many examples to show")
 
 GROUP("Export")
 CHOICE(ExportFormat, format, "format", FOR_EXPORT, "hf|gguf", "hf",
-    .help = "a transformers folder, or a file for llama.cpp and Ollama")
+    .help = "a transformers folder, or a file for llama.cpp and Ollama; an --out of NAME.gguf implies gguf")
 CHOICE(ExportDtype, dtype, "dtype", FOR_EXPORT, "f16|bf16|q8_0|f32",
     .help = "the weights' dtype; q8_0 is for GGUF alone (default: f16 in GGUF, else the base model's)")
 BYTES(shard_size, "shard-size", FOR_EXPORT, "SIZE", "4GiB", 1, 1e18, .help = "the largest safetensors file")
@@ -50,7 +50,7 @@ GROUP("Method and precision")
 CHOICE(Method, method, "method", RUNNING, "fp32|mixed|adam8|lora|qlora",
     .help = "what is trained, and how it is stored (default: lora; mixed for a classifier or from scratch)")
 CHOICE(Precision, precision, "precision", RUNNING, "bf16|fp16|fp32|fp8", .flags = OF_METHOD | IN_LABEL,
-    .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, and fp16 before sm_80; without training, as stored)")
+    .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, with fp16 for bf16 before sm_80; for inference, the stored dtype)")
 CHOICE(GradientPrecision, grad_precision, "grad-precision", TRAINING, "same|fp32", .flags = IN_LABEL,
     .help = "the dtype of the parameters' gradients (default: same; fp32 for a --grad-accum over 96, or 768 in fp16)")
 CHOICE(MasterWeights, master_weights, "master-weights", TRAINING, "on|off", .flags = OF_METHOD | IN_LABEL,
@@ -88,7 +88,7 @@ INTEGER(grad_accum, "grad-accum", TRAINING, "N", "1", 1, MAX_BATCH,
     .help = "gradient accumulation: micro-batches per optimizer step")
 INTEGER(seq_len, "seq-len", SHOWING, "N", NULL, 2, MAX_TOKENS, .elsewhere = {"max-seq-length"},
     .needs = {HAS_TEXT, "counts the tokens of a text", "use --image-size, or leave it out"},
-    .help = "the most tokens in an example (default: 1024, or the data's longest, within the model's limit)")
+    .help = "the most tokens in an example (default: 1024, or more if the data needs it and the model allows)")
 INTEGER(text_window, "text-window", BATCHED | FOR_DATA, "N", NULL, 2, MAX_TOKENS,
     .needs = {HAS_GENERATION, "cuts a plain text into examples"},
     .help = "the tokens in each example of a plain text file (default: --seq-len if it is given, else 1024)")
@@ -165,7 +165,7 @@ SWITCH(step_in_backward, "step-in-backward", TRAINING, NULL, "false", .flags = M
     .help = "update each layer as soon as its gradient is ready, and reuse that gradient's memory")
 SET(offload, "offload", RUNNING, "optimizer,activations,embeddings", "none",
     .flags = MAY_CHANGE | IN_LABEL | IS_LIST,
-    .help = "what to keep in the host's RAM in place of VRAM")
+    .help = "what to keep in host RAM instead of VRAM")
 SWITCH(fit, "fit", TRAINING, NULL, "false", .flags = MAY_CHANGE,
     .help = "choose the fastest batch split, checkpointing, offload and ZeRO stage that fit")
 BYTES(memory, "memory", RUNNING, "SIZE", NULL, 1, 1e18, .flags = MAY_CHANGE | PER_RANK,
@@ -184,10 +184,10 @@ SWITCH(inference, "inference", FOR_PLAN, NULL, "false",
     .help = "plan the weights and KV cache of generation, in place of training")
 NUMBER(tokens, "tokens", FOR_PLAN, "N", NULL, 1, 1e18,
     .needs = {HAS_TEXT, "counts text", "give --examples, the images times the epochs"},
-    .help = "the run's total tokens, to estimate its least hours on a GPU")
+    .help = "the run's total tokens, for a lower bound on its hours")
 NUMBER(examples, "examples", FOR_PLAN, "N", NULL, 1, 1e18,
-    .help = "the same in examples or images, over all epochs")
-TEXT(price, "price", FOR_PLAN, "X|GPU=X,...", .help = "the price of an hour on a GPU, to estimate the least cost")
+    .help = "the same, counted in examples or images over all epochs")
+TEXT(price, "price", FOR_PLAN, "X|GPU=X,...", .help = "the price of a GPU-hour, for a lower bound on the cost")
 
 GROUP("Devices")
 DEVICE(device, "device", RUNNING | FOR_DEVICES, "auto|cpu|cuda|cuda:N", "auto", 0, 1023,
@@ -204,7 +204,7 @@ CHOICE(Zero, zero, "zero", FOR_TRAIN | FOR_PLAN | FOR_MEASURE | FOR_EVAL, "0|1|2
     .help = "the ZeRO stage: 1 shards optimizer state, 2 gradients too, 3 weights too")
 SWITCH(check, "check", FOR_DEVICES, NULL, "false", .help = "compare every kernel of --device with the reference")
 SWITCH(quick, "quick", FOR_DEVICES, NULL, "false", .help = "check only the small cases")
-SWITCH(cublas, "cublas", FOR_DEVICES, NULL, "true", .help = "check a GPU with heft's own kernels for every matmul")
+SWITCH(cublas, "cublas", FOR_DEVICES, NULL, "true", .help = "check a GPU without cuBLASLt, using heft's own matmul kernels")
 
 GROUP("Generation")
 TEXT(prompt, "prompt", GENERATING, "TEXT", .flags = MAY_BE_EMPTY,
@@ -218,13 +218,13 @@ INTEGER(context, "context", GENERATING, "N", NULL, 2, MAX_TOKENS,
 NUMBER(temperature, "temperature", GENERATING, "X", "0", 0, 100, .help = "the sampling temperature; 0 is greedy")
 NUMBER(top_p, "top-p", GENERATING, "P", "1", 0, 1, .help = "sample from the likeliest tokens that sum to P")
 INTEGER(top_k, "top-k", GENERATING | FOR_PREDICT, "N", NULL, 0, MAX_TOKENS,
-    .help = "keep the N likeliest; 0 is all (default: 0 tokens to sample from, 1 class to show)")
+    .help = "keep the N likeliest tokens or classes; 0 is all (default: 0 in generate, 1 in predict)")
 
 GROUP("Run")
 PATHS(eval_data, "eval-data", TRAINING, "PATH", .flags = MAY_CHANGE | PER_RANK, .rival = "eval-split",
     .help = "held-out data, evaluated after the last step")
 NUMBER(eval_split, "eval-split", TRAINING, "SHARE", NULL, 0, 0.99, .rival = "eval-data",
-    .help = "hold out this share of --data instead; 0 is none (default: its own validation or test part)")
+    .help = "hold out this fraction of --data instead; 0 is none (default: the data's own validation or test part)")
 CHOICE(SplitRows, eval_rows, "eval-rows", TRAINING, "random|even", "random",
     .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones")
 INTEGER(eval_every, "eval-every", TRAINING, "N", "0", 0, BILLION,
@@ -233,9 +233,9 @@ INTEGER(eval_every, "eval-every", TRAINING, "N", "0", 0, BILLION,
 INTEGER(save_every, "save-every", KEEPING, "N", "0", 0, BILLION, .flags = MAY_CHANGE, .elsewhere = {"save-steps"},
     .help = "save a checkpoint every N steps; a signal or a failure saves one in any case")
 NUMBER(save_minutes, "save-minutes", KEEPING, "N", "15", 0, 1e6, .flags = MAY_CHANGE,
-    .help = "also save one every N minutes, which a finished run removes; 0 is off")
+    .help = "also save a checkpoint every N minutes, until the run finishes and removes it; 0 is off")
 INTEGER(keep_checkpoints, "keep-checkpoints", KEEPING, "N", "3", 1, BILLION, .flags = MAY_CHANGE | PER_RANK,
-    .help = "keep the newest N, and the one with the lowest held-out loss")
+    .help = "keep the newest N checkpoints, and the one with the lowest held-out loss")
 SWITCH(resume, "resume", KEEPING, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
     .help = "resume from the newest checkpoint in --out")
 TEXT(resume_from, "resume-from", KEEPING, "DIR", .flags = MAY_CHANGE | PER_RANK,
