@@ -84,9 +84,10 @@ static Status refuse_name(const char *typed)
     }
     bool near = suggestion.best && suggestion.distance < (int)strlen(wanted.text);
     Path guess = near ? path_format("; did you mean %s?", suggestion.best) : path_format(".");
-    return FAIL_USAGE("unknown GPU \"%s\"%s For one that is not listed, name a like one and give --memory. "
-                      "The GPUs are %s",
-                      typed, guess.text, names.text);
+    return FAIL_USAGE(
+        "unknown GPU \"%s\"%s For one that is not listed, name a similar one and give --memory. "
+        "The GPUs are %s",
+        typed, guess.text, names.text);
 }
 
 Status gpu_named(const char *typed, const GpuSpec **found)

@@ -194,7 +194,7 @@ static void print_result(const Trials *trials, const json_t *result)
         to);
     if (has_ranks(runs))
         fputs("Batches, sizes and the planned traffic of a step are per rank.\nThe measured peak is the "
-              "largest rank's, and the speed is that of them all.\n",
+              "largest rank's, and the speed is the total.\n",
               to);
     if (o->slope)
         print_slopes(to, json_member(result, "slopes"));

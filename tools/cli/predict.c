@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tools/cli/commands.h"
-#include "tools/train/predict.h"
+#include "tools/train/tasks/predict.h"
 
 typedef struct {
     const Classes *classes;
@@ -64,15 +64,15 @@ static void print_prediction(void *context, const Prediction *prediction)
     json_decref(object);
 }
 
-static Status print_predictions(Predictor *predictor)
+static Status print_predictions(Predictor *predictor, const LoadedRun *loaded)
 {
-    const Settings *settings = &predictor->setup->settings;
+    const Settings *settings = loaded->settings;
     int32_t classes = classes_count(settings->source.classes), top_k = (int32_t)settings->options.top_k;
     Printer printer = {settings->source.classes, top_k > 0 ? MIN(top_k, classes) : classes,
                        host_zeroed(classes, sizeof(RankedClass)), settings->options.json};
     clear_status();
     fputs(printer.as_json ? "{\"predictions\": [" : "", stdout);
-    Status status = predictor_run(predictor, print_prediction, &printer);
+    Status status = predictor_run(predictor, loaded, print_prediction, &printer);
     fputs(printer.as_json ? "\n]}\n" : "", stdout);
     free(printer.ranked);
     return status;
@@ -80,9 +80,12 @@ static Status print_predictions(Predictor *predictor)
 
 static Status predict(Setup *setup, Predictor *predictor)
 {
-    TRY(predictor_open(setup, !isatty(STDIN_FILENO), predictor));
+    TRY(predictor_open((Reader){&setup->settings, &setup->text}, !isatty(STDIN_FILENO), &setup->data.main,
+                       predictor));
+    TRY(setup_follow_data(setup));
+    TRY(setup_compile(setup));
     TRY(load_or_explain(setup));
-    TRY(print_predictions(predictor));
+    TRY(print_predictions(predictor, setup->loaded));
     long long failures = predictor->failures;
     return failures ? FAIL("%lld input%s could not be read", failures, plural(failures)) : STATUS_OK;
 }

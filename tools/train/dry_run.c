@@ -131,7 +131,7 @@ static void add_limits(json_t *summary, const CompiledRun *compiled, int64_t bud
         json_object_set_new(summary, "fewest_gpus", json_integer(min.ranks));
         json_object_set_new(summary, "fewest_gpus_zero", json_integer(min.zero));
     }
-    if (compiled->settings->task->features & HAS_TEXT) {
+    if (option_applies(compiled->settings, "seq-len")) {
         json_object_set_new(summary, "longest_seq_len", json_integer(find_max_seq_len(compiled, budget)));
         json_object_set_new(summary, "max_positions", json_integer(compiled->config.max_positions));
     }

@@ -50,8 +50,8 @@ static void print_savings(FILE *to, const Options *o, bool training)
         ADD_TEXT(line, ", gradient checkpointing");
     if (training && o->step_in_backward)
         ADD_TEXT(line, ", step in backward");
-    if (o->offload)
-        ADD_TEXT(line, ", offload of %s", OPTION_TEXT(o, "offload"));
+    if (training ? o->offload : o->offload & OFFLOAD_EMBEDDINGS)
+        ADD_TEXT(line, ", offload of %s", training ? OPTION_TEXT(o, "offload") : "embeddings");
     if (line.text[0])
         fprintf(to, "savings  %s\n", line.text + strlen(", "));
 }
@@ -265,7 +265,7 @@ void print_profile(FILE *to, const json_t *summary, const char *step)
         fprintf(to, "\nThe profile is empty: it leaves out the first %s, and there was no other.\n", step);
         return;
     }
-    fprintf(to, "\nProfile of a mean %s, from %s after the first:\n", step, figure(steps, 0).text);
+    fprintf(to, "\nProfile of one %s, averaged over the %s after the first:\n", step, figure(steps, 0).text);
     Table table = {0};
     size_t i;
     add_profile_titles(&table, "op");

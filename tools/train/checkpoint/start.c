@@ -58,8 +58,9 @@ static Status resume(const CompiledRun *compiled, json_t *fingerprint, const cha
     const char *path = checkpoint->folder.text;
     if (fingerprint_compare(compiled, fingerprint, checkpoint->json) != STATUS_OK)
         return FAIL(
-            "cannot resume %s: %s\nResume with what it had; or start a new run, from its weights with "
-            "--model %s%s and another --out, or from the beginning with --overwrite and no resuming",
+            "cannot resume %s: %s\nTo resume, give the same options and files as before. To start a new run "
+            "from its "
+            "weights, give --model %s%s and another --out. To start over, give --overwrite and no --resume",
             path, status_message(), path,
             o->from_scratch ? path_format(" --method %s, no --from-scratch", OPTION_TEXT(o, "method")).text
                             : "");

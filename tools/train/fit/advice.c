@@ -86,7 +86,7 @@ static bool generates(const Settings *settings)
 
 static bool can_shorten(const Advice *advice)
 {
-    return !generates(advice->settings) && advice->settings->task->features & HAS_TEXT &&
+    return !generates(advice->settings) && option_applies(advice->settings, "seq-len") &&
            advice->compiled->capacity.longest > MIN_USEFUL_TOKENS;
 }
 
@@ -189,7 +189,7 @@ static bool offer_adapters(Advice *advice, Change *change)
 static bool offer_head_alone(Advice *advice, Change change)
 {
     change.freeze_backbone = true;
-    return advice->settings->task->features & HAS_CLASSES && offer(advice, change);
+    return option_applies(advice->settings, "freeze-backbone") && offer(advice, change);
 }
 
 static bool offer_fewer_bits(Advice *advice, Change *change)

@@ -88,8 +88,8 @@ const char *why_not_offload_embeddings(const Settings *s)
     if (s->source.config.takes_images)
         return "a model of images has none";
     if (trains(s) && !uses_lora(&s->options) && !s->options.freeze_backbone)
-        return "this method trains the table";
-    return s->source.config.tied ? "this model's head is the same table, and reads all of it" : NULL;
+        return "this method trains them";
+    return s->source.config.tied ? "this model's head is the same table" : NULL;
 }
 
 static Status check_offload(const Settings *s)
@@ -97,7 +97,7 @@ static Status check_offload(const Settings *s)
     const char *why = why_not_offload_embeddings(s);
     if (s->options.offload & OFFLOAD_EMBEDDINGS && why)
         return FAIL_USAGE(
-            "--offload embeddings needs a frozen table that only gives rows, but %s; leave it out", why);
+            "--offload embeddings needs embeddings that are frozen and untied, but %s; leave it out", why);
     if (s->options.offload && s->target.shares_host_memory)
         report_note(s->reporter, "--offload saves nothing on the CPU, whose memory is the host's");
     return STATUS_OK;

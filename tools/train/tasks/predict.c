@@ -1,4 +1,4 @@
-#include "tools/train/predict.h"
+#include "tools/train/tasks/predict.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -75,8 +75,8 @@ static Status encode_texts(Predictor *p)
         pairs[i] = p->texts.items[i].pair;
     }
     DatasetOptions options = reader_dataset_options(&p->reader, (Labelling){LABELS_IGNORED});
-    Status status = dataset_of_texts(texts, pairs[0] ? pairs : NULL, count, &options, s->reporter,
-                                     &p->setup->data.main.dataset);
+    Status status =
+        dataset_of_texts(texts, pairs[0] ? pairs : NULL, count, &options, s->reporter, &p->examples->dataset);
     free(texts);
     return status;
 }
@@ -90,7 +90,7 @@ static Status read_records(Predictor *p, const StringList *paths)
             s->options.data.name);
     DatasetOptions options = reader_dataset_options(&p->reader, (Labelling){LABELS_IGNORED});
     options.on_text = keep_text;
-    return dataset_open_all(paths, &options, s->reporter, &p->setup->data.main.dataset);
+    return dataset_open_all(paths, &options, s->reporter, &p->examples->dataset);
 }
 
 static Status read_texts(Predictor *p, bool reads_input)
@@ -106,19 +106,17 @@ static Status read_texts(Predictor *p, bool reads_input)
     return encode_texts(p);
 }
 
-Status predictor_open(Setup *setup, bool reads_input, Predictor *p)
+Status predictor_open(Reader reader, bool reads_input, Examples *examples, Predictor *p)
 {
-    const Settings *s = &setup->settings;
-    *p = (Predictor){{s, &setup->text}, setup};
+    const Settings *s = reader.settings;
+    *p = (Predictor){reader, examples};
     if (s->options.input_count > 0 && s->options.origin.data == GIVEN)
         return FAIL_USAGE("--data and the arguments both say what to classify; give one");
-    Examples *examples = &setup->data.main;
     TRY(s->source.config.takes_images ? images_read_unlabelled(&p->reader, examples)
                                       : read_texts(p, reads_input));
     if (examples->images)
         p->failures = image_set_skipped(examples->images);
-    TRY(setup_follow_data(setup));
-    return setup_compile(setup);
+    return STATUS_OK;
 }
 
 void predictor_close(Predictor *p)
@@ -132,6 +130,7 @@ void predictor_close(Predictor *p)
 
 typedef struct {
     Predictor *predictor;
+    const LoadedRun *loaded;
     float *logits; /* [batch size, classes] */
     void (*on_prediction)(void *context, const Prediction *prediction);
     void *context;
@@ -141,7 +140,7 @@ static Status deliver_one(const Delivery *to, int64_t example, const float *logi
 {
     const Predictor *p = to->predictor;
     const Settings *s = p->reader.settings;
-    const ImageSet *images = p->setup->data.main.images;
+    const ImageSet *images = p->examples->images;
     Path name = path_format("%s#%lld", s->options.data.name ? s->options.data.name : "", (long long)example);
     if (images)
         TRY(image_set_name(images, (int32_t)example, &name));
@@ -155,7 +154,7 @@ static Status deliver_one(const Delivery *to, int64_t example, const float *logi
 static Status deliver(void *context, const BatchResult *result)
 {
     const Delivery *to = context;
-    const LoadedRun *loaded = to->predictor->setup->loaded;
+    const LoadedRun *loaded = to->loaded;
     TRY(classifier_read_logits(loaded, result, to->logits));
     for (int32_t i = 0; i < result->targets; i++) {
         if (loaded->data->main.images && image_was_undecoded(loaded, i))
@@ -167,14 +166,13 @@ static Status deliver(void *context, const BatchResult *result)
     return STATUS_OK;
 }
 
-Status predictor_run(Predictor *p, void (*on_prediction)(void *context, const Prediction *prediction),
-                     void *context)
+Status predictor_run(Predictor *p, const LoadedRun *loaded,
+                     void (*on_prediction)(void *context, const Prediction *prediction), void *context)
 {
-    const LoadedRun *loaded = p->setup->loaded;
     float *logits = host_zeroed((size_t)loaded->compiled->capacity.targets * loaded->compiled->config.classes,
                                 sizeof *logits);
     Status status = each_batch_result(loaded, &loaded->data->main, deliver,
-                                      &(Delivery){p, logits, on_prediction, context});
+                                      &(Delivery){p, loaded, logits, on_prediction, context});
     free(logits);
     return status;
 }
