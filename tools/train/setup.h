@@ -24,7 +24,7 @@ typedef struct {
 /* Finds the model, opens the device (unless the goal is to inspect data), connects the ranks and resolves the
  * options. The options and the reporter must outlive it. Call setup_close() whatever this returns. */
 Status setup_open(const Options *options, Goal goal, Process process, const Reporter *reporter,
-                  Setup **setup);
+                  Setup **opened);
 void setup_close(Setup *setup); /* null is fine */
 
 /* Reads any --data, and then calls setup_follow_data(). */

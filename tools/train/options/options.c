@@ -28,7 +28,7 @@ enum {
 const OptionInfo OPTION_TABLE[] = {
 #define GROUP(title) {.help = (title)},
 #define OPTION(type, kind, field, name, ...)                                                                 \
-    {name, kind, offsetof(Options, field), sizeof(type), offsetof(Options, origin.field), __VA_ARGS__},
+    {name, offsetof(Options, field), sizeof(type), offsetof(Options, origin.field), kind, __VA_ARGS__},
 #include "tools/train/options/option_table.h"
 };
 

@@ -100,8 +100,8 @@ typedef enum { HAS_TEXT = 1, HAS_IMAGES = 2, HAS_CLASSES = 4, HAS_GENERATION = 8
 
 typedef struct {
     const char *name; /* null in a row that starts a group, whose title is `help` */
-    OptionType type;
     size_t offset, size, origin_offset;
+    OptionType type;
     unsigned sets;
     const char *value;    /* for --help; a choice's values between bars, and a set's between commas */
     const char *fallback; /* the default; null where resolving finds one */

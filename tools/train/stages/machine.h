@@ -31,7 +31,7 @@ typedef struct {
 } Machine;
 
 /* Opens the device, whose target settings_resolve() needs. Call machine_close() whatever it returns. */
-Status machine_open(const Settings *unresolved, const Process *process, Machine *machine);
+Status machine_open(const Settings *settings, const Process *process, Machine *machine);
 /* Tests a GPU's kernels, connects the ranks, checks that they have the same options, and sets the budget. */
 Status machine_prepare(const Settings *settings, const Process *process, Machine *machine);
 void machine_close(Machine *machine);
