@@ -210,7 +210,8 @@ static Status check_node(Verifier *v, int n)
         TRY(check_use(v, operand));
         if (!info_of(v, operand->tensor)->persistent && operand->access != ACCESS_READ)
             TRY(check_against_own(v, operand));
-        TRY(check_against_side(v, operand));
+        if (v->side_uses.count > 0)
+            TRY(check_against_side(v, operand));
     }
     for (int i = 0; i < node_operand_count(node); i++)
         if (node->operands[i].tensor != NO_TENSOR && node->operands[i].access != ACCESS_READ)
