@@ -1,6 +1,8 @@
 /* Rotary position embedding. */
 #include <math.h>
+#include <string.h>
 
+#include "kernels/common/rope_rows.h"
 #include "kernels/cpu/launch.h"
 
 void cpu_rope_table(Launch *launch, const Call *call)
@@ -9,13 +11,18 @@ void cpu_rope_table(Launch *launch, const Call *call)
         return;
     View table = call->values[Y];
     const int32_t *positions = call->values[X].data;
-    const float *frequencies = call->values[ROPE_TABLE_FREQUENCIES].data;
+    View spans = call_optional(call, ROPE_TABLE_SPANS);
+    RopeTableAttrs how = call->attrs->rope_table;
     int64_t half = table.cols / 2;
 #pragma omp parallel for num_threads(threads_for(launch, table))
     for (int64_t row = 0; row < table.rows; row++) {
         float *out = view_at(table, row, 0);
+        const float *frequencies =
+            view_at(call->values[ROPE_TABLE_FREQUENCIES], frequency_row(spans, how.short_length, row), 0);
         for (int64_t i = 0; i < half; i++)
             sincosf((float)positions[row] * frequencies[i], &out[half + i], &out[i]);
+        for (int64_t i = 0; how.magnitude != 0 && i < table.cols; i++)
+            out[i] *= how.magnitude;
     }
 }
 
@@ -23,7 +30,7 @@ void cpu_rope_table(Launch *launch, const Call *call)
 static void turn(Launch *launch, const Call *call, View to, View from)
 {
     Heads heads = call->attrs->heads;
-    int64_t turned = (heads.queries + heads.keys) * heads.size;
+    int64_t turned = (heads.queries + heads.keys) * heads.size, half = call->values[ROPE_TABLE].cols / 2;
     View buffers = take_thread_rows(launch, turned);
     if (only_sizing(launch))
         return;
@@ -36,8 +43,10 @@ static void turn(Launch *launch, const Call *call, View to, View from)
         float *buffer = my_row(buffers), *y = result_row(to, row, buffer);
         const float *x = load_row(simd, from, row, buffer),
                     *table = view_at(call->values[ROPE_TABLE], row, 0);
+        if (2 * half < heads.size && y != x)
+            memcpy(y, x, turned * sizeof *y);
         for (int64_t at = 0; at < turned; at += heads.size)
-            simd->rotate(y + at, x + at, table, call->backward ? -1.0f : 1.0f, heads.size / 2);
+            simd->rotate(y + at, x + at, table, call->backward ? -1.0f : 1.0f, half);
         store_row(simd, to, row, y);
     }
 }

@@ -1,4 +1,5 @@
 /* Rotary position embedding. */
+#include "kernels/common/rope_rows.h"
 #include "kernels/cuda/pack.cuh"
 
 struct Direction {
@@ -19,14 +20,17 @@ DEVICE Direction direction_of(float angle)
     return {cosine, sine * rest};
 }
 
-static __global__ void rope_table_kernel(View cosines, View sines, const int32_t *positions, View frequencies)
+static __global__ void rope_table_kernel(View cosines, View sines, const int32_t *positions, View frequencies,
+                                         View spans, RopeTableAttrs how)
 {
+    float magnitude = how.magnitude == 0 ? 1 : how.magnitude;
     each_pack(cosines.rows, cosines.cols, [&](int64_t row, int64_t col) {
-        Pack frequency = load_pack(frequencies, 0, col), cosine, sine;
+        Pack frequency = load_pack(frequencies, frequency_row(spans, how.short_length, row), col), cosine,
+             sine;
         EACH_IN_PACK (i) {
             Direction direction = direction_of((float)positions[row] * frequency.v[i]);
-            cosine.v[i] = direction.cosine;
-            sine.v[i] = direction.sine;
+            cosine.v[i] = magnitude * direction.cosine;
+            sine.v[i] = magnitude * direction.sine;
         }
         store_pack(cosines, row, col, cosine);
         store_pack(sines, row, col, sine);
@@ -39,18 +43,18 @@ void cuda_rope_table(Launch &launch, const Call &call)
     View cosines = view_cols(table, 0, frequencies.cols),
          sines = view_cols(table, cosines.cols, cosines.cols);
     start_on_packs(launch, cosines, rope_table_kernel, cosines, sines, (const int32_t *)call.values[X].data,
-                   frequencies);
+                   frequencies, call_optional(&call, ROPE_TABLE_SPANS), call.attrs->rope_table);
 }
 
-/* A thread turns a pack of a head's first half with its partner in the second. It finds them in a row of
- * `heads` first halves, each padded to whole packs. */
+/* A thread turns a pack of the first half of a head's turned part with its partner in the second. It finds
+ * them in a row of `heads` first halves, each padded to whole packs. */
 template <Dtype FORMAT>
-static __global__ void rope_kernel(View to, View from, View table, int heads, float way)
+static __global__ void rope_kernel(View to, View from, View table, int heads, int size, float way)
 {
     int half = (int)table.cols / 2, padded = (int)round_up(half, PACK);
     table.dtype = DTYPE_F32; /* for the compiler to know */
     each_pack(to.rows, heads * padded, [&](int64_t row, int64_t place) {
-        int first = (int)((uint32_t)place / padded) * 2 * half, col = (int)((uint32_t)place % padded);
+        int first = (int)((uint32_t)place / padded) * size, col = (int)((uint32_t)place % padded);
         auto half_from = [&](View rows, int start) {
             rows.data = address_of<FORMAT>(rows, row, start);
             rows.cols = half;
@@ -74,10 +78,11 @@ static __global__ void rope_kernel(View to, View from, View table, int heads, fl
 static void turn(Launch &launch, const Call &call, View to, View from)
 {
     int heads = call.attrs->heads.queries + call.attrs->heads.keys, size = call.attrs->heads.size;
-    Dtype format = format_of({view_cols(to, 0, size / 2), from});
-    start_on_packs(launch, view_cols(to, 0, heads * round_up(size / 2, PACK)), IN_FORMAT(format, rope_kernel),
-                   to, from, call.values[ROPE_TABLE], heads, call.backward ? -1.0f : 1.0f);
-    copy_last_columns(launch, to, from, heads * size);
+    int half = (int)call.values[ROPE_TABLE].cols / 2;
+    copy_last_columns(launch, to, from, 2 * half < size ? 0 : heads * size);
+    Dtype format = format_of({view_cols(to, 0, half), view_cols(to, 0, size), from});
+    start_on_packs(launch, view_cols(to, 0, heads * round_up(half, PACK)), IN_FORMAT(format, rope_kernel), to,
+                   from, call.values[ROPE_TABLE], heads, size, call.backward ? -1.0f : 1.0f);
 }
 
 void cuda_rope(Launch &launch, const Call &call)

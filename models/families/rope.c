@@ -3,8 +3,13 @@
 #include "models/families/rope.h"
 
 #include <math.h>
+#include <string.h>
+
+#include "models/layers/layers.h"
 
 #define ORIGINAL "original_max_position_embeddings" /* at the top, it wins over the one inside */
+#define PARTIAL "partial_rotary_factor"
+#define LONG_ROPE_ORIGINAL 4096
 #define YARN_FAST 32
 #define YARN_SLOW 1
 
@@ -76,9 +81,42 @@ static void scale_as_yarn(Fields rope, int32_t max_positions, Rope *r)
     r->magnitude = (float)read_yarn_magnitude(rope, factor);
 }
 
+static float unscaled_period(const Rope *r, int pair)
+{
+    return powf(r->theta, (float)(2 * pair) / (float)r->size);
+}
+
 static float unscaled_frequency(const Rope *r, int pair)
 {
-    return 1.0f / powf(r->theta, (float)(2 * pair) / (float)r->size);
+    return 1.0f / unscaled_period(r, pair);
+}
+
+static void slow_each_pair(Fields rope, const char *key, const Rope *r, float *frequencies)
+{
+    const json_t *factors = json_member(rope.object, key);
+    bool valid = (int64_t)json_array_size(factors) == r->size / 2;
+    for (int i = 0; valid && i < r->size / 2; i++) {
+        double factor = json_number_value(json_array_get(factors, i));
+        valid = factor >= 1e-6 && factor <= 1e6;
+        if (valid)
+            frequencies[i] = 1.0f / ((float)factor * unscaled_period(r, i));
+    }
+    if (!valid)
+        fields_refuse(rope,
+                      "\"%s\" must be a list of %d positive numbers, one for each pair that RoPE rotates",
+                      key, r->size / 2);
+}
+
+/* LongRoPE has a factor for each pair: one set for sequences within the original context, and one for the
+ * rest. */
+static void scale_as_long_rope(Fields rope, int32_t max_positions, Rope *r)
+{
+    double factor = field_number(rope, "factor", (double)max_positions / r->original, 1e-6, 1e6);
+    double implied = factor > 1 ? sqrt(1 + log(factor) / log(r->original)) : 1;
+    r->scaling = ROPE_LONG;
+    r->long_magnitude = (float)field_number(rope, "attention_factor", implied, 1e-3, 1e3);
+    slow_each_pair(rope, "short_factor", r, r->frequencies);
+    slow_each_pair(rope, "long_factor", r, r->long_frequencies);
 }
 
 /* transformers 5 keeps everything in "rope_parameters"; version 4 has "rope_theta" beside "rope_scaling". */
@@ -98,24 +136,30 @@ static Fields read_layout(Fields fields, int32_t max_positions, double usual_the
     return rope;
 }
 
+static double read_share(Fields fields, Fields rope)
+{
+    return field_number(rope, PARTIAL, field_number(fields, PARTIAL, 1, 0, 1), 0, 1);
+}
+
+/* Returns the type of scaling that must follow. */
+static const char *read_unscaled(Fields fields, Fields rope, int32_t size, Rope *r)
+{
+    r->size = size;
+    r->factor = r->magnitude = r->long_magnitude = 1;
+    for (int i = 0; i < r->size / 2; i++)
+        r->frequencies[i] = unscaled_frequency(r, i);
+    if (field_is_set(rope, "full_attention") || field_is_set(rope, "sliding_attention"))
+        fields_refuse(fields, "\"rope_parameters\" that differ by the type of layer are not supported");
+    return field_text(rope, "rope_type", field_text(rope, "type", "default"));
+}
+
 void read_rope(Fields fields, int32_t head_size, int32_t max_positions, double theta, Rope *r)
 {
     Fields rope = read_layout(fields, max_positions, theta, r);
-    r->size = head_size;
-    r->factor = r->magnitude = 1;
-    for (int i = 0; i < r->size / 2; i++)
-        r->frequencies[i] = unscaled_frequency(r, i);
-
-    double share = field_number(rope, "partial_rotary_factor",
-                                field_number(fields, "partial_rotary_factor", 1, 0, 1), 0, 1);
-    if (share != 1 || r->size % 2)
-        fields_refuse(
-            fields,
-            "RoPE on part of a head (\"partial_rotary_factor\", or an odd head size) is not supported");
-    if (field_is_set(rope, "full_attention") || field_is_set(rope, "sliding_attention"))
-        fields_refuse(fields, "\"rope_parameters\" that differ by the type of layer are not supported");
-
-    const char *type = field_text(rope, "rope_type", field_text(rope, "type", "default"));
+    if (read_share(fields, rope) != 1 || head_size % 2)
+        fields_refuse(fields, "RoPE on part of a head (\"" PARTIAL
+                              "\", or an odd head size) is not supported in this family");
+    const char *type = read_unscaled(fields, rope, head_size, r);
     if (text_equal(type, "llama3"))
         scale_as_llama3(rope, r);
     else if (text_equal(type, "linear"))
@@ -128,30 +172,71 @@ void read_rope(Fields fields, int32_t head_size, int32_t max_positions, double t
             type);
 }
 
+/* Only the top's original context counts, and "su" and "yarn" are LongRoPE's earlier names. */
+void read_long_rope(Fields fields, int32_t head_size, int32_t max_positions, double theta, Rope *r)
+{
+    Fields rope = read_layout(fields, max_positions, theta, r);
+    r->original = field_count(fields, ORIGINAL, LONG_ROPE_ORIGINAL, 2, INT32_MAX);
+    int32_t size = (int32_t)(head_size * read_share(fields, rope));
+    if (size == 0 || size % 2)
+        fields_refuse(fields,
+                      "\"" PARTIAL "\" must leave RoPE an even number of a head's elements, and it leaves %d",
+                      size);
+    const char *type = read_unscaled(fields, rope, size, r);
+    if (text_equal(type, "longrope") || text_equal(type, "su") || text_equal(type, "yarn"))
+        scale_as_long_rope(rope, max_positions, r);
+    else if (!text_equal(type, "default"))
+        fields_refuse(fields, "the RoPE type \"%s\" is not supported; use a model with default or longrope",
+                      type);
+}
+
+Tensor rope_angles(Builder *b, const char *name, const Rope *r)
+{
+    int32_t pairs = r->size / 2;
+    if (r->scaling != ROPE_LONG)
+        return rope_table(b, name, r->frequencies, pairs);
+    float both[MAX_HEAD_SIZE];
+    memcpy(both, r->frequencies, pairs * sizeof *both);
+    memcpy(both + pairs, r->long_frequencies, pairs * sizeof *both);
+    return long_rope_table(b, name, both, pairs, (RopeTableAttrs){r->long_magnitude, r->original});
+}
+
 bool rope_computes_alike(const Rope *a, const Rope *b)
 {
-    bool alike = a->magnitude == b->magnitude;
+    bool alike = a->magnitude == b->magnitude && a->long_magnitude == b->long_magnitude &&
+                 (a->scaling != ROPE_LONG || a->original == b->original);
     for (int i = 0; i < COUNT_OF(a->frequencies); i++)
-        alike &= a->frequencies[i] == b->frequencies[i];
+        alike &= a->frequencies[i] == b->frequencies[i] && a->long_frequencies[i] == b->long_frequencies[i];
     return alike;
 }
 
-/* ROPE_OTHER is a tensor of factors. Under YaRN, llama.cpp applies the paper's magnitude by itself. */
+/* ROPE_OTHER is a tensor of factors, and ROPE_LONG two. Under YaRN, llama.cpp applies the paper's magnitude
+ * by itself. */
 void rope_to_gguf(const Rope *r, float magnitude, GgufModel *g)
 {
     gguf_model_count(g, "rope.dimension_count", r->size);
     gguf_model_number(g, "rope.freq_base", r->theta);
     bool yarn = r->scaling == ROPE_YARN;
+    g->has_long_factors = r->scaling == ROPE_LONG;
+    magnitude *= r->long_magnitude;
     if (yarn || r->scaling == ROPE_LINEAR) {
         gguf_model_text(g, "rope.scaling.type", yarn ? "yarn" : "linear");
         gguf_model_number(g, "rope.scaling.factor", r->factor);
     }
-    if (yarn)
+    if (yarn || g->has_long_factors)
         gguf_model_count(g, "rope.scaling.original_context_length", r->original);
     float applied = yarn ? (float)yarn_magnitude(r->factor, 1) : 1;
     if (magnitude != applied)
         gguf_model_number(g, "rope.scaling.attn_factor", magnitude / applied);
-    g->rope_pairs = r->scaling == ROPE_OTHER ? r->size / 2 : 0;
+    g->rope_pairs = r->scaling == ROPE_OTHER || g->has_long_factors ? r->size / 2 : 0;
     for (int i = 0; i < g->rope_pairs; i++)
         g->rope_factors[i] = unscaled_frequency(r, i) / r->frequencies[i];
+    if (!g->has_long_factors)
+        return;
+    for (int i = 0; i < g->rope_pairs; i++)
+        g->long_rope_factors[i] = unscaled_frequency(r, i) / r->long_frequencies[i];
+    report_note(g->reporter,
+                "llama.cpp chooses LongRoPE's factors by the size of its context, not of the text; for texts "
+                "of up to %d tokens, give it a context no larger",
+                r->original);
 }

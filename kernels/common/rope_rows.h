@@ -1,0 +1,22 @@
+/* What the back ends' RoPE kernels find for each token. */
+#pragma once
+
+#include "engine/base/scalar.h"
+#include "engine/call.h"
+
+/* The row of OP_ROPE_TABLE's frequencies that a token takes. */
+SCALAR int frequency_row(View spans, int32_t short_length, int64_t token)
+{
+    if (!view_exists(spans))
+        return 0;
+    const int32_t *ends = (const int32_t *)spans.data + 1;
+    int64_t low = 0, high = spans.rows - 1;
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (ends[middle * spans.stride] > token)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return ends[low * spans.stride] - ends[low * spans.stride - 1] > short_length;
+}
