@@ -1,6 +1,8 @@
 /* What the back ends' RoPE kernels find for each token. */
 #pragma once
 
+#include <math.h>
+
 #include "engine/base/scalar.h"
 #include "engine/call.h"
 
@@ -19,4 +21,11 @@ SCALAR int frequency_row(View spans, int32_t short_length, int64_t token)
             low = middle + 1;
     }
     return ends[low * spans.stride] - ends[low * spans.stride - 1] > short_length;
+}
+
+/* What OP_ROPE multiplies a token's queries by. `positions` may be null. */
+SCALAR float query_factor(const int32_t *positions, QueryScale scale, int64_t token)
+{
+    int32_t periods = positions ? positions[token] / scale.period : 0;
+    return periods ? 1 + scale.beta * logf((float)(1 + periods)) : 1;
 }

@@ -29,12 +29,13 @@ void cpu_rope_table(Launch *launch, const Call *call)
 /* The gradient turns the other way. */
 static void turn(Launch *launch, const Call *call, View to, View from)
 {
-    Heads heads = call->attrs->heads;
+    Heads heads = call->attrs->rope.heads;
     int64_t turned = (heads.queries + heads.keys) * heads.size, half = call->values[ROPE_TABLE].cols / 2;
     View buffers = take_thread_rows(launch, turned);
     if (only_sizing(launch))
         return;
     const Simd *simd = launch->simd;
+    const int32_t *positions = call_optional(call, ROPE_POSITIONS).data;
     copy_view(view_cols(to, turned, to.cols - turned), view_cols(from, turned, to.cols - turned));
     from = view_cols(from, 0, turned);
     to = view_cols(to, 0, turned);
@@ -47,6 +48,10 @@ static void turn(Launch *launch, const Call *call, View to, View from)
             memcpy(y, x, turned * sizeof *y);
         for (int64_t at = 0; at < turned; at += heads.size)
             simd->rotate(y + at, x + at, table, call->backward ? -1.0f : 1.0f, half);
+        float factor = query_factor(positions, call->attrs->rope.query_scale, row);
+        for (int64_t head = 0; factor != 1 && head < heads.queries; head++)
+            for (int64_t i = 0; i < 2 * half; i++)
+                y[head * heads.size + i] *= factor;
         store_row(simd, to, row, y);
     }
 }

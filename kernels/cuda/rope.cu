@@ -47,14 +47,17 @@ void cuda_rope_table(Launch &launch, const Call &call)
 }
 
 /* A thread turns a pack of the first half of a head's turned part with its partner in the second. It finds
- * them in a row of `heads` first halves, each padded to whole packs. */
+ * them in a row of the heads' first halves, each padded to whole packs. */
 template <Dtype FORMAT>
-static __global__ void rope_kernel(View to, View from, View table, int heads, int size, float way)
+static __global__ void rope_kernel(View to, View from, View table, const int32_t *positions, RopeAttrs how,
+                                   float way)
 {
+    int heads = how.heads.queries + how.heads.keys;
     int half = (int)table.cols / 2, padded = (int)round_up(half, PACK);
     table.dtype = DTYPE_F32; /* for the compiler to know */
     each_pack(to.rows, heads * padded, [&](int64_t row, int64_t place) {
-        int first = (int)((uint32_t)place / padded) * size, col = (int)((uint32_t)place % padded);
+        int head = (int)((uint32_t)place / padded), col = (int)((uint32_t)place % padded);
+        int first = head * how.heads.size;
         auto half_from = [&](View rows, int start) {
             rows.data = address_of<FORMAT>(rows, row, start);
             rows.cols = half;
@@ -63,9 +66,11 @@ static __global__ void rope_kernel(View to, View from, View table, int heads, in
         Fetched fetched = fetch_pack<FORMAT>(half_from(from, first + half), 0, col);
         Pack a = load_pack<FORMAT>(half_from(from, first), 0, col);
         Pack cosines = load_pack(table, row, col), sines = load_pack(table, row, half + col);
+        float factor = head < how.heads.queries ? query_factor(positions, how.query_scale, row) : 1;
         Pack b = unpack<FORMAT>(from.dtype, fetched);
         EACH_IN_PACK (i) {
-            float cosine = cosines.v[i], sine = way * sines.v[i], turned = a.v[i] * cosine - b.v[i] * sine;
+            float cosine = factor * cosines.v[i], sine = factor * way * sines.v[i];
+            float turned = a.v[i] * cosine - b.v[i] * sine;
             b.v[i] = b.v[i] * cosine + a.v[i] * sine;
             a.v[i] = turned;
         }
@@ -77,12 +82,14 @@ static __global__ void rope_kernel(View to, View from, View table, int heads, in
 /* The gradient turns the other way. */
 static void turn(Launch &launch, const Call &call, View to, View from)
 {
-    int heads = call.attrs->heads.queries + call.attrs->heads.keys, size = call.attrs->heads.size;
+    RopeAttrs how = call.attrs->rope;
+    int heads = how.heads.queries + how.heads.keys, size = how.heads.size;
     int half = (int)call.values[ROPE_TABLE].cols / 2;
     copy_last_columns(launch, to, from, 2 * half < size ? 0 : heads * size);
     Dtype format = format_of({view_cols(to, 0, half), view_cols(to, 0, size), from});
     start_on_packs(launch, view_cols(to, 0, heads * round_up(half, PACK)), IN_FORMAT(format, rope_kernel), to,
-                   from, call.values[ROPE_TABLE], heads, size, call.backward ? -1.0f : 1.0f);
+                   from, call.values[ROPE_TABLE], (const int32_t *)call_optional(&call, ROPE_POSITIONS).data,
+                   how, call.backward ? -1.0f : 1.0f);
 }
 
 void cuda_rope(Launch &launch, const Call &call)

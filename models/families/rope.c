@@ -119,11 +119,16 @@ static void scale_as_long_rope(Fields rope, int32_t max_positions, Rope *r)
     slow_each_pair(rope, "long_factor", r, r->long_frequencies);
 }
 
+static Fields rope_fields(Fields fields)
+{
+    return field_object(fields, field_is_set(fields, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
 /* transformers 5 keeps everything in "rope_parameters"; version 4 has "rope_theta" beside "rope_scaling". */
 static Fields read_layout(Fields fields, int32_t max_positions, double usual_theta, Rope *r)
 {
     Fields parameters = field_object(fields, "rope_parameters");
-    Fields rope = field_is_set(fields, "rope_scaling") ? field_object(fields, "rope_scaling") : parameters;
+    Fields rope = rope_fields(fields);
     double theta =
         field_number(rope, "rope_theta", field_number(fields, "rope_theta", usual_theta, 1, 1e15), 1, 1e15);
     if (field_number(parameters, "rope_theta", theta, 1, 1e15) != theta)
@@ -188,6 +193,14 @@ void read_long_rope(Fields fields, int32_t head_size, int32_t max_positions, dou
     else if (!text_equal(type, "default"))
         fields_refuse(fields, "the RoPE type \"%s\" is not supported; use a model with default or longrope",
                       type);
+}
+
+QueryScale read_query_scale(Fields fields, const Rope *r)
+{
+    Fields rope = rope_fields(fields);
+    bool has_original = r->scaling == ROPE_YARN || r->scaling == ROPE_OTHER;
+    return (QueryScale){(float)field_number(rope, "llama_4_scaling_beta", REQUIRED, 0, 1e3),
+                        has_original ? r->original : field_count(rope, ORIGINAL, REQUIRED, 1, INT32_MAX)};
 }
 
 Tensor rope_angles(Builder *b, const char *name, const Rope *r)

@@ -22,6 +22,9 @@ typedef void RopeReader(Fields fields, int32_t head_size, int32_t max_positions,
 RopeReader read_rope;      /* on whole heads */
 RopeReader read_long_rope; /* Phi's: plain or LongRoPE, on the "partial_rotary_factor" of a head */
 
+/* "llama_4_scaling_beta" and its period, which lie among the settings that gave `rope`. */
+QueryScale read_query_scale(Fields fields, const Rope *rope);
+
 /* Each token's cosines and sines, for self_attention(). */
 Tensor rope_angles(Builder *b, const char *name, const Rope *rope);
 
