@@ -234,11 +234,11 @@ static const OpInfo head_norm_info = {
     .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
 };
 static const OpInfo rope_table_info = {
-    "rope_table", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("frequencies")},
+    "rope_table", {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("frequencies"), CONSTANT("spans")},
     .shape = rope_table_shape,
 };
 static const OpInfo rope_info = {
-    "rope", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("table")},
+    "rope", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("table"), CONSTANT("positions")},
     .gradient = GRADIENT_BACKWARD, .cheap = true,
     .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
 };

@@ -151,12 +151,28 @@ typedef struct {
     int32_t queries, keys, size;
 } Heads;
 
-/* y[i] = [cos a | sin a] in fp32, where a[j] = x[i] * frequencies[j], rounded to fp32. x: int32 positions. */
-enum { ROPE_TABLE_FREQUENCIES = 2 };
+/* y[i] = [cos a | sin a] in fp32, where a[j] = x[i] * frequencies[j], rounded to fp32. x: int32 positions.
+ *
+ * With the optional spans, as attention's, frequencies has a second row, for the tokens of a span that is
+ * longer than `short_length`. The last span may reach past the tokens. */
+enum { ROPE_TABLE_FREQUENCIES = 2, ROPE_TABLE_SPANS };
+typedef struct {
+    float magnitude; /* multiplies y, unless it is 0 */
+    int32_t short_length;
+} RopeTableAttrs;
 
-/* Turns elements j and j + size / 2 of each query and key head by the table's angle j. Its attributes are
- * the Heads, of which either count may be 0. Values pass through. */
-enum { ROPE_TABLE = 2 };
+/* Turns elements j and j + n of each query and key head by the j-th of the table's n angles. Either count of
+ * heads may be 0. Values pass through, as does a head from element 2n on. With the optional positions: int32,
+ * the queries' turned elements are also multiplied by 1 + beta log(1 + floor(position / period)). */
+enum { ROPE_TABLE = 2, ROPE_POSITIONS };
+typedef struct {
+    float beta;
+    int32_t period;
+} QueryScale;
+typedef struct {
+    Heads heads;
+    QueryScale query_scale;
+} RopeAttrs;
 
 /* y: [tokens, queries x size] = softmax(scale q k^T) v within each sequence. Query i sees key j if j <= i
  * (where `causal`) and i - j < window (where it is not 0). spans: int32 [sequences, 2], each one's first
@@ -313,7 +329,8 @@ typedef union {
     ActivationAttrs activation;
     LinearAttrs linear; /* and OP_HEAD_LOSS */
     HeadNormAttrs head_norm;
-    Heads heads;
+    RopeTableAttrs rope_table;
+    RopeAttrs rope;
     AttentionAttrs attention; /* and OP_CACHED_ATTENTION */
     ConvolutionAttrs convolution;
     BatchNormAttrs batch_norm;

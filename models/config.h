@@ -34,6 +34,7 @@ typedef struct {
     int32_t vocabulary, hidden;
     int32_t layers; /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
     int32_t max_positions;
+    int32_t short_length;   /* if not 0, every token of a longer sequence is computed otherwise (LongRoPE) */
     bool learned_positions; /* so max_positions cannot be exceeded */
     bool tied;              /* LM_HEAD is the embedding table */
     int32_t token_types;    /* if it embeds them, every type in a batch must be below this */

@@ -7,7 +7,8 @@
 #define SPACE_MARK "\xe2\x96\x81"
 
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define LETTERS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "\\p{L}+|"
+#define ENDING "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LETTERS ENDING "|" LEAD "\\p{L}+|"
 #define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define SIGNS "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
@@ -26,6 +27,8 @@ static const struct {
     {"tekken",
      LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES "\n",
      true},
+    {"gpt-4o", LEAD UPPER "*" LOWER "+" ENDING "?|" LEAD UPPER "+" LOWER "*" ENDING
+                          "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES "\n"},
 };
 
 /* What the steps of a normalizer and a pre-tokenizer come to. */
@@ -60,6 +63,15 @@ static Status read_normalizer(void *target, const json_t *part)
     return STATUS_OK;
 }
 
+/* Dropping what lies between the matches comes to the same, as the known patterns of words leave nothing
+ * there. */
+static bool isolates_matches(const json_t *split, const char *regex)
+{
+    if (json_is_true(json_member(split, "invert")))
+        return text_equal(text_at(split, "behavior"), "Removed") && text_ends_with(regex, SPACES);
+    return text_equal(text_at(split, "behavior"), "Isolated");
+}
+
 static Status read_pre_tokenizer(void *target, const json_t *part)
 {
     Steps *steps = target;
@@ -77,8 +89,7 @@ static Status read_pre_tokenizer(void *target, const json_t *part)
         pattern = json_is_false(json_member(part, "use_regex")) ? NULL : GPT2_WORDS;
     } else if (part_is(part, "Digits") && json_is_true(json_member(part, "individual_digits"))) {
         pattern = "\\p{N}";
-    } else if (part_is(part, "Split") && regex && text_equal(text_at(part, "behavior"), "Isolated") &&
-               !json_is_true(json_member(part, "invert"))) {
+    } else if (part_is(part, "Split") && regex && isolates_matches(part, regex)) {
         pattern = regex;
     } else {
         return refuse_step(part, "pre-tokenizer");
@@ -105,9 +116,10 @@ static Status choose_splitter(const Steps *steps, const TokenModel *model, const
                        "few words into other tokens");
     if (!scheme->splitter && model->vocabulary.count <= BYTE_TOKENIZER_SIZE) /* no cut parts a merge */
         scheme->splitter = SPLITTERS[0].name;
-    return scheme->splitter ? STATUS_OK
-                            : FAIL("its pre-tokenizer cuts words by a pattern other than those of GPT-2, "
-                                   "SmolLM, Qwen, Llama 3 and Tekken, which heft can name to llama.cpp");
+    return scheme->splitter
+               ? STATUS_OK
+               : FAIL("its pre-tokenizer cuts words by a pattern other than those of GPT-2, "
+                      "SmolLM, Qwen, Llama 3, Phi-4 and Tekken, which heft can name to llama.cpp");
 }
 
 static Status choose_prefix(const Steps *steps, const Bpe *bpe, const Reporter *reporter, Scheme *scheme)

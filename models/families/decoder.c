@@ -37,7 +37,7 @@ Tensor decoder_embeddings(Builder *b, const Config *c)
 Tensor decoder_layers(Builder *b, const Config *c, Tensor x, DecoderBlock *block)
 {
     const Decoder *d = OWN(const Decoder, c);
-    Tensor angles = rope_table(b, "rope", d->rope.frequencies, d->rope.size / 2);
+    Tensor angles = rope_angles(b, "rope", &d->rope);
     for (int layer = 0; layer < c->layers; layer++) {
         enter_layer(b, "model.layers", layer);
         x = block(b, c, layer, x, angles);
@@ -86,7 +86,8 @@ Decoder *read_decoder(Fields f, Config *c, DecoderDefaults defaults)
     core.heads = read_heads(f, c->hidden, defaults);
     d->self_attention = (SelfAttention){core, .head_norm = d->norm, .deviation = c->init_deviation};
     d->scale = 1 / sqrt(core.heads.size);
-    read_rope(f, core.heads.size, c->max_positions, defaults.theta > 0 ? defaults.theta : 10000, &d->rope);
+    RopeReader *reader = defaults.read_rope ? defaults.read_rope : read_rope;
+    reader(f, core.heads.size, c->max_positions, defaults.theta > 0 ? defaults.theta : 10000, &d->rope);
     return d;
 }
 
@@ -138,12 +139,14 @@ static const Spelling GGUF_MODULES[] = {
     {"self_attn.q_proj", "attn_q"},
     {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"},
+    {"self_attn.qkv_proj", "attn_qkv"},
     {"self_attn.q_norm", "attn_q_norm"},
     {"self_attn.k_norm", "attn_k_norm"},
     {"self_attn.o_proj", "attn_output"},
     {"post_attention_layernorm", "ffn_norm"},
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
+    {"mlp.gate_up_proj", "ffn_up"},
     {"mlp.down_proj", "ffn_down"},
     {NULL},
 };

@@ -23,6 +23,7 @@ typedef struct {
     int32_t padding; /* the token; 0 for none */
     double theta;    /* RoPE's; 0 for 10,000 */
     bool tied;
+    RopeReader *read_rope; /* null for read_rope() */
 } DecoderDefaults;
 
 /* Reads all but the biases and the windows, and returns the Config's Decoder. */

@@ -12,10 +12,12 @@
 #define EACH_FAMILY(X) \
     X(LLAMA) \
     X(MISTRAL) \
+    X(MINISTRAL3) \
     X(QWEN2) \
     X(QWEN3) \
     X(SMOLLM3) \
     X(GRANITE) \
+    X(PHI3) \
     X(GPT2) \
     X(BERT) \
     X(VIT) \

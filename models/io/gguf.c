@@ -106,7 +106,10 @@ void gguf_model_declare_tensors(GgufModel *g, const WeightWriter *w)
                         is_vector(w, tensor) ? 0 : shape.rows, shape.cols);
     }
     if (g->rope_pairs)
-        gguf_add_tensor(&g->file, "rope_freqs.weight", GGUF_F32, 0, g->rope_pairs);
+        gguf_add_tensor(&g->file, g->has_long_factors ? "rope_factors_short.weight" : "rope_freqs.weight",
+                        GGUF_F32, 0, g->rope_pairs);
+    if (g->has_long_factors)
+        gguf_add_tensor(&g->file, "rope_factors_long.weight", GGUF_F32, 0, g->rope_pairs);
     if (uneven)
         report_note(w->reporter,
                     "q8_0 needs rows of a multiple of %d elements, so %s and any like it are f16", Q8_0_BLOCK,
@@ -159,7 +162,10 @@ Status gguf_model_write(GgufModel *g, WeightWriter *w, const char *path)
         TRY(export_tensor(w, tensor, dtype_for(g, w, tensor), write_slice, &sink));
     }
     float scratch[COUNT_OF(g->rope_factors)];
+    int64_t last = g->file.tensors.count - 1;
     if (g->rope_pairs)
-        TRY(gguf_write_rows(&g->file, g->file.tensors.count - 1, 0, 1, g->rope_factors, scratch));
+        TRY(gguf_write_rows(&g->file, last - g->has_long_factors, 0, 1, g->rope_factors, scratch));
+    if (g->has_long_factors)
+        TRY(gguf_write_rows(&g->file, last, 0, 1, g->long_rope_factors, scratch));
     return gguf_finish(&g->file);
 }

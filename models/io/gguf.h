@@ -27,6 +27,8 @@ struct GgufModel {
     GgufScaling scaled;
     int32_t rope_pairs; /* llama.cpp divides that many frequencies by `rope_factors` */
     float rope_factors[MAX_HEAD_SIZE / 2];
+    bool has_long_factors; /* which replace those in a long context */
+    float long_rope_factors[MAX_HEAD_SIZE / 2];
     const char *ollama_splitter; /* the pre-tokenizer that Ollama uses whatever the file says */
 };
 

@@ -51,9 +51,11 @@ Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how)
 
 Tensor gated_mlp(Builder *b, const char *name, Tensor x, Mlp how)
 {
-    Tensor gate_up = LINEAR(b, PART_OF(name, "gate_up"), x, how.deviation,
-                            {PART_OF(name, "gate_proj"), how.width, how.bias},
-                            {PART_OF(name, "up_proj"), how.width, how.bias});
+    Name both = name_format("%s.gate_up_proj", name);
+    Tensor gate_up = how.fused ? LINEAR(b, both.text, x, how.deviation, {both.text, 2 * how.width, how.bias})
+                               : LINEAR(b, PART_OF(name, "gate_up"), x, how.deviation,
+                                        {PART_OF(name, "gate_proj"), how.width, how.bias},
+                                        {PART_OF(name, "up_proj"), how.width, how.bias});
     Attrs attrs = {.activation = {how.activation, .gated = true}};
     Tensor wide =
         NODE(b, OP_ACTIVATION, PART_OF(name, "act_fn"), &attrs, gate_up, NEW_TENSOR); /* [rows, width] */
@@ -91,6 +93,22 @@ Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_
                 constant);
 }
 
+static Tensor rope(Builder *b, const char *name, Tensor qkv, Tensor angles, RopeAttrs how)
+{
+    Tensor positions = how.query_scale.beta != 0 ? model_input(b, INPUT_POSITIONS) : NO_TENSOR;
+    return NODE(b, OP_ROPE, name, &(Attrs){.rope = how}, qkv, NEW_TENSOR, angles, positions);
+}
+
+Tensor long_rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs,
+                       RopeTableAttrs how)
+{
+    Tensor constant = graph_add_constant(b->at.graph, PART_OF(name, "frequencies"),
+                                         fixed_shape(DTYPE_F32, 2, pairs), frequencies);
+    Tensor positions = model_input(b, INPUT_POSITIONS), spans = model_input(b, INPUT_SPANS);
+    return NODE(b, OP_ROPE_TABLE, PART_OF(name, "table"), &(Attrs){.rope_table = how}, positions, NEW_TENSOR,
+                constant, spans);
+}
+
 static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, Norm how)
 {
     Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}}};
@@ -102,14 +120,17 @@ static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, N
 Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how)
 {
     Heads heads = how.attention.heads;
-    Tensor qkv = LINEAR(b, PART_OF(name, "qkv"), x, how.deviation,
-                        {PART_OF(name, "q_proj"), heads.queries * heads.size, how.qkv_bias},
-                        {PART_OF(name, "k_proj"), heads.keys * heads.size, how.qkv_bias},
-                        {PART_OF(name, "v_proj"), heads.keys * heads.size, how.qkv_bias});
+    Name all = name_format("%s.qkv_proj", name);
+    Tensor qkv = how.fused ? LINEAR(b, all.text, x, how.deviation,
+                                    {all.text, (heads.queries + 2 * heads.keys) * heads.size, how.qkv_bias})
+                           : LINEAR(b, PART_OF(name, "qkv"), x, how.deviation,
+                                    {PART_OF(name, "q_proj"), heads.queries * heads.size, how.qkv_bias},
+                                    {PART_OF(name, "k_proj"), heads.keys * heads.size, how.qkv_bias},
+                                    {PART_OF(name, "v_proj"), heads.keys * heads.size, how.qkv_bias});
     if (how.has_head_norm)
         qkv = head_norm(b, name, qkv, heads, how.head_norm);
     if (angles != NO_TENSOR)
-        qkv = NODE(b, OP_ROPE, PART_OF(name, "rope"), &(Attrs){.heads = heads}, qkv, NEW_TENSOR, angles);
+        qkv = rope(b, PART_OF(name, "rope"), qkv, angles, (RopeAttrs){heads, how.query_scale});
     Tensor mixed = attention(b, name, qkv, how.attention);
     Name output = name_format("%s.o_proj", name);
     return LINEAR(b, output.text, mixed, how.deviation,

@@ -39,6 +39,7 @@ typedef struct {
     Activation activation;
     bool bias;
     float deviation;
+    bool fused; /* gate_up_proj is one parameter */
 } Mlp;
 
 /* down_proj(activation(gate_proj(x)) * up_proj(x)) */
@@ -70,6 +71,9 @@ Tensor attention(Builder *b, const char *name, Tensor qkv, Attention how); /* [t
 
 /* The cosines and sines of each token's position, for `pairs` frequencies. */
 Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs);
+/* The same for [2, pairs] frequencies: those of short sequences, then those of long ones. */
+Tensor long_rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs,
+                       RopeTableAttrs how);
 
 typedef struct {
     Attention attention;
@@ -77,6 +81,8 @@ typedef struct {
     bool has_head_norm; /* q_norm and k_norm, of each head */
     Norm head_norm;
     float deviation;
+    bool fused;             /* qkv_proj is one parameter */
+    QueryScale query_scale; /* RoPE applies it, unless its beta is 0 */
 } SelfAttention;
 
 /* q_proj, k_proj, v_proj, RoPE, attention and o_proj. `angles` is a rope_table(), or NO_TENSOR. */

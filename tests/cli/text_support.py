@@ -30,6 +30,13 @@ TEMPLATE = (
 SPECIALS = ("<s>", "</s>", "<|im_start|>", "<|im_end|>")
 SCALARS = {4: "I", 5: "i", 6: "f", 7: "?"}
 DTYPES = {0: ("F32", 128), 1: ("F16", 64), 8: ("Q8_0", 34), 30: ("BF16", 64)}  # with the bytes of 32 elements
+LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+NOT_LETTERS = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n%s]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+PHI_WORDS = {
+    "phi-4": rf"{ENDING}|{LEAD}\p{{L}}+|" + NOT_LETTERS % "",
+    "phi-4-mini": f"{LEAD}{UPPER}*{LOWER}+{ENDING}?|{LEAD}{UPPER}+{LOWER}*{ENDING}?|" + NOT_LETTERS % "/",
+}
 
 
 def turns(*contents):
@@ -139,10 +146,22 @@ def read_gguf(path):
     }
 
 
+def describe_tokenizer(name):
+    """A fixture's tokenizer.json, or Llama 3's cutting words as one of PHI_WORDS does."""
+    description = read_json(
+        FIXTURES / "tokenizers" / ("llama3" if name in PHI_WORDS else name) / "tokenizer.json"
+    )
+    if name in PHI_WORDS:
+        split = {"pattern": {"Regex": PHI_WORDS[name]}, "behavior": "Removed", "invert": True}
+        description["pre_tokenizer"]["pretokenizers"][0] |= split
+        description["model"]["ignore_merges"] = False
+    return description
+
+
 def write_untrained(folder, family, tokenizer, template=None, **members):
     """A parity model's configuration, with a fixture's tokenizer whose added tokens are SPECIALS."""
     folder.mkdir(parents=True)
-    description = read_json(FIXTURES / "tokenizers" / tokenizer / "tokenizer.json")
+    description = describe_tokenizer(tokenizer)
     ids = dict(description["model"]["vocab"])
     flags = dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized"), False) | {"special": True}
     description["added_tokens"] = [

@@ -12,14 +12,16 @@ import unittest
 
 import transformers
 from judges import IGNORED, InteropTestCase, load_tokenizer, require_on_hub
-from support import EXTRA_DATA
+from support import EXTRA_DATA, read_json, write_json
 from vocabularies import assemble
 
 DATE = datetime.date(2025, 3, 9)
 RECORDS_A_FILE = 15
 CHATML = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>)"
 LLAMA3 = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>)"
+MINISTRAL3 = r"(?:\[/INST\]|\[/TOOL_RESULTS\])(?!\[TOOL_RESULTS\])(.*?</s>)"
 PHI3 = r"<\|assistant\|>\n(.*?<\|end\|>)"
+PHI4_MINI = r"<\|assistant\|>(.*?<\|end\|>)"
 SMOLLM3 = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>\n)"  # its {% generation %} holds the line break
 GRANITE = r"<\|start_of_role\|>assistant<\|end_of_role\|>(.*?<\|end_of_text\|>)"
 MARKERS = (
@@ -142,6 +144,30 @@ class ChatTemplates(InteropTestCase):
         self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], PHI3)
         calling = self.data_file(list(shared_records(with_tools=True))[-1:])
         self.assert_refused(["data", "--model", folder, "--data", calling], "tool call", "--chat-template")
+
+    @extra
+    def test_phi4_mini(self):
+        """Its template and added tokens, on another vocabulary."""
+        folder = self.folder_with("Qwen2.5-0.5B", "chat-templates/Phi-4-mini-instruct/tokenizer_config.json")
+        settings = read_json(folder / "tokenizer_config.json")
+        tokenizer = assemble(folder, "qwen2.5/vocab.json", "qwen2.5/merges.txt", is_llama=False)
+        del settings["added_tokens_decoder"]  # with the other vocabulary's ids
+        write_json(folder / "tokenizer_config.json", settings)
+        self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], PHI4_MINI)
+
+    @extra
+    def test_ministral3(self):
+        """Its template and markers, on another vocabulary. The template refuses an empty answer."""
+        template = "chat-templates/Ministral-3-14B-Reasoning-2512/chat_template.jinja"
+        folder = self.folder_with("Qwen2.5-0.5B", template)
+        source = (folder / "chat_template.jinja").read_text()
+        markers = ["<s>", "</s>", *sorted(set(re.findall(r"\[/?[A-Z_]+\]", source)))]
+        added = {151643 + i: {"content": text, "special": True} for i, text in enumerate(markers)}
+        settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": source}
+        write_json(folder / "tokenizer_config.json", settings | {"added_tokens_decoder": added})
+        tokenizer = assemble(folder, "qwen2.5/vocab.json", "qwen2.5/merges.txt", is_llama=False)
+        records = [record for record in HARD if all(m["content"] for m in record["messages"])]
+        self.check(folder, tokenizer, [*records, *shared_records(with_tools=True)], MINISTRAL3)
 
     @extra
     def test_llama3(self):

@@ -36,16 +36,35 @@ CHAT = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in e
 TEXT = "Crème  brûlée isn't 12345 €,\n\n\t東京 🙂<|im_end|> the other   thing"
 LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}
 YARN = LINEAR | {"rope_type": "yarn", "original_max_position_embeddings": 64, "attention_factor": 1.4}
+SCALED_QUERIES = {"llama_4_scaling_beta": 0.5, "original_max_position_embeddings": 12}
 EVERY_FOURTH = {"num_hidden_layers": 4, "no_rope_layer_interval": 4, "no_rope_layers": None}
 NO_WINDOW = {"use_sliding_window": False, "layer_types": None}
+LONG_ROPE = {
+    "sliding_window": None,
+    "max_position_embeddings": 1024,
+}  # llama.cpp's context chooses the factors
 LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "llama3": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"attention_bias": True}),
     "llama2": ("llama2", "llama2", LATE_SYSTEM, {"rope_parameters": LINEAR, "rope_scaling": None}),
+    "ministral3": ("ministral3", "llama3", CHATML, {}),
+    "ministral3-ramp": (
+        "ministral3",
+        "llama3",
+        CHATML,
+        {"rope_parameters": YARN | SCALED_QUERIES | {"beta_fast": 1.1}},
+    ),
     "qwen2": ("qwen2", "qwen2", CHATML, NO_WINDOW),
     "qwen3": ("qwen3", "qwen2", CHATML, {"head_dim": 16, "rope_parameters": YARN}),
     "own-ramp": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"rope_parameters": YARN | {"beta_fast": 4}}),
     "smollm3": ("smollm3", "llama3", CHATML, EVERY_FOURTH | NO_WINDOW | {"rope_parameters": YARN}),
     "granite": ("granite", "gpt2", CHATML, {"rope_parameters": YARN | {"beta_fast": 4}, "mlp_bias": True}),
+    "phi3-short": ("phi3", "phi-4", CHATML, LONG_ROPE | {"original_max_position_embeddings": 256}),
+    "phi3-long": (
+        "phi3",
+        "phi-4-mini",
+        CHATML,
+        LONG_ROPE | {"original_max_position_embeddings": 4, "tie_word_embeddings": True},
+    ),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 

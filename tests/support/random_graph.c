@@ -112,7 +112,7 @@ static Tensor rope(Builder *b, Tensor qkv)
     Tensor frequencies =
         graph_add_constant(toy->graph, "frequencies", fixed_shape(DTYPE_F32, 1, COUNT_OF(values)), values);
     Tensor table = APPEND(&toy->at, OP_ROPE_TABLE, "angles", NULL, toy->positions, NEW_TENSOR, frequencies);
-    return APPEND(&toy->at, OP_ROPE, "rope", &(Attrs){.heads = HEADS}, qkv, NEW_TENSOR, table);
+    return APPEND(&toy->at, OP_ROPE, "rope", &(Attrs){.rope = {HEADS}}, qkv, NEW_TENSOR, table);
 }
 
 static Tensor attention_layer(Builder *b, Tensor x)

@@ -108,6 +108,29 @@ TEST(a_prompt_of_several_chunks_is_read_as_one)
     }
 }
 
+/* The model's short factors serve up to 17 tokens. One cache goes through all of these texts. */
+TEST(long_rope_reads_the_text_again_when_its_factors_change)
+{
+    static const struct {
+        int prompt;
+        bool reuses;
+    } texts[] = {{2, false}, {13, true}, {15, true}, {17, false}, {300, true}, {13, false}};
+    Setup *setup = open_parity_run(FOR_GENERATE, "phi3", true, NULL, "max-tokens=4");
+    Generation g = made_up_prompt(300);
+    generate(setup, &g);
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        free(g.ids.items);
+        g.ids = made_up_prompt(texts[i].prompt).ids;
+        g.prompt_count = g.ids.count;
+        assert_ok(generation_run(&g, NULL));
+        assert_int_equal(g.reused > 0, texts[i].reuses);
+        double wanted = uncached_loss("phi3", &g.ids);
+        assert_near(cached_loss(setup, &g.ids), wanted, 1e-5 * wanted);
+    }
+    setup_close(setup);
+    generation_free(&g);
+}
+
 TEST(learned_positions_end_the_text)
 {
     Generation g = made_up_prompt(60);
@@ -130,6 +153,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_tokens_are_those_of_transformers),
         cmocka_unit_test(a_prompt_of_several_chunks_is_read_as_one),
+        cmocka_unit_test(long_rope_reads_the_text_again_when_its_factors_change),
         cmocka_unit_test(learned_positions_end_the_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -116,6 +116,12 @@ Status generation_from_prompt(Generation *g)
     return take_prompt(g);
 }
 
+static bool is_long(const Generation *g, int64_t length)
+{
+    int32_t short_length = g->setup->settings.source.config.short_length;
+    return short_length && length > short_length;
+}
+
 Status generation_compile(const Generation *g)
 {
     const Settings *s = &g->setup->settings;
@@ -131,8 +137,9 @@ Status generation_compile(const Generation *g)
     limit = given ? given : limit;
     /* The last token is never read. */
     int64_t context = MIN(g->prompt_count + s->options.max_tokens - 1, limit);
+    int64_t most_unread = is_long(g, context) ? context : g->prompt_count;
     g->setup->settings.workload.generation =
-        (GenerationSize){(int32_t)MIN(g->prompt_count, PROMPT_CHUNK), (int32_t)context};
+        (GenerationSize){(int32_t)MIN(most_unread, PROMPT_CHUNK), (int32_t)context};
     return setup_compile(g->setup);
 }
 
@@ -141,10 +148,20 @@ int32_t generation_context(const Generation *g)
     return g->setup->compiled->model.recipe.seq_len;
 }
 
+/* The keys and values of a short text are of no use in a long one, nor the other way round. */
+static void drop_stale_cache(Generation *g)
+{
+    if (g->cached_as_long != is_long(g, g->ids.count))
+        g->cached.count = 0;
+    g->cached_as_long = is_long(g, g->ids.count);
+}
+
 /* Runs the next tokens that the cache lacks into it. With the last of them come the logits. */
 static void read_chunk(Generation *g)
 {
+    drop_stale_cache(g);
     int64_t first = g->cached.count;
+    int32_t whole_text[] = {0, (int32_t)g->ids.count};
     int32_t positions[PROMPT_CHUNK], count = (int32_t)MIN(PROMPT_CHUNK, g->ids.count - first),
                                      last = count - 1;
     for (int32_t i = 0; i < count; i++) {
@@ -152,6 +169,8 @@ static void read_chunk(Generation *g)
         ARRAY_PUSH(&g->cached, g->ids.items[first + i]);
     }
     Batch batch = {.tokens = count,
+                   .sequences = 1,
+                   .spans = whole_text,
                    .targets = first + count == g->ids.count,
                    .ids = g->ids.items + first,
                    .positions = positions,
@@ -220,6 +239,7 @@ static void extend_text(Generation *g, bool ended, const Listener *listener)
 /* The prompt's last token is always read, for its logits. */
 static void keep_common_prefix(Generation *g)
 {
+    drop_stale_cache(g);
     int64_t limit = MIN(g->cached.count, g->ids.count - 1);
     for (g->reused = 0; g->reused < limit && g->cached.items[g->reused] == g->ids.items[g->reused];)
         g->reused++;

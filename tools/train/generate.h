@@ -10,7 +10,8 @@ typedef struct {
     Setup *setup;
     const ChatTemplate *chat; /* null where a text is continued */
     StopTokens stops;
-    TokenIds cached; /* those whose keys and values the cache holds */
+    TokenIds cached;     /* those whose keys and values the cache holds */
+    bool cached_as_long; /* as part of a text longer than the Config's `short_length` */
     int64_t runs;
 
     TokenIds ids; /* the prompt's, then the new ones, with the stop token if one came */
