@@ -45,16 +45,16 @@ static bool has_wide_packs(View view)
     return (uintptr_t)view.data % sizeof(uint4) == 0 && view.stride % PACK == 0 && view.cols % PACK == 0;
 }
 
-bool has_few_rows(const Matmul &p)
+bool has_few_rows(const Matmul &m)
 {
-    return !p.a.transposed && p.b.transposed && !dtype_is_fp8(p.a.view.dtype) &&
-           (p.out.rows <= FEW_ROWS || p.out.cols == 1);
+    return !m.a.transposed && m.b.transposed && !dtype_is_fp8(m.a.view.dtype) &&
+           (m.out.rows <= FEW_ROWS || m.out.cols == 1);
 }
 
-void multiply_few_rows(const Launch &launch, const Matmul &p)
+void multiply_few_rows(const Launch &launch, const Matmul &m)
 {
-    Dots dots = {p.out, p.bias, p.scale, (int)factor_cols(p.a), p.out.rows > FEW_ROWS};
-    View x = dots.turned ? p.b.view : p.a.view, weights = dots.turned ? p.a.view : p.b.view;
+    Dots dots = {m.out, m.bias, m.scale, (int)factor_cols(m.a), m.out.rows > FEW_ROWS};
+    View x = dots.turned ? m.b.view : m.a.view, weights = dots.turned ? m.a.view : m.b.view;
     if (x.dtype != weights.dtype || !has_wide_packs(x) || !has_wide_packs(weights))
         start_dots(launch, dots, AnyReader{x}, AnyReader{weights});
     else if (x.dtype == DTYPE_BF16)

@@ -42,7 +42,7 @@ struct Description {
 struct Request {
     const Launch &launch;
     View workspace;
-    const Matmul &p;
+    const Matmul &m;
     Description d;
 };
 
@@ -113,31 +113,31 @@ static cublasStatus_t set(Description *d, cublasLtMatmulDescAttributes_t name, V
     return cublasLtMatmulDescSetAttribute(&d->operation, name, &value, sizeof value);
 }
 
-static cublasStatus_t describe(const Matmul &p, Description *d)
+static cublasStatus_t describe(const Matmul &m, Description *d)
 {
     TRY_LIBRARY(cublasLtMatmulDescInit(&d->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_TRANSA, (int32_t)(p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N)));
-    TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_TRANSB, (int32_t)(p.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N)));
-    if (view_exists(p.bias)) {
+    TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_TRANSA, (int32_t)(m.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N)));
+    TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_TRANSB, (int32_t)(m.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N)));
+    if (view_exists(m.bias)) {
         TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_EPILOGUE, (uint32_t)CUBLASLT_EPILOGUE_BIAS));
-        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias.data));
+        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_BIAS_POINTER, m.bias.data));
     }
-    if (dtype_is_fp8(p.a.view.dtype)) {
-        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, p.b_scale));
-        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, p.a_scale));
+    if (dtype_is_fp8(m.a.view.dtype)) {
+        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, m.b_scale));
+        TRY_LIBRARY(set(d, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, m.a_scale));
     }
-    TRY_LIBRARY(describe_matrix(&d->first, p.b.view));
-    TRY_LIBRARY(describe_matrix(&d->second, p.a.view));
-    return describe_matrix(&d->out, p.out);
+    TRY_LIBRARY(describe_matrix(&d->first, m.b.view));
+    TRY_LIBRARY(describe_matrix(&d->second, m.a.view));
+    return describe_matrix(&d->out, m.out);
 }
 
-static Key key_of(const Matmul &p, View workspace)
+static Key key_of(const Matmul &m, View workspace)
 {
-    int64_t forms = p.a.transposed | p.b.transposed << 1 | view_exists(p.bias) << 2 | p.out.add << 3 |
-                    p.a.view.dtype << 8 | p.out.dtype << 16 | p.b.view.dtype << 24;
-    int64_t alignments = alignment_of(p.a.view) | alignment_of(p.b.view) << 8 | alignment_of(p.out) << 16;
-    return {p.out.rows,   p.out.cols, factor_cols(p.a), p.a.view.stride, p.b.view.stride,
-            p.out.stride, forms,      alignments,       workspace.cols};
+    int64_t forms = m.a.transposed | m.b.transposed << 1 | view_exists(m.bias) << 2 | m.out.add << 3 |
+                    m.a.view.dtype << 8 | m.out.dtype << 16 | m.b.view.dtype << 24;
+    int64_t alignments = alignment_of(m.a.view) | alignment_of(m.b.view) << 8 | alignment_of(m.out) << 16;
+    return {m.out.rows,   m.out.cols, factor_cols(m.a), m.a.view.stride, m.b.view.stride,
+            m.out.stride, forms,      alignments,       workspace.cols};
 }
 
 static bool is_refusal(cublasStatus_t status)
@@ -146,7 +146,7 @@ static bool is_refusal(cublasStatus_t status)
 }
 
 /* In the library's own order, never a timed one: the same shapes must give the same bits. */
-static cublasStatus_t list_candidates(Request &m, Search search, cublasLtMatmulHeuristicResult_t *candidates,
+static cublasStatus_t list_candidates(Request &r, Search search, cublasLtMatmulHeuristicResult_t *candidates,
                                       int *found)
 {
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -154,132 +154,132 @@ static cublasStatus_t list_candidates(Request &m, Search search, cublasLtMatmulH
         return cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof value);
     };
     TRY_LIBRARY(cublasLtMatmulPreferenceInit(&preference));
-    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (uint64_t)m.workspace.cols));
+    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (uint64_t)r.workspace.cols));
     TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, search.reductions));
-    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(m.p.b.view)));
-    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(m.p.a.view)));
-    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(m.p.out)));
-    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(m.p.out)));
-    return cublasLtMatmulAlgoGetHeuristic(m.launch.cublas->handle, &m.d.operation, &m.d.first, &m.d.second,
-                                          &m.d.out, &m.d.out, &preference, search.candidates, candidates,
+    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(r.m.b.view)));
+    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(r.m.a.view)));
+    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(r.m.out)));
+    TRY_LIBRARY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(r.m.out)));
+    return cublasLtMatmulAlgoGetHeuristic(r.launch.cublas->handle, &r.d.operation, &r.d.first, &r.d.second,
+                                          &r.d.out, &r.d.out, &preference, search.candidates, candidates,
                                           found);
 }
 
-static bool can_run(Request &m, const cublasLtMatmulAlgo_t &algorithm)
+static bool can_run(Request &r, const cublasLtMatmulAlgo_t &algorithm)
 {
     cublasLtMatmulHeuristicResult_t result;
-    return cublasLtMatmulAlgoCheck(m.launch.cublas->handle, &m.d.operation, &m.d.first, &m.d.second, &m.d.out,
-                                   &m.d.out, &algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
-           result.workspaceSize <= (size_t)m.workspace.cols;
+    return cublasLtMatmulAlgoCheck(r.launch.cublas->handle, &r.d.operation, &r.d.first, &r.d.second, &r.d.out,
+                                   &r.d.out, &algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
+           result.workspaceSize <= (size_t)r.workspace.cols;
 }
 
 /* Whether it sums every term, as it is or once it has a nearby count of splits. That keeps a thin result's
  * speed, where the next candidate may not split at all. */
-static bool make_sound(Request &m, cublasLtMatmulAlgo_t *algorithm)
+static bool make_sound(Request &r, cublasLtMatmulAlgo_t *algorithm)
 {
-    int64_t depth = factor_cols(m.p.a);
+    int64_t depth = factor_cols(r.m.a);
     if (!split_loses_terms(*algorithm, depth))
         return true;
     int32_t offered = split_count(*algorithm);
     for (int32_t splits : {offered + 1, offered - 1, offered + 2})
         if (splits > 1 && split_into(algorithm, splits) && !split_loses_terms(*algorithm, depth) &&
-            can_run(m, *algorithm))
+            can_run(r, *algorithm))
             return true;
     return false;
 }
 
-static cublasStatus_t run(Request &m, const cublasLtMatmulAlgo_t &algorithm)
+static cublasStatus_t run(Request &r, const cublasLtMatmulAlgo_t &algorithm)
 {
-    const Matmul &p = m.p;
-    float beta = !p.out.add ? 0.0f : p.out.dtype == DTYPE_F32 ? 1.0f : NEARLY_ONE;
-    return cublasLtMatmul(m.launch.cublas->handle, &m.d.operation, &p.scale, p.b.view.data, &m.d.first,
-                          p.a.view.data, &m.d.second, &beta, p.out.data, &m.d.out, p.out.data, &m.d.out,
-                          &algorithm, m.workspace.data, m.workspace.cols, m.launch.stream);
+    const Matmul &m = r.m;
+    float beta = !m.out.add ? 0.0f : m.out.dtype == DTYPE_F32 ? 1.0f : NEARLY_ONE;
+    return cublasLtMatmul(r.launch.cublas->handle, &r.d.operation, &m.scale, m.b.view.data, &r.d.first,
+                          m.a.view.data, &r.d.second, &beta, m.out.data, &r.d.out, m.out.data, &r.d.out,
+                          &algorithm, r.workspace.data, r.workspace.cols, r.launch.stream);
 }
 
 /* Runs the first sound candidate that the library does not refuse. */
-static cublasStatus_t run_first_candidate(Request &m, Search search, cublasLtMatmulAlgo_t *chosen)
+static cublasStatus_t run_first_candidate(Request &r, Search search, cublasLtMatmulAlgo_t *chosen)
 {
     cublasLtMatmulHeuristicResult_t candidates[MAX_CANDIDATES];
     int found = 0;
-    TRY_LIBRARY(list_candidates(m, search, candidates, &found));
+    TRY_LIBRARY(list_candidates(r, search, candidates, &found));
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     for (int i = 0; i < found && is_refusal(status); i++) {
         *chosen = candidates[i].algo;
-        if (candidates[i].state == CUBLAS_STATUS_SUCCESS && make_sound(m, chosen))
-            status = run(m, *chosen);
+        if (candidates[i].state == CUBLAS_STATUS_SUCCESS && make_sound(r, chosen))
+            status = run(r, *chosen);
     }
     return status;
 }
 
-static cublasStatus_t call_library(Request &m)
+static cublasStatus_t call_library(Request &r)
 {
-    TRY_LIBRARY(describe(m.p, &m.d));
-    Key key = key_of(m.p, m.workspace);
+    TRY_LIBRARY(describe(r.m, &r.d));
+    Key key = key_of(r.m, r.workspace);
     uint64_t hash = 0;
     for (int64_t value : key)
         hash = random_fold(hash, value);
-    Choice &choice = m.launch.cublas->choices[hash % REMEMBERED];
+    Choice &choice = r.launch.cublas->choices[hash % REMEMBERED];
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     if (choice.key == key)
-        return choice.refused ? status : run(m, choice.algorithm);
+        return choice.refused ? status : run(r, choice.algorithm);
 
     cublasLtMatmulAlgo_t algorithm = {};
     for (Search search : SEARCHES)
         if (is_refusal(status))
-            status = run_first_candidate(m, search, &algorithm);
+            status = run_first_candidate(r, search, &algorithm);
     if (status == CUBLAS_STATUS_SUCCESS || is_refusal(status))
         choice = {key, is_refusal(status), algorithm};
     return status;
 }
 
-bool library_takes(const Launch &launch, const Matmul &p)
+bool library_takes(const Launch &launch, const Matmul &m)
 {
     /* NVIDIA's bug 5104822: the bias of one row or one column may be wrong. */
-    bool thin_with_bias = view_exists(p.bias) && (p.out.rows == 1 || p.out.cols == 1);
+    bool thin_with_bias = view_exists(m.bias) && (m.out.rows == 1 || m.out.cols == 1);
     if (thin_with_bias || launch.cublas->bypassed)
         return false;
-    Dtype in = p.a.view.dtype;
+    Dtype in = m.a.view.dtype;
     if (dtype_is_fp8(in))
         return true;
-    bool bias_suits = !view_exists(p.bias) ||
-                      (p.bias.dtype == in && p.out.dtype == in && alignment_of(p.out) == FAST_ALIGNMENT &&
-                       (uintptr_t)p.bias.data % FAST_ALIGNMENT == 0);
-    return in == p.b.view.dtype && (p.out.dtype == in || p.out.dtype == DTYPE_F32) && bias_suits &&
-           (in != DTYPE_BF16 || launch.architecture >= 80) && factor_cols(p.a) > 0;
+    bool bias_suits = !view_exists(m.bias) ||
+                      (m.bias.dtype == in && m.out.dtype == in && alignment_of(m.out) == FAST_ALIGNMENT &&
+                       (uintptr_t)m.bias.data % FAST_ALIGNMENT == 0);
+    return in == m.b.view.dtype && (m.out.dtype == in || m.out.dtype == DTYPE_F32) && bias_suits &&
+           (in != DTYPE_BF16 || launch.architecture >= 80) && factor_cols(m.a) > 0;
 }
 
 /* The library promises no kernel for every such shape, and the plain kernel takes little time over it. */
-static bool is_odd_and_small(const Matmul &p)
+static bool is_odd_and_small(const Matmul &m)
 {
     auto odd = [](View view) {
         return alignment_of(view) < FAST_ALIGNMENT || view.cols % (FAST_ALIGNMENT / 2);
     };
-    return !dtype_is_fp8(p.a.view.dtype) && (odd(p.a.view) || odd(p.b.view) || odd(p.out)) &&
-           p.out.rows * p.out.cols * factor_cols(p.a) < TRIFLING;
+    return !dtype_is_fp8(m.a.view.dtype) && (odd(m.a.view) || odd(m.b.view) || odd(m.out)) &&
+           m.out.rows * m.out.cols * factor_cols(m.a) < TRIFLING;
 }
 
-template <size_t SIZE> static void keep_first(char (&text)[SIZE], const Matmul &p, cublasStatus_t status)
+template <size_t SIZE> static void keep_first(char (&text)[SIZE], const Matmul &m, cublasStatus_t status)
 {
     if (!text[0])
-        snprintf(text, SIZE, "%lld x %lld x %lld: %s", (long long)p.out.rows, (long long)factor_cols(p.a),
-                 (long long)p.out.cols, cublasLtGetStatusString(status));
+        snprintf(text, SIZE, "%lld x %lld x %lld: %s", (long long)m.out.rows, (long long)factor_cols(m.a),
+                 (long long)m.out.cols, cublasLtGetStatusString(status));
 }
 
-bool multiply_by_library(const Launch &launch, View workspace, const Matmul &p)
+bool multiply_by_library(const Launch &launch, View workspace, const Matmul &m)
 {
-    Request request = {launch, workspace, p};
+    Request request = {launch, workspace, m};
     cublasStatus_t status = call_library(request);
     CublasUse &use = launch.cublas->use;
     if (!is_refusal(status)) {
         use.matmuls++;
         if (status != CUBLAS_STATUS_SUCCESS)
-            keep_first(launch.cublas->fault, p, status);
+            keep_first(launch.cublas->fault, m, status);
         return true;
     }
-    if (!is_odd_and_small(p)) {
+    if (!is_odd_and_small(m)) {
         use.refusals++;
-        keep_first(use.first_refusal, p, status);
+        keep_first(use.first_refusal, m, status);
     }
     return false;
 }

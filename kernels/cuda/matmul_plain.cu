@@ -40,33 +40,33 @@ DEVICE void load_panel(Panel &panel, View view, bool by_depth, int64_t first, in
         panel.at[by_depth ? k : k + j][by_depth ? i + j : i] = pack.v[j];
 }
 
-DEVICE void store_square(const Matmul &p, const Pack (&sums)[PACK], int64_t row, int64_t col)
+DEVICE void store_square(const Matmul &m, const Pack (&sums)[PACK], int64_t row, int64_t col)
 {
-    Pack bias = view_exists(p.bias) ? load_pack(p.bias, 0, col) : Pack{};
-    float scale = p.scale;
-    if (dtype_is_fp8(p.a.view.dtype))
-        scale *= *(const float *)p.a_scale * *(const float *)p.b_scale;
+    Pack bias = view_exists(m.bias) ? load_pack(m.bias, 0, col) : Pack{};
+    float scale = m.scale;
+    if (dtype_is_fp8(m.a.view.dtype))
+        scale *= *(const float *)m.a_scale * *(const float *)m.b_scale;
     EACH_IN_PACK (i) {
         Pack result;
         EACH_IN_PACK (j)
             result.v[j] = scale * sums[i].v[j] + bias.v[j];
-        if (row + i < p.out.rows)
-            accumulate_pack(p.out, row + i, col, result);
+        if (row + i < m.out.rows)
+            accumulate_pack(m.out, row + i, col, result);
     }
 }
 
 static __global__ void __launch_bounds__(THREADS)
-    plain_matmul_kernel(const __grid_constant__ Matmul p, int64_t depth)
+    plain_matmul_kernel(const __grid_constant__ Matmul m, int64_t depth)
 {
     __shared__ Panel a, b;
-    int64_t across = divide_up(p.out.cols, SIDE), row = blockIdx.x / across * SIDE,
+    int64_t across = divide_up(m.out.cols, SIDE), row = blockIdx.x / across * SIDE,
             col = blockIdx.x % across * SIDE;
     int down = (int)threadIdx.x / (SIDE / PACK) * PACK, along = (int)threadIdx.x % (SIDE / PACK) * PACK;
-    bool inside = row + down < p.out.rows && col + along < p.out.cols;
+    bool inside = row + down < m.out.rows && col + along < m.out.cols;
     Pack sums[PACK] = {};
     for (int64_t k0 = 0; k0 < depth; k0 += DEPTH) {
-        load_panel(a, p.a.view, p.a.transposed, row, k0);
-        load_panel(b, p.b.view, !p.b.transposed, col, k0);
+        load_panel(a, m.a.view, m.a.transposed, row, k0);
+        load_panel(b, m.b.view, !m.b.transposed, col, k0);
         __syncthreads();
         for (int k = 0; inside && k < DEPTH; k++) {
             Pack left, right;
@@ -81,11 +81,11 @@ static __global__ void __launch_bounds__(THREADS)
         __syncthreads();
     }
     if (inside)
-        store_square(p, sums, row + down, col + along);
+        store_square(m, sums, row + down, col + along);
 }
 
-void multiply_plainly(const Launch &launch, const Matmul &p)
+void multiply_plainly(const Launch &launch, const Matmul &m)
 {
-    unsigned tiles = (unsigned)(divide_up(p.out.rows, SIDE) * divide_up(p.out.cols, SIDE));
-    start_kernel(plain_matmul_kernel, tiles, THREADS, 0, launch.stream, p, factor_cols(p.a));
+    unsigned tiles = (unsigned)(divide_up(m.out.rows, SIDE) * divide_up(m.out.cols, SIDE));
+    start_kernel(plain_matmul_kernel, tiles, THREADS, 0, launch.stream, m, factor_cols(m.a));
 }
