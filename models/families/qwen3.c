@@ -24,7 +24,10 @@ static Status to_gguf(const Config *c, GgufModel *g)
 #define SIZES(...) "'head_dim': 128, " PRESET(__VA_ARGS__)
 static const Preset PRESETS[] = {
     {"qwen3-0.6b", "Qwen/Qwen3-0.6B", SIZES(151936, 1024, 3072, 28, 16, 8, 40960, 1e6, 1e-6, TIED)},
+    {"qwen3-4b", "Qwen/Qwen3-4B", SIZES(151936, 2560, 9728, 36, 32, 8, 40960, 1e6, 1e-6, TIED)},
     {"qwen3-8b", "Qwen/Qwen3-8B", SIZES(151936, 4096, 12288, 36, 32, 8, 40960, 1e6, 1e-6, UNTIED)},
+    {"qwen3-14b", "Qwen/Qwen3-14B", SIZES(151936, 5120, 17408, 40, 40, 8, 40960, 1e6, 1e-6, UNTIED)},
+    {"qwen3-32b", "Qwen/Qwen3-32B", SIZES(151936, 5120, 25600, 64, 64, 8, 40960, 1e6, 1e-6, UNTIED)},
     {NULL},
 };
 /* clang-format on */

@@ -6,6 +6,9 @@ from support import DATA, FIXTURES, HeftTestCase, main, read_json, read_steps, w
 
 # As transformers and PEFT count them: the model, and LoRA of rank 16 on all linear layers.
 COUNTS = {
+    "qwen3-4b": (4_022_468_096, 33_030_144),
+    "qwen3-14b": (14_768_307_200, 64_225_280),
+    "qwen3-32b": (32_762_123_264, 134_217_728),
     "smollm3-3b": (3_075_098_624, 30_228_480),
     "granite-3.3-2b": (2_533_539_840, 28_180_480),
     "granite-3.3-8b": (8_170_864_640, 49_479_680),
