@@ -99,6 +99,7 @@ enum { NORM_WEIGHT = 2, NORM_BIAS, NORM_ADDEND, NORM_SUM, NORM_SLOTS };
 typedef struct {
     float epsilon;
     bool centred;
+    float weight_offset; /* added to the weight in fp32, since 16 bits would lose most of a small one */
 } NormAttrs;
 
 /* RMS norm of each head in a row. A row starts with counts[0] heads that share the first weight: [1, size],
@@ -108,6 +109,7 @@ enum { HEAD_NORM_WEIGHTS = 2 };
 typedef struct {
     float epsilon;
     int32_t counts[HEAD_NORM_MAX_WEIGHTS];
+    float weight_offset; /* as in NormAttrs */
 } HeadNormAttrs;
 
 /* y = f(x). If `gated`, x is [rows, gate | up] and y = f(gate) * up. */

@@ -40,6 +40,7 @@ typedef struct {
     GatherAttrs padding;    /* a token whose embedding gets no gradient */
     StopTokens eos;
     float init_deviation; /* "initializer_range" */
+    bool overflows_fp16;  /* once trained, such models have activations beyond 65504 */
     bool overrides_dropout;
     float dropout; /* the rate that then replaces all of the model's */
 
@@ -82,6 +83,8 @@ struct Family {
     const char *architecture; /* transformers' class for it, with its head */
     bool causal, takes_images;
 
+    /* What read() finds for keys that a config.json lacks, written as a Preset's members. */
+    const char *defaults;
     /* Fills the Config's facts and the family's own struct. The first fault sticks in `fields`. */
     void (*read)(Fields fields, Config *config);
     /* Appends the forward pass. It returns the features that a head takes: [tokens, hidden] if the model is

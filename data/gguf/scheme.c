@@ -70,6 +70,9 @@ static Status read_pre_tokenizer(void *target, const json_t *part)
         steps->has_metaspace = steps->marks_spaces = true;
         return metaspace_read(&steps->metaspace, part);
     }
+    if (steps->marks_spaces && part_is(part, "Split") && !json_is_true(json_member(part, "invert")) &&
+        text_equal(text_at(json_member(part, "pattern"), "String"), " "))
+        return STATUS_OK; /* Gemma's: no space is left to split at */
     if (part_is(part, "ByteLevel")) {
         if (json_is_true(json_member(part, "add_prefix_space")))
             return FAIL("llama.cpp has no \"add_prefix_space\" for byte-level BPE");

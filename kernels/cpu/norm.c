@@ -125,7 +125,7 @@ static void each_weight(Launch *launch, const Call *call, void (*pass)(Launch *,
     for (int slot = HEAD_NORM_WEIGHTS; slot < call->slot_count; slot++) {
         int64_t cols = call->attrs->head_norm.counts[slot - HEAD_NORM_WEIGHTS] * v[slot].cols;
         Norm norm = {
-            .attrs = {call->attrs->head_norm.epsilon},
+            .attrs = {call->attrs->head_norm.epsilon, .weight_offset = call->attrs->head_norm.weight_offset},
             .x = view_cols(v[X], first, cols),
             .y = view_cols(v[Y], first, cols),
             .weight = v[slot],

@@ -172,7 +172,7 @@ static void norm(float *y, const float *x, const float *weight, const float *bia
 {
     Moments m = moments(x, attrs, n);
     EACH (i, n)
-        y[i] = (x[i] - m.mean) * m.inverse_deviation * weight[i];
+        y[i] = (x[i] - m.mean) * m.inverse_deviation * (weight[i] + attrs.weight_offset);
     if (bias)
         add(y, y, bias, n);
 }
@@ -191,13 +191,15 @@ static void norm_backward(float *dx, float *d_weight, float *d_bias, const float
     float sum = 0, along_x = 0;
 #pragma omp simd reduction(+ : sum, along_x)
     for (int64_t i = 0; i < n; i++) {
-        sum += dy[i] * weight[i];
-        along_x += dy[i] * weight[i] * (x[i] - m.mean);
+        float gain = weight[i] + attrs.weight_offset;
+        sum += dy[i] * gain;
+        along_x += dy[i] * gain * (x[i] - m.mean);
     }
     float shift = attrs.centred ? sum / (float)n : 0.0f;
     float slope = along_x / (float)n * m.inverse_deviation * m.inverse_deviation;
     EACH (i, n)
-        dx[i] = (dy[i] * weight[i] - shift - slope * (x[i] - m.mean)) * m.inverse_deviation;
+        dx[i] = (dy[i] * (weight[i] + attrs.weight_offset) - shift - slope * (x[i] - m.mean)) *
+                m.inverse_deviation;
 }
 
 static inline __attribute__((always_inline)) void activate_by(float *y, float *slope, const float *x,

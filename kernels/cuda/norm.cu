@@ -28,6 +28,14 @@ DEVICE float dot(const Pack &a, const Pack &b)
     return sum;
 }
 
+template <Dtype FORMAT> DEVICE Pack gain_at(const Norm &n, int col)
+{
+    Pack gain = load_pack<FORMAT>(n.weight, 0, col);
+    EACH_IN_PACK (i)
+        gain.v[i] += n.attrs.weight_offset;
+    return gain;
+}
+
 template <Dtype FORMAT>
 DEVICE float centre_of(const Norm &n, const Groups &groups, const Share &share, const Packs<FORMAT> &x)
 {
@@ -56,8 +64,7 @@ static __global__ void __launch_bounds__(MAX_THREADS)
     float scale = rsqrtf(variance[0] + n.attrs.epsilon);
     View result = share.of<FORMAT>(n.y);
     each_col<FORMAT>(share, [&](int held, int col) {
-        Pack y =
-            multiplied(scaled(x.deviations(held, col, mean), scale), load_pack<FORMAT>(n.weight, 0, col));
+        Pack y = multiplied(scaled(x.deviations(held, col, mean), scale), gain_at<FORMAT>(n, col));
         if (view_exists(n.bias))
             add_pack(y, load_pack<FORMAT>(n.bias, 0, col));
         store_pack<FORMAT>(result, 0, col, y);
@@ -77,7 +84,7 @@ DEVICE Moments study_piece(const Norm &n, const Groups &groups, const Share &sha
     float mean = centre_of(n, groups, share, x), means[3] = {};
     each_col<FORMAT>(share, [&](int held, int col) {
         Pack deviation = x.deviations(held, col, mean);
-        Pack g = multiplied(dy.at(held, col), load_pack<FORMAT>(n.weight, 0, col));
+        Pack g = multiplied(dy.at(held, col), gain_at<FORMAT>(n, col));
         means[VARIANCE] += dot(deviation, deviation);
         means[ALONG_X] += dot(g, deviation);
         means[OF_G] += sum_of(g);
@@ -154,7 +161,7 @@ static __global__ void __launch_bounds__(MAX_THREADS, TRAINED == BOTH ? 1 : 2)
                 d_bias.add(bias_sums, turn == blockIdx.x, held, col, gradient);
             if (!view_exists(result))
                 return;
-            Pack dx = input_gradient(m, deviation, multiplied(gradient, load_pack<FORMAT>(n.weight, 0, col)));
+            Pack dx = input_gradient(m, deviation, multiplied(gradient, gain_at<FORMAT>(n, col)));
             if (view_exists(n.addend)) {
                 dx = as_stored<FORMAT>(result.dtype, dx);
                 add_pack(dx, addend.at(held, col));
@@ -270,7 +277,7 @@ static void each_weight(Launch &launch, const Call &call, void (*pass)(Launch &,
     int64_t first = 0;
     for (int slot = HEAD_NORM_WEIGHTS; slot < call.slot_count; slot++) {
         int64_t cols = call.attrs->head_norm.counts[slot - HEAD_NORM_WEIGHTS] * v[slot].cols;
-        Norm n = {{call.attrs->head_norm.epsilon, false},
+        Norm n = {{call.attrs->head_norm.epsilon, false, call.attrs->head_norm.weight_offset},
                   view_cols(v[X], first, cols),
                   view_cols(v[Y], first, cols),
                   v[slot]};

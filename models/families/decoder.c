@@ -2,10 +2,15 @@
 
 #include <math.h>
 
+static const Rope *rope_of(const Decoder *d, int layer)
+{
+    return d->sliding_rope.size && d->windows[layer % d->period] ? &d->sliding_rope : &d->rope;
+}
+
 static SelfAttention attention_of(const Decoder *d, int layer)
 {
     SelfAttention how = d->self_attention;
-    float magnitude = d->lacks_rope[layer % d->period] ? 1 : d->rope.magnitude;
+    float magnitude = d->lacks_rope[layer % d->period] ? 1 : rope_of(d, layer)->magnitude;
     how.attention.scale = (float)(magnitude * magnitude * d->scale);
     how.attention.window = d->windows[layer % d->period];
     return how;
@@ -34,13 +39,19 @@ Tensor decoder_embeddings(Builder *b, const Config *c)
                            (Embedding){c->vocabulary, c->hidden, c->init_deviation, c->padding});
 }
 
+static Tensor angles_of(Builder *b, const char *name, const Rope *rope)
+{
+    return rope_table(b, name, rope->frequencies, rope->size / 2);
+}
+
 Tensor decoder_layers(Builder *b, const Config *c, Tensor x, DecoderBlock *block)
 {
     const Decoder *d = OWN(const Decoder, c);
-    Tensor angles = rope_table(b, "rope", d->rope.frequencies, d->rope.size / 2);
+    Tensor angles = angles_of(b, "rope", &d->rope);
+    Tensor sliding_angles = d->sliding_rope.size ? angles_of(b, "sliding_rope", &d->sliding_rope) : NO_TENSOR;
     for (int layer = 0; layer < c->layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        x = block(b, c, layer, x, angles);
+        x = block(b, c, layer, x, rope_of(d, layer) == &d->rope ? angles : sliding_angles);
     }
     enter_layer(b, NULL, NO_LAYER);
     return rms_norm(b, "model.norm", x, d->norm);
@@ -123,7 +134,8 @@ bool decoder_computes_alike(const Config *a, const Config *b)
     bool alike = x->norm.epsilon == y->norm.epsilon && x->mlp.activation == y->mlp.activation &&
                  x->mlp.bias == y->mlp.bias && x->self_attention.qkv_bias == y->self_attention.qkv_bias &&
                  x->self_attention.output_bias == y->self_attention.output_bias &&
-                 rope_computes_alike(&x->rope, &y->rope);
+                 rope_computes_alike(&x->rope, &y->rope) &&
+                 rope_computes_alike(&x->sliding_rope, &y->sliding_rope);
     for (int layer = 0; layer < x->period; layer++)
         alike &= x->lacks_rope[layer] == y->lacks_rope[layer] &&
                  attention_computes_alike(attention_of(x, layer).attention, attention_of(y, layer).attention);
@@ -163,6 +175,16 @@ static int32_t context_in_gguf(const Config *c, const Decoder *d, const Reporter
     return length;
 }
 
+void decoder_heads_to_gguf(const Decoder *d, GgufModel *g)
+{
+    Heads heads = d->self_attention.attention.heads;
+    gguf_model_count(g, "attention.head_count", heads.queries);
+    gguf_model_count(g, "attention.head_count_kv", heads.keys);
+    gguf_model_count(g, "attention.key_length", heads.size);
+    gguf_model_count(g, "attention.value_length", heads.size);
+    gguf_model_number(g, "attention.layer_norm_rms_epsilon", d->norm.epsilon);
+}
+
 Status decoder_to_gguf(const Config *c, GgufModel *g, DecoderInGguf architecture)
 {
     const Decoder *d = OWN(const Decoder, c);
@@ -178,11 +200,7 @@ Status decoder_to_gguf(const Config *c, GgufModel *g, DecoderInGguf architecture
 
     gguf_model_begin(g, c, (GgufArchitecture){architecture.name, "model.layers.", GGUF_MODULES},
                      context_in_gguf(c, d, g->reporter), d->mlp.width);
-    gguf_model_count(g, "attention.head_count", heads.queries);
-    gguf_model_count(g, "attention.head_count_kv", heads.keys);
-    gguf_model_count(g, "attention.key_length", heads.size);
-    gguf_model_count(g, "attention.value_length", heads.size);
-    gguf_model_number(g, "attention.layer_norm_rms_epsilon", d->norm.epsilon);
+    decoder_heads_to_gguf(d, g);
     rope_to_gguf(&d->rope, architecture.magnitude_in_norm ? 1 : d->rope.magnitude, g);
     g->interleaved_head = architecture.interleaves_rope ? heads.size : 0;
     if (architecture.magnitude_in_norm)

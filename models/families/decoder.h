@@ -11,6 +11,7 @@ typedef struct {
     SelfAttention self_attention; /* each layer adds its scale and window */
     double scale;                 /* of the attention scores, before RoPE's magnitude */
     Rope rope;
+    Rope sliding_rope; /* of the layers with a window, if its size is not 0 */
     Mlp mlp;
     int32_t period;              /* the layers that the config.json describes; any more repeat them */
     int32_t windows[MAX_LAYERS]; /* 0 for none */
@@ -56,6 +57,7 @@ typedef struct {
 } DecoderInGguf;
 
 Status decoder_to_gguf(const Config *config, GgufModel *gguf, DecoderInGguf architecture);
+void decoder_heads_to_gguf(const Decoder *decoder, GgufModel *gguf); /* a part of that: sizes and epsilon */
 
 /* The members of a Family that decoders share. */
 #define DECODER_FAMILY .causal = true, .prefix = "model.", .embeddings = "model.embed_tokens"

@@ -16,6 +16,7 @@
     X(QWEN3) \
     X(SMOLLM3) \
     X(GRANITE) \
+    X(GEMMA3) \
     X(GPT2) \
     X(BERT) \
     X(VIT) \
@@ -85,6 +86,16 @@ static void refuse_general_variants(Fields fields, const Config *config)
             "\"configuration_files\" is not supported; put the newest of those files in this one's place");
 }
 
+static json_t *parse_members(const char *members)
+{
+    AUTO_FREE char *text = text_format("{%s}", members);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    json_t *object = json_loads(text, 0, NULL);
+    assert(object);
+    return object;
+}
+
 Status config_read(const char *path, const json_t *json, Config *config)
 {
     Status status = STATUS_OK;
@@ -92,6 +103,9 @@ Status config_read(const char *path, const json_t *json, Config *config)
     const Family *family = find_family(fields);
     if (!family)
         return STATUS_FAILED;
+    json_auto_t *settings = parse_members(family->defaults ? family->defaults : "");
+    json_object_update_new(settings, json_deep_copy(fields.object));
+    fields.object = settings;
     *config = (Config){family, family->causal, family->takes_images};
     refuse_quantised(fields);
     refuse_general_variants(fields, config);
@@ -134,16 +148,10 @@ json_t *preset_config(const char *name)
     const Preset *preset = find_preset(name, &family);
     if (!preset)
         return NULL;
-    char *text = text_format("{%s}", preset->members);
-    for (char *quote = text; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    json_t *config = json_pack("{s:s}", "model_type", family->model_type),
-           *members = json_loads(text, 0, NULL);
-    assert(members);
+    json_t *config = json_pack("{s:s}", "model_type", family->model_type);
     if (family->architecture)
         json_object_set_new(config, "architectures", json_pack("[s]", family->architecture));
-    json_object_update_new(config, members);
-    free(text);
+    json_object_update_new(config, parse_members(preset->members));
     return config;
 }
 

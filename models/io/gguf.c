@@ -117,7 +117,7 @@ typedef struct {
     const Gguf *file;
     int64_t index;
     int32_t head_size; /* of a tensor whose rows are interleaved; else 0 */
-    float scale;
+    float offset, scale;
 } Sink;
 
 /* Row i of a head's first half goes to 2i, and of its second half to 2i + 1. */
@@ -130,6 +130,8 @@ static int64_t interleaved(int64_t row, int64_t head_size)
 static Status write_slice(void *sink, const Slice *slice)
 {
     const Sink *to = sink;
+    for (int64_t i = 0; to->offset != 0 && i < slice->rows * slice->cols; i++)
+        slice->values[i] += to->offset;
     for (int64_t i = 0; to->scale != 1 && i < slice->rows * slice->cols; i++)
         slice->values[i] *= to->scale;
     if (!to->head_size)
@@ -155,7 +157,9 @@ Status gguf_model_write(GgufModel *g, WeightWriter *w, const char *path)
         Name name = tensor_name(g, tensor);
         bool is_rotated = strstr(name.text, ".attn_q.") || strstr(name.text, ".attn_k.");
         bool is_scaled = g->scaled.part && strstr(name.text, g->scaled.part);
-        Sink sink = {&g->file, i, is_rotated ? g->interleaved_head : 0, is_scaled ? g->scaled.factor : 1};
+        Sink sink = {&g->file, i, is_rotated ? g->interleaved_head : 0,
+                     text_ends_with(name.text, "norm.weight") ? g->norm_offset : 0,
+                     is_scaled ? g->scaled.factor : 1};
         TRY(export_tensor(w, tensor, dtype_for(g, w, tensor), write_slice, &sink));
     }
     float scratch[COUNT_OF(g->rope_factors)];

@@ -25,6 +25,7 @@ struct GgufModel {
     /* What to_gguf() sets, where it applies. */
     int32_t interleaved_head; /* the head size, if llama.cpp's RoPE pairs neighbouring rows of q and k */
     GgufScaling scaled;
+    float norm_offset;  /* added to the norms' weights, before any scaling */
     int32_t rope_pairs; /* llama.cpp divides that many frequencies by `rope_factors` */
     float rope_factors[MAX_HEAD_SIZE / 2];
     const char *ollama_splitter; /* the pre-tokenizer that Ollama uses whatever the file says */

@@ -33,8 +33,8 @@ Tensor target_tokens(Builder *b, const char *name, Tensor x)
 
 static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centred)
 {
-    Attrs attrs = {.norm = {how.epsilon, centred}};
-    Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1);
+    Attrs attrs = {.norm = {how.epsilon, centred, how.weight_offset}};
+    Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1 - how.weight_offset);
     Tensor bias = centred ? declare_vector(b, name, ".bias", width_of(b, x), 0) : NO_TENSOR;
     return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, weight, bias);
 }
@@ -93,9 +93,9 @@ Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_
 
 static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, Norm how)
 {
-    Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}}};
-    Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1);
-    Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1);
+    Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}, how.weight_offset}};
+    Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1 - how.weight_offset);
+    Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1 - how.weight_offset);
     return NODE(b, OP_HEAD_NORM, PART_OF(name, "q_norm"), &attrs, qkv, NEW_TENSOR, query_weight, key_weight);
 }
 

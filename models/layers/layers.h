@@ -13,6 +13,7 @@ Tensor target_tokens(Builder *b, const char *name, Tensor x); /* [targets, width
 
 typedef struct {
     float epsilon;
+    float weight_offset; /* it scales by this plus its weight, and that sum starts at one */
 } Norm;
 
 Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how);

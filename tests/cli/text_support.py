@@ -152,7 +152,7 @@ def write_untrained(folder, family, tokenizer, template=None, **members):
     pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
     bos = {"<s>": {"id": "<s>", "ids": [ids["<s>"]], "tokens": ["<s>"]}}
     framing = {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": bos}
-    description["post_processor"] = framing if family in ("llama", "llama2", "mistral") else None
+    description["post_processor"] = framing if family in ("llama", "llama2", "mistral", "gemma3") else None
     write_json(folder / "tokenizer.json", description)
     settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
     write_json(folder / "tokenizer_config.json", {key: text for key, text in settings.items() if text})

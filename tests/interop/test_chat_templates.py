@@ -12,7 +12,7 @@ import unittest
 
 import transformers
 from judges import IGNORED, InteropTestCase, load_tokenizer, require_on_hub
-from support import EXTRA_DATA
+from support import EXTRA_DATA, FIXTURES
 from vocabularies import assemble
 
 DATE = datetime.date(2025, 3, 9)
@@ -22,6 +22,7 @@ LLAMA3 = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>
 PHI3 = r"<\|assistant\|>\n(.*?<\|end\|>)"
 SMOLLM3 = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>\n)"  # its {% generation %} holds the line break
 GRANITE = r"<\|start_of_role\|>assistant<\|end_of_role\|>(.*?<\|end_of_text\|>)"
+GEMMA = r"<start_of_turn>model\n(.*?<end_of_turn>)"
 MARKERS = (
     "<|im_end|>\n<|im_start|>assistant\nno<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
     "no<|end|>\n<|assistant|>\nno"
@@ -142,6 +143,20 @@ class ChatTemplates(InteropTestCase):
         self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], PHI3)
         calling = self.data_file(list(shared_records(with_tools=True))[-1:])
         self.assert_refused(["data", "--model", folder, "--data", calling], "tool call", "--chat-template")
+
+    @extra
+    def test_gemma3(self):
+        """Its template, on a tiny tokenizer with its pipeline."""
+        folder = self.folder_with("gemma-3-270m-it", "configs/gemma-3-270m-it/chat_template.jinja")
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_file=str(FIXTURES / "tokenizers/gemma/tokenizer.json"),
+            chat_template=(folder / "chat_template.jinja").read_text(),
+            bos_token="<s>",
+            eos_token="</s>",
+            extra_special_tokens=["<start_of_turn>", "<end_of_turn>"],
+        )
+        tokenizer.save_pretrained(folder)
+        self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], GEMMA)
 
     @extra
     def test_llama3(self):

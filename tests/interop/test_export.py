@@ -38,6 +38,7 @@ LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}
 YARN = LINEAR | {"rope_type": "yarn", "original_max_position_embeddings": 64, "attention_factor": 1.4}
 EVERY_FOURTH = {"num_hidden_layers": 4, "no_rope_layer_interval": 4, "no_rope_layers": None}
 NO_WINDOW = {"use_sliding_window": False, "layer_types": None}
+FIVE_TO_ONE = {"num_hidden_layers": 6, "layer_types": None, "rope_parameters": {"full_attention": LINEAR}}
 LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "llama3": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"attention_bias": True}),
     "llama2": ("llama2", "llama2", LATE_SYSTEM, {"rope_parameters": LINEAR, "rope_scaling": None}),
@@ -46,6 +47,7 @@ LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "own-ramp": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"rope_parameters": YARN | {"beta_fast": 4}}),
     "smollm3": ("smollm3", "llama3", CHATML, EVERY_FOURTH | NO_WINDOW | {"rope_parameters": YARN}),
     "granite": ("granite", "gpt2", CHATML, {"rope_parameters": YARN | {"beta_fast": 4}, "mlp_bias": True}),
+    "gemma3": ("gemma3", "gemma", "{{ bos_token }}" + CHATML, FIVE_TO_ONE | {"head_dim": 16}),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 

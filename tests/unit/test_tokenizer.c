@@ -305,6 +305,7 @@ int main(void)
         PIPELINE_TEST("mistral"),
         PIPELINE_TEST("metaspace-always"),
         PIPELINE_TEST("metaspace-never"),
+        PIPELINE_TEST("gemma"),
         PIPELINE_TEST("splits"),
         cmocka_unit_test(a_vocab_txt_gives_the_same_as_its_tokenizer_json),
         cmocka_unit_test(a_text_that_spells_its_bos_gets_only_that_one),

@@ -30,13 +30,18 @@ static Matrix input_of(const Problem *p)
     return sum;
 }
 
+static double gain_at(const Problem *p, int64_t col)
+{
+    return *cell(p->values[NORM_WEIGHT], 0, col) + p->attrs.norm.weight_offset;
+}
+
 static void norm(const Problem *p)
 {
-    Matrix x = input_of(p), y = p->values[Y], weight = p->values[NORM_WEIGHT], bias = p->values[NORM_BIAS];
+    Matrix x = input_of(p), y = p->values[Y], bias = p->values[NORM_BIAS];
     for (int64_t i = 0; i < x.rows; i++) {
         Moments moments = moments_of(x, i, p->attrs.norm);
         for (int64_t j = 0; j < x.cols; j++)
-            *cell(y, i, j) = (*cell(x, i, j) - moments.mean) * moments.scale * *cell(weight, 0, j);
+            *cell(y, i, j) = (*cell(x, i, j) - moments.mean) * moments.scale * gain_at(p, j);
         if (matrix_exists(bias))
             matrix_add(matrix_rows(y, i, 1), bias);
     }
@@ -46,19 +51,19 @@ static void norm(const Problem *p)
  * mean(dn) comes from centring. */
 static void norm_backward(const Problem *p)
 {
-    Matrix x = p->values[X], weight = p->values[NORM_WEIGHT], dx = p->gradients[X], dy = p->gradients[Y];
+    Matrix x = p->values[X], dx = p->gradients[X], dy = p->gradients[Y];
     for (int64_t i = 0; i < x.rows; i++) {
         Moments moments = moments_of(x, i, p->attrs.norm);
         double mean_dn = 0, mean_dn_n = 0;
         for (int64_t j = 0; j < x.cols; j++) {
             double n = (*cell(x, i, j) - moments.mean) * moments.scale;
-            double dn = *cell(dy, i, j) * *cell(weight, 0, j);
+            double dn = *cell(dy, i, j) * gain_at(p, j);
             mean_dn += p->attrs.norm.centred ? dn / (double)x.cols : 0;
             mean_dn_n += dn * n / (double)x.cols;
         }
         for (int64_t j = 0; j < x.cols; j++) {
             double n = (*cell(x, i, j) - moments.mean) * moments.scale;
-            double dn = *cell(dy, i, j) * *cell(weight, 0, j);
+            double dn = *cell(dy, i, j) * gain_at(p, j);
             if (matrix_exists(dx))
                 *cell(dx, i, j) = moments.scale * (dn - mean_dn - n * mean_dn_n);
             if (matrix_exists(p->gradients[NORM_WEIGHT]))
@@ -99,6 +104,8 @@ static const Case NORM_CASES[] = {
     {OP_NORM, CASE_SMALL, "layer", 7, 37, LAYER_NORM, .options = WITH_BIAS},
     {OP_NORM, CASE_SMALL, "layer without bias", 1, 5, LAYER_NORM},
     {OP_NORM, CASE_SMALL, "rms with bias", 3, 64, RMS_NORM, .options = WITH_BIAS},
+    {OP_NORM, CASE_SMALL, "one plus weight", 7, 37, {.norm = {1e-6f, .weight_offset = 1}}},
+    {OP_NORM, CASE_SMALL, "aligned, one plus weight", 3, 64, {.norm = {1e-6f, .weight_offset = 1}}},
     {OP_NORM, CASE_SMALL, "frozen", 7, 37, LAYER_NORM, FROZEN_WEIGHTS, .options = WITH_BIAS},
     {OP_NORM, CASE_SMALL, "no x gradient", 7, 37, LAYER_NORM, FROZEN_X, .options = WITH_BIAS},
     {OP_NORM, CASE_SMALL, "as small as epsilon", 7, 37, RMS_NORM, .spread = 0.005},
@@ -126,7 +133,9 @@ const OpCheck norm_check = {CASES(NORM_CASES), norm_inputs, norm, norm_backward,
 /* Runs `pass` on each head, as an RMS norm of its columns. */
 static void for_each_head(const Problem *p, void (*pass)(const Problem *one))
 {
-    Problem one = {OP_NORM, {.norm = {p->attrs.head_norm.epsilon}}, NORM_BIAS + 1};
+    Problem one = {OP_NORM,
+                   {.norm = {p->attrs.head_norm.epsilon, .weight_offset = p->attrs.head_norm.weight_offset}},
+                   NORM_BIAS + 1};
     int64_t first = 0;
     for (int weight = HEAD_NORM_WEIGHTS; weight < p->slot_count; weight++) {
         int64_t size = p->values[weight].cols;
@@ -178,6 +187,7 @@ static const Case HEAD_NORM_CASES[] = {
     {OP_HEAD_NORM, CASE_SMALL, "fp32 gradients", 3, 8, QK_NORM(1e-6f, 2, 1), .fp32_gradients = true},
     {OP_HEAD_NORM, CASE_SMALL, "one weight for a whole row", 3, 16, {.head_norm = {1e-6f, {3}}}},
     {OP_HEAD_NORM, CASE_SMALL, "three weights", 3, 6, {.head_norm = {1e-6f, {2, 1, 1}}}},
+    {OP_HEAD_NORM, CASE_SMALL, "one plus weight", 3, 16, {.head_norm = {1e-6f, {2, 1}, .weight_offset = 1}}},
     {OP_HEAD_NORM, CASE_LARGE, "many rows", 263, 128, QK_NORM(1e-6f, 16, 1)},
 };
 /* clang-format on */

@@ -212,7 +212,8 @@ static bool gather_advice(Advice *advice)
         advice->settings->asked.origin.method == CONFIGURED) /* a resumed run allows no other change */
         return fits;
     if (o->precision == PRECISION_FP32 || o->precision == PRECISION_FP8)
-        change.precision = o->step_in_backward || half_precision(&advice->settings->target) == PRECISION_BF16
+        change.precision = o->step_in_backward || advice->settings->source.config.overflows_fp16 ||
+                                   half_precision(&advice->settings->target) == PRECISION_BF16
                                ? "bf16"
                                : "fp16";
     fits = fits || (change.precision && offer(advice, change));

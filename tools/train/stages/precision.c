@@ -91,8 +91,15 @@ static Precision default_precision(const Settings *s)
                                      "more slowly than fp16");
         return PRECISION_BF16;
     }
-    if (kept == DTYPE_F16)
+    if (kept == DTYPE_F16 && !s->source.config.overflows_fp16)
         return PRECISION_FP16;
+    if (s->target.slow_bf16 && s->source.config.overflows_fp16) {
+        report_note(s->reporter,
+                    "%s models overflow fp16, so the precision is bf16, which this GPU multiplies several "
+                    "times more slowly",
+                    s->source.config.family->model_type);
+        return PRECISION_BF16;
+    }
     if (s->target.slow_bf16)
         report_note(s->reporter, "this GPU has no bf16 matmuls, so the precision is fp16; --precision bf16 "
                                  "works too, more slowly");
