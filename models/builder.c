@@ -6,7 +6,7 @@
 
 Name scoped(const Builder *b, const char *name, const char *suffix)
 {
-    return name_format("%s%s%s", b->scope.text, name, suffix);
+    return name_in_model(b->model->config, name_format("%s%s%s", b->scope.text, name, suffix).text);
 }
 
 void enter_scope(Builder *b, int layer, const char *scope)

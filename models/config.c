@@ -29,8 +29,8 @@ Status config_set_image(Config *c, int32_t height, int32_t width, int32_t channe
 
 bool config_computes_alike(const Config *a, const Config *b)
 {
-    return a->family == b->family && a->layers == b->layers && a->tied == b->tied &&
-           a->family->computes_alike(a, b);
+    return a->family == b->family && a->multimodal == b->multimodal && a->layers == b->layers &&
+           a->tied == b->tied && a->family->computes_alike(a, b);
 }
 
 bool is_stop_token(const StopTokens *stops, int32_t token)
@@ -70,6 +70,26 @@ Name name_format(const char *format, ...)
     vsnprintf(name.text, sizeof name.text, format, arguments);
     va_end(arguments);
     return name;
+}
+
+Name name_in_model(const Config *c, const char *name)
+{
+    const char *prefix = c->family->prefix;
+    if (!c->multimodal || !text_starts_with(name, prefix) || strstr(name, TEXT_MODEL))
+        return name_format("%s", name);
+    return name_format("%s" TEXT_MODEL "%s", prefix, name + strlen(prefix));
+}
+
+Name name_in_text_model(const char *name)
+{
+    const char *at = strstr(name, TEXT_MODEL);
+    return at ? name_format("%.*s%s", (int)(at - name), name, at + strlen(TEXT_MODEL))
+              : name_format("%s", name);
+}
+
+json_t *text_settings(const Config *c, json_t *json)
+{
+    return c->multimodal ? json_object_get(json, "text_config") : json;
 }
 
 Name name_respelled(const Family *family, const char *name)

@@ -14,7 +14,8 @@
 #define MAX_IMAGE_SIDE 4096
 #define MAX_IMAGE_CHANNELS 4
 
-#define LM_HEAD "lm_head" /* the module that gives a causal model's logits */
+#define LM_HEAD "lm_head"            /* the module that gives a causal model's logits */
+#define TEXT_MODEL "language_model." /* in a multimodal model's names, it follows the family's prefix */
 
 typedef struct Builder Builder;
 typedef struct ClassFormat ClassFormat;
@@ -26,11 +27,18 @@ typedef struct {
     int count;
 } StopTokens;
 
+/* Of a module or a tensor. */
+typedef struct {
+    char text[160];
+} Name;
+
 /* A plain value, which may be copied. */
 typedef struct {
     const Family *family;
     bool causal;       /* it predicts the next token */
     bool takes_images; /* and no tokens, so it has no vocabulary */
+    bool multimodal;   /* it is the text model of one; io/towers.h has the rest */
+    Name embeddings;   /* the family's module, as this model names it */
     int32_t vocabulary, hidden;
     int32_t layers; /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
     int32_t max_positions;
@@ -128,12 +136,14 @@ void read_stop_tokens(Fields fields, StopTokens *stops);
 bool is_stop_token(const StopTokens *stops, int32_t token);
 void add_stop_token(StopTokens *stops, int32_t token);
 
-/* Of a module or a tensor. */
-typedef struct {
-    char text[160];
-} Name;
-
 Name name_format(const char *format, ...) PRINTF_LIKE(1);
+
+/* The name that a multimodal model gives to a part of its text model, and the reverse. Others keep theirs. */
+Name name_in_model(const Config *config, const char *name);
+Name name_in_text_model(const char *name);
+
+/* The part of a config.json that describes the text model: "text_config", or else all of it. */
+json_t *text_settings(const Config *config, json_t *json);
 
 /* The name with each of the family's other spellings in place of the usual one. */
 Name name_respelled(const Family *family, const char *name);

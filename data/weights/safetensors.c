@@ -61,8 +61,7 @@ static const Format *format_of(Dtype dtype)
     return format;
 }
 
-/* The bytes that a tensor takes, or -1 if they overflow or are not whole. */
-static int64_t stored_bytes(const StoredTensor *tensor)
+int64_t stored_bytes(const StoredTensor *tensor)
 {
     int64_t bits = format_named(tensor->dtype_name)->bits;
     for (int axis = 0; axis < tensor->rank; axis++)

@@ -42,6 +42,8 @@ int safetensors_count(const Safetensors *file);
 const StoredTensor *safetensors_at(const Safetensors *file, int index); /* a created file keeps its order */
 
 int64_t stored_elements(const StoredTensor *tensor);
+int64_t
+stored_bytes(const StoredTensor *tensor); /* by its dtype_name; -1 if they overflow or are not whole */
 
 /* Elements `first` to `first + count` of a tensor, in its own dtype. */
 Status stored_read(const StoredTensor *tensor, int64_t first, int64_t count, void *elements);

@@ -30,6 +30,14 @@
 EACH_FAMILY(DECLARE)
 static const Family *const FAMILIES[] = {EACH_FAMILY(ADDRESS)};
 
+/* Multimodal models, and the type of their "text_config" where that names none. */
+static const struct {
+    const char *model_type, *text_type;
+} MULTIMODAL[] = {
+    {"gemma3", "gemma3_text"},
+    {"mistral3", "mistral"},
+};
+
 const char REFERENCE_PRESET[] = "llama-3.2-1b";
 
 static const Family *find_family(Fields fields)
@@ -43,6 +51,8 @@ static const Family *find_family(Fields fields)
         if (!family->recognises)
             text_append(supported, sizeof supported, "%s%s", i ? ", " : "", family->model_type);
     }
+    for (int i = 0; i < COUNT_OF(MULTIMODAL); i++)
+        text_append(supported, sizeof supported, ", %s", MULTIMODAL[i].model_type);
     if (type)
         fields_refuse(fields, "the architecture \"%s\" is not supported; heft builds %s", type, supported);
     else
@@ -52,10 +62,10 @@ static const Family *find_family(Fields fields)
 }
 
 /* Variants of a known family that are something other than a plain language model. */
-static void refuse_other_heads(Fields fields)
+static void refuse_other_heads(Fields fields, const char *usual)
 {
     const char *class = json_string_value(json_array_get(json_member(fields.object, "architectures"), 0));
-    if (class && !text_ends_with(class, "ForCausalLM") && !text_ends_with(class, "Model"))
+    if (class && !text_ends_with(class, usual) && !text_ends_with(class, "Model"))
         fields_refuse(
             fields,
             "the architecture \"%s\" is not supported; use the causal language model that it came from",
@@ -96,23 +106,26 @@ static json_t *parse_members(const char *members)
     return object;
 }
 
-Status config_read(const char *path, const json_t *json, Config *config)
+static Status read_model(const char *path, const json_t *json, bool multimodal, Config *config)
 {
     Status status = STATUS_OK;
     Fields fields = {path, json, &status};
     const Family *family = find_family(fields);
     if (!family)
         return STATUS_FAILED;
+    if (multimodal && (!family->causal || !text_equal(family->prefix, "model.")))
+        return FAIL("%s: a \"text_config\" of the type \"%s\" is not supported", path, family->model_type);
     json_auto_t *settings = parse_members(family->defaults ? family->defaults : "");
     json_object_update_new(settings, json_deep_copy(fields.object));
     fields.object = settings;
-    *config = (Config){family, family->causal, family->takes_images};
+    *config = (Config){family, family->causal, family->takes_images, multimodal};
+    config->embeddings = name_in_model(config, family->embeddings ? family->embeddings : "");
     refuse_quantised(fields);
     refuse_general_variants(fields, config);
     if (family->head) {
         read_classes(fields, config);
     } else {
-        refuse_other_heads(fields);
+        refuse_other_heads(fields, "ForCausalLM");
         read_stop_tokens(fields, &config->eos);
     }
     if (family->embeddings)
@@ -120,6 +133,32 @@ Status config_read(const char *path, const json_t *json, Config *config)
     config->init_deviation = (float)field_number(fields, "initializer_range", 0.02, 0, 100);
     family->read(fields, config);
     return status;
+}
+
+/* The whole has the last word on tying, and stop tokens of its own. */
+static Status read_multimodal(const char *path, const json_t *json, const char *text_type, Config *config)
+{
+    Status status = STATUS_OK;
+    Fields whole = {path, json, &status};
+    refuse_quantised(whole);
+    refuse_other_heads(whole, "ForConditionalGeneration");
+    if (!json_is_object(json_member(json, "text_config")))
+        fields_refuse(whole, "\"text_config\" must hold the text model's settings");
+    TRY(status);
+    json_auto_t *text = json_pack("{s:s}", "model_type", text_type);
+    json_object_update_new(text, json_deep_copy(json_member(json, "text_config")));
+    TRY(read_model(path, text, true, config));
+    config->tied = field_flag(whole, "tie_word_embeddings", config->tied);
+    read_stop_tokens(whole, &config->eos);
+    return status;
+}
+
+Status config_read(const char *path, const json_t *json, Config *config)
+{
+    for (int i = 0; i < COUNT_OF(MULTIMODAL); i++)
+        if (text_equal(json_string_value(json_member(json, "model_type")), MULTIMODAL[i].model_type))
+            return read_multimodal(path, json, MULTIMODAL[i].text_type, config);
+    return read_model(path, json, false, config);
 }
 
 /* The preset at `index` among all the families', or null; and its family. */
@@ -178,8 +217,10 @@ const TokenizerDefault *tokenizer_default_at(int index)
     return NULL;
 }
 
-bool is_table_or_head(const char *module)
+bool is_table_or_head(const char *path)
 {
+    Name name = name_in_text_model(path);
+    const char *module = name.text;
     size_t length = strlen(module);
     for (int i = 0; i < COUNT_OF(FAMILIES); i++) {
         /* PEFT adds "classifier" and "score" to every text classifier's "modules_to_save". */

@@ -22,4 +22,4 @@ extern const char REFERENCE_PRESET[];
 const TokenizerDefault *tokenizer_default_at(int index);
 
 /* Whether a module's name is that of a table of tokens, or of a classifier's last layers, in any family. */
-bool is_table_or_head(const char *module);
+bool is_table_or_head(const char *path);

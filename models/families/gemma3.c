@@ -60,7 +60,8 @@ static void refuse_variants(Fields f)
         if (field_is_set(f, variants[i]))
             fields_refuse(f, "\"%s\" is not supported; use a Gemma 3 without it", variants[i]);
     Fields rope = field_object(f, "rope_parameters");
-    if (field_is_set(rope, "rope_type") || field_is_set(rope, "rope_theta"))
+    if (json_object_size(rope.object) && !field_is_set(rope, "full_attention") &&
+        !field_is_set(rope, "sliding_attention"))
         fields_refuse(f,
                       "\"rope_parameters\" must be given under \"full_attention\" and \"sliding_attention\"");
 }

@@ -5,6 +5,7 @@
 
 #include "data/files.h"
 #include "engine/base/random.h"
+#include "models/io/towers.h"
 
 #define F16_OVERFLOW 65520.0f /* the least value that rounds to infinity */
 #define BF16_OVERFLOW 0x1.ffp127f
@@ -113,8 +114,21 @@ static ExportDtype dtype_for(const WeightWriter *w, const MergedTensor *tensor)
     return stays_wide || tensor->parameter->role == ROLE_STATISTIC ? EXPORT_F32 : w->dtype;
 }
 
+/* Any towers come after the merged tensors. */
+static int64_t count_with_towers(const WeightWriter *w)
+{
+    return w->merged->tensors.count + w->merged->towers.count;
+}
+
+static const StoredTensor *tower_at(const WeightWriter *w, int64_t index)
+{
+    return &w->merged->towers.items[index - w->merged->tensors.count];
+}
+
 static int64_t bytes_of(const WeightWriter *w, int64_t index)
 {
+    if (index >= w->merged->tensors.count)
+        return stored_bytes(tower_at(w, index));
     const MergedTensor *tensor = &w->merged->tensors.items[index];
     return dtype_bytes(DTYPES[dtype_for(w, tensor)], shape_elements(merged_shape(w->merged, tensor)));
 }
@@ -123,7 +137,7 @@ static int64_t bytes_of(const WeightWriter *w, int64_t index)
 static int64_t shard_end(const WeightWriter *w, int64_t first, int64_t shard_bytes)
 {
     int64_t end = first + 1, bytes = bytes_of(w, first);
-    while (end < w->merged->tensors.count && (bytes += bytes_of(w, end)) <= shard_bytes)
+    while (end < count_with_towers(w) && (bytes += bytes_of(w, end)) <= shard_bytes)
         end++;
     return end;
 }
@@ -139,21 +153,28 @@ static Status write_shard(WeightWriter *w, int64_t first, int64_t end, const cha
                           json_t *map)
 {
     const MergedTensor *tensors = w->merged->tensors.items;
+    const Config *config = w->merged->model.config;
+    int64_t merged_end = MIN(end, w->merged->tensors.count);
     StoredTensors forms = {0};
-    for (int64_t i = first; i < end; i++) {
+    for (int64_t i = first; i < merged_end; i++) {
         StoredTensor form = stored_form(&w->merged->model, tensors[i].parameter);
         form.name = tensors[i].name;
         form.dtype = DTYPES[dtype_for(w, &tensors[i])];
         ARRAY_PUSH(&forms, form);
     }
     Name *counters = add_batch_counters(&forms);
+    AUTO_FREE Name *names = name_as_in_base(config, w->merged->base, &forms);
+    for (int64_t i = MAX(first, merged_end); i < end; i++)
+        ARRAY_PUSH(&forms, *tower_at(w, i));
     for (int64_t i = 0; i < forms.count; i++)
         json_object_set_new(map, forms.items[i].name, json_string(name));
     Safetensors *file = NULL;
     Status status = safetensors_create(path_join(folder, name).text, forms.items, (int)forms.count, &file);
-    for (int64_t i = first; i < end && status == STATUS_OK; i++)
+    for (int64_t i = first; i < merged_end && status == STATUS_OK; i++)
         status = export_tensor(w, &tensors[i], dtype_for(w, &tensors[i]), write_slice,
                                &(Sink){tensors[i].parameter, safetensors_at(file, (int)(i - first))});
+    if (status == STATUS_OK)
+        status = copy_towers(config, w->merged->base, file);
     if (status == STATUS_OK)
         status = safetensors_finish(file);
     safetensors_close(file);
@@ -165,7 +186,7 @@ static Status write_shard(WeightWriter *w, int64_t first, int64_t end, const cha
 int64_t export_safetensors_bytes(const WeightWriter *w)
 {
     int64_t bytes = 0;
-    for (int64_t i = 0; i < w->merged->tensors.count; i++)
+    for (int64_t i = 0; i < count_with_towers(w); i++)
         bytes += bytes_of(w, i);
     return bytes;
 }
@@ -173,7 +194,7 @@ int64_t export_safetensors_bytes(const WeightWriter *w)
 Status export_safetensors(WeightWriter *w, const char *folder, int64_t shard_bytes)
 {
     int shards = 0;
-    for (int64_t first = 0; first < w->merged->tensors.count; first = shard_end(w, first, shard_bytes))
+    for (int64_t first = 0; first < count_with_towers(w); first = shard_end(w, first, shard_bytes))
         shards++;
     json_t *index = json_pack("{s:{s:I}, s:{}}", "metadata", "total_size",
                               (json_int_t)export_safetensors_bytes(w), "weight_map");

@@ -65,7 +65,8 @@ void gguf_model_check_splitter(const GgufModel *g, const char *splitter)
 
 static Name tensor_name(const GgufModel *g, const MergedTensor *tensor)
 {
-    const char *name = tensor->name;
+    Name whole = name_in_text_model(tensor->name);
+    const char *name = whole.text;
     Name block = {""};
     if (text_starts_with(name, g->architecture.layers)) {
         char *dot;

@@ -6,6 +6,7 @@
 #include "engine/base/quantised.h"
 #include "engine/base/threads.h"
 #include "engine/base/vectorised.h"
+#include "models/io/towers.h"
 #include "models/layers/layers.h"
 
 static const TensorInfo *info_of(const Model *model, const Parameter *parameter)
@@ -93,6 +94,7 @@ Status merged_open(const Config *config, const WeightFiles *base, const Lora *lo
         TRY(weights_check(model, WEIGHTS_OF_ADAPTER, lora->files, reporter));
     TRY(check_copies(model, base, lora ? lora->files : NULL));
     list_tensors(merged);
+    add_towers(config, base, &merged->towers);
     return STATUS_OK;
 }
 
@@ -101,6 +103,7 @@ void merged_close(Merged *merged)
     graph_free(merged->model.graph);
     model_free(&merged->model);
     free(merged->tensors.items);
+    free(merged->towers.items);
 }
 
 Shape merged_shape(const Merged *merged, const MergedTensor *tensor)

@@ -18,6 +18,7 @@ typedef struct {
     Model model;
     const WeightFiles *base;
     ARRAY(MergedTensor) tensors;
+    StoredTensors towers; /* of a multimodal base */
     Name table_names[TABLE_COUNT];
     bool unties_head; /* an adapter on only one side of a tied head makes that a tensor of its own */
 } Merged;

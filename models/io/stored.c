@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/files.h"
+#include "models/io/towers.h"
 
 #define COMPARED_ELEMENTS (64 * KIB) /* at a time */
 
@@ -80,8 +81,14 @@ const StoredTensor *weights_find(const Model *model, const Parameter *parameter,
     const Family *family = model->config->family;
     const char *name = name_in_source(model, parameter);
     Name other = name_respelled(family, name), tied = tied_name(model, parameter, name);
-    const char *spellings[] = {graph_tensor(model->graph, parameter->tensor)->name, name, other.text,
-                               tied.text};
+    Name older = name_in_older_files(model->config, name),
+         older_tied = name_in_older_files(model->config, tied.text);
+    const char *spellings[] = {graph_tensor(model->graph, parameter->tensor)->name,
+                               name,
+                               other.text,
+                               older.text,
+                               tied.text,
+                               older_tied.text};
     const StoredTensor *stored = NULL;
     for (int i = 0; !stored && i < 2 * COUNT_OF(spellings); i++)
         stored = weight_files_find(files, without(i % 2 ? family->prefix : "", spellings[i / 2]));
@@ -125,7 +132,8 @@ Status weights_find_checked(const Model *model, const Parameter *parameter, cons
 /* The parameter of which the tensor `name` would be a second copy, or null. */
 static const Parameter *copy_of(const Model *model, const char *name)
 {
-    bool of_head = text_equal(name, LM_HEAD ".weight") || is_copy_of_table(model->config, TABLE_HEAD, name);
+    bool of_head = text_equal(name_in_memory(model->config, name).text, LM_HEAD ".weight") ||
+                   is_copy_of_table(model->config, TABLE_HEAD, name);
     if (!of_head && !is_copy_of_table(model->config, TABLE_EMBEDDINGS, name))
         return NULL;
     return model_table(model, of_head ? TABLE_HEAD : TABLE_EMBEDDINGS);
@@ -139,6 +147,8 @@ static bool is_spare(const Model *model, WeightSet set, const char *name)
     for (int i = 0; i < COUNT_OF(buffers); i++)
         if (text_ends_with(name, buffers[i]))
             return true;
+    if (set == WEIGHTS_OF_BASE && is_of_towers(model->config, name))
+        return true;
     const Family *family = model->config->family;
     for (TokenTable table = 0; set == WEIGHTS_OF_BASE && model->recipe.lora && table < TABLE_COUNT; table++) {
         Name own = name_format(
@@ -191,7 +201,8 @@ static const StoredTensor *first_unused(const Model *model, WeightSet set, const
     const StoredTensor *unused = NULL;
     for (int i = 0; !unused && i < weight_files_count(files); i++) {
         const StoredTensor *stored = weight_files_at(files, i);
-        if (!json_object_get(used, stored->name) && !is_spare(model, set, stored->name) &&
+        if (!json_object_get(used, stored->name) &&
+            !is_spare(model, set, name_in_memory(model->config, stored->name).text) &&
             !copy_of(model, stored->name))
             unused = stored;
     }

@@ -10,6 +10,7 @@
 #include "engine/base/random.h"
 #include "engine/base/threads.h"
 #include "models/io/slices.h"
+#include "models/io/towers.h"
 
 #define PIECE_ELEMENTS (4 * KIB) /* of a slice, which one thread draws and encodes within its cache */
 
@@ -275,17 +276,22 @@ static Status fill_file(const Model *model, WeightSet set, Executor *executor, S
     return safetensors_finish(file);
 }
 
-Status weights_save(const Model *model, WeightSet set, Executor *executor, json_t *metadata, const char *path)
+Status weights_save(const Model *model, WeightSet set, Executor *executor, const WeightFiles *original,
+                    json_t *metadata, const char *path)
 {
     StoredTensors tensors = {0};
     for (int64_t i = 0; i < model->parameters.count; i++)
         if (is_saved_in(&model->parameters.items[i], set))
             ARRAY_PUSH(&tensors, stored_form(model, &model->parameters.items[i]));
     Name *counters = add_batch_counters(&tensors);
+    AUTO_FREE Name *names = name_as_in_base(model->config, original, &tensors);
+    add_towers(model->config, original, &tensors);
     if (set == WEIGHTS_OF_ADAPTER)
         json_object_set_new(metadata, ADAPTER_BASE_BITS, json_sprintf("%d", model->recipe.lora->base_bits));
     Safetensors *file = NULL;
     Status status = safetensors_create_with(path, tensors.items, (int)tensors.count, metadata, &file);
+    if (status == STATUS_OK)
+        status = copy_towers(model->config, original, file);
     if (status == STATUS_OK)
         status = fill_file(model, set, executor, file);
     safetensors_close(file);

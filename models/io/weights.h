@@ -19,7 +19,8 @@ Status weights_restore(const Model *model, WeightSet set, Executor *executor, co
                        int threads);
 
 /* Writes a safetensors file, in the weights' dtype. The set must not be quantised. An adapter's bits are
- * added to the object `metadata`, which a base may leave null. */
-Status weights_save(const Model *model, WeightSet set, Executor *executor, json_t *metadata,
-                    const char *path);
+ * added to the object `metadata`, which a base may leave null. The towers in `original`, unless that is null,
+ * go into the file too. */
+Status weights_save(const Model *model, WeightSet set, Executor *executor, const WeightFiles *original,
+                    json_t *metadata, const char *path);
 int64_t weights_saved_bytes(const Model *model, WeightSet set);

@@ -291,13 +291,14 @@ static bool peft_agrees(const json_t *list, const Lora *lora, Modules modules)
     return true;
 }
 
-/* The first that will do of: the targets as given, the modules' short names, and their whole paths. */
-static json_t *target_list(const Lora *lora, Modules modules)
+/* The first that will do of: the targets as given, the modules' short names, and their whole paths.
+ * Towers have modules of the same short names. */
+static json_t *target_list(const Lora *lora, Modules modules, bool has_towers)
 {
     json_t *list = json_array();
     for (Target target = {lora->targets, 0}; next_target(&target);)
         json_array_append_new(list, json_stringn(target.text, target.length));
-    for (int attempt = 0; attempt < 2 && !peft_agrees(list, lora, modules); attempt++) {
+    for (int attempt = 0; attempt < 2 && (has_towers || !peft_agrees(list, lora, modules)); attempt++) {
         json_array_clear(list);
         for (const Module *module = modules.items; module < modules.items + modules.count; module++)
             if (lora_adapts(lora, module))
@@ -324,8 +325,8 @@ static json_t *new_settings(const Model *model)
         transposed |= model->parameters.items[i].transposed && !model->parameters.items[i].adapter;
     return json_pack("{s:s, s:s?, s:i, s:o, s:b, s:s, s:b}", "peft_type", "LORA", "task_type", task_type, "r",
                      model->recipe.lora->rank, "target_modules",
-                     target_list(model->recipe.lora, model->modules), "fan_in_fan_out", transposed, "bias",
-                     "none", "inference_mode", true);
+                     target_list(model->recipe.lora, model->modules, c->multimodal), "fan_in_fan_out",
+                     transposed, "bias", "none", "inference_mode", true);
 }
 
 json_t *model_adapter_config(const Model *model, const char *base, const char *revision)

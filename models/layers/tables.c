@@ -12,7 +12,7 @@ static const char *const SPELLINGS[] = {".weight", ".modules_to_save.weight", ".
 const char *table_module(const Config *config, TokenTable table)
 {
     if (table == TABLE_EMBEDDINGS)
-        return config->family->embeddings;
+        return config->family->embeddings ? config->embeddings.text : NULL;
     return config->classes ? NULL : LM_HEAD;
 }
 

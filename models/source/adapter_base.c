@@ -163,7 +163,8 @@ Status record_merge(Source *source)
         json_object_set_new(source->json, MERGED_ADAPTERS, json_array());
     json_array_append_new(json_object_get(source->json, MERGED_ADAPTERS), json_integer(checksum));
     if (source->lora.tables[TABLE_EMBEDDINGS].whole)
-        json_object_set_new(source->json, "vocab_size", json_integer(source->config.vocabulary));
+        json_object_set_new(text_settings(&source->config, source->json), "vocab_size",
+                            json_integer(source->config.vocabulary));
     return STATUS_OK;
 }
 

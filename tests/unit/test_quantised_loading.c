@@ -56,7 +56,7 @@ TEST(slices_and_threads_change_no_byte)
     for (int i = 0; i < COUNT_OF(CONFIGS); i++) {
         Path folder = path_parent(scratch_file("model/" MODEL_CONFIG, CONFIGS[i]).text);
         Setup *plain = load_model(folder.text, true, 16, 1);
-        assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->loaded->executor, NULL,
+        assert_ok(weights_save(&plain->compiled->model, WEIGHTS_OF_BASE, plain->loaded->executor, NULL, NULL,
                                path_join(folder.text, "model.safetensors").text));
         for (int bits = 4; bits <= 16; bits *= 2)
             for (int drawn = 0; drawn < 2; drawn++)

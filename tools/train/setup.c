@@ -204,6 +204,9 @@ Status setup_load(Setup *setup)
     if (status == STATUS_OK)
         status =
             load(setup->compiled, &setup->machine, &setup->data, base.files ? &base : NULL, &setup->loaded);
-    weight_files_close(base.files);
+    if (status == STATUS_OK && s->source.config.multimodal && !setup->compiled->model.recipe.lora)
+        setup->loaded->towers = base.files;
+    else
+        weight_files_close(base.files);
     return status;
 }

@@ -34,10 +34,8 @@ static json_t *classifier_config(const Source *source)
     return config;
 }
 
-static Status write_model_config(const ModelFiles *files)
+static void update_config(const ModelFiles *files, json_t *config)
 {
-    const Source *source = files->source;
-    json_t *config = source->classes ? classifier_config(source) : json_deep_copy(source->json);
     static const char *const names[] = {
         [DTYPE_F32] = "float32", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "float16"};
     const char *dtype = names[files->dtype];
@@ -53,7 +51,31 @@ static Status write_model_config(const ModelFiles *files)
     }
     if (files->unties_head)
         json_object_set_new(config, "tie_word_embeddings", json_false());
+}
+
+static Status write_model_config(const ModelFiles *files)
+{
+    const Source *source = files->source;
+    json_t *config = source->classes ? classifier_config(source) : json_deep_copy(source->json);
+    update_config(files, config);
+    if (source->config.multimodal)
+        update_config(files, text_settings(&source->config, config));
     return write_and_release(files, MODEL_CONFIG, config);
+}
+
+/* What prepares the inputs of a multimodal model's towers. */
+static Status copy_processor(const ModelFiles *files)
+{
+    static const char *const names[] = {PREPROCESS_FILE, PROCESSOR_FILE};
+    const Place *base = &files->source->base;
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        bool has;
+        TRY(place_fetch(base, names[i], &has));
+        if (has)
+            TRY(file_copy(path_join(base->folder.text, names[i]).text,
+                          path_join(files->folder, names[i]).text));
+    }
+    return STATUS_OK;
 }
 
 /* Where there is a generation_config.json, transformers stops at its tokens alone, so it lists all of heft's.
@@ -114,6 +136,8 @@ Status model_files_write(const ModelFiles *files)
                                     : tokenizer_files_write(source, files->text, files->folder));
     if (files->adapted)
         TRY(write_adapter_config(files));
+    if (!files->adapted && source->config.multimodal)
+        TRY(copy_processor(files));
     if (!files->adapted || source->classes)
         TRY(write_model_config(files));
     return source->classes ? STATUS_OK : write_generation_config(files);

@@ -140,8 +140,8 @@ static Status save_weights(const Output *output, const char *folder)
                        ? json_object()
                        : adapter_base_metadata(&loaded->settings->source, loaded->base_fingerprint,
                                                output->folder.path.text);
-    Status status =
-        weights_save(&compiled->model, trained_set(compiled), loaded->executor, metadata, path.text);
+    Status status = weights_save(&compiled->model, trained_set(compiled), loaded->executor, loaded->towers,
+                                 metadata, path.text);
     json_decref(metadata);
     if (status != STATUS_OK)
         unlink(path.text);

@@ -40,6 +40,7 @@ void loaded_close(LoadedRun *loaded)
     if (loaded->task_state)
         loaded->settings->task->close(loaded->task_state);
     executor_close(loaded->executor);
+    weight_files_close(loaded->towers);
     profile_free(loaded->profile);
     free(loaded);
 }

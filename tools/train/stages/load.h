@@ -13,6 +13,8 @@ typedef struct {
     Executor *executor;
     Profile *profile; /* with --profile, on rank 0; else null */
     void *task_state;
+    WeightFiles
+        *towers; /* a multimodal base's files, which a full fine-tune keeps open to copy from; or null */
     uint32_t base_fingerprint; /* unless the weights are random */
 } LoadedRun;
 

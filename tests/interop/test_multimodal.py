@@ -1,0 +1,72 @@
+"""What heft makes of a multimodal folder loads in transformers and PEFT, with its towers unchanged."""
+
+import peft
+import torch
+import transformers
+from judges import InteropTestCase, loss_of
+from support import training
+
+IDS = [1, 40, 7, 23, 55, 9, 12, 31, 8, 44, 2]
+SIZES = {"hidden_size": 32, "intermediate_size": 44, "num_hidden_layers": 2, "num_attention_heads": 4}
+TEXT = SIZES | {"vocab_size": 67, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.15}
+PARTS = {"text_config": TEXT, "vision_config": SIZES | {"image_size": 8, "patch_size": 2}}
+
+
+def configs():
+    yield transformers.Gemma3Config(**PARTS, mm_tokens_per_image=4)
+    yield transformers.Mistral3Config(**PARTS, tie_word_embeddings=False)
+
+
+def towers(model):
+    return {name: t for name, t in model.model.state_dict().items() if "language_model" not in name}
+
+
+class MultimodalTest(InteropTestCase):
+    def load(self, folder):
+        model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+            folder, output_loading_info=True
+        )
+        self.assertFalse(any(report.values()), report)
+        return model
+
+    def assert_same_loss(self, model, folder, data):
+        self.assert_close(self.loss(folder, data), loss_of(model.eval(), IDS, IDS).item(), relative=1e-5)
+
+    def tune(self, base, data, method):
+        out = self.new_folder()
+        options = ["--method", method, "--precision", "fp32", "--steps", 3, "--batch-size", 1, "--lr", 0.003]
+        self.heft(*training(base, data, out), *options)
+        return out
+
+    def check(self, base):
+        data = self.rows([{"input_ids": IDS}])
+        original = self.load(base)
+        self.assert_same_loss(original, base, data)
+
+        adapter = self.tune(base, data, "lora")
+        adapted = peft.PeftModel.from_pretrained(self.load(base), adapter)
+        self.assertEqual(sum("lora_A" in name for name, _ in adapted.named_parameters()), 2 * 7)
+        self.assert_same_loss(adapted, adapter, data)
+
+        merged = self.new_folder()
+        self.heft("export", "--model", adapter, "--out", merged)
+        for result in (merged, self.tune(base, data, "fp32")):
+            model = self.load(result)
+            self.assertIs(type(model), type(original))
+            self.assert_same_loss(model, result, data)
+            torch.testing.assert_close(towers(model), towers(original), rtol=0, atol=0)
+
+        targets = peft.LoraConfig(target_modules=r".*language_model.*\.[qv]_proj", init_lora_weights=False)
+        theirs, folder = peft.get_peft_model(original, targets), self.new_folder()
+        theirs.save_pretrained(folder, save_embedding_layers=False)
+        self.assert_same_loss(theirs, folder, data)
+
+    def test_results_load_as_the_original_did(self):
+        for config in configs():
+            for as_published in (True, False):
+                with self.subTest(config.model_type, as_published=as_published):
+                    torch.manual_seed(0)
+                    base = self.new_folder()
+                    model = transformers.AutoModelForImageTextToText.from_config(config)
+                    model.save_pretrained(base, save_original_format=as_published)
+                    self.check(base)
