@@ -174,6 +174,13 @@ static Shape prepend_shape(const Attrs *attrs, const Shape *in, int slot_count, 
     return (Shape){in[X].dtype, EXTENT_TOKENS, in[X].rows / a.length * (a.count + a.length), in[X].cols};
 }
 
+static Shape join_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
+{
+    (void)slot_count, (void)slot;
+    assert(attrs->join.first + attrs->join.count <= in[JOIN_OTHER].cols);
+    return (Shape){in[X].dtype, in[X].extent, in[X].rows, in[X].cols + attrs->join.count};
+}
+
 static OpWork update_work(const Call *call, const int32_t *layout)
 {
     (void)call, (void)layout;
@@ -198,9 +205,13 @@ static const OpInfo add_info = {
     .gradient = GRADIENT_PASS, .forward_overwrites = OVERWRITE_X,
 };
 static const OpInfo scale_info = {
-    "scale", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
+    "scale", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("multiplier")},
     .gradient = GRADIENT_BACKWARD, .cheap = true,
     .forward_overwrites = OVERWRITE_X, .backward_overwrites = OVERWRITE_Y_GRADIENT,
+};
+static const OpInfo join_info = {
+    "join", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), INPUT("other", KEEP_NEVER)},
+    .shape = join_shape, .gradient = GRADIENT_BACKWARD,
 };
 static const OpInfo dropout_info = {
     "dropout", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("keys")},

@@ -44,7 +44,8 @@
     FORWARD(OP_UPDATE, update) \
     FORWARD(OP_ACCUMULATE, accumulate) \
     FORWARD(OP_COPY, copy) \
-    BOTH(OP_SCALE, scale)
+    BOTH(OP_SCALE, scale) \
+    BOTH(OP_JOIN, join)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {
@@ -79,7 +80,14 @@ typedef struct {
 /* y = x + other. */
 enum { ADD_OTHER = 2 };
 
-/* y = factor * x. */
+/* y = [x | `count` columns of other, from its column `first`]. */
+enum { JOIN_OTHER = 2 };
+typedef struct {
+    int32_t first, count;
+} JoinAttrs;
+
+/* y = factor * x, times the optional multiplier: fp32 [1, 1]. */
+enum { SCALE_MULTIPLIER = 2 };
 typedef struct {
     float factor;
 } ScaleAttrs;
@@ -145,6 +153,7 @@ typedef struct {
     uint64_t sites[LINEAR_MAX_PARTS];
     bool fp32_result; /* y is fp32 whatever x is: logits */
     bool fp8;
+    float logit_cap; /* OP_HEAD_LOSS's: unless it is 0, a logit becomes cap * tanh(logit / cap) */
 } LinearAttrs;
 
 /* The layout of a row of queries, keys and values: [queries | keys | values], each head `size` wide. Query
@@ -310,6 +319,7 @@ typedef int32_t Ticket;
 typedef union {
     GatherAttrs gather;
     ScaleAttrs scale;
+    JoinAttrs join;
     DropoutAttrs dropout;
     NormAttrs norm;
     ActivationAttrs activation;

@@ -40,10 +40,13 @@ typedef struct {
     bool multimodal;   /* it is the text model of one; io/towers.h has the rest */
     Name embeddings;   /* the family's module, as this model names it */
     int32_t vocabulary, hidden;
-    int32_t layers; /* it may be changed, unless `convolutional`: a pattern of layers then repeats */
+    int32_t layers;     /* it may be changed, unless they differ: a pattern of layers then repeats */
+    bool uneven_layers; /* they differ, as a `convolutional` model's do too */
     int32_t max_positions;
     bool learned_positions; /* so max_positions cannot be exceeded */
     bool tied;              /* LM_HEAD is the embedding table */
+    bool layer_embeddings;  /* it has a second table of tokens, which is never tied */
+    float logit_cap;        /* unless it is 0, a logit becomes cap x tanh(logit / cap) */
     int32_t token_types;    /* if it embeds them, every type in a batch must be below this */
     GatherAttrs padding;    /* a token whose embedding gets no gradient */
     StopTokens eos;

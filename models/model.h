@@ -28,7 +28,7 @@ typedef enum {
     ROLE_HEAD, /* always trained whole: a class head, a new pooler, or an adapter's own table */
     ROLE_LORA,
     ROLE_TOKENS,   /* rows that an adapter has in place of a table's */
-    ROLE_STATISTIC /* BatchNorm's: it is fp32, has no gradient, and is not counted */
+    ROLE_STATISTIC /* a buffer, as BatchNorm has: it is fp32, has no gradient, and is not counted */
 } Role;
 
 #define RUNNING_VARIANCE ".running_var" /* ends the name of one of each BatchNorm's statistics */

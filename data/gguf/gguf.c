@@ -90,7 +90,7 @@ static void start_list(Gguf *gguf, const char *key, GgufValue type, int64_t coun
 void gguf_set_list(Gguf *gguf, const char *key, GgufValue type, const void *items, int64_t count)
 {
     start_list(gguf, key, type, count);
-    put_bytes(&gguf->entries, items, 4 * count);
+    put_bytes(&gguf->entries, items, (type == GGUF_BOOL ? 1 : 4) * count);
 }
 
 void gguf_set_texts(Gguf *gguf, const char *key, int64_t count)

@@ -39,7 +39,7 @@ void gguf_set_number(Gguf *gguf, const char *key, float value);
 void gguf_set_flag(Gguf *gguf, const char *key, bool value);
 void gguf_set_text(Gguf *gguf, const char *key, const char *value);
 
-/* `items` are of four bytes. */
+/* `items` are of four bytes, or of one if they are bools. */
 void gguf_set_list(Gguf *gguf, const char *key, GgufValue type, const void *items, int64_t count);
 
 /* Starts a list of strings, which the next `count` calls of gguf_list_text() fill. */

@@ -17,12 +17,14 @@ void cpu_add(Launch *launch, const Call *call)
     }
 }
 
-static void scale(Launch *launch, View to, View from, float factor)
+static void scale(Launch *launch, View to, View from, const Call *call)
 {
     View buffers = take_thread_rows(launch, to.cols);
     if (only_sizing(launch))
         return;
     const Simd *simd = launch->simd;
+    const float *multiplier = call_optional(call, SCALE_MULTIPLIER).data;
+    float factor = call->attrs->scale.factor * (multiplier ? *multiplier : 1);
 #pragma omp parallel for num_threads(threads_for(launch, to))
     for (int64_t row = 0; row < to.rows; row++) {
         float *buffer = my_row(buffers), *scaled = result_row(to, row, buffer);
@@ -33,12 +35,41 @@ static void scale(Launch *launch, View to, View from, float factor)
 
 void cpu_scale(Launch *launch, const Call *call)
 {
-    scale(launch, call->values[Y], call->values[X], call->attrs->scale.factor);
+    scale(launch, call->values[Y], call->values[X], call);
 }
 
 void cpu_scale_backward(Launch *launch, const Call *call)
 {
-    scale(launch, call->gradients[X], call->gradients[Y], call->attrs->scale.factor);
+    scale(launch, call->gradients[X], call->gradients[Y], call);
+}
+
+static void copy_columns(const Launch *launch, View to, View from)
+{
+    if (only_sizing(launch) || !view_exists(to))
+        return;
+#pragma omp parallel for num_threads(threads_for(launch, to))
+    for (int64_t row = 0; row < to.rows; row++)
+        copy_view(view_rows(to, row, 1), view_rows(from, row, 1));
+}
+
+void cpu_join(Launch *launch, const Call *call)
+{
+    JoinAttrs a = call->attrs->join;
+    View x = call->values[X], y = call->values[Y];
+    copy_columns(launch, view_cols(y, 0, x.cols), x);
+    copy_columns(launch, view_cols(y, x.cols, a.count),
+                 view_cols(call->values[JOIN_OTHER], a.first, a.count));
+}
+
+void cpu_join_backward(Launch *launch, const Call *call)
+{
+    JoinAttrs a = call->attrs->join;
+    View dy = call->gradients[Y], d_other = call->gradients[JOIN_OTHER];
+    copy_columns(launch, call->gradients[X], view_cols(dy, 0, dy.cols - a.count));
+    if (only_sizing(launch) || !view_exists(d_other))
+        return;
+    zero_view_parallel(launch, d_other);
+    copy_columns(launch, view_cols(d_other, a.first, a.count), view_cols(dy, dy.cols - a.count, a.count));
 }
 
 /* The gradient goes through the same mask. */

@@ -5,6 +5,8 @@
 
 #include "kernels/cpu/linear.h"
 
+enum { RUN = 2048 }; /* a float sums this many terms without loss */
+
 /* Each chunk streams the whole head, so a chunk wants many rows; its logits want to stay small. */
 static int64_t chunk_rows(int64_t vocabulary)
 {
@@ -15,7 +17,6 @@ static int64_t chunk_rows(int64_t vocabulary)
 static float cross_entropy(const Simd *simd, float *logits, int64_t count, int32_t target,
                            const float *weight)
 {
-    enum { RUN = 2048 }; /* a float sums this many terms without loss */
     float peak = simd->max(logits, count), chosen = logits[target];
     double sum = 0;
     for (int64_t at = 0; at < count; at += RUN)
@@ -23,6 +24,35 @@ static float cross_entropy(const Simd *simd, float *logits, int64_t count, int32
     if (weight) {
         simd->scale(logits, logits, (float)(*weight / sum), count);
         logits[target] -= *weight;
+    }
+    return (float)(log(sum) + ((double)peak - chosen));
+}
+
+/* The same for cap x tanh(logit / cap). The row holds those until the end, since they give the slopes. */
+static float capped_cross_entropy(const Simd *simd, float *logits, int64_t count, int32_t target, float cap,
+                                  const float *weight)
+{
+    float terms[RUN];
+    for (int64_t at = 0; at < count; at += RUN) {
+        int64_t size = MIN(RUN, count - at);
+        simd->scale(terms, logits + at, 1 / cap, size);
+        simd->activate(terms, NULL, terms, ACTIVATION_TANH, size);
+        simd->scale(logits + at, terms, cap, size);
+    }
+    float peak = simd->max(logits, count), chosen = logits[target], inverse = 1 / cap;
+    double sum = 0;
+    for (int64_t at = 0; at < count; at += RUN)
+        sum += simd->exp_shifted(terms, logits + at, peak, MIN(RUN, count - at));
+    for (int64_t at = 0; weight && at < count; at += RUN) {
+        int64_t size = MIN(RUN, count - at);
+        float *run = logits + at;
+        simd->exp_shifted(terms, run, peak, size);
+        simd->scale(terms, terms, (float)(*weight / sum), size);
+        if (target >= at && target < at + size)
+            terms[target - at] -= *weight;
+#pragma omp simd
+        for (int64_t i = 0; i < size; i++)
+            run[i] = terms[i] * (1 - run[i] * inverse * run[i] * inverse);
     }
     return (float)(log(sum) + ((double)peak - chosen));
 }
@@ -86,9 +116,13 @@ static double run_chunk(const Launch *launch, const Call *call, Linear head, int
     gather_rows(head.of.x, call->values[X], rows);
     gather_rows(head.of.keys, call->values[HEAD_LOSS_KEYS], rows);
     linear_forward(launch, &head);
+    float cap = call->attrs->linear.logit_cap;
 #pragma omp parallel for num_threads(threads_for(launch, head.of.y))
-    for (int64_t i = 0; i < head.of.rows; i++)
-        losses[i] = cross_entropy(launch->simd, view_at(head.of.y, i, 0), head.of.y.cols, ids[i], weight);
+    for (int64_t i = 0; i < head.of.rows; i++) {
+        float *logits = view_at(head.of.y, i, 0);
+        losses[i] = cap > 0 ? capped_cross_entropy(launch->simd, logits, head.of.y.cols, ids[i], cap, weight)
+                            : cross_entropy(launch->simd, logits, head.of.y.cols, ids[i], weight);
+    }
     if (weight)
         linear_backward(launch, &head);
 

@@ -21,26 +21,30 @@ void cuda_add(Launch &launch, const Call &call)
                    v[ADD_OTHER]);
 }
 
-template <Dtype FORMAT> static __global__ void scale_kernel(View to, View from, float factor)
+template <Dtype FORMAT>
+static __global__ void scale_kernel(View to, View from, float factor, const float *multiplier)
 {
+    if (multiplier)
+        factor *= *multiplier;
     each_pack(to.rows, to.cols, [&](int64_t row, int64_t col) {
         store_pack<FORMAT>(to, row, col, scaled(load_pack<FORMAT>(from, row, col), factor));
     });
 }
 
-static void scale(Launch &launch, View to, View from, float factor)
+static void scale(Launch &launch, View to, View from, const Call &call)
 {
-    start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), scale_kernel), to, from, factor);
+    start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), scale_kernel), to, from,
+                   call.attrs->scale.factor, (const float *)call_optional(&call, SCALE_MULTIPLIER).data);
 }
 
 void cuda_scale(Launch &launch, const Call &call)
 {
-    scale(launch, call.values[Y], call.values[X], call.attrs->scale.factor);
+    scale(launch, call.values[Y], call.values[X], call);
 }
 
 void cuda_scale_backward(Launch &launch, const Call &call)
 {
-    scale(launch, call.gradients[X], call.gradients[Y], call.attrs->scale.factor);
+    scale(launch, call.gradients[X], call.gradients[Y], call);
 }
 
 template <Dtype FORMAT>
@@ -164,6 +168,27 @@ void copy_last_columns(const Launch &launch, View to, View from, int64_t first)
     to = view_cols(to, first, to.cols - first);
     from = view_cols(from, first, to.cols);
     start_on_packs(launch, to, IN_FORMAT(format_of({to, from}), copy_kernel), to, from);
+}
+
+void cuda_join(Launch &launch, const Call &call)
+{
+    JoinAttrs a = call.attrs->join;
+    View x = call.values[X], y = call.values[Y];
+    copy_last_columns(launch, view_cols(y, 0, x.cols), x, 0);
+    copy_last_columns(launch, view_cols(y, x.cols, a.count),
+                      view_cols(call.values[JOIN_OTHER], a.first, a.count), 0);
+}
+
+void cuda_join_backward(Launch &launch, const Call &call)
+{
+    JoinAttrs a = call.attrs->join;
+    View dy = call.gradients[Y], d_other = call.gradients[JOIN_OTHER];
+    copy_last_columns(launch, call.gradients[X], dy, 0);
+    if (!view_exists(d_other) || d_other.rows == 0)
+        return;
+    cudaMemsetAsync(d_other.data, 0, dtype_bytes(d_other.dtype, d_other.rows * d_other.cols), launch.stream);
+    copy_last_columns(launch, view_cols(d_other, a.first, a.count), view_cols(dy, dy.cols - a.count, a.count),
+                      0);
 }
 
 static __global__ void sum_stacked_kernel(View result, View stacked)

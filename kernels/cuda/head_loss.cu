@@ -7,6 +7,8 @@
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/reduce.cuh"
 
+#include "kernels/common/arithmetic.h"
+
 enum { MAX_THREADS = 1024, SWEEP_PACKS = 3 };
 
 /* Collects the targets' rows of x, and their random keys. */
@@ -29,6 +31,24 @@ static __global__ void scatter_kernel(View dx, View chunk, const int32_t *rows)
 DEVICE float exp_below(float x, float peak)
 {
     return fast_exp2((x - peak) * LOG2_E);
+}
+
+/* Turns each logit into cap x tanh(logit / cap). */
+static __global__ void cap_kernel(View logits, float cap, float inverse_cap)
+{
+    logits.dtype = DTYPE_F32; /* for the compiler to know */
+    each_pack(logits.rows, logits.cols, [&](int64_t row, int64_t col) {
+        Pack pack = load_pack(logits, row, col);
+        EACH_IN_PACK (i)
+            pack.v[i] = cap * tanh_at(pack.v[i] * inverse_cap).value;
+        store_pack(logits, row, col, pack);
+    });
+}
+
+/* The slope of that, from its result. */
+DEVICE float cap_slope(float capped, float inverse_cap)
+{
+    return fmaxf(1.0f - capped * inverse_cap * capped * inverse_cap, 0.0f);
 }
 
 /* A thread's packs of one sweep of the block along its row. Past the row's end they are minus infinity. */
@@ -91,9 +111,10 @@ DEVICE float mean_of_row(View logits, float *shared)
 
 /* A block a row. The gradient is written from the row's end to its start, since the end is what the registers
  * and the cache still hold. So d_logits, if it exists, may lie over the end of the same row. */
+template <bool CAPPED>
 static __global__ void __launch_bounds__(MAX_THREADS)
     cross_entropy_kernel(float *losses, View d_logits, View logits, const int32_t *ids,
-                         const StepScalars *step, float smoothing)
+                         const StepScalars *step, float smoothing, float inverse_cap)
 {
     __shared__ float shared[MAX_THREADS / WARP];
     int32_t target = ids[blockIdx.x];
@@ -118,6 +139,9 @@ static __global__ void __launch_bounds__(MAX_THREADS)
             EACH_IN_PACK (i)
                 pack.v[i] =
                     factor * exp_below(pack.v[i], softmax.peak) - (i == target - col ? at_target : each);
+            if (CAPPED)
+                EACH_IN_PACK (i)
+                    pack.v[i] *= cap_slope(sweep.packs[p].v[i], inverse_cap);
             if (col < (int)row.cols)
                 store_pack(d_logits, blockIdx.x, col, pack);
         }
@@ -129,13 +153,17 @@ static __global__ void __launch_bounds__(MAX_THREADS)
 }
 
 static void cross_entropy(const Launch &launch, float *losses, View d_logits, View logits, View ids,
-                          View step, float smoothing)
+                          View step, float smoothing, float cap)
 {
+    float inverse_cap = cap > 0 ? 1 / cap : 0;
+    if (cap > 0)
+        start_on_packs(launch, logits, cap_kernel, logits, cap, inverse_cap);
     unsigned threads =
         (unsigned)MIN(round_up(divide_up(logits.cols, SWEEP_PACKS * PACK), WARP), (int64_t)MAX_THREADS);
     if (logits.rows > 0)
-        start_kernel(cross_entropy_kernel, (unsigned)logits.rows, threads, 0, launch.stream, losses, d_logits,
-                     logits, (const int32_t *)ids.data, (const StepScalars *)step.data, smoothing);
+        start_kernel(cap > 0 ? cross_entropy_kernel<true> : cross_entropy_kernel<false>,
+                     (unsigned)logits.rows, threads, 0, launch.stream, losses, d_logits, logits,
+                     (const int32_t *)ids.data, (const StepScalars *)step.data, smoothing, inverse_cap);
 }
 
 /* One block. */
@@ -187,7 +215,8 @@ static void run_chunk(const Launch &launch, const Call &call, const HeadSpace &s
                    (const uint64_t *)call.values[HEAD_LOSS_KEYS].data, rows);
     linear_forward(launch, head, space.linear);
     cross_entropy(launch, (float *)space.losses.data + first, head.dy, head.y,
-                  view_rows(call.values[HEAD_LOSS_IDS], first, head.rows), call.values[HEAD_LOSS_STEP], 0);
+                  view_rows(call.values[HEAD_LOSS_IDS], first, head.rows), call.values[HEAD_LOSS_STEP], 0,
+                  call.attrs->linear.logit_cap);
     if (space.training)
         linear_backward(launch, head, space.linear);
     if (view_exists(head.dx))
@@ -218,6 +247,6 @@ void cuda_class_loss(Launch &launch, const Call &call)
     const View *v = call.values;
     View losses = take_class_losses(&launch.scratch, &call);
     cross_entropy(launch, (float *)losses.data, call.gradients[X], v[X], v[CLASS_LOSS_IDS],
-                  v[CLASS_LOSS_STEP], call.attrs->smoothing);
+                  v[CLASS_LOSS_STEP], call.attrs->smoothing, 0);
     add_up(launch, v[Y], losses, v[CLASS_LOSS_STEP]);
 }

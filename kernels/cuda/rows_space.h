@@ -6,6 +6,7 @@
 
 NO_WORKSPACE(add)
 NO_WORKSPACE(scale)
+NO_WORKSPACE(join)
 NO_WORKSPACE(dropout)
 NO_WORKSPACE(activation)
 NO_WORKSPACE(rope_table)

@@ -17,6 +17,7 @@
     X(SMOLLM3) \
     X(GRANITE) \
     X(GEMMA3) \
+    X(GEMMA4) \
     X(GPT2) \
     X(BERT) \
     X(VIT) \
@@ -35,6 +36,7 @@ static const struct {
     const char *model_type, *text_type;
 } MULTIMODAL[] = {
     {"gemma3", "gemma3_text"},
+    {"gemma4", "gemma4_text"},
     {"mistral3", "mistral"},
 };
 

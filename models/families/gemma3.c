@@ -19,20 +19,10 @@ static Tensor block(Builder *b, const Config *c, int layer, Tensor x, Tensor ang
     return add(b, "after_mlp", x, rms_norm(b, "post_feedforward_layernorm", h, d->norm));
 }
 
-/* transformers rounds the factor to the weights' dtype. */
-static float embedding_factor(int32_t hidden, Dtype dtype)
-{
-    float factor = (float)sqrt(hidden), stored;
-    dtype_from_floats(&stored, dtype, &factor, 1);
-    dtype_to_floats(&factor, &stored, dtype, 1);
-    return factor;
-}
-
 static Tensor build(Builder *b, const Config *c)
 {
-    float factor = embedding_factor(c->hidden, b->model->recipe.dtype);
-    return decoder_layers(b, c, scale(b, "model.embed_tokens.scaled", decoder_embeddings(b, c), factor),
-                          block);
+    Tensor x = scale_by_root(b, "model.embed_tokens.scaled", decoder_embeddings(b, c), c->hidden);
+    return decoder_layers(b, c, x, block);
 }
 
 /* The settings as a model with only this type of layer would give them. transformers 5 has "rope_parameters"

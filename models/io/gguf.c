@@ -39,7 +39,8 @@ void gguf_model_begin(GgufModel *g, const Config *c, GgufArchitecture architectu
     gguf_model_count(g, "vocab_size", c->vocabulary);
     gguf_model_count(g, "context_length", context);
     gguf_model_count(g, "embedding_length", c->hidden);
-    gguf_model_count(g, "feed_forward_length", intermediate);
+    if (intermediate > 0)
+        gguf_model_count(g, "feed_forward_length", intermediate);
     gguf_model_count(g, "block_count", c->layers);
 }
 

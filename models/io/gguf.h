@@ -44,7 +44,8 @@ void gguf_model_declare_tensors(GgufModel *gguf, const WeightWriter *writer);
 Status gguf_model_write(GgufModel *gguf, WeightWriter *writer, const char *path);
 
 /* For to_gguf(), which refuses a `setting` that llama.cpp lacks, or begins with the entries that every
- * architecture has and then adds its own. Their keys get the architecture's name in front. */
+ * architecture has and then adds its own. Their keys get the architecture's name in front. An `intermediate`
+ * of 0 is left for it to give. */
 Status gguf_model_refuse(const Config *config, const char *setting);
 void gguf_model_begin(GgufModel *gguf, const Config *config, GgufArchitecture architecture, int32_t context,
                       int32_t intermediate);

@@ -8,10 +8,19 @@
 
 #include "models/layers/shared.h"
 
+static void offload_if_asked(Builder *b, Tensor table)
+{
+    TensorInfo *info = graph_tensor(b->at.graph, table);
+    if (b->model->recipe.host_embeddings && info->gradient == NO_TENSOR)
+        info->kind = KIND_HOST;
+}
+
 Tensor embedding(Builder *b, const char *name, Input ids, Embedding how)
 {
     Tensor table = declare_parameter(b, scoped(b, name, how.bare ? "" : ".weight"), how.bare ? 3 : 2,
                                      how.rows, how.width, backbone_style(how.deviation).weight);
+    if (how.offloads)
+        offload_if_asked(b, table);
     return NODE(b, OP_GATHER, name, &(Attrs){.gather = how.padding}, model_input(b, ids), NEW_TENSOR, table);
 }
 
@@ -99,9 +108,8 @@ Tensor token_embedding(Builder *b, const char *name, Embedding how)
 {
     Model *model = b->model;
     model->embeddings = declare_table(b, TABLE_EMBEDDINGS, name, how);
-    TensorInfo *info = graph_tensor(model->graph, model->embeddings);
-    if (model->recipe.host_embeddings && info->gradient == NO_TENSOR)
-        info->kind = KIND_HOST;
+    if (!model->config->tied)
+        offload_if_asked(b, model->embeddings);
     Tensor x = look_up_tokens(b, name_format("%s", name), model->embeddings, NO_TENSOR, how);
     Tensor rows = declare_token_rows(b, TABLE_EMBEDDINGS, how);
     if (rows == NO_TENSOR)

@@ -62,6 +62,13 @@ void class_head(Builder *b, Tensor features)
     (void)NODE(b, OP_CLASS_LOSS, "loss", &attrs, logits, loss, ids, step);
 }
 
+static void cap_logits(Builder *b, Tensor plain, Tensor capped, float cap)
+{
+    Tensor share =
+        activation(b, LM_HEAD ".tanh", scale(b, LM_HEAD ".scaled", plain, 1 / cap), ACTIVATION_TANH);
+    (void)NODE(b, OP_SCALE, LM_HEAD ".capped", &(Attrs){.scale = {cap}}, share, capped);
+}
+
 void language_head(Builder *b, Tensor features)
 {
     Model *model = b->model;
@@ -70,7 +77,7 @@ void language_head(Builder *b, Tensor features)
     Embedding table = {c->vocabulary, c->hidden, c->init_deviation};
     Style style = {backbone_style(c->init_deviation).weight};
     model->head = c->tied ? model->embeddings : declare_table(b, TABLE_HEAD, LM_HEAD, table);
-    Attrs attrs = {.linear = {.fp32_result = true}};
+    Attrs attrs = {.linear = {.fp32_result = true, .logit_cap = c->logit_cap}};
     Tensor part[PART_SLOTS] = {[PART_WEIGHT] = model->head};
     bool adapted = add_lora(b, &head, 1, style, part, &attrs.linear);
     if (declare_token_rows(b, TABLE_HEAD, table) != NO_TENSOR) {
@@ -83,8 +90,11 @@ void language_head(Builder *b, Tensor features)
 
     if (b->pass == PASS_GENERATE) {
         Tensor last = target_tokens(b, "last_token", features), logits = add_logits(b, last, c->vocabulary);
-        (void)NODE(b, OP_LINEAR, LM_HEAD, &attrs, last, logits, adapted ? NEW_TENSOR : NO_TENSOR, keys,
-                   part[PART_WEIGHT], part[PART_BIAS], part[PART_DOWN], part[PART_UP]);
+        Tensor plain = NODE(b, OP_LINEAR, LM_HEAD, &attrs, last, c->logit_cap > 0 ? NEW_TENSOR : logits,
+                            adapted ? NEW_TENSOR : NO_TENSOR, keys, part[PART_WEIGHT], part[PART_BIAS],
+                            part[PART_DOWN], part[PART_UP]);
+        if (c->logit_cap > 0)
+            cap_logits(b, plain, logits, c->logit_cap);
         return;
     }
     Tensor loss = loss_of(model), ids = model_input(b, INPUT_TARGET_IDS), step = model_input(b, INPUT_STEP);

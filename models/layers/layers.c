@@ -1,5 +1,7 @@
 #include "models/layers/layers.h"
 
+#include <math.h>
+
 #define BATCH_NORM_MOMENTUM 0.1f /* PyTorch's */
 
 Tensor add(Builder *b, const char *name, Tensor x, Tensor other)
@@ -26,6 +28,32 @@ Tensor activation(Builder *b, const char *name, Tensor x, Activation function)
     return NODE(b, OP_ACTIVATION, name, &attrs, x, NEW_TENSOR);
 }
 
+Tensor gated_activation(Builder *b, const char *name, Tensor x, Activation function)
+{
+    return NODE(b, OP_ACTIVATION, name, (&(Attrs){.activation = {function, .gated = true}}), x, NEW_TENSOR);
+}
+
+Tensor scale_by_buffer(Builder *b, const char *name, Tensor x)
+{
+    Parameter facts = {.init = {INIT_CONSTANT, 1}, .role = ROLE_STATISTIC};
+    Tensor multiplier = declare_parameter(b, scoped(b, name, ""), 1, 1, 1, facts);
+    return NODE(b, OP_SCALE, PART_OF(name, "scaled"), &(Attrs){.scale = {1}}, x, NEW_TENSOR, multiplier);
+}
+
+Tensor scale_by_root(Builder *b, const char *name, Tensor x, int32_t number)
+{
+    float factor = (float)sqrt(number), stored;
+    dtype_from_floats(&stored, b->model->recipe.dtype, &factor, 1);
+    dtype_to_floats(&factor, &stored, b->model->recipe.dtype, 1);
+    return scale(b, name, x, factor);
+}
+
+Tensor join(Builder *b, const char *name, Tensor x, Tensor other, int32_t first, int32_t count)
+{
+    Attrs attrs = {.join = {first, count}};
+    return NODE(b, OP_JOIN, name, &attrs, x, NEW_TENSOR, other);
+}
+
 Tensor target_tokens(Builder *b, const char *name, Tensor x)
 {
     return NODE(b, OP_GATHER, name, NULL, model_input(b, INPUT_TARGET_ROWS), NEW_TENSOR, x);
@@ -42,6 +70,13 @@ static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centre
 Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how)
 {
     return norm(b, name, x, how, false);
+}
+
+Tensor rms_norm_of_pieces(Builder *b, const char *name, Tensor x, int32_t size, Norm how)
+{
+    Attrs attrs = {.head_norm = {how.epsilon, {(int32_t)(width_of(b, x) / size)}, how.weight_offset}};
+    Tensor weight = declare_vector(b, name, ".weight", size, 1 - how.weight_offset);
+    return NODE(b, OP_HEAD_NORM, name, &attrs, x, NEW_TENSOR, weight);
 }
 
 Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how)

@@ -9,6 +9,17 @@ Tensor add(Builder *b, const char *name, Tensor x, Tensor other);
 Tensor scale(Builder *b, const char *name, Tensor x, float factor);
 Tensor dropout(Builder *b, const char *name, Tensor x, float rate); /* x itself, except in training */
 Tensor activation(Builder *b, const char *name, Tensor x, Activation function);
+Tensor gated_activation(Builder *b, const char *name, Tensor x, Activation function); /* x is [gate | up] */
+
+/* x times the number `name`, which files hold and nothing trains. */
+Tensor scale_by_buffer(Builder *b, const char *name, Tensor x);
+
+/* x times the root of `number`, which is first rounded to the weights' dtype, as transformers does. */
+Tensor scale_by_root(Builder *b, const char *name, Tensor x, int32_t number);
+
+/* [x | `count` columns of `other`, from `first`] */
+Tensor join(Builder *b, const char *name, Tensor x, Tensor other, int32_t first, int32_t count);
+
 Tensor target_tokens(Builder *b, const char *name, Tensor x); /* [targets, width] */
 
 typedef struct {
@@ -17,6 +28,7 @@ typedef struct {
 } Norm;
 
 Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how);
+Tensor rms_norm_of_pieces(Builder *b, const char *name, Tensor x, int32_t size, Norm how); /* one weight */
 Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how);
 
 /* Linear layers, which can be quantised and take LoRA. */
@@ -52,6 +64,7 @@ typedef struct {
     float deviation;
     GatherAttrs padding; /* a token whose row gets no gradient */
     bool bare;           /* the parameter has `name` itself, and is [1, rows, width] in files */
+    bool offloads;       /* Recipe.host_embeddings applies to it too */
 } Embedding;
 
 Tensor token_embedding(Builder *b, const char *name, Embedding how); /* it can take LoRA and token rows */
@@ -82,6 +95,13 @@ typedef struct {
 
 /* q_proj, k_proj, v_proj, RoPE, attention and o_proj. `angles` is a rope_table(), or NO_TENSOR. */
 Tensor self_attention(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how);
+
+/* The same in parts, with no biases. The queries and keys of a `qkv` have had their norms and RoPE, and its
+ * values a norm with no weight. queries_beside() takes keys and values from an earlier layer's. */
+Tensor normed_qkv(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how,
+                  bool keys_are_values);
+Tensor queries_beside(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how, Tensor qkv);
+Tensor attention_output(Builder *b, const char *name, Tensor qkv, int32_t width, SelfAttention how);
 
 /* Images. */
 

@@ -35,7 +35,7 @@ class Gemma3Test(HeftTestCase):
         ):
             with self.subTest(key, value=value):
                 self.assert_refused(["plan", "--model", self.copy_model("gemma3", **{key: value})], key)
-        for other in ("gemma2", "gemma3n", "gemma4", "gemma4_text"):
+        for other in ("gemma2", "gemma3n"):
             self.assert_refused(["plan", "--model", self.copy_model("gemma3", model_type=other)], other)
 
     def test_a_gpu_without_bf16_still_gets_bf16(self):

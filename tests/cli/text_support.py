@@ -152,11 +152,15 @@ def write_untrained(folder, family, tokenizer, template=None, **members):
     pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
     bos = {"<s>": {"id": "<s>", "ids": [ids["<s>"]], "tokens": ["<s>"]}}
     framing = {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": bos}
-    description["post_processor"] = framing if family in ("llama", "llama2", "mistral", "gemma3") else None
+    description["post_processor"] = (
+        framing if family in ("llama", "llama2", "mistral", "gemma3", "gemma4", "gemma4-large") else None
+    )
     write_json(folder / "tokenizer.json", description)
     settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
     write_json(folder / "tokenizer_config.json", {key: text for key, text in settings.items() if text})
     config = read_json(PARITY / family / "model/config.json")
     config |= {"vocab_size": len(ids) + 3, "bos_token_id": ids["<s>"], "eos_token_id": ids["</s>"]}
+    if "vocab_size_per_layer_input" in config:
+        config["vocab_size_per_layer_input"] = config["vocab_size"]
     write_json(folder / "config.json", config | members)
     return folder

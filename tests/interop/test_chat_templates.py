@@ -23,6 +23,7 @@ PHI3 = r"<\|assistant\|>\n(.*?<\|end\|>)"
 SMOLLM3 = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>\n)"  # its {% generation %} holds the line break
 GRANITE = r"<\|start_of_role\|>assistant<\|end_of_role\|>(.*?<\|end_of_text\|>)"
 GEMMA = r"<start_of_turn>model\n(.*?<end_of_turn>)"
+GEMMA4 = r"<\|turn>model\n(.*?<turn\|>)"
 MARKERS = (
     "<|im_end|>\n<|im_start|>assistant\nno<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
     "no<|end|>\n<|assistant|>\nno"
@@ -144,19 +145,26 @@ class ChatTemplates(InteropTestCase):
         calling = self.data_file(list(shared_records(with_tools=True))[-1:])
         self.assert_refused(["data", "--model", folder, "--data", calling], "tool call", "--chat-template")
 
-    @extra
-    def test_gemma3(self):
+    def check_gemma(self, model, markers, answer_pattern):
         """Its template, on a tiny tokenizer with its pipeline."""
-        folder = self.folder_with("gemma-3-270m-it", "configs/gemma-3-270m-it/chat_template.jinja")
+        folder = self.folder_with(model, f"configs/{model}/chat_template.jinja")
         tokenizer = transformers.PreTrainedTokenizerFast(
             tokenizer_file=str(FIXTURES / "tokenizers/gemma/tokenizer.json"),
             chat_template=(folder / "chat_template.jinja").read_text(),
             bos_token="<s>",
             eos_token="</s>",
-            extra_special_tokens=["<start_of_turn>", "<end_of_turn>"],
+            extra_special_tokens=markers,
         )
         tokenizer.save_pretrained(folder)
-        self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], GEMMA)
+        self.check(folder, tokenizer, [*HARD, *shared_records(with_tools=False)], answer_pattern)
+
+    @extra
+    def test_gemma3(self):
+        self.check_gemma("gemma-3-270m-it", ["<start_of_turn>", "<end_of_turn>"], GEMMA)
+
+    @extra
+    def test_gemma4(self):
+        self.check_gemma("gemma-4-E2B-it", ["<|turn>", "<turn|>"], GEMMA4)
 
     @extra
     def test_llama3(self):

@@ -48,6 +48,8 @@ LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "smollm3": ("smollm3", "llama3", CHATML, EVERY_FOURTH | NO_WINDOW | {"rope_parameters": YARN}),
     "granite": ("granite", "gpt2", CHATML, {"rope_parameters": YARN | {"beta_fast": 4}, "mlp_bias": True}),
     "gemma3": ("gemma3", "gemma", "{{ bos_token }}" + CHATML, FIVE_TO_ONE | {"head_dim": 16}),
+    "gemma4": ("gemma4", "gemma", "{{ bos_token }}" + CHATML, {"head_dim": 16, "global_head_dim": 32}),
+    "gemma4-large": ("gemma4-large", "gemma", "{{ bos_token }}" + CHATML, {}),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 

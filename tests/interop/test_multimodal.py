@@ -15,6 +15,9 @@ PARTS = {"text_config": TEXT, "vision_config": SIZES | {"image_size": 8, "patch_
 def configs():
     yield transformers.Gemma3Config(**PARTS, mm_tokens_per_image=4)
     yield transformers.Mistral3Config(**PARTS, tie_word_embeddings=False)
+    text = TEXT | {"global_head_dim": 16, "vocab_size_per_layer_input": 67, "hidden_size_per_layer_input": 4}
+    vision = SIZES | {"num_key_value_heads": 4, "head_dim": 8, "patch_size": 2, "position_embedding_size": 8}
+    yield transformers.Gemma4Config(text_config=text, vision_config=vision | {"use_clipped_linears": True})
 
 
 def towers(model):
@@ -45,7 +48,7 @@ class MultimodalTest(InteropTestCase):
 
         adapter = self.tune(base, data, "lora")
         adapted = peft.PeftModel.from_pretrained(self.load(base), adapter)
-        self.assertEqual(sum("lora_A" in name for name, _ in adapted.named_parameters()), 2 * 7)
+        self.assertTrue(all("language_model" in name for name in adapted.targeted_module_names))
         self.assert_same_loss(adapted, adapter, data)
 
         merged = self.new_folder()

@@ -61,6 +61,20 @@ static Matrix target_rows(const Problem *p, Matrix all)
     return picked;
 }
 
+/* Caps the logits, unless `cap` is 0, and returns a new matrix of their slopes. */
+static Matrix cap_logits(Matrix logits, double cap)
+{
+    Matrix slopes = matrix_copy(logits);
+    for (int64_t t = 0; t < logits.rows; t++) {
+        for (int64_t j = 0; j < logits.cols; j++) {
+            double *logit = cell(logits, t, j), share = cap > 0 ? tanh(*logit / cap) : 0;
+            *logit = cap > 0 ? cap * share : *logit;
+            *cell(slopes, t, j) = 1 - share * share;
+        }
+    }
+    return slopes;
+}
+
 static void head_loss(const Problem *p)
 {
     Matrix rows = p->values[HEAD_LOSS_ROWS];
@@ -77,8 +91,11 @@ static void head_loss(const Problem *p)
     }
 
     reference_linear(&head);
+    Matrix slopes = cap_logits(head.values[Y], p->attrs.linear.logit_cap);
     StepScalars step = reference_step(p->values[HEAD_LOSS_STEP]);
     *cell(p->values[Y], 0, 0) += cross_entropy(head.values[Y], p->values[HEAD_LOSS_IDS], 0, step);
+    matrix_multiply_elements(head.values[Y], slopes);
+    matrix_free(slopes);
     reference_linear_backward(&head);
     for (int64_t t = 0; t < rows.rows; t++) {
         int64_t row = (int64_t)*cell(rows, t, 0);
@@ -139,6 +156,9 @@ static const Case HEAD_LOSS_CASES[] = {
     {OP_HEAD_LOSS, CASE_SMALL, "no targets", 19, 24, LORA(0), .parts = {{51, 4, BIASED}}},
     {OP_HEAD_LOSS, CASE_SMALL, "no rows", 0, 24, .parts = {{51, BIASED}}},
     {OP_HEAD_LOSS, CASE_SMALL, "fp32 gradients", 9, 32, .parts = {{40}}, .targets = 7, .fp32_gradients = true},
+    {OP_HEAD_LOSS, CASE_SMALL, "capped", 19, 24, {.linear = {.logit_cap = 2}}, .parts = {{51}}, .targets = 11},
+    {OP_HEAD_LOSS, CASE_LARGE, "capped, many words", 9, 8, {.linear = {.logit_cap = 3}}, .parts = {{26003}},
+     .targets = 6},
     {OP_HEAD_LOSS, CASE_MEDIUM, "many targets", 700, 24, LORA(0.1f), .parts = {{211, 4, BIASED}},
      .targets = 601},
     {OP_HEAD_LOSS, CASE_LARGE, "many targets and words", 400, 67, .parts = {{2311}}, .targets = 331},

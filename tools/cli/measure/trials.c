@@ -31,7 +31,7 @@ static Status prepare_slope(Options *o, const Source *source)
         return FAIL_USAGE("--slope changes the model's depth, which an adapter cannot follow; give only "
                           "its base, --model %s",
                           source->name.text);
-    if (source->config.convolutional)
+    if (source->config.convolutional || source->config.uneven_layers)
         return FAIL_USAGE("--slope needs layers that are all alike, and a %s's differ; measure two sizes of "
                           "it, or leave out --slope",
                           source->config.family->model_type);

@@ -89,7 +89,8 @@ const char *why_not_offload_embeddings(const Settings *s)
         return "a model of images has none";
     if (trains(s) && !uses_lora(&s->options) && !s->options.freeze_backbone)
         return "this method trains them";
-    return s->source.config.tied ? "this model's head is the same table" : NULL;
+    return s->source.config.tied && !s->source.config.layer_embeddings ? "this model's head is the same table"
+                                                                       : NULL;
 }
 
 static Status check_offload(const Settings *s)
