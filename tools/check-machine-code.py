@@ -64,6 +64,7 @@ WIDE_KERNELS = {
     "add_kernel": Accesses(4, 3),
     "batch_norm_backward_kernel": Accesses(20, 6),
     "batch_norm_kernel": Accesses(16, 3),
+    "cap_kernel": Accesses(2, 2),
     "coded_update_kernel": Accesses(4, 6),
     "copy_kernel": Accesses(2, 3),
     "cross_entropy_kernel": Accesses(4, 3),

@@ -163,7 +163,7 @@ static Status write_shard(WeightWriter *w, int64_t first, int64_t end, const cha
         ARRAY_PUSH(&forms, form);
     }
     Name *counters = add_batch_counters(&forms);
-    AUTO_FREE Name *names = name_as_in_base(config, w->merged->base, &forms);
+    Name *names = name_as_in_base(config, w->merged->base, &forms);
     for (int64_t i = MAX(first, merged_end); i < end; i++)
         ARRAY_PUSH(&forms, *tower_at(w, i));
     for (int64_t i = 0; i < forms.count; i++)
@@ -178,6 +178,7 @@ static Status write_shard(WeightWriter *w, int64_t first, int64_t end, const cha
     if (status == STATUS_OK)
         status = safetensors_finish(file);
     safetensors_close(file);
+    free(names);
     free(counters);
     free(forms.items);
     return status;

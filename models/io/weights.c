@@ -284,7 +284,7 @@ Status weights_save(const Model *model, WeightSet set, Executor *executor, const
         if (is_saved_in(&model->parameters.items[i], set))
             ARRAY_PUSH(&tensors, stored_form(model, &model->parameters.items[i]));
     Name *counters = add_batch_counters(&tensors);
-    AUTO_FREE Name *names = name_as_in_base(model->config, original, &tensors);
+    Name *names = name_as_in_base(model->config, original, &tensors);
     add_towers(model->config, original, &tensors);
     if (set == WEIGHTS_OF_ADAPTER)
         json_object_set_new(metadata, ADAPTER_BASE_BITS, json_sprintf("%d", model->recipe.lora->base_bits));
@@ -295,6 +295,7 @@ Status weights_save(const Model *model, WeightSet set, Executor *executor, const
     if (status == STATUS_OK)
         status = fill_file(model, set, executor, file);
     safetensors_close(file);
+    free(names);
     free(counters);
     free(tensors.items);
     return status;
