@@ -235,9 +235,9 @@ Status gguf_set_tokens(Gguf *gguf, const TokenSettings *s, const char *name, con
     set_spellings(gguf, s, facts->scheme);
     int32_t count;
     AUTO_FREE Merge *merges = list_merges(&model->bpe.merges, &count);
-    if (splitter) {
+    if (splitter || s->with_merges)
         set_merges(gguf, &model->vocabulary, merges, count);
-    } else {
+    if (!splitter) {
         set_scores(gguf, s->rows, merges, count);
         gguf_set_flag(gguf, KEY("add_space_prefix"), chooses_prefix(s, facts->scheme.prefix, reporter));
         if (model->bpe.unknown_id != NO_TOKEN)

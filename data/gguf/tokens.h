@@ -23,6 +23,7 @@ typedef struct {
     const int32_t *stops; /* at least one, the most needed first */
     int stop_count;
     const char *chat_prompt; /* a sample of what the chat template gives, or null where there is none */
+    bool with_merges;        /* even with byte fallback, where llama.cpp goes by scores */
 } TokenSettings;
 
 /* What a prompt for the file must allow for. */

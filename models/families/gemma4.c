@@ -269,6 +269,9 @@ static Status to_gguf(const Config *c, GgufModel *gguf)
     TRY(check_for_gguf(c, g));
     gguf_model_begin(gguf, c, (GgufArchitecture){"gemma4", "model.layers.", GGUF_MODULES}, c->max_positions,
                      0);
+    gguf->ollama_needs_merges = true;
+    report_note(gguf->reporter, "Ollama writes every Gemma 4 chat in Google's format, whatever the template; "
+                                "it turns thinking on, unless run with --think=false");
     layers_to_gguf(c, g, gguf);
     gguf_model_count(gguf, "attention.head_count", g->full_heads.queries);
     gguf_model_count(gguf, "attention.key_length", d->rope.size);

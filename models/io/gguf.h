@@ -29,6 +29,7 @@ struct GgufModel {
     int32_t rope_pairs; /* llama.cpp divides that many frequencies by `rope_factors` */
     float rope_factors[MAX_HEAD_SIZE / 2];
     const char *ollama_splitter; /* the pre-tokenizer that Ollama uses whatever the file says */
+    bool ollama_needs_merges;    /* whatever the tokenizer */
 };
 
 /* Starts the file, with the family's settings. What llama.cpp would compute otherwise than `config` says is

@@ -186,6 +186,26 @@ class RunnerTest(HeftTestCase):
         shown = self.chat(address, name, sent, _debug_render_only=True)
         self.assertEqual(shown["_debug_info"]["rendered_template"], wanted)  # Ollama adds the BOS itself
 
+    def test_ollama_reads_a_raw_prompt_for_gemma_as_heft_does(self):
+        """It has a chat format of its own for Gemma 4."""
+        with self.ollama() as (address, create):
+            for layout in ("gemma3", "gemma4", "gemma4-large"):
+                with self.subTest(layout):
+                    model = self.tune(layout)
+                    prompt = jinja2.Template(CHATML).render(messages=CHAT[:1], add_generation_prompt=True)
+                    request = {
+                        "model": create(self.export(model)),
+                        "prompt": prompt,
+                        "raw": True,
+                        "stream": False,
+                    }
+                    options = {"temperature": 0, "num_predict": 40, "num_thread": 1, "num_ctx": 256}
+                    answer = ask(address, "/api/generate", **request, options=options)
+                    self.assertEqual(
+                        answer["prompt_eval_count"], len(self.generate(model, TURNS[0])["prompt_ids"])
+                    )
+                    self.assertEqual(answer["response"].strip(), TURNS[1])
+
     def test_ollama_holds_a_chat_and_stops(self):
         systems = {
             "llama3": 'Say """\nFROM x\n{{ .Prompt }} \u200d🙂 \\',

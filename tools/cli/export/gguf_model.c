@@ -41,8 +41,8 @@ static Status describe(const Export *e, Draft *d)
     if (e->options->system && !d->pieces.system_opening)
         return FAIL_USAGE("--system needs a chat template that takes a system message and that Ollama can "
                           "follow; give one with --chat-template, or leave --system out");
-    TokenSettings settings = {NULL,         e->tokenizer,   e->source.config.vocabulary,
-                              d->stops.ids, d->stops.count, d->pieces.opening};
+    TokenSettings settings = {NULL,           e->tokenizer,      e->source.config.vocabulary, d->stops.ids,
+                              d->stops.count, d->pieces.opening, d->model.ollama_needs_merges};
     TRY(source_tokenizer_folder(&e->source, &settings.folder));
     TRY(gguf_set_tokens(&d->model.file, &settings, e->title.text, e->reporter, &d->tokens));
     gguf_model_check_splitter(&d->model, d->tokens.scheme.splitter);
