@@ -44,7 +44,8 @@
     FORWARD(OP_UPDATE, update) \
     FORWARD(OP_ACCUMULATE, accumulate) \
     FORWARD(OP_COPY, copy) \
-    BOTH(OP_SCALE, scale)
+    BOTH(OP_SCALE, scale) \
+    BOTH(OP_JOIN, join)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {
@@ -79,7 +80,14 @@ typedef struct {
 /* y = x + other. */
 enum { ADD_OTHER = 2 };
 
-/* y = factor * x. */
+/* y = [x | `count` columns of other, from its column `first`]. */
+enum { JOIN_OTHER = 2 };
+typedef struct {
+    int32_t first, count;
+} JoinAttrs;
+
+/* y = factor * x, times the optional multiplier: fp32 [1, 1]. */
+enum { SCALE_MULTIPLIER = 2 };
 typedef struct {
     float factor;
 } ScaleAttrs;
@@ -99,6 +107,7 @@ enum { NORM_WEIGHT = 2, NORM_BIAS, NORM_ADDEND, NORM_SUM, NORM_SLOTS };
 typedef struct {
     float epsilon;
     bool centred;
+    float weight_offset; /* added to the weight in fp32, since 16 bits would lose most of a small one */
 } NormAttrs;
 
 /* RMS norm of each head in a row. A row starts with counts[0] heads that share the first weight: [1, size],
@@ -108,6 +117,7 @@ enum { HEAD_NORM_WEIGHTS = 2 };
 typedef struct {
     float epsilon;
     int32_t counts[HEAD_NORM_MAX_WEIGHTS];
+    float weight_offset; /* as in NormAttrs */
 } HeadNormAttrs;
 
 /* y = f(x). If `gated`, x is [rows, gate | up] and y = f(gate) * up. */
@@ -143,6 +153,7 @@ typedef struct {
     uint64_t sites[LINEAR_MAX_PARTS];
     bool fp32_result; /* y is fp32 whatever x is: logits */
     bool fp8;
+    float logit_cap; /* OP_HEAD_LOSS's: unless it is 0, a logit becomes cap * tanh(logit / cap) */
 } LinearAttrs;
 
 /* The layout of a row of queries, keys and values: [queries | keys | values], each head `size` wide. Query
@@ -324,6 +335,7 @@ typedef int32_t Ticket;
 typedef union {
     GatherAttrs gather;
     ScaleAttrs scale;
+    JoinAttrs join;
     DropoutAttrs dropout;
     NormAttrs norm;
     ActivationAttrs activation;

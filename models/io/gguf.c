@@ -39,7 +39,8 @@ void gguf_model_begin(GgufModel *g, const Config *c, GgufArchitecture architectu
     gguf_model_count(g, "vocab_size", c->vocabulary);
     gguf_model_count(g, "context_length", context);
     gguf_model_count(g, "embedding_length", c->hidden);
-    gguf_model_count(g, "feed_forward_length", intermediate);
+    if (intermediate > 0)
+        gguf_model_count(g, "feed_forward_length", intermediate);
     gguf_model_count(g, "block_count", c->layers);
 }
 
@@ -65,7 +66,8 @@ void gguf_model_check_splitter(const GgufModel *g, const char *splitter)
 
 static Name tensor_name(const GgufModel *g, const MergedTensor *tensor)
 {
-    const char *name = tensor->name;
+    Name whole = name_in_text_model(tensor->name);
+    const char *name = whole.text;
     Name block = {""};
     if (text_starts_with(name, g->architecture.layers)) {
         char *dot;
@@ -120,7 +122,7 @@ typedef struct {
     const Gguf *file;
     int64_t index;
     int32_t head_size; /* of a tensor whose rows are interleaved; else 0 */
-    float scale;
+    float offset, scale;
 } Sink;
 
 /* Row i of a head's first half goes to 2i, and of its second half to 2i + 1. */
@@ -133,6 +135,8 @@ static int64_t interleaved(int64_t row, int64_t head_size)
 static Status write_slice(void *sink, const Slice *slice)
 {
     const Sink *to = sink;
+    for (int64_t i = 0; to->offset != 0 && i < slice->rows * slice->cols; i++)
+        slice->values[i] += to->offset;
     for (int64_t i = 0; to->scale != 1 && i < slice->rows * slice->cols; i++)
         slice->values[i] *= to->scale;
     if (!to->head_size)
@@ -158,7 +162,9 @@ Status gguf_model_write(GgufModel *g, WeightWriter *w, const char *path)
         Name name = tensor_name(g, tensor);
         bool is_rotated = strstr(name.text, ".attn_q.") || strstr(name.text, ".attn_k.");
         bool is_scaled = g->scaled.part && strstr(name.text, g->scaled.part);
-        Sink sink = {&g->file, i, is_rotated ? g->interleaved_head : 0, is_scaled ? g->scaled.factor : 1};
+        Sink sink = {&g->file, i, is_rotated ? g->interleaved_head : 0,
+                     text_ends_with(name.text, "norm.weight") ? g->norm_offset : 0,
+                     is_scaled ? g->scaled.factor : 1};
         TRY(export_tensor(w, tensor, dtype_for(g, w, tensor), write_slice, &sink));
     }
     float scratch[COUNT_OF(g->rope_factors)];

@@ -25,11 +25,13 @@ struct GgufModel {
     /* What to_gguf() sets, where it applies. */
     int32_t interleaved_head; /* the head size, if llama.cpp's RoPE pairs neighbouring rows of q and k */
     GgufScaling scaled;
+    float norm_offset;  /* added to the norms' weights, before any scaling */
     int32_t rope_pairs; /* llama.cpp divides that many frequencies by `rope_factors` */
     float rope_factors[MAX_HEAD_SIZE / 2];
     bool has_long_factors; /* which replace those in a long context */
     float long_rope_factors[MAX_HEAD_SIZE / 2];
     const char *ollama_splitter; /* the pre-tokenizer that Ollama uses whatever the file says */
+    bool ollama_needs_merges;    /* whatever the tokenizer */
 };
 
 /* Starts the file, with the family's settings. What llama.cpp would compute otherwise than `config` says is
@@ -45,7 +47,8 @@ void gguf_model_declare_tensors(GgufModel *gguf, const WeightWriter *writer);
 Status gguf_model_write(GgufModel *gguf, WeightWriter *writer, const char *path);
 
 /* For to_gguf(), which refuses a `setting` that llama.cpp lacks, or begins with the entries that every
- * architecture has and then adds its own. Their keys get the architecture's name in front. */
+ * architecture has and then adds its own. Their keys get the architecture's name in front. An `intermediate`
+ * of 0 is left for it to give. */
 Status gguf_model_refuse(const Config *config, const char *setting);
 void gguf_model_begin(GgufModel *gguf, const Config *config, GgufArchitecture architecture, int32_t context,
                       int32_t intermediate);

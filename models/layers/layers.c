@@ -1,5 +1,7 @@
 #include "models/layers/layers.h"
 
+#include <math.h>
+
 #define BATCH_NORM_MOMENTUM 0.1f /* PyTorch's */
 
 Tensor add(Builder *b, const char *name, Tensor x, Tensor other)
@@ -26,6 +28,32 @@ Tensor activation(Builder *b, const char *name, Tensor x, Activation function)
     return NODE(b, OP_ACTIVATION, name, &attrs, x, NEW_TENSOR);
 }
 
+Tensor gated_activation(Builder *b, const char *name, Tensor x, Activation function)
+{
+    return NODE(b, OP_ACTIVATION, name, (&(Attrs){.activation = {function, .gated = true}}), x, NEW_TENSOR);
+}
+
+Tensor scale_by_buffer(Builder *b, const char *name, Tensor x)
+{
+    Parameter facts = {.init = {INIT_CONSTANT, 1}, .role = ROLE_STATISTIC};
+    Tensor multiplier = declare_parameter(b, scoped(b, name, ""), 1, 1, 1, facts);
+    return NODE(b, OP_SCALE, PART_OF(name, "scaled"), &(Attrs){.scale = {1}}, x, NEW_TENSOR, multiplier);
+}
+
+Tensor scale_by_root(Builder *b, const char *name, Tensor x, int32_t number)
+{
+    float factor = (float)sqrt(number), stored;
+    dtype_from_floats(&stored, b->model->recipe.dtype, &factor, 1);
+    dtype_to_floats(&factor, &stored, b->model->recipe.dtype, 1);
+    return scale(b, name, x, factor);
+}
+
+Tensor join(Builder *b, const char *name, Tensor x, Tensor other, int32_t first, int32_t count)
+{
+    Attrs attrs = {.join = {first, count}};
+    return NODE(b, OP_JOIN, name, &attrs, x, NEW_TENSOR, other);
+}
+
 Tensor target_tokens(Builder *b, const char *name, Tensor x)
 {
     return NODE(b, OP_GATHER, name, NULL, model_input(b, INPUT_TARGET_ROWS), NEW_TENSOR, x);
@@ -33,8 +61,8 @@ Tensor target_tokens(Builder *b, const char *name, Tensor x)
 
 static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centred)
 {
-    Attrs attrs = {.norm = {how.epsilon, centred}};
-    Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1);
+    Attrs attrs = {.norm = {how.epsilon, centred, how.weight_offset}};
+    Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1 - how.weight_offset);
     Tensor bias = centred ? declare_vector(b, name, ".bias", width_of(b, x), 0) : NO_TENSOR;
     return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, weight, bias);
 }
@@ -42,6 +70,13 @@ static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centre
 Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how)
 {
     return norm(b, name, x, how, false);
+}
+
+Tensor rms_norm_of_pieces(Builder *b, const char *name, Tensor x, int32_t size, Norm how)
+{
+    Attrs attrs = {.head_norm = {how.epsilon, {(int32_t)(width_of(b, x) / size)}, how.weight_offset}};
+    Tensor weight = declare_vector(b, name, ".weight", size, 1 - how.weight_offset);
+    return NODE(b, OP_HEAD_NORM, name, &attrs, x, NEW_TENSOR, weight);
 }
 
 Tensor layer_norm(Builder *b, const char *name, Tensor x, Norm how)
@@ -111,9 +146,9 @@ Tensor long_rope_table(Builder *b, const char *name, const float *frequencies, i
 
 static Tensor head_norm(Builder *b, const char *name, Tensor qkv, Heads heads, Norm how)
 {
-    Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}}};
-    Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1);
-    Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1);
+    Attrs attrs = {.head_norm = {how.epsilon, {heads.queries, heads.keys}, how.weight_offset}};
+    Tensor query_weight = declare_vector(b, name, ".q_norm.weight", heads.size, 1 - how.weight_offset);
+    Tensor key_weight = declare_vector(b, name, ".k_norm.weight", heads.size, 1 - how.weight_offset);
     return NODE(b, OP_HEAD_NORM, PART_OF(name, "q_norm"), &attrs, qkv, NEW_TENSOR, query_weight, key_weight);
 }
 

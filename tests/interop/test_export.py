@@ -43,6 +43,7 @@ LONG_ROPE = {
     "sliding_window": None,
     "max_position_embeddings": 1024,
 }  # llama.cpp's context chooses the factors
+FIVE_TO_ONE = {"num_hidden_layers": 6, "layer_types": None, "rope_parameters": {"full_attention": LINEAR}}
 LAYOUTS = {  # family, tokenizer, template, changes to the configuration
     "llama3": ("llama", "llama3", "{{ bos_token }}" + CHATML, {"attention_bias": True}),
     "llama2": ("llama2", "llama2", LATE_SYSTEM, {"rope_parameters": LINEAR, "rope_scaling": None}),
@@ -65,6 +66,9 @@ LAYOUTS = {  # family, tokenizer, template, changes to the configuration
         CHATML,
         LONG_ROPE | {"original_max_position_embeddings": 4, "tie_word_embeddings": True},
     ),
+    "gemma3": ("gemma3", "gemma", "{{ bos_token }}" + CHATML, FIVE_TO_ONE | {"head_dim": 16}),
+    "gemma4": ("gemma4", "gemma", "{{ bos_token }}" + CHATML, {"head_dim": 16, "global_head_dim": 32}),
+    "gemma4-large": ("gemma4-large", "gemma", "{{ bos_token }}" + CHATML, {}),
     "gpt2": ("gpt2", "gpt2", CHATML, {"n_positions": 256}),
 }
 
@@ -200,6 +204,26 @@ class RunnerTest(HeftTestCase):
         )
         shown = self.chat(address, name, sent, _debug_render_only=True)
         self.assertEqual(shown["_debug_info"]["rendered_template"], wanted)  # Ollama adds the BOS itself
+
+    def test_ollama_reads_a_raw_prompt_for_gemma_as_heft_does(self):
+        """It has a chat format of its own for Gemma 4."""
+        with self.ollama() as (address, create):
+            for layout in ("gemma3", "gemma4", "gemma4-large"):
+                with self.subTest(layout):
+                    model = self.tune(layout)
+                    prompt = jinja2.Template(CHATML).render(messages=CHAT[:1], add_generation_prompt=True)
+                    request = {
+                        "model": create(self.export(model)),
+                        "prompt": prompt,
+                        "raw": True,
+                        "stream": False,
+                    }
+                    options = {"temperature": 0, "num_predict": 40, "num_thread": 1, "num_ctx": 256}
+                    answer = ask(address, "/api/generate", **request, options=options)
+                    self.assertEqual(
+                        answer["prompt_eval_count"], len(self.generate(model, TURNS[0])["prompt_ids"])
+                    )
+                    self.assertEqual(answer["response"].strip(), TURNS[1])
 
     def test_ollama_holds_a_chat_and_stops(self):
         systems = {
