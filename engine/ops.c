@@ -92,7 +92,7 @@ static double triangle(int64_t side)
 static double pairs_within(const AttentionAttrs *a, int64_t length)
 {
     double all = a->causal ? triangle(length) : (double)length * (double)length;
-    return all - (a->window ? triangle(length - a->window) : 0);
+    return all - (a->window ? triangle(length - a->window) * (a->causal ? 1 : 2) : 0);
 }
 
 /* Two matmuls forward. Backward has four, and computes the scores again. */

@@ -159,7 +159,7 @@ enum { ROPE_TABLE_FREQUENCIES = 2 };
 enum { ROPE_TABLE = 2 };
 
 /* y: [tokens, queries x size] = softmax(scale q k^T) v within each sequence. Query i sees key j if j <= i
- * (where `causal`) and i - j < window (where it is not 0). spans: int32 [sequences, 2], each one's first
+ * (where `causal`) and |i - j| < window (where it is not 0). spans: int32 [sequences, 2], each one's first
  * token and the one past its last; they cover the tokens in order. log_sum: fp32 [tokens, queries], the log
  * of each softmax's denominator. Dropout multiplies the probability of the sequence's j-th key by
  * dropout_factor(random_fold(keys[i], site + head), j, rate).

@@ -86,7 +86,8 @@ static Range visible_keys(const Head *h, Range rows, Range keys)
 {
     int64_t window = h->attrs->window;
     int64_t first = window ? MAX(h->first_query + rows.first - window + 1, keys.first) : keys.first;
-    int64_t end = h->attrs->causal ? MIN(h->first_query + rows.end, keys.end) : keys.end;
+    int64_t ahead = h->attrs->causal ? 0 : window ? window - 1 : keys.end;
+    int64_t end = MIN(h->first_query + rows.end + ahead, keys.end);
     first = MIN(first, keys.end);
     return (Range){first, MAX(end, first)};
 }

@@ -20,8 +20,8 @@ static Attention attention_over(const Call &call, View keys_and_values)
     Attention a = {};
     a.heads = attrs.heads;
     a.scale = attrs.scale;
-    a.band = {attrs.window ? attrs.window - 1 : UNBOUNDED, attrs.causal ? 0 : UNBOUNDED};
-    a.band.before = MIN(a.band.before, UNBOUNDED);
+    int farthest = attrs.window ? MIN(attrs.window - 1, UNBOUNDED) : UNBOUNDED;
+    a.band = {farthest, attrs.causal ? 0 : farthest};
     a.q = attention_operands(&call, call.values).q;
     a.k = key_half(keys_and_values);
     a.v = value_half(keys_and_values);

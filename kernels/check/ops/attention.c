@@ -41,7 +41,7 @@ static Matrix probabilities(const AttentionAttrs *attrs, Qkv in, Matrix log_sums
     for (int64_t row = 0; row < scores.rows; row++) {
         int64_t i = in.k.rows - in.q.rows + row;
         for (int64_t j = 0; j < scores.cols; j++)
-            if ((attrs->causal && j > i) || (attrs->window && i - j >= attrs->window))
+            if ((attrs->causal && j > i) || (attrs->window && MAX(i - j, j - i) >= attrs->window))
                 *cell(scores, row, j) = -INFINITY;
     }
     matrix_softmax(scores, log_sums);
@@ -199,6 +199,8 @@ static const Case ATTENTION_CASES[] = {
     {OP_ATTENTION, CASE_LARGE, "dropout over tiles",
      .attrs = CAUSAL({2, 1, 24}, 0.2f, .window = 150, .dropout = {0.1f, 7}), .lengths = {65, 300}},
     {OP_ATTENTION, CASE_LARGE, "long", .attrs = CAUSAL({1, 1, 6}, 0.4f), .lengths = {1100}},
+    {OP_ATTENTION, CASE_SMALL, "two-sided narrow window", .attrs = TWO_SIDED({2, 1, 8}, 0.35f, .window = 4),
+     .lengths = {3, 21}},
 };
 /* clang-format on */
 
