@@ -43,6 +43,15 @@ bool attention_computes_alike(Attention a, Attention b)
            a.heads.size == b.heads.size && a.scale == b.scale && a.window == b.window && a.causal == b.causal;
 }
 
+Attention read_encoder_heads(Fields f, const Config *c, const char *hidden_key, const char *heads_key)
+{
+    int32_t heads = field_count(f, heads_key, 12, 1, c->hidden), size = c->hidden / heads;
+    if (c->hidden % heads != 0 || size > MAX_HEAD_SIZE)
+        fields_refuse(f, "\"%s\" must be a multiple of \"%s\", with heads of at most %d elements", hidden_key,
+                      heads_key, MAX_HEAD_SIZE);
+    return (Attention){{heads, heads, size}, (float)(1 / sqrt(size))};
+}
+
 void read_encoder(Fields f, Config *c, Encoder *e, double dropout)
 {
     c->hidden = field_count(f, "hidden_size", 768, 1, MAX_WIDTH);
@@ -51,14 +60,7 @@ void read_encoder(Fields f, Config *c, Encoder *e, double dropout)
     c->learned_positions = true;
     e->activation = read_activation(f, "hidden_act", "gelu");
     e->norm.epsilon = (float)field_number(f, "layer_norm_eps", 1e-12, 0, 1);
-    int32_t heads = field_count(f, "num_attention_heads", 12, 1, c->hidden);
-    int32_t head_size = c->hidden / heads;
-    if (c->hidden % heads != 0 || head_size > MAX_HEAD_SIZE)
-        fields_refuse(f,
-                      "\"hidden_size\" must be a multiple of \"num_attention_heads\", with heads of at most "
-                      "%d elements",
-                      MAX_HEAD_SIZE);
-    e->attention = (Attention){{heads, heads, head_size}, (float)(1 / sqrt(head_size))};
+    e->attention = read_encoder_heads(f, c, "hidden_size", "num_attention_heads");
     e->dropout = read_dropout(f, "hidden_dropout_prob", dropout);
     e->attention.dropout = read_dropout(f, "attention_probs_dropout_prob", dropout);
 }

@@ -26,6 +26,10 @@ typedef struct {
     float dropout; /* of the embeddings, and of what joins the residual stream */
 } Encoder;
 
+/* Attention whose heads share the Config's width, which `hidden_key` gave. It has no dropout yet. */
+Attention read_encoder_heads(Fields fields, const Config *config, const char *hidden_key,
+                             const char *heads_key);
+
 /* `dropout` is the default of both rates. It fills the Config's sizes too. */
 void read_encoder(Fields fields, Config *config, Encoder *encoder, double dropout);
 bool encoder_computes_alike(const Encoder *a, const Encoder *b);
