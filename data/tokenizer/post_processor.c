@@ -76,16 +76,27 @@ static void set_bert_templates(PostProcessor *processor, int32_t cls, int32_t se
     }
 }
 
+/* <s> A </s>, and then </s> B </s>, all of one type. */
+static void set_roberta_templates(PostProcessor *processor, int32_t cls, int32_t sep)
+{
+    const int32_t ids[] = {cls, FIRST_TEXT, sep, sep, SECOND_TEXT, sep};
+    set_bert_templates(processor, cls, sep);
+    processor->pair.count = 0;
+    for (int i = 0; i < COUNT_OF(ids); i++)
+        add_item(&processor->pair, ids[i], 0);
+}
+
 static Status read_part(void *target, const json_t *part)
 {
     PostProcessor *processor = target;
     if (part_is(part, "ByteLevel")) /* it changes only offsets */
         return STATUS_OK;
-    if (part_is(part, "BertProcessing")) {
+    bool is_bert = part_is(part, "BertProcessing");
+    if (is_bert || part_is(part, "RobertaProcessing")) {
         int32_t cls, sep;
         TRY(read_id(json_array_get(json_member(part, "cls"), 1), "cls", &cls));
         TRY(read_id(json_array_get(json_member(part, "sep"), 1), "sep", &sep));
-        set_bert_templates(processor, cls, sep);
+        (is_bert ? set_bert_templates : set_roberta_templates)(processor, cls, sep);
     } else if (part_is(part, "TemplateProcessing")) {
         TRY(read_template(&processor->single, part, "single", 0));
         if (json_array_size(json_member(part, "pair")) > 0)

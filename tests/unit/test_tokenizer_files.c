@@ -134,8 +134,8 @@ TEST(unknown_and_damaged_parts_are_refused_by_name)
         {WITH_PART(
              "'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Digits'}, {'type': 'X'}]}"),
          "pre_tokenizer \"X\""},
-        {WITH_PART("'post_processor': {'type': 'RobertaProcessing'}"),
-         "post_processor \"RobertaProcessing\""},
+        {WITH_PART("'post_processor': {'type': 'RobertaProcessing'}"), "no id for \"cls\""},
+        {WITH_PART("'post_processor': {'type': 'OtherProcessing'}"), "post_processor \"OtherProcessing\""},
         {WITH_PART("'decoder': {'type': 'CTC'}"), "decoder \"CTC\""},
         {WITH_PART("'decoder': {'type': 'Metaspace', 'prepend_scheme': 'twice'}"),
          "prepend_scheme \"twice\""},
