@@ -162,7 +162,9 @@ static Shape max_pool_shape(const Attrs *attrs, const Shape *in, int slot_count,
 
 static Shape mean_pool_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
-    (void)slot_count, (void)slot;
+    (void)slot;
+    if (slot_count > MEAN_POOL_SPANS)
+        return same_rows(in[MEAN_POOL_SPANS], in[X].dtype, in[X].cols);
     return (Shape){in[X].dtype, in[X].extent, in[X].rows / attrs->pixels, in[X].cols};
 }
 
@@ -275,7 +277,7 @@ static const OpInfo max_pool_info = {
     .shape = max_pool_shape, .gradient = GRADIENT_BACKWARD,
 };
 static const OpInfo mean_pool_info = {
-    "mean_pool", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER)},
+    "mean_pool", {INPUT("x", KEEP_NEVER), RESULT("y", KEEP_NEVER), CONSTANT("spans")},
     .shape = mean_pool_shape, .gradient = GRADIENT_BACKWARD,
 };
 static const OpInfo prepend_info = {

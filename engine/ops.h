@@ -224,7 +224,9 @@ typedef struct {
 } BatchNormAttrs;
 
 /* OP_MAX_POOL gives the largest value under each place of a Window, which are its attributes. The gradient
- * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean. */
+ * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean.
+ * With the optional spans, as attention's, it gives a row for each of those instead. None is empty. */
+enum { MEAN_POOL_SPANS = 2 };
 
 /* Puts prefix: [count, width], such as a class token, before each sequence of `length` rows of x. y has a row
  * for each token. */

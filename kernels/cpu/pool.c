@@ -100,6 +100,16 @@ void cpu_max_pool_backward(Launch *launch, const Call *call)
     }
 }
 
+/* The rows of x, or of its gradient, that belong to one image or span. */
+static View pooled_rows(const Call *call, View x, int64_t group)
+{
+    View spans = call_optional(call, MEAN_POOL_SPANS);
+    if (!view_exists(spans))
+        return view_rows(x, group * call->attrs->pixels, call->attrs->pixels);
+    const int32_t *span = view_at(spans, group, 0);
+    return view_rows(x, span[0], span[1] - span[0]);
+}
+
 void cpu_mean_pool(Launch *launch, const Call *call)
 {
     View x = call->values[X], y = call->values[Y];
@@ -107,13 +117,13 @@ void cpu_mean_pool(Launch *launch, const Call *call)
     if (only_sizing(launch))
         return;
     const Simd *simd = launch->simd;
-    int64_t pixels = call->attrs->pixels;
 #pragma omp parallel for num_threads(threads_for(launch, x))
-    for (int64_t image = 0; image < y.rows; image++) {
+    for (int64_t group = 0; group < y.rows; group++) {
+        View rows = pooled_rows(call, x, group);
         float *mean = my_row(buffers);
-        sum_rows(simd, mean, view_rows(x, image * pixels, pixels), mean + y.cols);
-        simd->scale(mean, mean, 1.0f / (float)pixels, y.cols);
-        store_row(simd, y, image, mean);
+        sum_rows(simd, mean, rows, mean + y.cols);
+        simd->scale(mean, mean, 1.0f / (float)rows.rows, y.cols);
+        store_row(simd, y, group, mean);
     }
 }
 
@@ -124,12 +134,12 @@ void cpu_mean_pool_backward(Launch *launch, const Call *call)
     if (only_sizing(launch))
         return;
     const Simd *simd = launch->simd;
-    int64_t pixels = call->attrs->pixels;
 #pragma omp parallel for num_threads(threads_for(launch, dx))
-    for (int64_t image = 0; image < dy.rows; image++) {
+    for (int64_t group = 0; group < dy.rows; group++) {
+        View rows = pooled_rows(call, dx, group);
         float *share = my_row(buffers);
-        simd->scale(share, load_row(simd, dy, image, share), 1.0f / (float)pixels, dy.cols);
-        for (int64_t pixel = 0; pixel < pixels; pixel++)
-            store_row(simd, dx, image * pixels + pixel, share);
+        simd->scale(share, load_row(simd, dy, group, share), 1.0f / (float)rows.rows, dy.cols);
+        for (int64_t row = 0; row < rows.rows; row++)
+            store_row(simd, rows, row, share);
     }
 }

@@ -97,11 +97,44 @@ static __global__ void sum_groups_kernel(View sums, View terms, int64_t count, f
     });
 }
 
+static __global__ void span_mean_kernel(View y, View x, const int32_t *spans)
+{
+    each_pack(y.rows, y.cols, [&](int64_t span, int64_t col) {
+        int first = spans[2 * span], end = spans[2 * span + 1];
+        Pack sum = {};
+#pragma unroll 1
+        for (int row = first; row < end; row++)
+            add_pack(sum, load_pack(x, row, col));
+        store_pack(y, span, col, scaled(sum, 1.0f / (float)(end - first)));
+    });
+}
+
 void cuda_mean_pool(Launch &launch, const Call &call)
 {
     const View *v = call.values;
+    View spans = call_optional(&call, MEAN_POOL_SPANS);
     int64_t pixels = call.attrs->pixels;
-    start_on_packs(launch, v[Y], sum_groups_kernel, v[Y], v[X], pixels, 1.0f / (float)pixels);
+    if (view_exists(spans))
+        start_on_packs(launch, v[Y], span_mean_kernel, v[Y], v[X], (const int32_t *)spans.data);
+    else
+        start_on_packs(launch, v[Y], sum_groups_kernel, v[Y], v[X], pixels, 1.0f / (float)pixels);
+}
+
+/* Each row finds its span by bisection. */
+static __global__ void span_mean_backward_kernel(View dx, View dy, const int32_t *spans)
+{
+    each_pack(dx.rows, dx.cols, [&](int64_t row, int64_t col) {
+        int64_t span = 0, last = dy.rows - 1;
+        while (span < last) {
+            int64_t middle = (span + last) / 2;
+            if (row < spans[2 * middle + 1])
+                last = middle;
+            else
+                span = middle + 1;
+        }
+        float factor = 1.0f / (float)(spans[2 * span + 1] - spans[2 * span]);
+        store_pack(dx, row, col, scaled(load_pack(dy, span, col), factor));
+    });
 }
 
 static __global__ void mean_pool_backward_kernel(View dx, View dy, int pixels, float factor)
@@ -115,7 +148,11 @@ void cuda_mean_pool_backward(Launch &launch, const Call &call)
 {
     const View *d = call.gradients;
     int pixels = call.attrs->pixels;
-    start_on_packs(launch, d[X], mean_pool_backward_kernel, d[X], d[Y], pixels, 1.0f / (float)pixels);
+    View spans = call_optional(&call, MEAN_POOL_SPANS);
+    if (view_exists(spans))
+        start_on_packs(launch, d[X], span_mean_backward_kernel, d[X], d[Y], (const int32_t *)spans.data);
+    else
+        start_on_packs(launch, d[X], mean_pool_backward_kernel, d[X], d[Y], pixels, 1.0f / (float)pixels);
 }
 
 static __global__ void prepend_kernel(View y, View x, View prefix, PrependAttrs a)

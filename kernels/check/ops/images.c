@@ -172,25 +172,54 @@ static const Case MAX_POOL_CASES[] = {
 const OpCheck max_pool_check = {CASES(MAX_POOL_CASES), pool_inputs, max_pool, max_pool_backward,
                                 .rows_per_item = max_pool_rows};
 
+/* The rows of x, or of its gradient, that belong to one image or span. */
+static Matrix pooled_rows(const Problem *p, Matrix x, int64_t group)
+{
+    Matrix spans = p->values[MEAN_POOL_SPANS];
+    if (!matrix_exists(spans))
+        return matrix_rows(x, group * p->attrs.pixels, p->attrs.pixels);
+    int64_t first = (int64_t)*cell(spans, group, 0);
+    return matrix_rows(x, first, (int64_t)*cell(spans, group, 1) - first);
+}
+
 static void mean_pool(const Problem *p)
 {
-    int32_t pixels = p->attrs.pixels;
-    for (int64_t i = 0; i < p->values[X].rows; i++)
-        matrix_add_scaled(matrix_rows(p->values[Y], i / pixels, 1), 1.0 / pixels,
-                          matrix_rows(p->values[X], i, 1));
+    for (int64_t group = 0; group < p->values[Y].rows; group++) {
+        Matrix x = pooled_rows(p, p->values[X], group);
+        for (int64_t i = 0; i < x.rows; i++)
+            matrix_add_scaled(matrix_rows(p->values[Y], group, 1), 1.0 / (double)x.rows,
+                              matrix_rows(x, i, 1));
+    }
 }
 
 static void mean_pool_backward(const Problem *p)
 {
-    int32_t pixels = p->attrs.pixels;
-    for (int64_t i = 0; i < p->values[X].rows; i++)
-        matrix_add_scaled(matrix_rows(p->gradients[X], i, 1), 1.0 / pixels,
-                          matrix_rows(p->gradients[Y], i / pixels, 1));
+    for (int64_t group = 0; group < p->gradients[Y].rows; group++) {
+        Matrix dx = pooled_rows(p, p->gradients[X], group);
+        for (int64_t i = 0; i < dx.rows; i++)
+            matrix_add_scaled(matrix_rows(dx, i, 1), 1.0 / (double)dx.rows,
+                              matrix_rows(p->gradients[Y], group, 1));
+    }
+}
+
+/* A case with no `pixels` has spans. */
+static void mean_pool_inputs(Maker *m)
+{
+    if (m->c->attrs.pixels) {
+        put_images(m);
+        return;
+    }
+    put_plain_x(m);
+    Matrix spans = put_zeros(m, MEAN_POOL_SPANS, (Shape){DTYPE_I32, EXTENT_SEQUENCES, length_count(m->c), 2});
+    for (int64_t s = 0; s < spans.rows; s++) {
+        *cell(spans, s, 0) = s == 0 ? 0 : *cell(spans, s - 1, 1);
+        *cell(spans, s, 1) = *cell(spans, s, 0) + m->c->lengths[s];
+    }
 }
 
 static int64_t mean_pool_rows(const Attrs *attrs, int slot)
 {
-    return slot == X ? attrs->pixels : 1;
+    return slot == X && attrs->pixels ? attrs->pixels : 1;
 }
 
 /* clang-format off */
@@ -198,8 +227,11 @@ static const Case MEAN_POOL_CASES[] = {
     {OP_MEAN_POOL, CASE_SMALL, "odd", 3, 5, {.pixels = 7}},
     {OP_MEAN_POOL, CASE_SMALL, "no rows", 0, 5, {.pixels = 7}},
     {OP_MEAN_POOL, CASE_LARGE, "aligned", 2, 264, {.pixels = 49}},
+    {OP_MEAN_POOL, CASE_SMALL, "spans", 0, 5, .lengths = {4, 1, 7}},
+    {OP_MEAN_POOL, CASE_SMALL, "no spans", 0, 5},
+    {OP_MEAN_POOL, CASE_LARGE, "aligned spans", 0, 264, .lengths = {70, 2, 33, 5}},
 };
 /* clang-format on */
 
-const OpCheck mean_pool_check = {CASES(MEAN_POOL_CASES), pool_inputs, mean_pool, mean_pool_backward,
+const OpCheck mean_pool_check = {CASES(MEAN_POOL_CASES), mean_pool_inputs, mean_pool, mean_pool_backward,
                                  .rows_per_item = mean_pool_rows};
