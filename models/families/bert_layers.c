@@ -71,12 +71,12 @@ void read_bert_keys(Fields f, Config *c, int32_t padding)
     const char *positions = field_text(f, "position_embedding_type", "absolute");
     if (!text_equal(positions, "absolute"))
         fields_refuse(
-            f, "\"position_embedding_type\": \"%s\" is not supported; use a BERT with absolute positions",
+            f, "\"position_embedding_type\": \"%s\" is not supported; use a model with absolute positions",
             positions);
     static const char *const of_decoders[] = {"is_decoder", "add_cross_attention"};
     for (int i = 0; i < COUNT_OF(of_decoders); i++)
         if (field_flag(f, of_decoders[i], false))
-            fields_refuse(f, "\"%s\" is not supported; use a BERT that is an encoder", of_decoders[i]);
+            fields_refuse(f, "\"%s\" is not supported; use a model that is an encoder", of_decoders[i]);
 }
 
 bool bert_computes_alike(const Config *a, const Config *b)
