@@ -186,7 +186,7 @@ typedef struct {
 } RopeAttrs;
 
 /* y: [tokens, queries x size] = softmax(scale q k^T) v within each sequence. Query i sees key j if j <= i
- * (where `causal`) and i - j < window (where it is not 0). spans: int32 [sequences, 2], each one's first
+ * (where `causal`) and |i - j| < window (where it is not 0). spans: int32 [sequences, 2], each one's first
  * token and the one past its last; they cover the tokens in order. log_sum: fp32 [tokens, queries], the log
  * of each softmax's denominator. Dropout multiplies the probability of the sequence's j-th key by
  * dropout_factor(random_fold(keys[i], site + head), j, rate).
@@ -251,7 +251,9 @@ typedef struct {
 } BatchNormAttrs;
 
 /* OP_MAX_POOL gives the largest value under each place of a Window, which are its attributes. The gradient
- * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean. */
+ * goes to the first such pixel, by rows. OP_MEAN_POOL gives a row for each image of `pixels`: their mean.
+ * With the optional spans, as attention's, it gives a row for each of those instead. None is empty. */
+enum { MEAN_POOL_SPANS = 2 };
 
 /* Puts prefix: [count, width], such as a class token, before each sequence of `length` rows of x. y has a row
  * for each token. */
