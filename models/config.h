@@ -56,6 +56,9 @@ typedef struct {
     bool overrides_dropout;
     float dropout; /* the rate that then replaces all of the model's */
 
+    /* A padding token's position is its id, and the other tokens' count on from there. */
+    bool positions_follow_padding;
+
     /* Of its class head; io/classes.h changes them. */
     int32_t classes;           /* 0 if it has none */
     bool new_head, new_pooler; /* no file has it, so it starts at random and means nothing until trained */
@@ -116,6 +119,10 @@ struct Family {
     const Spelling *spellings; /* applied in order */
     const char *const *unused; /* globs, after the prefix, for tensors that files hold and nothing needs */
     bool head_starts_uniform;  /* as nn.Linear does, whatever "initializer_range" says */
+
+    /* What PEFT's "modules_to_save" calls several layers together. */
+    const char *head_with_pooler; /* the pooler is then always trained with the head */
+    const char *pooler_with_norm;
 
     const char *tokenizer_class; /* what transformers assumes for it */
     const TokenizerDefault *tokenizer_defaults;

@@ -22,6 +22,9 @@
     X(GEMMA4) \
     X(GPT2) \
     X(BERT) \
+    X(DISTILBERT) \
+    X(ROBERTA) \
+    X(MODERNBERT) \
     X(VIT) \
     X(RESNET) \
     X(SMALL_RESNET) \
@@ -233,6 +236,8 @@ bool is_table_or_head(const char *path)
             if (known[k] &&
                 (names_module(module, length, known[k]) || names_module(known[k], strlen(known[k]), module)))
                 return true;
+        if (text_equal(module, FAMILIES[i]->pooler) || text_equal(module, FAMILIES[i]->pooler_with_norm))
+            return true;
     }
     return text_starts_with(module, "classifier") || strstr(module, "pooler");
 }

@@ -16,14 +16,29 @@ static Style whole_style(const Builder *b, const char *module, bool is_new)
     return style;
 }
 
-Tensor pooler(Builder *b, Tensor x)
+Tensor pooler(Builder *b, Tensor x, Pooler how)
 {
     const Config *c = b->model->config;
-    Projection part = {c->family->pooler, c->hidden, .bias = true};
+    Projection part = {c->family->pooler, c->hidden, how.bias};
     Style style = holds_pooler_whole(b->model) ? whole_style(b, part.name, c->new_pooler)
                                                : backbone_style(c->init_deviation);
     x = append_matmul(b, (Matmul){OP_LINEAR, part.name, x, NEW_TENSOR}, &part, 1, style);
-    return activation(b, "pooled", x, ACTIVATION_TANH);
+    return activation(b, "pooled", x, how.activation);
+}
+
+Tensor pooler_norm(Builder *b, const char *name, Tensor x, float epsilon, bool bias)
+{
+    const Config *c = b->model->config;
+    Parameter facts =
+        holds_pooler_whole(b->model) ? whole_style(b, name, c->new_pooler).weight : (Parameter){0};
+    Tensor vectors[2] = {NO_TENSOR, NO_TENSOR};
+    for (int i = 0; i < 1 + bias; i++) {
+        Name whole = name_format("%s%s.%s", facts.adapter ? ADAPTER_PREFIX : "", name, i ? "bias" : "weight");
+        facts.init = (Init){INIT_CONSTANT, i ? 0 : 1};
+        vectors[i] = declare_parameter(b, whole, 1, 1, c->hidden, facts);
+    }
+    Attrs attrs = {.norm = {epsilon, .centred = true}};
+    return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, vectors[0], vectors[1]);
 }
 
 static Tensor loss_of(Model *model)

@@ -149,8 +149,16 @@ Tensor with_class_token(Builder *b, const char *name, Images patches, float devi
 
 /* Heads. They are the same in every family, so their names and sizes come from the model's Config. */
 
-/* The family's pooler, a linear layer and tanh, on [examples, hidden]. */
-Tensor pooler(Builder *b, Tensor x);
+typedef struct {
+    Activation activation;
+    bool bias;
+} Pooler;
+
+/* The family's pooler, a linear layer and an activation, on [examples, hidden]. */
+Tensor pooler(Builder *b, Tensor x, Pooler how);
+
+/* A layer norm after it, which is new, trained and saved whenever that is. */
+Tensor pooler_norm(Builder *b, const char *name, Tensor x, float epsilon, bool bias);
 
 /* For Recipe.head. It gives the loss of each example's class. Evaluation keeps the logits too. */
 void class_head(Builder *b, Tensor features);

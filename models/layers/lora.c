@@ -140,7 +140,7 @@ const StoredTensor *lora_whole_weight(const Lora *lora, const char *module)
 bool holds_pooler_whole(const Model *model)
 {
     const char *pooler = model->config->family->pooler;
-    return model->config->new_pooler ||
+    return model->config->new_pooler || model->config->family->head_with_pooler ||
            (pooler && model->recipe.lora && lora_whole_weight(model->recipe.lora, pooler));
 }
 
@@ -312,7 +312,10 @@ static json_t *whole_modules(const Model *model)
 {
     const Family *family = model->config->family;
     bool has_table = model->recipe.lora->tables[TABLE_EMBEDDINGS].trained;
-    return json_pack("[s, s*, s*]", family->head, holds_pooler_whole(model) ? family->pooler : NULL,
+    const char *both = family->head_with_pooler;
+    const char *pooler = family->pooler_with_norm ? family->pooler_with_norm : family->pooler;
+    return json_pack("[s, s*, s*]", both ? both : family->head,
+                     !both && holds_pooler_whole(model) ? pooler : NULL,
                      has_table ? family->embeddings : NULL);
 }
 

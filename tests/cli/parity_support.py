@@ -8,7 +8,8 @@ from pathlib import Path
 from support import PARITY, HeftTestCase, read_json, read_jsonl
 
 RESNETS = ("resnet-basic", "resnet-bottleneck", "resnet-early-stride", "resnet-timm")
-CLASSIFIERS = ("bert", "vit", *RESNETS)
+ENCODERS = ("bert", "distilbert", "roberta", "modernbert", "modernbert-biased")
+CLASSIFIERS = (*ENCODERS, "vit", *RESNETS)
 ONE_OF_EACH = ("bert", "vit", "resnet-bottleneck")
 CLASSES = ["ant", "bee", "cat"]
 IMAGES = PARITY / "images"
@@ -28,7 +29,7 @@ def adapter_of(name):
 
 def data_of(name):
     """The data's path, then the options that read it."""
-    return [PARITY / "bert/data.jsonl", "--text-column", "first,second"] if name == "bert" else [IMAGES]
+    return [PARITY / name / "data.jsonl", "--text-column", "first,second"] if name in ENCODERS else [IMAGES]
 
 
 def expected(name):
@@ -42,8 +43,10 @@ class ClassifierTestCase(HeftTestCase):
 
     def first_logits(self, name, *options, model=None):
         """Those of the first of the fixture's examples, in fp32."""
-        row = read_jsonl(PARITY / "bert/data.jsonl")[0]
-        inputs = ["--pair", row["first"], row["second"]] if name == "bert" else [IMAGES / "ant/00.png"]
+        inputs = [IMAGES / "ant/00.png"]
+        if name in ENCODERS:
+            row = read_jsonl(PARITY / name / "data.jsonl")[0]
+            inputs = ["--pair", row["first"], row["second"]]
         arguments = ["--model", model or model_of(name), "--precision", "fp32", "--threads", 1]
         return self.heft_json("predict", *arguments, *options, *inputs)["predictions"][0]["logits"]
 

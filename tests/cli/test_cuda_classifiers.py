@@ -1,4 +1,4 @@
-"""ResNet, ViT and BERT on a simulated GPU."""
+"""Classifiers on a simulated GPU."""
 
 import unittest
 
@@ -12,7 +12,8 @@ TOLERANCES = {"fp32": 1e-4, "bf16": 0.02, "fp16": 0.02}
 
 
 def inputs(family):
-    return ["--model", PARITY / family / "model", *(PAIRS if family == "bert" else IMAGES), "--batch-size", 4]
+    data = PAIRS if "bert" in family else IMAGES
+    return ["--model", PARITY / family / "model", *data, "--batch-size", 4]
 
 
 def weights(out):
@@ -50,7 +51,7 @@ class CudaClassifiersTest(CudaTestCase):
         self.assertTrue(len({(out / "model.safetensors").read_bytes() for out in results}) == 1)
 
     def test_transformers_follow_the_cpu_with_dropout(self):
-        for family in ("bert",) if SANITIZED else ("bert", "vit"):
+        for family in ("bert",) if SANITIZED else ("bert", "vit", "distilbert", "roberta", "modernbert"):
             with self.subTest(family):
                 self.check_follows_cpu(family, "fp32", "--method", "fp32", "--dropout", 0.1)
 

@@ -27,6 +27,9 @@ class ClassifierTest(RanksParityTestCase):
     def test_bert(self):
         self.check("bert", 2, 2)
 
+    def test_modernbert(self):
+        self.check("modernbert", 2, 2)
+
     def test_vit_with_augmentation(self):
         self.check("vit", 3, 3)
 

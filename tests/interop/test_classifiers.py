@@ -9,7 +9,7 @@ import transformers
 from judges import InteropTestCase, load_tokenizer, require_on_hub
 from pictures import CLASS_COLOURS, tennis_ball, write_class_folders
 from PIL import Image
-from support import read_json
+from support import PARITY, read_json
 
 LOGIT_TOLERANCE = 1e-3
 BERT = "google-bert/bert-base-uncased"
@@ -173,6 +173,25 @@ class TextModelsTest(ClassifierTestCase):
         for options in (FULL, MIXED, LORA):
             with self.subTest(options):
                 self.check(self.scratch / "base", *options)
+
+    def test_what_heft_trained_from_other_tiny_encoders(self):
+        masked, bare = transformers.AutoModelForMaskedLM, transformers.AutoModel
+        for name, kind in (
+            ("distilbert", masked),
+            ("roberta", masked),
+            ("modernbert", masked),
+            ("modernbert", bare),
+        ):
+            fixture, base = PARITY / name / "model", self.new_folder()
+            torch.manual_seed(0)
+            config = transformers.AutoConfig.from_pretrained(
+                fixture, max_position_embeddings=128, initializer_range=0.3
+            )
+            kind.from_config(config).save_pretrained(base)
+            load_tokenizer(fixture).save_pretrained(base)
+            for options in (FULL, LORA):
+                with self.subTest(name, kind=kind.__name__, options=options):
+                    self.check(base, *options, "--seq-len", 126)
 
 
 class TinyImageModelsTest(ClassifierTestCase):

@@ -88,17 +88,17 @@ static Status add_mapped_roles(const char *folder, json_t *settings)
 
 /* A family's own class builds its own pipeline, whatever tokenizer.json says. The generic one follows the
  * file, as heft does, but has to be told what the `former` one assumed. */
-static void make_generic(json_t *settings, const char *former, const SavedText *saved, bool classifies)
+static void make_generic(json_t *settings, const char *former, const SavedText *saved, const Source *source)
 {
     const TokenizerDefault *entry;
     for (int i = 0; (entry = tokenizer_default_at(i)); i++)
         if (saved->customary >> i & 1 && text_starts_with(former, entry->class))
             name_if_unnamed(settings, entry->key, entry->value);
-    if (!classifies)
+    if (!source->classes)
         name_ends(settings, saved);
-    json_object_set_new(
-        settings, "model_input_names",
-        json_pack("[s, s*, s]", "input_ids", classifies ? "token_type_ids" : NULL, "attention_mask"));
+    json_object_set_new(settings, "model_input_names",
+                        json_pack("[s, s*, s]", "input_ids",
+                                  source->config.token_types ? "token_type_ids" : NULL, "attention_mask"));
     json_object_set_new(settings, "clean_up_tokenization_spaces", json_false());
     json_object_del(settings, "split_special_tokens");
     json_object_del(settings, "auto_map");
@@ -119,7 +119,7 @@ static void choose_class(const Source *source, const SavedText *saved, const cha
     Name class = name_format("%s", json_is_string(named) ? json_string_value(named)
                                                          : source->config.family->tokenizer_class);
     if (saved->has_tokenizer && !needs_own_class(folder, settings, class.text))
-        make_generic(settings, class.text, saved, source->classes != NULL);
+        make_generic(settings, class.text, saved, source);
     else /* an adapter's folder has no config.json to tell it */
         name_if_unnamed(settings, CLASS_KEY, class.text);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/passes/passes.h"
+#include "models/io/stored.h"
 #include "optim/optimizer.h"
 #include "tools/train/stages/precision.h"
 #include "tools/train/stages/task.h"
@@ -77,7 +78,8 @@ static void set_head_rate(const Model *model, double factor)
 {
     for (int64_t i = 0; i < model->parameters.count; i++) {
         TensorInfo *info = graph_tensor(model->graph, model->parameters.items[i].tensor);
-        if (model->parameters.items[i].role == ROLE_HEAD && strstr(info->name, model->config->family->head))
+        if (model->parameters.items[i].role == ROLE_HEAD &&
+            text_starts_with(name_without_adapter(info->name), model->config->family->head))
             info->rate_factor = (float)MIN(MAX(factor, FLT_MIN), FLT_MAX);
     }
 }

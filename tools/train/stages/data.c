@@ -35,7 +35,7 @@ DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling)
         .encoding = o->encoding,
         .layout = {o->text_column, o->label_column, o->separator, header},
         .labelling = labelling,
-        .type_count = config->token_types,
+        .type_count = config->token_types ? config->token_types : MAX_TOKENS, /* which it ignores */
     };
 }
 

@@ -26,10 +26,29 @@ static void upload_keys(const LoadedRun *loaded, Input input, const Batch *batch
     }
 }
 
+static void upload_positions_after(const LoadedRun *loaded, const Batch *batch, int32_t padding)
+{
+    Tensor tensor = loaded->compiled->model.inputs[INPUT_POSITIONS];
+    int32_t positions[2048], last = padding;
+    for (int32_t first = 0; first < batch->tokens; first += COUNT_OF(positions)) {
+        int32_t count = MIN(COUNT_OF(positions), batch->tokens - first);
+        for (int32_t i = 0; i < count; i++) {
+            if (batch->positions[first + i] == 0)
+                last = padding;
+            positions[i] = batch->ids[first + i] == padding ? padding : ++last;
+        }
+        executor_upload(loaded->executor, tensor, first, count, positions);
+    }
+}
+
 Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step)
 {
     upload(loaded, INPUT_IDS, batch->tokens, batch->ids);
-    upload(loaded, INPUT_POSITIONS, batch->tokens, batch->positions);
+    const Config *config = &loaded->compiled->config;
+    if (config->positions_follow_padding)
+        upload_positions_after(loaded, batch, config->padding.padding);
+    else
+        upload(loaded, INPUT_POSITIONS, batch->tokens, batch->positions);
     upload(loaded, INPUT_TYPES, batch->tokens, batch->types);
     upload(loaded, INPUT_SPANS, 2 * batch->sequences, batch->spans);
     upload(loaded, INPUT_TARGET_ROWS, batch->targets, batch->target_rows);
