@@ -43,7 +43,8 @@ Tensor decoder_layers(Builder *b, const Config *c, Tensor x, DecoderBlock *block
 {
     const Decoder *d = OWN(const Decoder, c);
     Tensor angles = rope_angles(b, "rope", &d->rope);
-    Tensor sliding_angles = d->sliding_rope.size ? rope_angles(b, "sliding_rope", &d->sliding_rope) : NO_TENSOR;
+    Tensor sliding_angles =
+        d->sliding_rope.size ? rope_angles(b, "sliding_rope", &d->sliding_rope) : NO_TENSOR;
     for (int layer = 0; layer < c->layers; layer++) {
         enter_layer(b, "model.layers", layer);
         x = block(b, c, layer, x, rope_of(d, layer) == &d->rope ? angles : sliding_angles);

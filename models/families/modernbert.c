@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "models/families/family.h"
-#include "models/layers/pieces.h"
 
 typedef enum { GLOBAL, LOCAL, REACH_COUNT } Reach;
 
@@ -20,8 +19,7 @@ typedef struct {
 
 static Tensor norm(Builder *b, const char *name, Tensor x, const ModernBert *m)
 {
-    return m->norm_bias ? layer_norm(b, name, x, m->encoder.norm)
-                        : layer_norm_without_bias(b, name, x, m->encoder.norm.epsilon);
+    return layer_norm(b, name, x, (Norm){m->encoder.norm.epsilon, .without_bias = !m->norm_bias});
 }
 
 static Tensor project(Builder *b, const char *name, Tensor x, int32_t width, bool bias, float deviation)
@@ -41,7 +39,7 @@ static Tensor block(Builder *b, const Config *c, int layer, Tensor x, const Tens
 
     Tensor h = layer == 0 ? x : norm(b, "attn_norm", x, m);
     h = project(b, "attn.Wqkv", h, 3 * c->hidden, m->attention_bias, in);
-    h = attention(b, "attn", rotate_heads(b, "attn.rope", h, angles[reach], how.heads), how);
+    h = attention(b, "attn", rope(b, "attn.rope", h, angles[reach], (RopeAttrs){how.heads}), how);
     if (layer == c->layers - 1 && !m->pools_mean) {
         h = target_tokens(b, "attn.first_tokens", h);
         x = target_tokens(b, "first_tokens", x);
@@ -51,7 +49,7 @@ static Tensor block(Builder *b, const Config *c, int layer, Tensor x, const Tens
 
     begin_token_chunks(b, x);
     h = project(b, "mlp.Wi", norm(b, "mlp_norm", x, m), 2 * e->intermediate, m->mlp_bias, in);
-    h = dropout(b, "mlp.drop", gate_halves(b, "mlp.act", h, e->activation), m->mlp_dropout);
+    h = dropout(b, "mlp.drop", gated_activation(b, "mlp.act", h, e->activation), m->mlp_dropout);
     return add(b, "after_mlp", x, end_token_chunks(b, project(b, "mlp.Wo", h, c->hidden, m->mlp_bias, out)));
 }
 

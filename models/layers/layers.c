@@ -59,11 +59,17 @@ Tensor target_tokens(Builder *b, const char *name, Tensor x)
     return NODE(b, OP_GATHER, name, NULL, model_input(b, INPUT_TARGET_ROWS), NEW_TENSOR, x);
 }
 
+Tensor mean_of_tokens(Builder *b, const char *name, Tensor x)
+{
+    return NODE(b, OP_MEAN_POOL, name, NULL, x, NEW_TENSOR, model_input(b, INPUT_SPANS));
+}
+
 static Tensor norm(Builder *b, const char *name, Tensor x, Norm how, bool centred)
 {
     Attrs attrs = {.norm = {how.epsilon, centred, how.weight_offset}};
     Tensor weight = declare_vector(b, name, ".weight", width_of(b, x), 1 - how.weight_offset);
-    Tensor bias = centred ? declare_vector(b, name, ".bias", width_of(b, x), 0) : NO_TENSOR;
+    Tensor bias =
+        centred && !how.without_bias ? declare_vector(b, name, ".bias", width_of(b, x), 0) : NO_TENSOR;
     return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, weight, bias);
 }
 
@@ -91,9 +97,7 @@ Tensor gated_mlp(Builder *b, const char *name, Tensor x, Mlp how)
                                : LINEAR(b, PART_OF(name, "gate_up"), x, how.deviation,
                                         {PART_OF(name, "gate_proj"), how.width, how.bias},
                                         {PART_OF(name, "up_proj"), how.width, how.bias});
-    Attrs attrs = {.activation = {how.activation, .gated = true}};
-    Tensor wide =
-        NODE(b, OP_ACTIVATION, PART_OF(name, "act_fn"), &attrs, gate_up, NEW_TENSOR); /* [rows, width] */
+    Tensor wide = gated_activation(b, PART_OF(name, "act_fn"), gate_up, how.activation); /* [rows, width] */
     Name down = name_format("%s.down_proj", name);
     return LINEAR(b, down.text, wide, how.deviation, {down.text, (int32_t)width_of(b, x), how.bias});
 }
@@ -128,7 +132,7 @@ Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_
                 constant);
 }
 
-static Tensor rope(Builder *b, const char *name, Tensor qkv, Tensor angles, RopeAttrs how)
+Tensor rope(Builder *b, const char *name, Tensor qkv, Tensor angles, RopeAttrs how)
 {
     Tensor positions = how.query_scale.beta != 0 ? model_input(b, INPUT_POSITIONS) : NO_TENSOR;
     return NODE(b, OP_ROPE, name, &(Attrs){.rope = how}, qkv, NEW_TENSOR, angles, positions);

@@ -20,11 +20,13 @@ Tensor scale_by_root(Builder *b, const char *name, Tensor x, int32_t number);
 /* [x | `count` columns of `other`, from `first`] */
 Tensor join(Builder *b, const char *name, Tensor x, Tensor other, int32_t first, int32_t count);
 
-Tensor target_tokens(Builder *b, const char *name, Tensor x); /* [targets, width] */
+Tensor target_tokens(Builder *b, const char *name, Tensor x);  /* [targets, width] */
+Tensor mean_of_tokens(Builder *b, const char *name, Tensor x); /* [examples, width] */
 
 typedef struct {
     float epsilon;
     float weight_offset; /* it scales by this plus its weight, and that sum starts at one */
+    bool without_bias;   /* of a layer norm */
 } Norm;
 
 Tensor rms_norm(Builder *b, const char *name, Tensor x, Norm how);
@@ -88,6 +90,9 @@ Tensor rope_table(Builder *b, const char *name, const float *frequencies, int32_
 /* The same for [2, pairs] frequencies: those of short sequences, then those of long ones. */
 Tensor long_rope_table(Builder *b, const char *name, const float *frequencies, int32_t pairs,
                        RopeTableAttrs how);
+
+/* Rotates the queries and keys. `angles` is a table from above. */
+Tensor rope(Builder *b, const char *name, Tensor qkv, Tensor angles, RopeAttrs how);
 
 typedef struct {
     Attention attention;

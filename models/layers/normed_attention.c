@@ -15,11 +15,6 @@ static Tensor norm_weight(Builder *b, const char *name, const char *suffix, Self
     return declare_vector(b, name, suffix, how.attention.heads.size, 1);
 }
 
-static Tensor rotate(Builder *b, const char *name, Tensor x, Tensor angles, Heads heads)
-{
-    return NODE(b, OP_ROPE, PART_OF(name, "rope"), &(Attrs){.rope = {heads}}, x, NEW_TENSOR, angles);
-}
-
 Tensor normed_qkv(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how,
                   bool keys_are_values)
 {
@@ -38,7 +33,7 @@ Tensor normed_qkv(Builder *b, const char *name, Tensor x, Tensor angles, SelfAtt
     Tensor value_weight = ones(b, name, heads.size);
     qkv = NODE(b, OP_HEAD_NORM, PART_OF(name, "q_norm"), &attrs, qkv, NEW_TENSOR, query_weight, key_weight,
                value_weight);
-    return rotate(b, name, qkv, angles, heads);
+    return rope(b, PART_OF(name, "rope"), qkv, angles, (RopeAttrs){heads});
 }
 
 Tensor queries_beside(Builder *b, const char *name, Tensor x, Tensor angles, SelfAttention how, Tensor qkv)
@@ -48,7 +43,7 @@ Tensor queries_beside(Builder *b, const char *name, Tensor x, Tensor angles, Sel
     Name projection = name_format("%s.q_proj", name);
     Tensor q = LINEAR(b, projection.text, x, how.deviation, {projection.text, queries});
     q = rms_norm_of_pieces(b, PART_OF(name, "q_norm"), q, heads.size, how.head_norm);
-    q = rotate(b, name, q, angles, (Heads){heads.queries, 0, heads.size});
+    q = rope(b, PART_OF(name, "rope"), q, angles, (RopeAttrs){{heads.queries, 0, heads.size}});
     return join(b, PART_OF(name, "qkv"), q, qkv, queries, 2 * heads.keys * heads.size);
 }
 

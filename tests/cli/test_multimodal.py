@@ -23,7 +23,12 @@ TOWERS = {
     "multi_modal_projector.norm.running_var": Tensor("F32", [2], bytes(range(8))),
     "multi_modal_projector.norm.num_batches_tracked": Tensor("I64", [], bytes(range(8))),
 }
-CASES = [("gemma3", "gemma3", OLDER), ("gemma3", "gemma3", NEWER), ("mistral3", "mistral", OLDER)]
+CASES = [
+    ("gemma3", "gemma3", OLDER),
+    ("gemma3", "gemma3", NEWER),
+    ("mistral3", "mistral", OLDER),
+    ("mistral3", "ministral3", OLDER),
+]
 FP32 = ["--precision", "fp32", "--steps", 2, "--lr", 0.01]
 
 
