@@ -42,10 +42,16 @@ static Attention packed_attention(const Call &call)
     return a;
 }
 
-/* The flash kernels need tensor cores for the dtype, and rows of heads that move 16 bytes at a time. */
+static bool has_wide_heads(const Attention &a)
+{
+    return a.heads.size > PANEL_COLS;
+}
+
+/* The flash kernels need tensor cores for the dtype, and rows of heads that move 16 bytes at a time. Those
+ * for wide heads have no dropout. */
 static bool suits_flash(const Launch &launch, const Attention &a)
 {
-    bool suits = has_tensor_cores(launch, a.q.dtype);
+    bool suits = has_tensor_cores(launch, a.q.dtype) && !(has_wide_heads(a) && a.dropout.rate > 0);
     for (const View &view : {a.q, a.k, a.v, a.y, a.dy, a.dq, a.dk, a.dv})
         suits &= (uintptr_t)view.data % sizeof(uint4) == 0 && view.stride % PACK == 0;
     return suits && a.heads.size % PACK == 0;
@@ -53,10 +59,12 @@ static bool suits_flash(const Launch &launch, const Attention &a)
 
 static void start_forward(const Launch &launch, const Attention &a)
 {
-    if (suits_flash(launch, a))
-        start_flash_attention(launch, a);
-    else
+    if (!suits_flash(launch, a))
         start_plain_attention(launch, a);
+    else if (has_wide_heads(a))
+        start_wide_flash_attention(launch, a);
+    else
+        start_flash_attention(launch, a);
 }
 
 void cuda_attention(Launch &launch, const Call &call)
@@ -79,10 +87,12 @@ void cuda_attention_backward(Launch &launch, const Call &call)
     a.dv = value_half(sums);
     a.notes = (QueryNote *)space.notes.data;
     a.shares = space.shares;
-    if (suits_flash(launch, a))
-        start_flash_attention_backward(launch, a);
-    else
+    if (!suits_flash(launch, a))
         start_plain_attention_backward(launch, a);
+    else if (has_wide_heads(a))
+        start_wide_flash_attention_backward(launch, a);
+    else
+        start_flash_attention_backward(launch, a);
     if (space.shares > 1)
         sum_stacked(launch, result, sums);
 }

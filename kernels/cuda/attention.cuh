@@ -40,6 +40,8 @@ void start_plain_attention(const Launch &launch, const Attention &a);
 void start_plain_attention_backward(const Launch &launch, const Attention &a);
 void start_flash_attention(const Launch &launch, const Attention &a);
 void start_flash_attention_backward(const Launch &launch, const Attention &a);
+void start_wide_flash_attention(const Launch &launch, const Attention &a);
+void start_wide_flash_attention_backward(const Launch &launch, const Attention &a);
 void start_decoding(const Launch &launch, const Attention &a, const AttentionSpace &space);
 
 /* Rows of a sequence, counted from its start. */
@@ -149,6 +151,14 @@ DEVICE View head_rows(const Attention &a, View view, int head, int origin, Range
     view.rows = rows.end - rows.first;
     view.cols = a.heads.size;
     return view;
+}
+
+/* One panel of a head's columns. Past the head's end it has a count of 0 or less. */
+DEVICE View panel_of(View head, int panel)
+{
+    head.data = (char *)head.data + panel * PANEL_COLS * (head.dtype == DTYPE_F32 ? 4 : 2);
+    head.cols = min((int)head.cols - panel * PANEL_COLS, (int)PANEL_COLS);
+    return head;
 }
 
 /* A row past the tile's end gets any key. */

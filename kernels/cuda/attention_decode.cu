@@ -1,5 +1,5 @@
 /* Attention for one query, which waits only on reading the cache. A block takes a stretch of one head's keys.
- * In it, a group of adjacent lanes reads a key and its value a pack each, and keeps its own softmax. */
+ * In it, a group of adjacent lanes reads a key and its value PACKS packs each, and keeps its own softmax. */
 #include "kernels/cuda/attention.cuh"
 
 enum { DECODE_THREADS = 256 };
@@ -13,46 +13,60 @@ DEVICE Range stretch_of(const Attention &a, int stretch, int stretches)
 }
 
 /* Joins the groups' results into a row of [weighted sum of values | highest score, denominator]. */
-DEVICE void join_groups(float *result, RunningSoftmax softmax, const Pack &sum, int size, int lanes)
+template <int PACKS>
+DEVICE void join_groups(float *result, RunningSoftmax softmax, const Pack (&sum)[PACKS], int size, int lanes)
 {
-    __shared__ float sums[DECODE_THREADS * PACK], per_warp[DECODE_THREADS / WARP];
+    constexpr int COLS = PACKS * PACK;
+    __shared__ float sums[DECODE_THREADS * COLS], per_warp[DECODE_THREADS / WARP];
     int thread = (int)threadIdx.x;
     float shrink = raise_highest(softmax, block_reduce(softmax.highest, Max(), per_warp));
-    EACH_IN_PACK (i)
-        sums[thread * PACK + i] = sum.v[i] * shrink;
+    UNROLLED (p, PACKS)
+        EACH_IN_PACK (i)
+            sums[thread * COLS + p * PACK + i] = sum[p].v[i] * shrink;
     float total = block_reduce(thread % lanes == 0 ? softmax.total : 0.0f, Sum(), per_warp);
-    if (thread < size) {
-        float column = 0;
-        for (int at = thread; at < DECODE_THREADS * PACK; at += lanes * PACK)
-            column += sums[at];
-        result[thread] = column;
-    }
+    UNROLLED (p, PACKS)
+        if (int col = p * DECODE_THREADS + thread; col < size) {
+            float column = 0;
+            for (int at = col; at < DECODE_THREADS * COLS; at += lanes * COLS)
+                column += sums[at];
+            result[col] = column;
+        }
     if (thread == 0) {
         result[size] = softmax.highest;
         result[size + 1] = total;
     }
 }
 
+template <int PACKS>
 static __global__ void __launch_bounds__(DECODE_THREADS)
     decode_stretches(const __grid_constant__ Attention a, View stretch_sums, int lanes)
 {
-    int head = (int)blockIdx.x, group = (int)threadIdx.x / lanes, col = (int)threadIdx.x % lanes * PACK;
+    int head = (int)blockIdx.x, group = (int)threadIdx.x / lanes,
+        col = (int)threadIdx.x % lanes * PACKS * PACK;
     Range keys = stretch_of(a, (int)blockIdx.y, (int)gridDim.y), top = {0, 1};
     View k = head_rows(a, a.k, key_head(a, head), 0, top), v = head_rows(a, a.v, key_head(a, head), 0, top);
-    Pack query = load_pack(head_rows(a, a.q, head, 0, top), 0, col), sum = {};
+    Pack query[PACKS], sum[PACKS] = {};
+    UNROLLED (p, PACKS)
+        query[p] = load_pack(head_rows(a, a.q, head, 0, top), 0, col + p * PACK);
     RunningSoftmax softmax;
     for (int first = keys.first; first < keys.end; first += DECODE_THREADS / lanes) {
         int row = min(first + group, keys.end - 1);
-        Pack key = load_pack(k, row, col), value = load_pack(v, row, col);
+        Pack key[PACKS], value[PACKS];
+        UNROLLED (p, PACKS) {
+            key[p] = load_pack(k, row, col + p * PACK);
+            value[p] = load_pack(v, row, col + p * PACK);
+        }
         float dot = 0;
-        EACH_IN_PACK (i)
-            dot += query.v[i] * key.v[i];
+        UNROLLED (p, PACKS)
+            EACH_IN_PACK (i)
+                dot += query[p].v[i] * key[p].v[i];
         dot = warp_reduce(dot, Sum(), lanes);
         float score = first + group < keys.end ? dot * a.scale * LOG2_E : -INFINITY;
         float shrink = raise_highest(softmax, score), weight = fast_exp2(score - softmax.highest);
         softmax.total += weight;
-        EACH_IN_PACK (i)
-            sum.v[i] = sum.v[i] * shrink + weight * value.v[i];
+        UNROLLED (p, PACKS)
+            EACH_IN_PACK (i)
+                sum[p].v[i] = sum[p].v[i] * shrink + weight * value[p].v[i];
     }
     float *result = (float *)view_at(stretch_sums, head * gridDim.y + blockIdx.y, 0);
     join_groups(result, softmax, sum, a.heads.size, lanes);
@@ -75,11 +89,13 @@ static __global__ void join_stretches(View y, View stretch_sums, int stretches)
 
 void start_decoding(const Launch &launch, const Attention &a, const AttentionSpace &space)
 {
-    int lanes = 1;
-    while (lanes * PACK < a.heads.size)
+    static_assert(MAX_HEAD_SIZE <= 2 * WARP * PACK, "a group of lanes lies within a warp");
+    int packs = a.heads.size > WARP * PACK ? 2 : 1, lanes = 1;
+    while (lanes * packs * PACK < a.heads.size)
         lanes *= 2;
-    start_kernel(decode_stretches, dim3(a.heads.queries, space.stretches), DECODE_THREADS, 0, launch.stream,
-                 a, space.stretch_sums, lanes);
+    start_kernel(packs == 1 ? decode_stretches<1> : decode_stretches<2>,
+                 dim3(a.heads.queries, space.stretches), DECODE_THREADS, 0, launch.stream, a,
+                 space.stretch_sums, lanes);
     start_kernel(join_stretches, a.heads.queries, a.heads.size, 0, launch.stream, a.y, space.stretch_sums,
                  space.stretches);
 }

@@ -1,28 +1,6 @@
 /* Flash attention, forward. */
 #include "kernels/cuda/attention_flash.cuh"
 
-/* Turns scores into probabilities that lack only their denominator, and shrinks `y` to match. The four lanes
- * of a row agree on its highest score, and each keeps its own part of the total. */
-template <int SIZE>
-DEVICE void advance_softmax(RunningSoftmax (&softmax)[2], Fragments<STEP_ROWS<SIZE>> &p, Fragments<SIZE> &y,
-                            float scale)
-{
-    UNROLLED (half, 2) {
-        float highest = -INFINITY;
-        UNROLLED (f, STEP_ROWS<SIZE> / 8)
-            highest = fmaxf(highest, fmaxf(p[f][2 * half], p[f][2 * half + 1]));
-        float shrink = raise_highest(softmax[half], warp_reduce(highest, Max(), 4) * scale);
-        UNROLLED (f, SIZE / 8)
-            UNROLLED (i, 2)
-                y[f][2 * half + i] *= shrink;
-        UNROLLED (f, STEP_ROWS<SIZE> / 8)
-            UNROLLED (i, 2) {
-                p[f][2 * half + i] = fast_exp2(p[f][2 * half + i] * scale - softmax[half].highest);
-                softmax[half].total += p[f][2 * half + i];
-            }
-    }
-}
-
 template <int COLS>
 DEVICE void drop(const Attention &a, Fragments<COLS> &p, const uint64_t (&keys)[2], int first)
 {
@@ -61,7 +39,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE > 64 ? 2 : 3)
         UNROLLED (slice, SIZE / 16)
             add_dots<DTYPE, SIZE, STEP>(p, q[slice], k, slice);
         mask<STEP>(p, a.band, tile, first);
-        advance_softmax<SIZE>(softmax, p, y, a.scale * LOG2_E);
+        advance_softmax<SIZE, STEP>(softmax, p, y, a.scale * LOG2_E);
         if (DROPS)
             drop<STEP>(a, p, dropout_keys, first);
         add_weighted<DTYPE, SIZE, STEP>(y, p, v);

@@ -188,6 +188,41 @@ template <int COLS> DEVICE void mask(Fragments<COLS> &scores, Band band, const T
     }
 }
 
+/* Turns scores into probabilities that lack only their denominator, and shrinks `y` to match. The four lanes
+ * of a row agree on its highest score, and each keeps its own part of the total. */
+template <int SIZE, int COLS>
+DEVICE void advance_softmax(RunningSoftmax (&softmax)[2], Fragments<COLS> &p, Fragments<SIZE> &y, float scale)
+{
+    UNROLLED (half, 2) {
+        float highest = -INFINITY;
+        UNROLLED (f, COLS / 8)
+            highest = fmaxf(highest, fmaxf(p[f][2 * half], p[f][2 * half + 1]));
+        float shrink = raise_highest(softmax[half], warp_reduce(highest, Max(), 4) * scale);
+        UNROLLED (f, SIZE / 8)
+            UNROLLED (i, 2)
+                y[f][2 * half + i] *= shrink;
+        UNROLLED (f, COLS / 8)
+            UNROLLED (i, 2) {
+                p[f][2 * half + i] = fast_exp2(p[f][2 * half + i] * scale - softmax[half].highest);
+                softmax[half].total += p[f][2 * half + i];
+            }
+    }
+}
+
+/* Turns `p` into the probabilities after dropout, and `d` into the scores' gradients. Given a fragment and an
+ * element, `note_at` returns its query's note and `key_at` its key's row. */
+template <int COLS, bool DROPS, class NoteAt, class KeyAt>
+DEVICE void differentiate(const Attention &a, Fragments<COLS> &p, Fragments<COLS> &d, NoteAt note_at,
+                          KeyAt key_at)
+{
+    UNROLLED (f, COLS / 8)
+        UNROLLED (e, 4) {
+            const QueryNote &note = note_at(f, e);
+            differentiate_score(a, p[f][e], d[f][e], note,
+                                DROPS ? dropout_at(a, note.dropout_key, key_at(f, e)) : 1);
+        }
+}
+
 /* Stores the warp's rows of `to`, each half's times its factor. They pass through the warp's rows of a free
  * tile, to leave in whole chunks. */
 template <Dtype DTYPE, int SIZE>
@@ -205,6 +240,19 @@ DEVICE void store_rows(View to, const Fragments<SIZE> &sums, const float (&facto
             *(uint4 *)((uint16_t *)to.data + row * to.stride + chunk * CHUNK_COLS) =
                 *(const uint4 *)(tile + chunk_at<SIZE>(row, chunk));
     }
+}
+
+/* A share's sums stay in fp32, where the four lanes of a row fill a 32-byte sector between them. */
+template <Dtype DTYPE, int SIZE>
+DEVICE void store_key_sums(View to, const Fragments<SIZE> &sums, float factor, char *tile)
+{
+    if (to.dtype == DTYPE)
+        return store_rows<DTYPE, SIZE>(to, sums, {factor, factor}, tile);
+    UNROLLED (half, 2)
+        UNROLLED (f, SIZE / 8)
+            if (fragment_row(half) < to.rows && 8 * f < to.cols)
+                *(float2 *)((float *)to.data + fragment_row(half) * to.stride + fragment_col(f, 0)) =
+                    float2{sums[f][2 * half] * factor, sums[f][2 * half + 1] * factor};
 }
 
 /* The instance of a kernel template that suits `a`. One without dropout needs fewer registers. */

@@ -36,20 +36,6 @@ DEVICE void add_both_dots(Fragments<COLS> &p, Fragments<COLS> &d, const Operand 
     }
 }
 
-/* Turns `p` into the probabilities after dropout, and `d` into the scores' gradients. Given a fragment and an
- * element, `note_at` returns its query's note and `key_at` its key's row. */
-template <int COLS, bool DROPS, class NoteAt, class KeyAt>
-DEVICE void differentiate(const Attention &a, Fragments<COLS> &p, Fragments<COLS> &d, NoteAt note_at,
-                          KeyAt key_at)
-{
-    UNROLLED (f, COLS / 8)
-        UNROLLED (e, 4) {
-            const QueryNote &note = note_at(f, e);
-            differentiate_score(a, p[f][e], d[f][e], note,
-                                DROPS ? dropout_at(a, note.dropout_key, key_at(f, e)) : 1);
-        }
-}
-
 template <Dtype DTYPE, int SIZE, bool DROPS>
 static __global__ void __launch_bounds__(THREADS, SIZE > 64 ? 2 : 3)
     flash_query_gradients(const __grid_constant__ Attention a)
@@ -98,19 +84,6 @@ DEVICE void fetch_queries(const Attention &a, const Tile &tile, int head, Range 
     if (architecture() >= 80 && threadIdx.x < STEP)
         copy_chunk((char *)(notes_of<SIZE>(step) + threadIdx.x), note_of(a, tile, head, query),
                    query < queries.end);
-}
-
-/* A share's sums stay in fp32, where the four lanes of a row fill a 32-byte sector between them. */
-template <Dtype DTYPE, int SIZE>
-DEVICE void store_key_sums(View to, const Fragments<SIZE> &sums, float factor, char *tile)
-{
-    if (to.dtype == DTYPE)
-        return store_rows<DTYPE, SIZE>(to, sums, {factor, factor}, tile);
-    UNROLLED (half, 2)
-        UNROLLED (f, SIZE / 8)
-            if (fragment_row(half) < to.rows && 8 * f < to.cols)
-                *(float2 *)((float *)to.data + fragment_row(half) * to.stride + fragment_col(f, 0)) =
-                    float2{sums[f][2 * half] * factor, sums[f][2 * half + 1] * factor};
 }
 
 /* Its scores are transposed: a row is a key. The steps go through each query head of the share in turn. */

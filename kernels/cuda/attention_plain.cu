@@ -1,10 +1,10 @@
 /* Attention without tensor cores, in any dtype and head size, on fp32 tiles in shared memory. A warp owns
  * four rows and meets 32 others a step. For their scores each lane takes one of those; for the weighted sums
- * each takes every 32nd column. */
+ * each takes every 32nd column. A head of several PANELS passes through the same tiles a panel at a time. */
 #include "kernels/cuda/attention.cuh"
 
 enum { WARPS = 4, THREADS = WARPS * WARP, WARP_ROWS = 4, OWN_ROWS = WARPS * WARP_ROWS, STEP_ROWS = WARP };
-enum { LANE_COLS = MAX_HEAD_SIZE / WARP };
+enum { LANE_COLS = PANEL_COLS / WARP, MAX_PANELS = MAX_HEAD_SIZE / PANEL_COLS };
 
 typedef float Scores[WARP_ROWS];
 typedef float Sums[WARP_ROWS][LANE_COLS];
@@ -24,12 +24,13 @@ struct Tiles {
 
 static int shared_bytes(const Attention &a, int own_tiles)
 {
-    return (THREADS + (2 * STEP_ROWS + own_tiles * OWN_ROWS) * row_pitch(a.heads.size)) * (int)sizeof(float4);
+    int pitch = row_pitch(MIN(a.heads.size, (int)PANEL_COLS));
+    return (THREADS + (2 * STEP_ROWS + own_tiles * OWN_ROWS) * pitch) * (int)sizeof(float4);
 }
 
-DEVICE Tiles shared_tiles(const Attention &a)
+template <int PANELS> DEVICE Tiles shared_tiles(const Attention &a)
 {
-    int pitch = row_pitch(a.heads.size);
+    int pitch = row_pitch(PANELS == 1 ? a.heads.size : PANEL_COLS);
     float4 *weights = (float4 *)dynamic_shared(), *met = weights + THREADS,
            *own = met + 2 * STEP_ROWS * pitch;
     return {weights, {met, met + STEP_ROWS * pitch}, {own, own + OWN_ROWS * pitch}, pitch};
@@ -53,30 +54,61 @@ DEVICE void fill_tile(float4 *tile, int pitch, int rows, View from)
     }
 }
 
-DEVICE void meet(const Tiles &t, View first, View second)
-{
-    __syncthreads();
-    fill_tile(t.met[0], t.pitch, STEP_ROWS, first);
-    fill_tile(t.met[1], t.pitch, STEP_ROWS, second);
-    __syncthreads();
-}
+/* The two matrices whose rows a step meets: k and v, or q and dy. */
+struct Met {
+    View rows[2];
+};
 
-DEVICE void meet_keys(const Attention &a, const Tile &tile, const Tiles &t, Range keys)
+DEVICE Met keys_met(const Attention &a, const Tile &tile, Range keys)
 {
     int head = key_head(a, tile.head);
-    meet(t, head_rows(a, a.k, head, tile.key_origin, keys), head_rows(a, a.v, head, tile.key_origin, keys));
+    return {{head_rows(a, a.k, head, tile.key_origin, keys), head_rows(a, a.v, head, tile.key_origin, keys)}};
 }
 
-/* The dot products of the warp's rows of `own` with this lane's row of `met`. */
-DEVICE void dot_rows(Scores &dots, const float4 *own, const float4 *met, int pitch)
+/* A head of one panel stays in shared memory: the block's own rows throughout, and others for a step. */
+template <int PANELS> DEVICE void keep_own(const Tiles &t, int which, View own)
 {
-    UNROLLED (r, WARP_ROWS)
-        dots[r] = 0;
+    if (PANELS == 1)
+        fill_tile(t.own[which], t.pitch, OWN_ROWS, own);
+}
+
+template <int PANELS> DEVICE void meet(const Tiles &t, const Met &met)
+{
+    if (PANELS > 1)
+        return;
+    __syncthreads();
+    fill_tile(t.met[0], t.pitch, STEP_ROWS, met.rows[0]);
+    fill_tile(t.met[1], t.pitch, STEP_ROWS, met.rows[1]);
+    __syncthreads();
+}
+
+/* Adds the dot products of the warp's rows of `own` with this lane's row of `met`. */
+DEVICE void add_dots(Scores &dots, const float4 *own, const float4 *met, int pitch)
+{
     for (int at = 0; at < pitch - 1; at++) {
         float4 m = met[lane_index() * pitch + at];
         UNROLLED (r, WARP_ROWS) {
             float4 o = own[(warp_row() + r) * pitch + at];
             dots[r] = dots[r] + o.x * m.x + o.y * m.y + o.z * m.z + o.w * m.w;
+        }
+    }
+}
+
+/* Over the whole head. `which` of the two met matrices goes with `own`. */
+template <int PANELS> DEVICE void dot_rows(Scores &dots, const Tiles &t, View own, const Met &met, int which)
+{
+    UNROLLED (r, WARP_ROWS)
+        dots[r] = 0;
+    if constexpr (PANELS == 1) {
+        add_dots(dots, t.own[which], t.met[which], t.pitch);
+    } else {
+#pragma unroll 1
+        for (int panel = 0; panel * PANEL_COLS < own.cols; panel++) {
+            __syncthreads();
+            fill_tile(t.own[0], t.pitch, OWN_ROWS, panel_of(own, panel));
+            fill_tile(t.met[0], t.pitch, STEP_ROWS, panel_of(met.rows[which], panel));
+            __syncthreads();
+            add_dots(dots, t.own[0], t.met[0], t.pitch);
         }
     }
 }
@@ -103,12 +135,29 @@ DEVICE void add_weighted(Sums &sums, const Scores &weights, const Tiles &t, cons
     }
 }
 
-/* `to` is the block's rows, and `r` one of this warp's. */
-DEVICE void store_sums(View to, const Sums &sums, int r, float factor)
+template <int PANELS>
+DEVICE void weigh_rows(Sums (&sums)[PANELS], const Scores &weights, const Tiles &t, const Met &met, int which)
 {
-    UNROLLED (c, LANE_COLS)
+    if constexpr (PANELS == 1) {
+        add_weighted(sums[0], weights, t, t.met[which]);
+    } else {
+        UNROLLED (panel, PANELS)
+            if (panel * PANEL_COLS < met.rows[which].cols) {
+                __syncthreads();
+                fill_tile(t.met[0], t.pitch, STEP_ROWS, panel_of(met.rows[which], panel));
+                __syncthreads();
+                add_weighted(sums[panel], weights, t, t.met[0]);
+            }
+    }
+}
+
+/* `to` is the block's rows, and `r` one of this warp's. */
+template <int PANELS> DEVICE void store_sums(View to, const Sums (&sums)[PANELS], int r, float factor)
+{
+    UNROLLED (c, PANELS * LANE_COLS)
         if (warp_row() + r < to.rows && c * WARP + lane_index() < to.cols)
-            store_one(to, warp_row() + r, c * WARP + lane_index(), sums[r][c] * factor);
+            store_one(to, warp_row() + r, c * WARP + lane_index(),
+                      sums[c / LANE_COLS][r][c % LANE_COLS] * factor);
 }
 
 DEVICE float kept(const Attention &a, uint64_t dropout_key, int key)
@@ -116,33 +165,36 @@ DEVICE float kept(const Attention &a, uint64_t dropout_key, int key)
     return a.dropout.rate > 0 ? dropout_at(a, dropout_key, key) : 1.0f;
 }
 
+template <int PANELS>
 static __global__ void __launch_bounds__(THREADS, 1) plain_forward(const __grid_constant__ Attention a)
 {
     Tile tile = query_tile(a, OWN_ROWS);
     if (is_empty(tile.own))
         return;
-    Tiles t = shared_tiles(a);
-    fill_tile(t.own[0], t.pitch, OWN_ROWS, head_rows(a, a.q, tile.head, tile.query_origin, tile.own));
+    Tiles t = shared_tiles<PANELS>(a);
+    View q = head_rows(a, a.q, tile.head, tile.query_origin, tile.own);
+    keep_own<PANELS>(t, 0, q);
     Range keys = reach(a.band, tile.own, tile.length);
     int row = tile.own.first + warp_row();
     RunningSoftmax softmax[WARP_ROWS]; /* each lane has its own part of the totals */
-    Sums y = {};
+    Sums y[PANELS] = {};
     for (; !is_empty(keys); keys.first += STEP_ROWS) {
-        meet_keys(a, tile, t, keys);
+        Met met = keys_met(a, tile, keys);
+        meet<PANELS>(t, met);
         int key = keys.first + lane_index();
         Scores p;
-        dot_rows(p, t.own[0], t.met[0], t.pitch);
+        dot_rows<PANELS>(p, t, q, met, 0);
         UNROLLED (r, WARP_ROWS) {
             bool seen = contains(reach(a.band, row + r, tile.length), key);
             float score = seen ? p[r] * (a.scale * LOG2_E) : -INFINITY;
             float shrink = raise_highest(softmax[r], warp_reduce(score, Max()));
-            UNROLLED (c, LANE_COLS)
-                y[r][c] *= shrink;
+            UNROLLED (c, PANELS * LANE_COLS)
+                y[c / LANE_COLS][r][c % LANE_COLS] *= shrink;
             p[r] = fast_exp2(score - softmax[r].highest);
             softmax[r].total += p[r];
             p[r] *= kept(a, dropout_key(a, tile, row + r), key);
         }
-        add_weighted(y, p, t, t.met[1]);
+        weigh_rows(y, p, t, met, 1);
     }
     UNROLLED (r, WARP_ROWS) {
         softmax[r].total = warp_reduce(softmax[r].total, Sum());
@@ -158,60 +210,68 @@ DEVICE void differentiate(const Attention &a, float &p, float &d, const QueryNot
     differentiate_score(a, p, d, note, kept(a, note.dropout_key, key));
 }
 
+template <int PANELS>
 static __global__ void __launch_bounds__(THREADS, 1)
     plain_query_gradients(const __grid_constant__ Attention a)
 {
     Tile tile = query_tile(a, OWN_ROWS);
     if (is_empty(tile.own))
         return;
-    Tiles t = shared_tiles(a);
-    fill_tile(t.own[0], t.pitch, OWN_ROWS, head_rows(a, a.q, tile.head, tile.query_origin, tile.own));
-    fill_tile(t.own[1], t.pitch, OWN_ROWS, head_rows(a, a.dy, tile.head, tile.query_origin, tile.own));
+    Tiles t = shared_tiles<PANELS>(a);
+    View q = head_rows(a, a.q, tile.head, tile.query_origin, tile.own);
+    keep_own<PANELS>(t, 0, q);
+    View dy = head_rows(a, a.dy, tile.head, tile.query_origin, tile.own);
+    keep_own<PANELS>(t, 1, dy);
     int row = tile.own.first + warp_row();
     QueryNote notes[WARP_ROWS];
     UNROLLED (r, WARP_ROWS)
-        notes[r] = write_note<ANY_FORMAT, WARP, MAX_HEAD_SIZE>(a, tile, row + r);
-    Sums dq = {};
+        notes[r] = write_note<ANY_FORMAT, WARP, PANELS * PANEL_COLS>(a, tile, row + r);
+    Sums dq[PANELS] = {};
     for (Range keys = reach(a.band, tile.own, tile.length); !is_empty(keys); keys.first += STEP_ROWS) {
-        meet_keys(a, tile, t, keys);
+        Met met = keys_met(a, tile, keys);
+        meet<PANELS>(t, met);
         int key = keys.first + lane_index();
         Scores p, d;
-        dot_rows(p, t.own[0], t.met[0], t.pitch);
-        dot_rows(d, t.own[1], t.met[1], t.pitch);
+        dot_rows<PANELS>(p, t, q, met, 0);
+        dot_rows<PANELS>(d, t, dy, met, 1);
         UNROLLED (r, WARP_ROWS)
             differentiate(a, p[r], d[r], notes[r], key, contains(reach(a.band, row + r, tile.length), key));
-        add_weighted(dq, d, t, t.met[0]);
+        weigh_rows(dq, d, t, met, 0);
     }
     UNROLLED (r, WARP_ROWS)
         store_sums(head_rows(a, a.dq, tile.head, tile.query_origin, tile.own), dq, r, a.scale);
 }
 
+template <int PANELS>
 static __global__ void __launch_bounds__(THREADS, 1) plain_key_gradients(const __grid_constant__ Attention a)
 {
     KeyTile tile = key_tile(a, OWN_ROWS);
     if (is_empty(tile.own))
         return;
-    Tiles t = shared_tiles(a);
-    fill_tile(t.own[0], t.pitch, OWN_ROWS, head_rows(a, a.k, tile.head, tile.key_origin, tile.own));
-    fill_tile(t.own[1], t.pitch, OWN_ROWS, head_rows(a, a.v, tile.head, tile.key_origin, tile.own));
+    Tiles t = shared_tiles<PANELS>(a);
+    View k = head_rows(a, a.k, tile.head, tile.key_origin, tile.own);
+    keep_own<PANELS>(t, 0, k);
+    View v = head_rows(a, a.v, tile.head, tile.key_origin, tile.own);
+    keep_own<PANELS>(t, 1, v);
     Band band = mirrored(a.band);
     int row = tile.own.first + warp_row();
-    Sums dk = {}, dv = {};
+    Sums dk[PANELS] = {}, dv[PANELS] = {};
     for (int head = tile.query_heads.first; head < tile.query_heads.end; head++) {
         for (Range queries = reach(band, tile.own, tile.length); !is_empty(queries);
              queries.first += STEP_ROWS) {
-            meet(t, head_rows(a, a.q, head, tile.query_origin, queries),
-                 head_rows(a, a.dy, head, tile.query_origin, queries));
+            Met met = {{head_rows(a, a.q, head, tile.query_origin, queries),
+                        head_rows(a, a.dy, head, tile.query_origin, queries)}};
+            meet<PANELS>(t, met);
             int query = queries.first + lane_index();
             QueryNote note = query < queries.end ? *note_of(a, tile, head, query) : QueryNote{};
             Scores p, d;
-            dot_rows(p, t.own[0], t.met[0], t.pitch);
-            dot_rows(d, t.own[1], t.met[1], t.pitch);
+            dot_rows<PANELS>(p, t, k, met, 0);
+            dot_rows<PANELS>(d, t, v, met, 1);
             UNROLLED (r, WARP_ROWS)
                 differentiate(a, p[r], d[r], note, row + r,
                               contains(reach(band, row + r, tile.length), query));
-            add_weighted(dk, d, t, t.met[0]);
-            add_weighted(dv, p, t, t.met[1]);
+            weigh_rows(dk, d, t, met, 0);
+            weigh_rows(dv, p, t, met, 1);
         }
     }
     UNROLLED (r, WARP_ROWS) {
@@ -220,16 +280,19 @@ static __global__ void __launch_bounds__(THREADS, 1) plain_key_gradients(const _
     }
 }
 
+#define PLAIN_INSTANCE(kernel, a) ((a).heads.size <= PANEL_COLS ? kernel<1> : kernel<MAX_PANELS>)
+
 void start_plain_attention(const Launch &launch, const Attention &a)
 {
-    start_tiles(launch, plain_forward, tile_blocks(a, OWN_ROWS, a.heads.queries), THREADS, shared_bytes(a, 1),
-                a);
+    start_tiles(launch, PLAIN_INSTANCE(plain_forward, a), tile_blocks(a, OWN_ROWS, a.heads.queries), THREADS,
+                shared_bytes(a, 1), a);
 }
 
 void start_plain_attention_backward(const Launch &launch, const Attention &a)
 {
     int bytes = shared_bytes(a, 2);
-    start_tiles(launch, plain_query_gradients, tile_blocks(a, OWN_ROWS, a.heads.queries), THREADS, bytes, a);
-    start_tiles(launch, plain_key_gradients, tile_blocks(a, OWN_ROWS, a.heads.keys * a.shares), THREADS,
-                bytes, a);
+    start_tiles(launch, PLAIN_INSTANCE(plain_query_gradients, a), tile_blocks(a, OWN_ROWS, a.heads.queries),
+                THREADS, bytes, a);
+    start_tiles(launch, PLAIN_INSTANCE(plain_key_gradients, a),
+                tile_blocks(a, OWN_ROWS, a.heads.keys * a.shares), THREADS, bytes, a);
 }

@@ -4,11 +4,12 @@
 #include "kernels/common/attention_operands.h"
 #include "kernels/cuda/space.h"
 
-enum { MAX_HEAD_SIZE = 128 };
+/* A warp's registers hold the sums of one panel of columns, so wider heads have kernels of their own. */
+enum { PANEL_COLS = 128, MAX_HEAD_SIZE = 4 * PANEL_COLS };
 
 /* One block could sum a tile of keys' gradients over their whole group of query heads, but few key heads and
  * few tokens would then leave most of a GPU idle. So a group is dealt out in shares, whose sums are added
- * afterwards, while that makes no more than about 500 blocks. */
+ * afterwards, while that makes no more than about 500 blocks. A row counts once for each of its panels. */
 #define MAX_SHARES 4
 #define MAX_SHARED_ROWS 32768
 
@@ -42,7 +43,8 @@ static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *
     space.notes = scratch_take(scratch, DTYPE_BYTE, heads.queries, tokens * (int64_t)sizeof(QueryNote));
 
     /* Fewer tokens can mean more shares, so this takes a bound that only grows with the tokens. */
-    int64_t capacity = group > 1 ? MIN(max_shares * key_rows, MAX_SHARED_ROWS) : 0;
+    int64_t most_rows = MAX_SHARED_ROWS / divide_up(heads.size, PANEL_COLS);
+    int64_t capacity = group > 1 ? MIN(max_shares * key_rows, most_rows) : 0;
     int64_t fitting = MAX(capacity / MAX(key_rows, 1), 1);
     space.shares = (int)divide_up(group, divide_up(group, fitting));
     space.share_sums = view_dense(scratch_take(scratch, DTYPE_F32, 2 * capacity, heads.size).data, DTYPE_F32,

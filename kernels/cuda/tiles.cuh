@@ -40,7 +40,7 @@ DEVICE void await_copies()
 
 /* A kernel must ask for more than 48 KiB of shared memory. A refusal shows as the launch's failure. */
 template <class Operands>
-static void start_tiles(const Launch &launch, void (*kernel)(Operands), dim3 blocks, int threads,
+static void start_tiles(const Launch &launch, void (*kernel)(Operands), dim3 blocks, dim3 threads,
                         int shared_bytes, const Operands &operands)
 {
     if (shared_bytes > 48 * KIB)

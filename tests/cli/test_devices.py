@@ -145,9 +145,12 @@ class GpuTest(DeviceTestCase):
         ):
             self.assert_refused([*PLAN, "--device", name], *facts, env=env)
 
-    def test_a_head_that_is_too_wide_is_refused(self):
-        arguments = ["plan", "--model", self.copy_model("llama", head_dim=256), "--card", "rtx4090"]
-        self.assert_refused(arguments, ("head", 256, 128), "--device cpu")
+    def test_only_a_head_that_is_too_wide_is_refused(self):
+        def plan(size):
+            return ["plan", "--model", self.copy_model("llama", head_dim=size), "--card", "t4"]
+
+        self.heft(*plan(512))
+        self.assert_refused(plan(520), ("head_dim", 520, 512))
 
     def test_a_wrong_kernel_stops_the_run_in_its_precision(self):
         out = self.new_folder()

@@ -76,17 +76,6 @@ TEST(every_small_window_matches_the_reference)
     }
 }
 
-/* The table has none so wide, since CUDA takes none. */
-TEST(a_head_wider_than_a_tile_matches_the_reference)
-{
-    Case c = {OP_ATTENTION, .name = "heads of 298", .attrs.attention = {{1, 1, 298}, 0.06f, .causal = true},
-              .lengths = {51}};
-    Trial trial = trial_create(&c, STORAGE_BF16);
-    bool passed = passes_everywhere(&trial);
-    trial_free(&trial);
-    assert_true(passed);
-}
-
 TEST(batch_norm_stays_accurate_over_a_million_rows)
 {
     Case c = {
@@ -263,7 +252,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_case_matches_the_reference_and_repeats_exactly),
         cmocka_unit_test(every_small_window_matches_the_reference),
-        cmocka_unit_test(a_head_wider_than_a_tile_matches_the_reference),
         cmocka_unit_test(batch_norm_stays_accurate_over_a_million_rows),
         cmocka_unit_test(the_quick_check_launches_every_pass_of_every_op),
         cmocka_unit_test(a_skipped_launch_of_any_op_is_caught),

@@ -201,6 +201,19 @@ static const Case ATTENTION_CASES[] = {
     {OP_ATTENTION, CASE_LARGE, "long", .attrs = CAUSAL({1, 1, 6}, 0.4f), .lengths = {1100}},
     {OP_ATTENTION, CASE_SMALL, "two-sided narrow window", .attrs = TWO_SIDED({2, 1, 8}, 0.35f, .window = 4),
      .lengths = {3, 21}},
+    {OP_ATTENTION, CASE_SMALL, "heads of 256", .attrs = CAUSAL({2, 1, 256}, 0.0625f), .lengths = {2, 19}},
+    {OP_ATTENTION, CASE_SMALL, "heads of 512", .attrs = CAUSAL({1, 1, 512}, 0.044f), .lengths = {18}},
+    {OP_ATTENTION, CASE_MEDIUM, "heads of 256, window", .attrs = CAUSAL({1, 1, 256}, 0.0625f, .window = 40),
+     .lengths = {3, 101}},
+    {OP_ATTENTION, CASE_MEDIUM, "two-sided window, heads of 136, kv apart",
+     .attrs = TWO_SIDED({2, 2, 136}, 0.09f, .window = 20), .lengths = {67}, .options = KV_APART},
+    {OP_ATTENTION, CASE_MEDIUM, "a group of five heads of 264", .attrs = CAUSAL({5, 1, 264}, 0.06f),
+     .lengths = {35, 1}},
+    {OP_ATTENTION, CASE_MEDIUM, "heads of 298", .attrs = CAUSAL({1, 1, 298}, 0.06f), .lengths = {51}},
+    {OP_ATTENTION, CASE_MEDIUM, "heads of 256, dropout",
+     .attrs = CAUSAL({1, 1, 256}, 0.0625f, .dropout = {0.1f, 7}), .lengths = {35}},
+    {OP_ATTENTION, CASE_LARGE, "packed heads of 512", .attrs = CAUSAL({2, 1, 512}, 0.044f),
+     .lengths = {33, 1, 70}},
 };
 /* clang-format on */
 
@@ -263,6 +276,16 @@ static const Case CACHED_ATTENTION_CASES[] = {
      .attrs = CAUSAL({4, 2, 64}, 0.125f, .longest = 400), .first_position = 201},
     {OP_CACHED_ATTENTION, CASE_LARGE, "window over tiles", 131,
      .attrs = CAUSAL({2, 1, 80}, 0.11f, .window = 70, .longest = 400), .first_position = 201},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "next token, heads of 256", 1,
+     .attrs = CAUSAL({2, 1, 256}, 0.0625f, .window = 11, .longest = 20), .first_position = 17},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "next token, heads of 512", 1,
+     .attrs = CAUSAL({2, 1, 512}, 0.044f, .longest = 12), .first_position = 10},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "last token, heads of 298", 1,
+     .attrs = CAUSAL({2, 1, 298}, 0.06f, .longest = 140), .first_position = 139},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "a prompt, heads of 256", 67,
+     .attrs = CAUSAL({1, 1, 256}, 0.0625f, .window = 40, .longest = 120), .first_position = 45},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "a prompt in another layer's cache, heads of 512", 35,
+     .attrs = CAUSAL({1, 1, 512}, 0.044f, .longest = 60), .first_position = 21, .options = KV_CACHED},
 };
 /* clang-format on */
 
