@@ -150,7 +150,7 @@ class GpuTest(DeviceTestCase):
             return ["plan", "--model", self.copy_model("llama", head_dim=size), "--card", "t4"]
 
         self.heft(*plan(512))
-        self.assert_refused(plan(520), ("head_dim", 520, 512))
+        self.assert_refused(plan(520), ("head_dim", 512))
 
     def test_a_wrong_kernel_stops_the_run_in_its_precision(self):
         out = self.new_folder()

@@ -180,9 +180,9 @@ static Status plan_attention(const Target *target, int32_t head_size)
 TEST(a_node_that_the_target_does_not_support_is_refused)
 {
     Target ampere = cuda_target(86), ada = cuda_target(89);
-    assert_ok(plan_attention(NULL, 256));
-    assert_ok(plan_attention(&ada, 128));
-    assert_fails(plan_attention(&ada, 256), "attention", "128", "256");
+    assert_ok(plan_attention(NULL, 640));
+    assert_ok(plan_attention(&ada, 512));
+    assert_fails(plan_attention(&ada, 640), "attention", "512", "640");
     assert_true(target_supports_fp8(&ada));
     assert_false(target_supports_fp8(&ampere));
 }
