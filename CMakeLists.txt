@@ -71,7 +71,7 @@ heft_library(heft_data data heft_engine PkgConfig::JANSSON PkgConfig::PCRE2 PkgC
              PkgConfig::ZLIB PkgConfig::STB PkgConfig::EXIF PkgConfig::WEBP PkgConfig::WEBPDEMUX
              PkgConfig::NETTLE ${CSV_LIBRARY})
 target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR})
-heft_library(heft_kernels kernels heft_data ${CMAKE_DL_LIBS})
+heft_library(heft_kernels kernels heft_engine ${CMAKE_DL_LIBS})
 heft_library(heft_models models heft_data)
 heft_library(heft_optim optim heft_engine)
 heft_library(heft_report tools/report heft_data)

@@ -2,23 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #define PIECE_BYTES (256 * KIB)
-
-Path path_format(const char *format, ...)
-{
-    Path path;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
-    return path;
-}
 
 Path path_join(const char *folder, const char *name)
 {

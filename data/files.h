@@ -2,14 +2,8 @@
 #pragma once
 
 #include "data/span.h"
+#include "engine/base/path.h"
 
-/* A path by value, so that none needs freeing. One that is too long is cut at a length that the system
- * refuses, and so fails where it is opened. */
-typedef struct {
-    char text[4100];
-} Path;
-
-Path path_format(const char *format, ...) PRINTF_LIKE(1);
 Path path_join(const char *folder, const char *name);
 Path path_beside(const char *path, const char *name); /* `name` in the folder that holds `path` */
 Path path_parent(const char *path);                   /* "." for a bare name */

@@ -1,6 +1,6 @@
 #include "kernels/devices/cuda_setup.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "engine/base/util.h"
@@ -27,14 +27,15 @@ static const Repository KNOWN[] = {
 
 static const Repository *find_repository(const char *release_path)
 {
-    char *release;
-    if (file_read(release_path, 64 * KIB, &release, NULL) != STATUS_OK)
+    FILE *file = fopen(release_path, "re");
+    if (!file)
         return NULL;
     const Repository *found = NULL;
-    for (int i = 0; i < COUNT_OF(KNOWN); i++)
-        if (strstr(release, path_format("CODENAME=%s", KNOWN[i].codename).text))
-            found = &KNOWN[i];
-    free(release);
+    for (char line[256]; fgets(line, sizeof line, file);)
+        for (int i = 0; i < COUNT_OF(KNOWN); i++)
+            if (strstr(line, path_format("CODENAME=%s", KNOWN[i].codename).text))
+                found = &KNOWN[i];
+    fclose(file);
     return found;
 }
 

@@ -1,7 +1,7 @@
 /* How to add the CUDA toolkit. This is the one copy of the commands: scripts get them from `heft devices`. */
 #pragma once
 
-#include "data/files.h"
+#include "engine/base/path.h"
 
 #define OLDEST_CUDA 12
 #define NEWEST_CUDA 13

@@ -2,7 +2,7 @@
  * GPU. */
 #pragma once
 
-#include "data/files.h"
+#include "engine/base/path.h"
 #include "kernels/check/check.h"
 #include "kernels/cuda/plugin.h"
 

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "data/files.h"
-#include "data/suggest.h"
+#include "engine/base/path.h"
+#include "engine/base/suggest.h"
 
 /* GB/s of 16 lanes, one way. */
 #define PCIE3 15.75

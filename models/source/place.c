@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/suggest.h"
 #include "data/tokenizer/tokenizer.h"
+#include "engine/base/suggest.h"
 #include "models/families/families.h"
 
 Status place_fetch(const Place *place, const char *name, bool *has)

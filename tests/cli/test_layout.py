@@ -12,7 +12,6 @@ MAY_INCLUDE = {
     "engine/base/": (),
     "engine/": (),
     "data/": ("engine/base/",),
-    "kernels/devices/": ("engine/", "data/", "kernels/"),
     "kernels/": ("engine/",),
     "optim/": ("engine/",),
     "models/": ("engine/", "data/"),

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/suggest.h"
+#include "engine/base/suggest.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console/signals.h"
 #include "tools/cli/measure/trial.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/suggest.h"
+#include "engine/base/suggest.h"
 #include "tools/train/dry_run.h"
 #include "tools/train/library/run.h"
 #include "tools/train/result/summary.h"

@@ -6,7 +6,7 @@
 
 #include "data/examples/classes.h"
 #include "data/formats/records.h"
-#include "data/suggest.h"
+#include "engine/base/suggest.h"
 #include "kernels/cpu/device.h"
 #include "models/config.h"
 #include "models/layers/lora.h"

@@ -1,4 +1,4 @@
-#include "data/suggest.h"
+#include "engine/base/suggest.h"
 
 #include <ctype.h>
 #include <string.h>
