@@ -139,7 +139,7 @@ bool decoder_computes_alike(const Config *a, const Config *b)
     return alike;
 }
 
-static const Spelling GGUF_MODULES[] = {
+const Spelling DECODER_GGUF_MODULES[] = {
     {"model.embed_tokens", "token_embd"},
     {"model.norm", "output_norm"},
     {LM_HEAD, "output"},
@@ -197,7 +197,7 @@ Status decoder_to_gguf(const Config *c, GgufModel *g, DecoderInGguf architecture
     if (d->self_attention.qkv_bias && heads.queries * heads.size != c->hidden)
         return gguf_model_refuse(c, "biases with a \"head_dim\" other than hidden_size / heads");
 
-    gguf_model_begin(g, c, (GgufArchitecture){architecture.name, "model.layers.", GGUF_MODULES},
+    gguf_model_begin(g, c, (GgufArchitecture){architecture.name, "model.layers.", DECODER_GGUF_MODULES},
                      context_in_gguf(c, d, g->reporter), d->mlp.width);
     decoder_heads_to_gguf(d, g);
     rope_to_gguf(&d->rope, architecture.magnitude_in_norm ? 1 : d->rope.magnitude, g);

@@ -57,6 +57,8 @@ typedef struct {
     bool magnitude_in_norm;  /* RoPE's magnitude goes into q_norm, for the keys too */
 } DecoderInGguf;
 
+extern const Spelling DECODER_GGUF_MODULES[];
+
 Status decoder_to_gguf(const Config *config, GgufModel *gguf, DecoderInGguf architecture);
 void decoder_heads_to_gguf(const Decoder *decoder, GgufModel *gguf); /* a part of that: sizes and epsilon */
 

@@ -82,21 +82,8 @@ static void read_gemma3(Fields f, Config *c)
 }
 
 static const Spelling GGUF_MODULES[] = {
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {LM_HEAD, "output"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.o_proj", "attn_output"},
     {"post_attention_layernorm", "post_attention_norm"},
     {"pre_feedforward_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
     {"post_feedforward_layernorm", "post_ffw_norm"},
     {NULL},
 };
@@ -125,8 +112,8 @@ static Status to_gguf(const Config *c, GgufModel *g)
     const Decoder *d = OWN(const Decoder, c);
     Heads heads = d->self_attention.attention.heads;
     TRY(check_for_gguf(c, d));
-    gguf_model_begin(g, c, (GgufArchitecture){"gemma3", "model.layers.", GGUF_MODULES}, c->max_positions,
-                     d->mlp.width);
+    gguf_model_begin(g, c, (GgufArchitecture){"gemma3", "model.layers.", GGUF_MODULES, DECODER_GGUF_MODULES},
+                     c->max_positions, d->mlp.width);
     decoder_heads_to_gguf(d, g);
     gguf_model_count(g, "attention.sliding_window", d->windows[0]);
     rope_to_gguf(&d->rope, 1, g);

@@ -206,21 +206,8 @@ static const Spelling GGUF_MODULES[] = {
     {"model.embed_tokens_per_layer", "per_layer_token_embd"},
     {"model.per_layer_model_projection", "per_layer_model_proj"},
     {"model.per_layer_projection_norm", "per_layer_proj_norm"},
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {LM_HEAD, "output"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.o_proj", "attn_output"},
     {"post_attention_layernorm", "post_attention_norm"},
     {"pre_feedforward_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
     {"post_feedforward_layernorm", "post_ffw_norm"},
     {"per_layer_input_gate", "inp_gate"},
     {"per_layer_projection", "proj"},
@@ -267,8 +254,9 @@ static Status to_gguf(const Config *c, GgufModel *gguf)
     const Gemma4 *g = OWN(const Gemma4, c);
     const Decoder *d = &g->decoder;
     TRY(check_for_gguf(c, g));
-    gguf_model_begin(gguf, c, (GgufArchitecture){"gemma4", "model.layers.", GGUF_MODULES}, c->max_positions,
-                     0);
+    gguf_model_begin(gguf, c,
+                     (GgufArchitecture){"gemma4", "model.layers.", GGUF_MODULES, DECODER_GGUF_MODULES},
+                     c->max_positions, 0);
     gguf->ollama_needs_merges = true;
     report_note(gguf->reporter, "Ollama writes every Gemma 4 chat in Google's format, whatever the template; "
                                 "it turns thinking on, unless run with --think=false");

@@ -64,6 +64,14 @@ void gguf_model_check_splitter(const GgufModel *g, const char *splitter)
             g->architecture.name, g->ollama_splitter);
 }
 
+static const Spelling *find_module(const Spelling *modules, const char *name)
+{
+    for (; modules && modules->usual; modules++)
+        if (text_starts_with(name, modules->usual))
+            return modules;
+    return NULL;
+}
+
 static Name tensor_name(const GgufModel *g, const MergedTensor *tensor)
 {
     Name whole = name_in_text_model(tensor->name);
@@ -74,10 +82,9 @@ static Name tensor_name(const GgufModel *g, const MergedTensor *tensor)
         block = name_format("blk.%ld.", strtol(name + strlen(g->architecture.layers), &dot, 10));
         name = dot + 1;
     }
-    const Spelling *module = g->architecture.modules;
-    while (module->usual && !text_starts_with(name, module->usual))
-        module++;
-    assert(module->usual);
+    const Spelling *module = find_module(g->architecture.modules, name);
+    module = module ? module : find_module(g->architecture.other_modules, name);
+    assert(module);
     return name_format("%s%s%s", block.text, module->other, name + strlen(module->usual));
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     const char *name;
     const char *layers;      /* how the names of the layers' tensors start in transformers */
     const Spelling *modules; /* each module's path, within its layer if it has one, and llama.cpp's name */
+    const Spelling *other_modules; /* those that `modules` lacks; or null */
 } GgufArchitecture;
 
 /* Tensors whose GGUF name holds `part` are multiplied by `factor`. */
