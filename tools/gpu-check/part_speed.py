@@ -1,4 +1,4 @@
-"""The parts `speed`, `decoders`, `classifiers` and `published`: heft beside PyTorch and other trainers.
+"""The parts `speed`, `decoders`, `families`, `classifiers` and `published`: heft beside PyTorch and other trainers.
 
 Both programs get the same random weights and data. One PyTorch process serves a whole part. It imports while
 heft runs, and takes the GPU only after that.
@@ -46,6 +46,12 @@ DECODERS = [
     Benchmark("gpt2", "lora", 16, 1024, 1, 3072),
     Benchmark("qwen2.5-0.5b", "full", 8, 1024, 10, 5120),
     Benchmark("qwen3-0.6b", "lora", 8, 1024, 2, 6144),
+]
+FAMILIES = [  # each has a kernel that the decoders above lack
+    Benchmark("gemma-3-1b", "lora", 4, 2048, 3, 14336),
+    Benchmark("lfm2-350m", "full", 8, 1024, 7, 3072),
+    Benchmark("qwen3.5-0.8b", "lora", 4, 1024, 2, 12288),
+    Benchmark("granite-3.1-1b-a400m", "full", 8, 1024, 24, 5120),
 ]
 CLASSIFIERS = [
     Benchmark("resnet-50", "full", 128, 0, 1, 100, classes=1000),
@@ -204,6 +210,12 @@ def check_speed(harness: Harness) -> None:
 
 def check_decoders(harness: Harness) -> None:
     compare(harness, SIMULATED_DECODERS[1:] if harness.simulated else DECODERS)
+
+
+def check_families(harness: Harness) -> None:
+    if harness.simulated:
+        raise Skipped("the simulator has no speed")
+    compare(harness, FAMILIES)
 
 
 def check_classifiers(harness: Harness) -> None:

@@ -11,24 +11,21 @@ from part_memory import SIMULATED_ROW_TOKENS, Job, check_largest, expect_predict
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 LANGUAGE_MODELS = ("gpt2", "llama", "llama2", "mistral", "qwen2", "qwen3")
+# The test suite simulates these, so only a real GPU runs them here.
+MORE_LANGUAGE_MODELS = (
+    *("gemma3", "gemma4", "gemma4-large", "granite", "lfm2", "ministral3", "phi3", "qwen3_5", "smollm3"),
+    *("granitemoe", "mixtral", "qwen3_moe", "qwen3_5_moe"),
+)
+MORE_ENCODERS = ("distilbert", "roberta", "modernbert")
 ROWS = ["--lr", 1e-3, "--batch-size", 2, "--seq-len", 64]
 IMAGES = ["--data", PARITY / "images", "--lr", 1e-4, "--batch-size", 4]
-PAIRS = [
-    "--data",
-    PARITY / "bert/data.jsonl",
-    "--text-column",
-    "first,second",
-    "--lr",
-    1e-3,
-    "--batch-size",
-    4,
-]
-CLASSIFIERS = {"bert": PAIRS, "vit": IMAGES, "resnet-basic": IMAGES}
+PAIRS = ["--text-column", "first,second", "--lr", 1e-3, "--batch-size", 4]
+IMAGE_MODELS = ("vit", "resnet-basic")
 STEPS = ["--no-shuffle", "--steps", 5, "--threads", 1]
 # A sum that differs in its last bit can flip an FP8 rounding, so two right runs may be as far apart as
 # either is from bf16. On these fixtures the CPU's FP8 is up to 0.9% from bf16 in loss, and 8.4% in norm.
 FP8_LIMITS = {"loss": 0.02, "grad_norm": 0.1}
-MOST_AT_ONCE = 4  # a run is mostly the driver starting up
+MOST_AT_ONCE = 8  # a run is mostly the driver starting up
 
 Limits = dict[str, float]  # by the figure's key in metrics.jsonl
 
@@ -39,10 +36,15 @@ class Case(NamedTuple):
     lora: bool
 
 
+def in_each_precision(*families: str) -> list[Case]:
+    return [Case(family, each, each == "fp16") for family, each in product(families, PRECISIONS)]
+
+
 CASES = [
     *(Case(*each) for each in product(LANGUAGE_MODELS, PRECISIONS, (False, True))),
-    *(Case(family, precision, precision == "fp16") for family, precision in product(CLASSIFIERS, PRECISIONS)),
+    *in_each_precision("bert", *IMAGE_MODELS),
 ]
+MORE_CASES = in_each_precision(*MORE_LANGUAGE_MODELS, *MORE_ENCODERS)
 
 FP8_ARCHITECTURE, FP8_STEPS = 89, 12
 # The fixtures' widths are both multiples of 16 and not, which take different paths.
@@ -73,7 +75,8 @@ def train(harness: Harness, device: str, case: Case) -> list[Json]:
     folder = PARITY / case.family
     method = "lora" if case.lora else "fp32" if case.precision == "fp32" else "mixed"
     inputs = ["--model", folder / "model", *(["--adapter", folder / "adapter"] if case.lora else [])]
-    data = CLASSIFIERS.get(case.family, ["--data", folder / "data.jsonl", *ROWS])
+    texts = ["--data", folder / "data.jsonl", *(PAIRS if case.family in ("bert", *MORE_ENCODERS) else ROWS)]
+    data = IMAGES if case.family in IMAGE_MODELS else texts
     how = ["--method", method, "--precision", case.precision, "--device", device]
     return harness.train(*inputs, *data, *STEPS, *how)[1]
 
@@ -108,7 +111,7 @@ def check_cases(harness: Harness, cases: list[Case]) -> None:
 
 
 def check_training(harness: Harness) -> None:
-    check_cases(harness, CASES)
+    check_cases(harness, CASES if harness.simulated else CASES + MORE_CASES)
 
 
 def check_fp8(harness: Harness) -> None:
