@@ -14,6 +14,7 @@ typedef struct {
     int64_t names_met;
     NameList left_out; /* for being held out */
     StringList *files;
+    bool holds_out_test; /* some folder has a test split, and none for validation */
 } Chooser;
 
 /* The search of one folder that the user named. */
@@ -232,6 +233,7 @@ static Status take_found(const Search *search, Chooser *c)
             "file itself",
             search->top, skipped->count ? ", only " : "", skipped->text);
     Splits splits = find_splits(search);
+    c->holds_out_test |= splits.held_out == SPLIT_TEST;
     NameList taken = {0}, other_splits = {0};
     for (int64_t i = 0; i < search->found.count; i++) {
         const char *path = search->found.items[i], *name = below_top(search, path);
@@ -344,6 +346,13 @@ Status choose_data_files(const StringList *paths, FileChoice choice, const Repor
 Status find_data_files(const StringList *paths, const Reporter *reporter, StringList *files)
 {
     return choose(paths, (FileChoice){FILES_ALL}, reporter, files);
+}
+
+bool data_files_hold_out_test(const StringList *paths)
+{
+    AUTO(string_list_free) StringList files = {0};
+    Chooser chooser = {FILES_HELD_OUT, .files = &files};
+    return add_paths(&chooser, paths) == STATUS_OK && chooser.holds_out_test;
 }
 
 bool data_files_have_held_out(const StringList *paths)

@@ -27,6 +27,7 @@ Status find_data_files(const StringList *paths, const Reporter *reporter,
 
 /* Whether some folder among `paths` has a held-out split. It goes by names. */
 bool data_files_have_held_out(const StringList *paths);
+bool data_files_hold_out_test(const StringList *paths); /* the same, and that is a test split */
 
 typedef enum { HEADER_GUESSED, HEADER_PRESENT, HEADER_ABSENT } Header;
 

@@ -52,6 +52,7 @@ Status text_read(Reader *reader, const Paths *paths, FilePurpose purpose, Labell
     StringList held_out = {0};
     DatasetOptions options = reader_dataset_options(reader, labelling);
     options.files.purpose = purpose;
+    examples->is_found_test = purpose == FILES_HELD_OUT && data_files_hold_out_test(&paths->list);
     if (purpose == FILES_TO_TRAIN) {
         choose_data_files(&s->options.eval_data.list, (FileChoice){FILES_TO_EVALUATE}, NULL, &held_out);
         options.files.held_out = &held_out;

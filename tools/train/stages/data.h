@@ -11,6 +11,7 @@ typedef struct {
     Dataset *dataset;
     ImageSet *images;
     bool borrows_images; /* from the examples that these were split off */
+    bool is_found_test;  /* a test split that the user did not name, which must decide nothing */
     FILE *synthetic;     /* the one picture that they all are, without --data */
 } Examples;
 
