@@ -40,6 +40,7 @@ find_package(PkgConfig REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
@@ -67,7 +68,8 @@ function(heft_library name folder)
 endfunction()
 
 heft_library(heft_engine engine m OpenMP::OpenMP_C Threads::Threads)
-heft_library(heft_data data heft_engine PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CURL
+heft_library(heft_data data heft_engine
+             PkgConfig::JANSSON PkgConfig::YAML PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CURL
              PkgConfig::ZLIB PkgConfig::STB PkgConfig::EXIF PkgConfig::WEBP PkgConfig::WEBPDEMUX
              PkgConfig::NETTLE ${CSV_LIBRARY})
 target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR})

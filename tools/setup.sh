@@ -53,7 +53,7 @@ install_packages() {
 }
 
 install_build_packages() {
-    local packages=(build-essential cmake pkg-config ca-certificates
+    local packages=(build-essential cmake pkg-config ca-certificates libyaml-dev
         libopenblas-openmp-dev libjansson-dev libpcre2-dev libutf8proc-dev zlib1g-dev)
     packages+=(libstb-dev libexif-dev libwebp-dev libcsv-dev nettle-dev)
     # Any flavour of libcurl will do, and installing one removes the others.

@@ -261,7 +261,7 @@ static Path data_text(const json_t *run, const char *option, const char *input)
 
 static void compare_data(Comparison *c, const char *option, const char *input)
 {
-    static const char *const causes[] = {"chat-template", "chat-date"};
+    static const char *const causes[] = {"chat-template", "chat-date", "subset", "split", "data-revision"};
     if (!input_changed(c, input))
         return;
     DIFFERS(c, "--%s gives other %s: it was %s, and is now %s", option,

@@ -25,7 +25,13 @@ TEXT(adapter, "adapter", ALL, "DIR", .flags = MAY_CHANGE | PER_RANK,
     .help = "a PEFT adapter to apply, or to continue training")
 SWITCH(from_scratch, "from-scratch", TRAINING | FOR_DATA, NULL, "false", .help = "start from random weights")
 PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
-    .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files")
+    .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files; or a Hub dataset's ORG/NAME")
+TEXT(subset, "subset", SHOWING, "NAME", .flags = MAY_CHANGE, .elsewhere = {"dataset-config", "dataset-config-name"},
+    .help = "a Hub dataset's subset (default: its default one)")
+TEXT(split, "split", SHOWING, "NAME", .flags = MAY_CHANGE, .elsewhere = {"dataset-train-split"},
+    .help = "a Hub dataset's split (default: train; for eval and predict, validation or test)")
+TEXT(data_revision, "data-revision", SHOWING, "REV", .flags = MAY_CHANGE | PER_RANK,
+    .help = "a Hub dataset's branch, tag or commit, or ORG/NAME@REV,... (default: main, or the resumed run's commit)")
 TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
     .help = "the data's text encoding, as iconv names it (default: from the byte order mark, else UTF-8)")
 TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
