@@ -31,11 +31,12 @@ bool cache_accepts_name(const char *name)
            !strstr(enclosed.text, "/./");
 }
 
-HubCache cache_of_repo(const char *root, const char *repo_id)
+HubCache cache_of_repo(const char *root, RepoType type, const char *repo_id)
 {
     const char *slash = strchr(repo_id, '/');
-    Path name = slash ? path_format(MODELS "%.*s--%s", (int)(slash - repo_id), repo_id, slash + 1)
-                      : path_format(MODELS "%s", repo_id);
+    Path id = slash ? path_format("%.*s--%s", (int)(slash - repo_id), repo_id, slash + 1)
+                    : path_format("%s", repo_id);
+    Path name = path_format("%ss--%s", repo_type_name(type), id.text);
     return (HubCache){.folder = path_join(root, name.text),
                       .locks = path_join(path_join(root, ".locks").text, name.text)};
 }
@@ -55,6 +56,11 @@ Path cache_snapshot(const HubCache *cache, const Commit *commit)
 Path cache_blob(const HubCache *cache, const char *etag)
 {
     return path_format("%s/blobs/%s", cache->folder.text, etag);
+}
+
+Path cache_tree(const HubCache *cache, const Commit *commit)
+{
+    return path_format("%s/trees/%s.json", cache->folder.text, commit->text);
 }
 
 static Path ref_path(const HubCache *cache, const char *revision)

@@ -4,8 +4,10 @@
  *                       refs/REVISION            the commit that a branch or tag last named
  *                       snapshots/COMMIT/NAME    a relative link to a blob
  *                       .no_exist/COMMIT/NAME    marks a file that the commit lacks
+ *                       trees/COMMIT.json        the list of the commit's files
  *     .locks/models--ORG--NAME/ETAG.lock         held with flock() by whoever writes the blob
  *
+ * A dataset's part is datasets--ORG--NAME.
  * Every commit, etag, revision and name given to it must have passed the matching check below. */
 #pragma once
 
@@ -13,6 +15,13 @@
 #include "engine/base/reporter.h"
 
 #define COMMIT_LENGTH 40
+
+typedef enum { REPO_MODEL, REPO_DATASET } RepoType;
+
+static inline const char *repo_type_name(RepoType type)
+{
+    return type == REPO_DATASET ? "dataset" : "model";
+}
 
 typedef struct {
     char text[COMMIT_LENGTH + 1];
@@ -26,10 +35,11 @@ bool cache_commit_from(const char *text, Commit *commit); /* false for anything 
 bool cache_accepts_etag(const char *etag);
 bool cache_accepts_name(const char *name); /* of a file or a revision */
 
-HubCache cache_of_repo(const char *root, const char *repo_id);
+HubCache cache_of_repo(const char *root, RepoType type, const char *repo_id);
 Path cache_repo_id(const char *folder_name); /* empty unless the name is that of a model's part */
 Path cache_snapshot(const HubCache *cache, const Commit *commit);
 Path cache_blob(const HubCache *cache, const char *etag);
+Path cache_tree(const HubCache *cache, const Commit *commit);
 
 /* Whether there is a snapshot for `revision`, which may itself be a commit. */
 bool cache_find_commit(const HubCache *cache, const char *revision, Commit *commit);

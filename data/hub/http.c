@@ -57,18 +57,29 @@ static void read_wait(const char *line, HttpReply *reply)
                                                                : curl_getdate(value, NULL) - time(NULL);
 }
 
+/* Link: <ADDRESS>; rel="next", <ADDRESS>; rel="last" */
+static void read_next_page(const char *line, HttpReply *reply)
+{
+    if (strncasecmp(line, "Link:", strlen("Link:")) != 0)
+        return;
+    for (const char *start, *end = line; (start = strchr(end, '<')) && (end = strchr(start, '>'));) {
+        Path parameters = path_format("%.*s", (int)strcspn(end, "<"), end);
+        if (strstr(parameters.text, "rel=\"next\"") || strstr(parameters.text, "rel=next"))
+            reply->next_page = path_format("%.*s", (int)(end - start - 1), start + 1);
+    }
+}
+
 static void forget_last_response(HttpReply *reply)
 {
     reply->code = 0;
-    reply->etag[0] = reply->error_code[0] = reply->error_message[0] = '\0';
+    reply->etag[0] = reply->error_code[0] = reply->error_message[0] = reply->next_page.text[0] = '\0';
     reply->length = reply->range_start = reply->wait_seconds = -1;
 }
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
     HttpReply *reply = ((Transfer *)context)->reply;
-    char line[2 * HEADER_VALUE_SIZE];
-    snprintf(line, sizeof line, "%.*s", (int)(size * count), bytes);
+    AUTO_FREE char *line = text_format("%.*s", (int)(size * count), bytes);
     if (text_starts_with(line, "HTTP/")) {
         forget_last_response(reply);
         reply->code = strtol(line + strcspn(line, " "), NULL, 10);
@@ -82,6 +93,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
     read_number(line, "Content-Length:", &reply->length);
     read_number(line, "Content-Range: bytes", &reply->range_start);
     read_wait(line, reply);
+    read_next_page(line, reply);
     return size * count;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     char etag[HEADER_VALUE_SIZE], error_code[HEADER_VALUE_SIZE], error_message[HEADER_VALUE_SIZE];
     int64_t length, range_start;
     int64_t wait_seconds; /* that the server asks for before another try */
+    Path next_page;       /* of a long list */
 
     /* Of any response on the way: the Hub describes a large file in the redirect to its storage. */
     char commit[HEADER_VALUE_SIZE], linked_etag[HEADER_VALUE_SIZE];

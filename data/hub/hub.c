@@ -3,9 +3,13 @@
 #include <ctype.h>
 #include <unistd.h>
 
+#include "data/formats/limits.h"
 #include "data/hub/remote.h"
+#include "data/json.h"
 
 #define MAX_ID_PART_BYTES 96
+#define TREE_FORMAT_VERSION 1
+#define DATASETS_OFFLINE "HF_DATASETS_OFFLINE"
 
 struct HubRepo {
     char *id;
@@ -91,7 +95,72 @@ static Status pin_commit(HubRepo *repo, const char *revision)
     return STATUS_OK;
 }
 
-Status hub_open(const char *repo_id, const char *revision, const Reporter *reporter, HubRepo **repo)
+static void take_names(HubRepo *repo, json_t *files)
+{
+    json_decref(repo->names);
+    repo->names = json_array();
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        json_array_append_new(repo->names, json_string(json_object_iter_key(at)));
+}
+
+static Status add_cached_names(json_t *files, const char *snapshot, const char *folder, int depth)
+{
+    Path path = path_join(snapshot, folder);
+    AUTO(listing_close) FolderListing listing = {path.text, .lists_all = true};
+    for (const char *name; (name = listing_next(&listing));) {
+        AUTO_FREE char *inner = text_format("%s%s%s", folder, depth ? "/" : "", name);
+        if (is_file(path_join(snapshot, inner).text))
+            json_object_set_new(files, inner, json_null());
+        else if (depth < FOLDER_DEPTH_LIMIT && is_folder(path_join(snapshot, inner).text))
+            TRY(add_cached_names(files, snapshot, inner, depth + 1));
+    }
+    return listing.status;
+}
+
+/* `datasets` leaves files in the cache, but no list. */
+static Status list_snapshot(HubRepo *repo)
+{
+    json_auto_t *files = json_object();
+    TRY(add_cached_names(files, cache_snapshot(&repo->cache, &repo->commit).text, "", 0));
+    take_names(repo, files);
+    report_warning(repo->remote.reporter,
+                   "%s: the cache has no list of its files, so a split that was downloaded in part is taken "
+                   "as whole; run once with the Hub in reach to check",
+                   repo->id);
+    return STATUS_OK;
+}
+
+/* A commit's list never changes, so it is asked for once. */
+static Status list_files(HubRepo *repo)
+{
+    Path path = cache_tree(&repo->cache, &repo->commit);
+    json_auto_t *cached = NULL;
+    if (json_read_object(path.text, &cached) == STATUS_OK &&
+        json_integer_value(json_member(cached, "format_version")) == TREE_FORMAT_VERSION &&
+        json_is_object(json_member(cached, "files"))) {
+        take_names(repo, json_member(cached, "files"));
+        return STATUS_OK;
+    }
+    if (repo->offline_reason)
+        return list_snapshot(repo);
+    json_auto_t *tree = json_pack("{s:i, s:{}}", "format_version", TREE_FORMAT_VERSION, "files");
+    HttpReply reply;
+    if (remote_list_tree(&repo->remote, &repo->commit, json_member(tree, "files"), &reply) == STATUS_OK) {
+        take_names(repo, json_member(tree, "files"));
+        if (folder_make(path_parent(path.text).text) == STATUS_OK)
+            (void)json_write_file(path.text, tree); /* the cache may be read-only */
+        return STATUS_OK;
+    }
+    if (reply.code == 404 && repo->names) /* a mirror that lists files only with the revision */
+        return STATUS_OK;
+    if (repo->has_answered || reply.code != 0)
+        return FAIL("%s: cannot list its files: %s", repo->id, status_message());
+    fall_back_to_cache(repo);
+    return list_snapshot(repo);
+}
+
+static Status open_repo(RepoType type, const char *repo_id, const char *revision, const Reporter *reporter,
+                        HubRepo **repo)
 {
     if (!hub_is_repo_id(repo_id))
         return FAIL("%s: not the id of a Hub repository; write it as ORG/NAME", repo_id);
@@ -100,12 +169,17 @@ Status hub_open(const char *repo_id, const char *revision, const Reporter *repor
 
     HubRepo *opened = host_zeroed(1, sizeof *opened);
     opened->id = text_copy(repo_id);
-    opened->remote = (Remote){.repo_id = opened->id, .settings = &opened->settings, .reporter = reporter};
+    opened->remote =
+        (Remote){.type = type, .repo_id = opened->id, .settings = &opened->settings, .reporter = reporter};
     Status status = hub_settings_read(&opened->settings);
+    if (type == REPO_DATASET && hub_variable_is_on(DATASETS_OFFLINE))
+        opened->settings.offline_variable = DATASETS_OFFLINE;
     if (status == STATUS_OK) {
-        opened->cache = cache_of_repo(opened->settings.cache.text, repo_id);
+        opened->cache = cache_of_repo(opened->settings.cache.text, type, repo_id);
         status = pin_commit(opened, revision ? revision : "main");
     }
+    if (status == STATUS_OK && type == REPO_DATASET)
+        status = list_files(opened);
     if (status != STATUS_OK) {
         hub_close(opened);
         return status;
@@ -113,6 +187,16 @@ Status hub_open(const char *repo_id, const char *revision, const Reporter *repor
     opened->folder = cache_snapshot(&opened->cache, &opened->commit);
     *repo = opened;
     return STATUS_OK;
+}
+
+Status hub_open(const char *repo_id, const char *revision, const Reporter *reporter, HubRepo **repo)
+{
+    return open_repo(REPO_MODEL, repo_id, revision, reporter, repo);
+}
+
+Status hub_open_dataset(const char *repo_id, const char *revision, const Reporter *reporter, HubRepo **repo)
+{
+    return open_repo(REPO_DATASET, repo_id, revision, reporter, repo);
 }
 
 void hub_close(HubRepo *repo)
@@ -152,7 +236,7 @@ const char *hub_listed_name(const HubRepo *repo, int index)
     return json_string_value(json_array_get(repo->names, index));
 }
 
-static bool is_listed(const HubRepo *repo, const char *name)
+bool hub_is_listed(const HubRepo *repo, const char *name)
 {
     for (int i = 0; hub_listed_name(repo, i); i++)
         if (text_equal(hub_listed_name(repo, i), name))
@@ -162,7 +246,7 @@ static bool is_listed(const HubRepo *repo, const char *name)
 
 static bool is_known_absent(const HubRepo *repo, const char *name)
 {
-    return repo->names ? !is_listed(repo, name) : cache_knows_absent(&repo->cache, &repo->commit, name);
+    return repo->names ? !hub_is_listed(repo, name) : cache_knows_absent(&repo->cache, &repo->commit, name);
 }
 
 static Status find_in_snapshot(const HubRepo *repo, const char *name, bool *is_there)
@@ -195,7 +279,7 @@ static Status find_on_hub(HubRepo *repo, const char *name, RemoteFile *file)
 Status hub_has(HubRepo *repo, const char *name, bool *has)
 {
     TRY(find_in_snapshot(repo, name, has));
-    if (*has || (!repo->offline_reason && is_listed(repo, name))) {
+    if (*has || (!repo->offline_reason && hub_is_listed(repo, name))) {
         *has = true;
         return STATUS_OK;
     }
@@ -228,8 +312,8 @@ Status hub_fetch(HubRepo *repo, const char *name)
     if (repo->offline_reason)
         return FAIL("%s: %s is not in the cache, and %s", repo->id, name, repo->offline_reason);
     if (!file.exists)
-        return FAIL("%s: it has no file %s; see what it holds at %s/%s/tree/%s", repo->id, name,
-                    repo->settings.endpoint, repo->id, repo->commit.text);
+        return FAIL("%s: it has no file %s; see what it holds at %s/tree/%s", repo->id, name,
+                    remote_page_url(&repo->remote).text, repo->commit.text);
     if (add_to_snapshot(repo, name, &file) != STATUS_OK)
         return FAIL("%s: cannot get %s: %s", repo->id, name, status_message());
     return STATUS_OK;

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "data/formats/limits.h"
+#include "data/hub/hub.h"
 #include "data/json.h"
 
 #define LOOK_UP_TRIES 3
@@ -9,10 +11,22 @@
 #define FAST_CONNECT_SECONDS 3
 #define LISTING_LIMIT (32 * MIB)
 
+Path remote_page_url(const Remote *remote)
+{
+    return path_format("%s/%s%s", remote->settings->endpoint, remote->type == REPO_DATASET ? "datasets/" : "",
+                       remote->repo_id);
+}
+
+static Path api_url(const Remote *remote, const char *question, const char *revision)
+{
+    return path_format("%s/api/%ss/%s/%s/%s", remote->settings->endpoint, repo_type_name(remote->type),
+                       remote->repo_id, question, url_escape(revision, "").text);
+}
+
 Path remote_file_url(const Remote *remote, const char *revision, const char *name)
 {
-    return path_format("%s/%s/resolve/%s/%s", remote->settings->endpoint, remote->repo_id,
-                       url_escape(revision, "").text, url_escape(name, "/").text);
+    return path_format("%s/resolve/%s/%s", remote_page_url(remote).text, url_escape(revision, "").text,
+                       url_escape(name, "/").text);
 }
 
 static const char *log_in(const HubSettings *settings)
@@ -25,28 +39,28 @@ static Status explain_gate(const Remote *remote)
 {
     const HubSettings *settings = remote->settings;
     if (!settings->token)
-        return FAIL("the model is gated; accept its terms at %s/%s, then %s", settings->endpoint,
-                    remote->repo_id, log_in(settings));
-    return FAIL(
-        "the model is gated, and the token from %s has no access; accept its terms at %s/%s, wait for "
-        "approval, and check that the token may read gated repositories",
-        settings->token_source.text, settings->endpoint, remote->repo_id);
+        return FAIL("the %s is gated; accept its terms at %s, then %s", repo_type_name(remote->type),
+                    remote_page_url(remote).text, log_in(settings));
+    return FAIL("the %s is gated, and the token from %s has no access; accept its terms at %s, wait for "
+                "approval, and check that the token may read gated repositories",
+                repo_type_name(remote->type), settings->token_source.text, remote_page_url(remote).text);
 }
 
 /* The Hub answers alike for a repository that is private and one that does not exist. */
-static Status explain_unknown_repo(const HubSettings *settings)
+static Status explain_unknown_repo(const Remote *remote)
 {
+    const HubSettings *settings = remote->settings;
     if (!settings->token)
-        return FAIL("%s has no such model, or it is private; check the spelling, and for a private one %s",
-                    settings->endpoint, log_in(settings));
-    return FAIL("%s has no such model that the token from %s may read; check the spelling and the token",
-                settings->endpoint, settings->token_source.text);
+        return FAIL("%s has no such %s, or it is private; check the spelling, and for a private one %s",
+                    settings->endpoint, repo_type_name(remote->type), log_in(settings));
+    return FAIL("%s has no such %s that the token from %s may read; check the spelling and the token",
+                settings->endpoint, repo_type_name(remote->type), settings->token_source.text);
 }
 
 static Status explain_unknown_revision(const Remote *remote)
 {
-    return FAIL("the model has no such revision; see its branches and tags at %s/%s",
-                remote->settings->endpoint, remote->repo_id);
+    return FAIL("the %s has no such revision; see its branches and tags at %s", repo_type_name(remote->type),
+                remote_page_url(remote).text);
 }
 
 static Status explain_limit(const HubSettings *settings, const HttpReply *reply)
@@ -75,14 +89,14 @@ Status remote_explain_refusal(const Remote *remote, const HttpReply *reply)
                     settings->token_source.text, settings->endpoint);
     if (text_equal(reply->error_code, "RepoNotFound") ||
         (reply->is_from_hub && (reply->code == 401 || reply->code == 404)))
-        return explain_unknown_repo(settings);
+        return explain_unknown_repo(remote);
     if (!reply->is_from_hub)
         return FAIL(
             "the host that %s redirects to refused (HTTP %ld); check any proxy or firewall, and try again",
             settings->endpoint, reply->code);
     return FAIL("%s refused access (HTTP %ld); check the spelling and any proxy, and for a gated or private "
-                "model %s",
-                settings->endpoint, reply->code, log_in(settings));
+                "%s %s",
+                settings->endpoint, reply->code, repo_type_name(remote->type), log_in(settings));
 }
 
 static Status refuse_strange_reply(const Remote *remote, const char *header)
@@ -120,13 +134,18 @@ static Status look_up(const Remote *remote, const char *url, bool fails_fast, Sp
     }
 }
 
+/* A new value, or null for what is not JSON within the limits. */
+static json_t *parse_body(const SpanBuffer *body)
+{
+    Status status =
+        json_size_add("the list of files", body->items, body->count, JSON_VALUE_LIMIT, &(JsonSize){0});
+    return status == STATUS_OK ? json_loadb(body->items, body->count, 0, NULL) : NULL;
+}
+
 /* Reads the API's {"sha": COMMIT, "siblings": [{"rfilename": NAME}, ...]}. False for anything else. */
 static bool parse_listing(const SpanBuffer *body, Commit *commit, json_t **names)
 {
-    if (json_size_add("the list of files", body->items, body->count, JSON_VALUE_LIMIT, &(JsonSize){0}) !=
-        STATUS_OK)
-        return false;
-    json_auto_t *model = json_loadb(body->items, body->count, 0, NULL);
+    json_auto_t *model = parse_body(body);
     json_t *siblings = json_object_get(model, "siblings");
     bool has_commit = cache_commit_from(json_string_value(json_object_get(model, "sha")), commit);
     if (has_commit && json_array_size(siblings) > 0) {
@@ -143,10 +162,12 @@ static bool parse_listing(const SpanBuffer *body, Commit *commit, json_t **names
 /* Any answer about a file names the commit, even one that the file is absent. */
 static Status find_commit_by_file(const Remote *remote, const char *revision, bool fails_fast, Commit *commit)
 {
-    static const char *const likely[] = {"config.json", "adapter_config.json"};
+    static const char *const likely[][2] = {[REPO_MODEL] = {"config.json", "adapter_config.json"},
+                                            [REPO_DATASET] = {"README.md", ".gitattributes"}};
     HttpReply reply;
-    for (int i = 0; i < COUNT_OF(likely); i++) {
-        TRY(look_up(remote, remote_file_url(remote, revision, likely[i]).text, fails_fast, NULL, &reply));
+    for (int i = 0; i < COUNT_OF(likely[0]); i++) {
+        TRY(look_up(remote, remote_file_url(remote, revision, likely[remote->type][i]).text, fails_fast, NULL,
+                    &reply));
         bool is_answered = reply.code < 400 || text_equal(reply.error_code, "EntryNotFound");
         if (is_answered && cache_commit_from(reply.commit, commit))
             return STATUS_OK;
@@ -164,8 +185,7 @@ static Status find_commit_by_file(const Remote *remote, const char *revision, bo
 Status remote_find_commit(const Remote *remote, const char *revision, bool has_fallback, Commit *commit,
                           json_t **names)
 {
-    Path url = path_format("%s/api/models/%s/revision/%s", remote->settings->endpoint, remote->repo_id,
-                           url_escape(revision, "").text);
+    Path url = api_url(remote, "revision", revision);
     AUTO_FREE SpanBuffer body = {0};
     HttpReply reply;
     *names = NULL;
@@ -176,6 +196,50 @@ Status remote_find_commit(const Remote *remote, const char *revision, bool has_f
     if (reply.wait_seconds > 0) /* another question now would be too early */
         return remote_explain_refusal(remote, &reply);
     return find_commit_by_file(remote, revision, has_fallback, commit);
+}
+
+static void add_tree_entry(json_t *files, const json_t *entry)
+{
+    const char *name = json_string_value(json_member(entry, "path"));
+    const json_t *lfs = json_member(entry, "lfs");
+    if (name && text_equal(json_string_value(json_member(entry, "type")), "file"))
+        json_object_set_new(files, name,
+                            json_pack("{s:O?, s:O?, s:O*, s:O*, s:O*}", "size", json_member(entry, "size"),
+                                      "blob_id", json_member(entry, "oid"), "lfs_sha256",
+                                      json_member(lfs, "oid"), "lfs_size", json_member(lfs, "size"),
+                                      "xet_hash", json_member(entry, "xetHash")));
+}
+
+/* A mirror may pass on the Hub's own link. Its query, which holds the cursor, is then put to the mirror. */
+static Path page_at_endpoint(const char *link, const char *tree)
+{
+    if (text_equal(url_origin(link).text, url_origin(tree).text))
+        return path_format("%s", link);
+    return path_format("%s%s", tree, link + strcspn(link, "?"));
+}
+
+Status remote_list_tree(const Remote *remote, const Commit *commit, json_t *files, HttpReply *reply)
+{
+    Path tree = api_url(remote, "tree", commit->text),
+         url = path_format("%s?recursive=true&expand=false", tree.text);
+    AUTO_FREE SpanBuffer body = {0};
+    json_auto_t *asked = NULL;
+    while (json_set_add(&asked, url.text) && json_object_size(asked) <= FILE_LIMIT) {
+        TRY(look_up(remote, url.text, false, &body, reply));
+        if (reply->code >= 400)
+            return remote_explain_refusal(remote, reply);
+        json_auto_t *page = parse_body(&body);
+        if (!json_is_array(page))
+            break;
+        for (size_t i = 0; i < json_array_size(page); i++)
+            add_tree_entry(files, json_array_get(page, i));
+        if (json_object_size(files) > FILE_LIMIT)
+            return FAIL("it has more than the limit of %d files; " DOWNLOAD_BY_HAND, FILE_LIMIT);
+        if (!reply->next_page.text[0])
+            return STATUS_OK;
+        url = page_at_endpoint(reply->next_page.text, tree.text);
+    }
+    return refuse_strange_reply(remote, "list of files");
 }
 
 /* W/"abc" and "abc" both become abc. */

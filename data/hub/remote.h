@@ -8,6 +8,7 @@
 #include "data/hub/http.h"
 
 typedef struct {
+    RepoType type;
     const char *repo_id;
     const HubSettings *settings;
     Http *http;
@@ -26,10 +27,15 @@ typedef struct {
 Status remote_find_commit(const Remote *remote, const char *revision, bool has_fallback, Commit *commit,
                           json_t **names);
 
+/* Adds all the commit's files to the object `files`, by name, as the cache's trees hold them. `reply` tells
+ * the kind of a failure. */
+Status remote_list_tree(const Remote *remote, const Commit *commit, json_t *files, HttpReply *reply);
+
 /* Asks about a file without fetching it. `reply` tells the kind of a failure. */
 Status remote_find_file(const Remote *remote, const Commit *commit, const char *name, RemoteFile *file,
                         HttpReply *reply);
 
+Path remote_page_url(const Remote *remote); /* the repository's own page */
 Path remote_file_url(const Remote *remote, const char *revision, const char *name);
 
 /* Always fails, saying what a reply's error code means for the user. */

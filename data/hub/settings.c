@@ -73,7 +73,7 @@ const char *hub_variable(const char *name)
     return value && value[0] ? value : NULL;
 }
 
-static bool is_switched_on(const char *name)
+bool hub_variable_is_on(const char *name)
 {
     return hub_variable(name) && text_is_among_any_case(hub_variable(name), NAMES("1", "on", "yes", "true"));
 }
@@ -160,12 +160,12 @@ Status hub_settings_read(HubSettings *settings)
     settings->stall_seconds = seconds_from("HF_HUB_DOWNLOAD_TIMEOUT", 30);
 
     const char *offline = hub_variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
-    if (is_switched_on(offline)) {
+    if (hub_variable_is_on(offline)) {
         settings->offline_variable = offline;
         return STATUS_OK;
     }
     TRY(read_endpoint(settings));
-    settings->withholds_token = is_switched_on(NO_IMPLICIT_TOKEN);
+    settings->withholds_token = hub_variable_is_on(NO_IMPLICIT_TOKEN);
     if (settings->user || settings->withholds_token)
         return STATUS_OK;
     return read_token(settings, path_from("HF_TOKEN_PATH", path_join(home.text, "token").text).text);

@@ -23,6 +23,7 @@ void hub_settings_release(HubSettings *settings);
 
 /* An environment variable, or null where it is unset or empty. */
 const char *hub_variable(const char *name);
+bool hub_variable_is_on(const char *name);
 
 /* ---- Web addresses, through libcurl's parser, so that heft checks the address that libcurl will use ---- */
 

@@ -2,6 +2,7 @@
 
 It serves each folder ROOT/ORG/NAME as a repository, at a commit that follows from its contents. Like the
 Hub, it redirects small files to a relative address, and weights to a signed one on a second port, the CDN.
+Datasets are the folders ROOT/datasets/ORG/NAME.
 
     with MockHub(root) as hub:
         hub.behave(access="gated", token="hf_secret")  # the fields of Behaviour
@@ -23,9 +24,9 @@ import threading
 from dataclasses import asdict, dataclass, field
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".parquet")
 REVISIONS = ("main", "refs/pr/1")
 
 
@@ -34,6 +35,7 @@ class Behaviour:
     access: str = "public"  # or "gated" or "private", which need `token`
     token: str = ""
     api: bool = True  # False: a mirror that offers only /resolve/
+    page: int = 1000  # entries in a page of a dataset's tree; 0 is a mirror that has no trees
     plain: bool = False  # a mirror that never redirects, and whose errors have no headers
     forward: bool = False  # a mirror that sends every request on to the second port
     headers: dict = field(default_factory=dict)  # replace those that the Hub sends; None drops one
@@ -107,6 +109,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_content(self.hub.root.joinpath(*parts[1:]))
         elif parts[:2] == ["api", "models"] and len(parts) >= 4 and self.behaviour.api:
             self.send_listing("/".join(parts[2:4]), parts[5] if len(parts) > 5 else "main")
+        elif parts[:2] == ["api", "datasets"] and parts[4:5] == ["tree"] and self.behaviour.page:
+            self.send_tree("/".join(parts[1:4]), parts[5], "/".join(parts[6:]))
+        elif parts[:2] == ["api", "datasets"] and parts[4:5] in ([], ["revision"]) and self.behaviour.api:
+            self.send_listing("/".join(parts[1:4]), parts[5] if len(parts) > 5 else "main")
+        elif parts[0] == "datasets" and parts[3:4] == ["resolve"] and len(parts) >= 6:
+            self.resolve("/".join(parts[:3]), parts[4], "/".join(parts[5:]))
         elif parts[2:3] == ["resolve"] and len(parts) >= 5:
             self.resolve("/".join(parts[:2]), parts[3], "/".join(parts[4:]))
         else:
@@ -133,6 +141,33 @@ class Handler(BaseHTTPRequestHandler):
             commit = self.behaviour.headers.get("X-Repo-Commit", repository.commit)
             siblings = [{"rfilename": name} for name in repository.etags]
             self.reply(200, body=json.dumps({"id": repo_id, "sha": commit, "siblings": siblings}).encode())
+
+    def send_tree(self, repo_id, revision, folder):
+        if not (repository := self.admit(repo_id, revision, wants_file=False)):
+            return
+        address = urlsplit(self.path)
+        query = parse_qs(address.query)
+        recursive, start = query["recursive"][0].lower(), int(query.get("cursor", [0])[0])
+        entries = []
+        for path in sorted((repository.folder / folder).glob("**/*" if recursive == "true" else "*")):
+            name, kind = (
+                path.relative_to(repository.folder).as_posix(),
+                "file" if path.is_file() else "directory",
+            )
+            entries.append(
+                {
+                    "type": kind,
+                    "oid": repository.etags.get(name, "0" * 40),
+                    "size": path.stat().st_size,
+                    "path": name,
+                }
+            )
+        end = start + self.behaviour.page
+        following = (
+            f"{self.hub.endpoint}{address.path}?recursive={recursive}&cursor={end:0600}"  # cursors are long
+        )
+        headers = {"Link": f'<{following}>; rel="next"'} if end < len(entries) else {}
+        self.reply(200, headers, json.dumps(entries[start:end]).encode())
 
     def resolve(self, repo_id, revision, name):
         repository = self.admit(repo_id, revision, wants_file=True)

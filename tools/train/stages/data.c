@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "data/dataset/dataset.h"
+#include "data/hub/dataset.h"
+#include "tools/train/stages/hub_data.h"
 #include "tools/train/stages/task.h"
 
 static Status lend_tokenizer(void *reader, Tokenizer **tokenizer)
@@ -41,7 +43,7 @@ DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling)
 
 bool text_has_held_out(const Paths *data)
 {
-    return data_files_have_held_out(&data->list);
+    return any_names_hub_dataset(&data->list) || data_files_have_held_out(&data->list);
 }
 
 /* A fault in --eval-data is left for its own reading to report. */
@@ -82,7 +84,21 @@ static Status split_examples(const Options *o, Data *data)
                : FAIL("%s: %s; add more examples, or leave out --eval-split", o->data.name, status_message());
 }
 
-static Status read_held_out(Reader *reader, Data *data)
+static Status read_own_held_out(Reader *reader, const LocalData *local, const Classes *classes,
+                                Examples *held_out)
+{
+    const Settings *s = reader->settings;
+    if (local->held_out_split == SPLIT_NONE)
+        return s->task->has_held_out(&local->data)
+                   ? s->task->read(reader, &local->data, FILES_HELD_OUT, classes, held_out)
+                   : STATUS_OK;
+    TRY(s->task->read(reader, &local->held_out, FILES_TO_EVALUATE, classes, held_out));
+    held_out->is_found_test =
+        local->held_out_split == SPLIT_TEST || data_files_hold_out_test(&local->data.list);
+    return STATUS_OK;
+}
+
+static Status read_held_out(Reader *reader, const LocalData *local, Data *data)
 {
     const Settings *s = reader->settings;
     const Options *o = &s->options;
@@ -91,11 +107,9 @@ static Status read_held_out(Reader *reader, Data *data)
     const Classes *classes = dataset_classes(data->main.dataset);
     if (o->origin.eval_data != UNSET)
         return s->task->read(reader, &o->eval_data, FILES_TO_EVALUATE, classes, &data->held_out);
-    if (s->goal.trial || o->origin.eval_split > DEFAULTED || !s->task->has_held_out(&o->data))
-        return STATUS_OK;
-    return s->task->read(reader, &o->data, FILES_HELD_OUT, classes, &data->held_out) == STATUS_OK
-               ? STATUS_OK
-               : FAIL("%s\nTo train without this held-out part, give --eval-split 0", status_message());
+    if (wants_own_held_out(s) && read_own_held_out(reader, local, classes, &data->held_out) != STATUS_OK)
+        return FAIL("%s\n" WITHOUT_HELD_OUT, status_message());
+    return STATUS_OK;
 }
 
 /* An image's token is only its number, so whole sets of them are compared. */
@@ -118,7 +132,7 @@ static Status warn_of_duplicates(const Data *data, const Reporter *reporter)
     return STATUS_OK;
 }
 
-static Status read_all(Reader *reader, Data *data)
+static Status read_all(Reader *reader, const LocalData *local, Data *data)
 {
     const Settings *s = reader->settings;
     const Source *source = &s->source;
@@ -131,7 +145,7 @@ static Status read_all(Reader *reader, Data *data)
                       knows_classes ? source->classes : NULL, &data->main));
     data->as_read = dataset_counts(data->main.dataset);
     if (trains(s))
-        TRY(read_held_out(reader, data));
+        TRY(read_held_out(reader, local, data));
     return data->held_out.dataset ? warn_of_duplicates(data, s->reporter) : STATUS_OK;
 }
 
@@ -142,14 +156,19 @@ static bool data_sets_seq_len(const Settings *s)
 
 Status data_read(const Settings *settings, TextTools *text, Data *data)
 {
+    LocalData local;
+    TRY(hub_data_fetch(settings, &local));
+    data->revisions = local.revisions;
     Settings uncut = *settings;
+    uncut.options.data = local.data;
+    uncut.options.eval_data = local.eval_data;
     if (data_sets_seq_len(settings)) {
         CHOOSE(&uncut.options, seq_len, MIN(settings->source.config.max_positions, MAX_TOKENS));
         if (option_applies(settings, "text-window"))
             DEFAULT(&uncut.options, text_window, example_tokens(settings));
     }
     Reader reader = {&uncut, text};
-    Status status = read_all(&reader, data);
+    Status status = read_all(&reader, &local, data);
     data->reads_date = reader.reads_date;
     return status;
 }
@@ -162,6 +181,10 @@ static int32_t longest_of(const Dataset *dataset)
 void data_record_choices(const Data *data, const TextTools *text, Settings *s)
 {
     Options *asked = &s->asked;
+    if (data->revisions) { /* commits, in place of any branch */
+        asked->data_revision = data->revisions;
+        asked->origin.data_revision = MAX(asked->origin.data_revision, DEFAULTED);
+    }
     if (data->reads_date) /* only then, so that other runs' files never depend on the day */
         DEFAULT(asked, chat_date, pool_keep(asked->pool, text_copy(text->date.text), free));
     if (!data_sets_seq_len(s))

@@ -20,6 +20,7 @@ typedef struct {
     Examples held_out;     /* its dataset may be null */
     DatasetCounts as_read; /* of all of --data, before any was held out */
     bool reads_date;       /* its tokens may depend on the chat template's date */
+    const char *revisions; /* of its Hub datasets, as --data-revision; or null */
 } Data;
 
 /* What a task reads examples with. */
