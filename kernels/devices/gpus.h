@@ -1,6 +1,7 @@
 /* The GPUs that `plan --card` knows, by their makers' figures. */
 #pragma once
 
+#include "engine/base/reporter.h"
 #include "engine/base/util.h"
 
 /* The most that a device does in a second. */
@@ -58,11 +59,15 @@ static inline Rates gpu_rates(const GpuSpec *gpu, int ranks)
     return rates;
 }
 
-/* It takes "rtx4090", "RTX 4090" and "4090" alike, and fails with a suggestion. */
+/* It takes "rtx4090", "4090" and "NVIDIA GeForce RTX 4090" alike, and fails with a suggestion. Where
+ * nvidia-smi has one name for several sizes, that means the smallest. */
 Status gpu_named(const char *typed, const GpuSpec **found);
 
 /* Appends the GPUs of --card, each once: "all", or names between commas. */
 Status gpus_named(const char *typed, GpuList *gpus);
+
+/* For each of those names that leaves the size open, notes which was taken and how to name the other. */
+void gpus_note_sizes(const char *typed, const Reporter *reporter);
 
 /* The GPU that a driver's name for one mentions, or else a typical one. */
 const GpuSpec *gpu_like(const char *description);
