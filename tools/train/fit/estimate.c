@@ -1,43 +1,48 @@
 #include "tools/train/fit/estimate.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "engine/collectives.h"
 #include "engine/graph.h"
+#include "tools/train/stages/task.h"
 
 #define FP8_SPEED_UP 2 /* a GPU's peak over its 16-bit one */
 
-static NodeCost node_cost(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT])
+/* A micro-batch. */
+typedef struct {
+    const int64_t *counts; /* by Extent */
+    const int32_t *spans;  /* as in Batch; null if every sequence is as long as it can be */
+} Load;
+
+static NodeCost node_cost(const Graph *graph, const Node *node, Load load)
 {
     if (op_is_collective(node->op))
         return (NodeCost){node->op, node->attrs.ticket, .sent_bytes = node_sent_bytes(graph, node)};
     View *views = host_zeroed(node_operand_count(node), sizeof *views);
-    Call call = describe_call(graph, node, counts, views);
-    Cost cost = call_cost(graph, node, &call, NULL);
+    Call call = describe_call(graph, node, load.counts, views);
+    Cost cost = call_cost(graph, node, &call, node->op == OP_ATTENTION ? load.spans : NULL);
     free(views);
     return (NodeCost){node->op, node->op == OP_COPY || node->op == OP_WAIT ? node->attrs.ticket : 0, cost};
 }
 
-static ProgramCost program_cost(const Graph *graph, const Program *program,
-                                const int64_t counts[EXTENT_COUNT])
+static ProgramCost program_cost(const Graph *graph, const Program *program, Load load)
 {
     ProgramCost cost = {0};
     for (int n = 0; program && n < program->nodes.count; n++)
-        ARRAY_PUSH(&cost, node_cost(graph, program->nodes.items[n], counts));
+        ARRAY_PUSH(&cost, node_cost(graph, program->nodes.items[n], load));
     return cost;
 }
 
-StepCost step_cost_create(const CompiledRun *run)
+static StepCost step_cost_of(const CompiledRun *run, Load load)
 {
-    static const int64_t one_token[EXTENT_COUNT] = {1, 1, 1, 1};
     const Settings *settings = run->settings;
-    const int64_t *counts = settings->goal.mode == MODE_GENERATE ? one_token : run->graph->capacity;
     const Program *earlier = run->step ? run->accumulate : run->forward;
     int64_t micro_batches = settings->options.grad_accum;
     Dtype dtype = run->model.recipe.dtype;
     StepCost cost = {
-        .earlier = program_cost(run->graph, micro_batches > 1 ? earlier : NULL, counts),
-        .last = program_cost(run->graph, run->step ? run->step : run->forward, counts),
+        .earlier = program_cost(run->graph, micro_batches > 1 ? earlier : NULL, load),
+        .last = program_cost(run->graph, run->step ? run->step : run->forward, load),
         .micro_batches = micro_batches,
         .tokens = run->capacity.tokens,
         .on_tensor_cores = dtype == DTYPE_F16 || (dtype == DTYPE_BF16 && !settings->target.slow_bf16),
@@ -50,6 +55,48 @@ StepCost step_cost_create(const CompiledRun *run)
     }
     cost.model_flops *= (double)micro_batches; /* which all have the same matmuls */
     return cost;
+}
+
+StepCost step_cost_create(const CompiledRun *run)
+{
+    static const int64_t one_token[EXTENT_COUNT] = {1, 1, 1, 1};
+    bool generates = run->settings->goal.mode == MODE_GENERATE;
+    return step_cost_of(run, (Load){generates ? one_token : run->graph->capacity});
+}
+
+static StepCost mean_step_cost(const CompiledRun *run, int64_t steps_per_epoch)
+{
+    const Settings *s = run->settings;
+    DatasetCounts all = dataset_counts(s->workload.examples);
+    double batches = (double)steps_per_epoch * (double)s->options.grad_accum * s->ranks.count;
+    BatchSize mean = {llround((double)all.tokens / batches), MAX(llround((double)all.examples / batches), 1),
+                      llround((double)all.targets / batches), all.longest};
+    if (s->task->size_batch)
+        s->task->size_batch(s, &mean);
+    int64_t counts[EXTENT_COUNT] = {1, mean.tokens, mean.sequences, mean.targets};
+    for (Extent extent = EXTENT_TOKENS; extent < EXTENT_COUNT; extent++)
+        counts[extent] = MIN(counts[extent], run->graph->capacity[extent]);
+    int64_t sequences = counts[EXTENT_SEQUENCES];
+    int32_t *spans = host_zeroed(2 * sequences, sizeof *spans);
+    for (int64_t i = 0; i < 2 * sequences; i++)
+        spans[i] = (int32_t)((i + 1) / 2 * counts[EXTENT_TOKENS] / sequences);
+    StepCost cost = step_cost_of(run, (Load){counts, spans});
+    free(spans);
+    return cost;
+}
+
+RunCost run_cost_create(const CompiledRun *run)
+{
+    const Settings *s = run->settings;
+    if (!trains(s) || !s->workload.examples)
+        return (RunCost){0};
+    BatchOptions options = batch_options(s);
+    Batches *batches = batches_open(s->workload.examples, &options);
+    int64_t per_epoch, steps = s->options.steps;
+    bool counted = batches_count_steps(batches, 1, &per_epoch) == STATUS_OK &&
+                   (steps || batches_count_steps(batches, s->options.epochs, &steps) == STATUS_OK);
+    batches_close(batches);
+    return counted ? (RunCost){steps, mean_step_cost(run, per_epoch)} : (RunCost){0};
 }
 
 void step_cost_free(StepCost *cost)

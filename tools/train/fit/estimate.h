@@ -29,4 +29,12 @@ typedef struct {
 StepCost step_cost_create(const CompiledRun *run);
 void step_cost_free(StepCost *cost);
 
+/* Of a run on its data. */
+typedef struct {
+    int64_t steps; /* 0 without data, and in generation */
+    StepCost mean; /* of a step whose batches and examples all have the mean size, which takes least */
+} RunCost;
+
+RunCost run_cost_create(const CompiledRun *run); /* free its `mean` */
+
 double step_seconds(const StepCost *cost, Rates rates);

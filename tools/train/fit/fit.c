@@ -100,7 +100,7 @@ Path fitter_flags(const Fitter *f, Choice choice)
     return path_format("%s", flags.text + (flags.text[0] == ' '));
 }
 
-static const Candidate *plan_candidate(Fitter *f, Choice choice)
+static Candidate *plan_candidate(Fitter *f, Choice choice)
 {
     for (int64_t i = 0; i < f->candidates.count; i++) {
         Choice known = f->candidates.items[i]->choice;
@@ -125,10 +125,23 @@ static const Candidate *plan_candidate(Fitter *f, Choice choice)
     return candidate;
 }
 
+const RunCost *fitter_run_cost(Fitter *f, Choice choice)
+{
+    RunCost *cost = &plan_candidate(f, choice)->run;
+    Settings settings;
+    CompiledRun *run = NULL;
+    if (!cost->steps && f->settings.workload.examples && fitter_settings(f, choice, &settings) == STATUS_OK &&
+        compile(&settings, &run) == STATUS_OK)
+        *cost = run_cost_create(run);
+    compiled_free(run);
+    return cost;
+}
+
 void fitter_free(Fitter *f)
 {
     for (int64_t i = 0; i < f->candidates.count; i++) {
         step_cost_free(&f->candidates.items[i]->cost);
+        step_cost_free(&f->candidates.items[i]->run.mean);
         json_decref(f->candidates.items[i]->sizes);
         free(f->candidates.items[i]);
     }

@@ -18,6 +18,7 @@ typedef struct {
     int64_t arena, host;
     int64_t fixed; /* the part of `predicted` that no batch changes */
     StepCost cost;
+    RunCost run;   /* empty until fitter_run_cost() */
     json_t *sizes; /* from compiled_sizes() */
 } Candidate;
 
@@ -43,6 +44,9 @@ const Candidate *fitter_leanest(Fitter *fitter);
 
 /* The fastest that fits on `gpu`, which is null for the CPU; or the leanest if none does. */
 const Candidate *fitter_choose(Fitter *fitter, Budget budget, const GpuSpec *gpu);
+
+/* Of one of its candidates. It walks the data, so no search does this for them all. */
+const RunCost *fitter_run_cost(Fitter *fitter, Choice choice);
 
 /* The fitter's settings with a choice made. Their `asked` options stay as they were. */
 Status fitter_settings(const Fitter *fitter, Choice choice, Settings *settings);
