@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import unittest
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from support import (
     HEFT,
     MODEL,
     PARITY,
+    ROOT,
     TIMEOUT_SECONDS,
     HeftTestCase,
     fill_rows,
@@ -23,6 +25,9 @@ from support import (
     read_steps,
     weights_file,
 )
+
+sys.path.insert(0, str(ROOT / "tests/support"))
+from mock_hub import MockHub  # noqa: E402
 
 HOST = HEFT.parent / "tests/library/library_host"
 RUN = {"model": MODEL, "data": DATA, "threads": 1, "batch-size": 2, "steps": 3, "lr": "0.0015"}
@@ -190,6 +195,17 @@ class Values(LibraryTestCase):
         paths = ["add", "data", DATA, "add", "data", shutil.copy(DATA, self.scratch)]
         self.assertEqual(self.values(*options, *paths, "start", "left"), [2 * len(read_jsonl(DATA))])
         self.assert_calls(self.host("add", "lr", 1), (EXIT_USAGE, "heft_set()"))
+
+    def test_data_may_be_a_hub_dataset(self):
+        served = self.scratch / "hub/datasets/org/set"
+        served.mkdir(parents=True)
+        shutil.copy(DATA, served / "test.jsonl")
+        options = setting(
+            {"model": MODEL, "data": "org/set", "split": "test", "out": "out", "batch-size": 1, "threads": 1}
+        )
+        with MockHub(self.scratch / "hub") as hub:
+            self.environment = lambda: hub.environment(self.scratch / "hf-home", CUDA_VISIBLE_DEVICES="")
+            self.assertEqual(self.values(*options, "start", "left"), [len(read_jsonl(DATA))])
 
     def test_a_config_file_yields_to_what_is_set(self):
         (self.scratch / "run.json").write_text('{"lora-rank": 4, "batch-size": 7}')

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "data/hub/dataset.h"
 #include "models/families/families.h"
 #include "tools/cli/console/console.h"
 #include "tools/launch/launch.h"
@@ -47,6 +48,8 @@ static Status check_data_file(const Paths *paths)
     for (int64_t i = 0; i < paths->list.count; i++) {
         const char *path = paths->list.items[i];
         struct stat file;
+        if (names_hub_dataset(path))
+            continue;
         if (stat(path, &file) != 0)
             return FAIL("%s: cannot open it: %s; check the path", path, strerror(errno));
         if (!S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode))

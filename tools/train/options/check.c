@@ -2,6 +2,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "data/hub/dataset.h"
 #include "data/image/image_set.h"
 #include "tools/train/options/options.h"
 
@@ -34,7 +35,8 @@ static bool holds_out(const Options *o)
     if (o->origin.eval_data != UNSET || o->origin.eval_split != UNSET)
         return o->origin.eval_data != UNSET || o->eval_split > 0;
     return o->origin.data != UNSET &&
-           (image_set_has_held_out(o->data.name) || data_files_have_held_out(&o->data.list));
+           (any_names_hub_dataset(&o->data.list) || image_set_has_held_out(o->data.name) ||
+            data_files_have_held_out(&o->data.list));
 }
 
 static Status check_prompt(const Options *o)
@@ -51,10 +53,23 @@ static Status check_prompt(const Options *o)
     return STATUS_OK;
 }
 
+static Status check_hub_options(const Options *o)
+{
+    if (any_names_hub_dataset(&o->data.list) || any_names_hub_dataset(&o->eval_data.list))
+        return STATUS_OK;
+    for (const char *const *name = NAMES("subset", "split", "data-revision"); *name; name++)
+        if (option_origin(o, option_named(*name)) == GIVEN)
+            return FAIL_USAGE("--%s is for a Hub dataset, which --data names as ORG/NAME where no such "
+                              "folder exists; for local data, leave it out and give the files that you want",
+                              *name);
+    return STATUS_OK;
+}
+
 Status options_check(const Options *o)
 {
     TRY(options_require(o, "model"));
     TRY(check_prompt(o));
+    TRY(check_hub_options(o));
     TRY(chat_date_parse(o->chat_date, &(ChatDate){""}));
     if (o->origin.epochs != UNSET && o->origin.steps != UNSET)
         return FAIL_USAGE("--epochs and --steps both set the run's length; give one");

@@ -6,6 +6,7 @@
 
 #include "data/dataset/dataset.h"
 #include "data/formats/table_rows.h"
+#include "tools/train/stages/hub_data.h"
 #include "tools/train/tasks/class_metrics.h"
 #include "tools/train/tasks/classifier.h"
 
@@ -112,8 +113,16 @@ Status predictor_open(Reader reader, bool reads_input, Examples *examples, Predi
     *p = (Predictor){reader, examples};
     if (s->options.input_count > 0 && s->options.origin.data == GIVEN)
         return FAIL_USAGE("--data and the arguments both say what to classify; give one");
-    TRY(s->source.config.takes_images ? images_read_unlabelled(&p->reader, examples)
-                                      : read_texts(p, reads_input));
+    LocalData local = {s->options.data};
+    if (s->options.input_count == 0)
+        TRY(hub_data_fetch(s, &local));
+    Settings fetched = *s;
+    fetched.options.data = local.data;
+    p->reader.settings = &fetched;
+    Status status = s->source.config.takes_images ? images_read_unlabelled(&p->reader, examples)
+                                                  : read_texts(p, reads_input);
+    p->reader.settings = s;
+    TRY(status);
     if (examples->images)
         p->failures = image_set_skipped(examples->images);
     return STATUS_OK;
