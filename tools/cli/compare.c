@@ -85,7 +85,8 @@ static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *na
     json_object_set_new(row, "switches", json_string(fitter_flags(fitter, chosen->choice).text));
     if (trains(settings))
         summary_add_flops(row, &chosen->cost, settings->ranks);
-    dry_run_add_estimates(row, settings, gpu, &chosen->cost);
+    dry_run_add_estimates(row, settings, gpu, &chosen->cost,
+                          named ? fitter_run_cost(fitter, chosen->choice) : &(RunCost){0});
     return STATUS_OK;
 }
 

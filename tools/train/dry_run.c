@@ -38,11 +38,12 @@ static Status check_estimates(const Options *o)
     const char *unit = o->origin.tokens != UNSET ? "tokens" : "examples";
     if (o->origin.tokens != UNSET && o->origin.examples != UNSET)
         return FAIL_USAGE("--tokens and --examples both give the length of the run; give one");
-    if (o->origin.price != UNSET && !has_run_length(o))
+    if (o->origin.price != UNSET && !has_run_length(o) && (o->origin.data == UNSET || o->inference))
         return FAIL_USAGE(
-            "--price needs the length of the run; add --tokens or --examples, such as --tokens 1e8");
-    if (has_run_length(o) && o->origin.card == UNSET)
-        return FAIL_USAGE("--%s needs a GPU's rates; add --card NAME or --card all", unit);
+            "--price needs the length of the run; add --data, --tokens or --examples, such as --tokens 1e8");
+    if ((has_run_length(o) || o->price) && o->origin.card == UNSET)
+        return FAIL_USAGE("--%s needs a GPU's rates; add --card NAME or --card all",
+                          has_run_length(o) ? unit : "price");
     if (has_run_length(o) && o->inference)
         return FAIL_USAGE("--%s counts %s to train on, and --inference trains none; leave one out", unit,
                           unit);
@@ -93,32 +94,38 @@ static void add_traffic(json_t *object, const Settings *settings, const GpuSpec 
     json_object_set_new(object, "links", links);
 }
 
-static void add_times(json_t *object, const Settings *settings, const GpuSpec *gpu, const StepCost *cost)
+static void add_times(json_t *object, const Settings *settings, const GpuSpec *gpu, const StepCost *cost,
+                      const RunCost *run)
 {
     const Options *o = &settings->options;
     int ranks = settings->ranks.count;
     double seconds = step_seconds(cost, gpu_rates(gpu, ranks)), price;
     json_object_set_new(object, o->inference ? "least_token_seconds" : "least_step_seconds",
                         json_real(seconds));
-    if (!has_run_length(o))
+    if (!has_run_length(o) && !run->steps)
         return;
     double micro_batches =
         o->origin.tokens != UNSET ? o->tokens / (double)cost->tokens : o->examples / (double)o->batch_size;
     double steps = ceil(micro_batches / (double)(o->grad_accum * ranks));
+    if (!has_run_length(o)) {
+        steps = (double)run->steps;
+        seconds = step_seconds(&run->mean, gpu_rates(gpu, ranks));
+    }
     double hours = steps * seconds / 3600;
+    json_object_set_new(object, "steps", json_integer((json_int_t)steps));
     json_object_set_new(object, "least_hours", json_real(hours));
     if (read_price(o->price, gpu, &price) == STATUS_OK && price != NO_PRICE)
         json_object_set_new(object, "least_cost", json_real(hours * price * ranks));
 }
 
 void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu,
-                           const StepCost *cost)
+                           const StepCost *cost, const RunCost *run)
 {
     if (settings->ranks.count > 1)
         add_traffic(summary, settings, gpu ? gpu : gpu_like(TYPICAL_LINKS), cost);
     if (gpu && settings->options.card) {
         json_object_set_new(summary, "card", gpu_json(gpu));
-        add_times(summary, settings, gpu, cost);
+        add_times(summary, settings, gpu, cost, run);
     }
 }
 
@@ -142,7 +149,9 @@ json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine)
     const Settings *settings = compiled->settings;
     json_t *summary = plan_summary(compiled, machine);
     StepCost cost = step_cost_create(compiled);
-    dry_run_add_estimates(summary, settings, machine->gpu, &cost);
+    RunCost run = settings->options.card ? run_cost_create(compiled) : (RunCost){0};
+    dry_run_add_estimates(summary, settings, machine->gpu, &cost, &run);
+    step_cost_free(&run.mean);
     step_cost_free(&cost);
     if (settings->options.card)
         add_limits(summary, compiled, machine->budget.bytes);

@@ -19,13 +19,14 @@ static inline bool has_run_length(const Options *o)
  */
 json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine);
 
-/* `gpu` is null on the CPU. On several ranks it adds:
- *     "exchanged_bytes"             what a rank sends in a step
- *     "links"                       "pcie", and "nvlink" where it can join them: each with
- * "gigabytes_per_second", "least_exchange_seconds" and, with --card, "least_step_seconds" With --card it
- * adds: "card"                        from gpu_json() "least_step_seconds"          or, with --inference,
- * "least_token_seconds" "least_hours", "least_cost"   given --tokens or --examples, and --price */
+/* `gpu` is null on the CPU. On several ranks it adds "exchanged_bytes", which a rank sends in a step, and
+ * "links": "pcie", and "nvlink" where it can join them. With --card it adds:
+ *     "card"                    from gpu_json()
+ *     "least_step_seconds"      or, with --inference, "least_token_seconds"
+ *     "steps", "least_hours"    given --tokens or --examples, or else of `run`, unless that is empty
+ *     "least_cost"              given --price too
+ */
 void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu,
-                           const StepCost *cost);
+                           const StepCost *cost, const RunCost *run);
 
 json_t *gpu_json(const GpuSpec *gpu); /* a new object of its name and figures */

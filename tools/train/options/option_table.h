@@ -184,7 +184,8 @@ TEXT(sweep, "sweep", FOR_MEASURE, "NAME=A,B,...",
     .help = "run each method at each seq-len, batch-size or image-size")
 SWITCH(slope, "slope", FOR_MEASURE, NULL, "false",
     .help = "measure the bytes that each added parameter takes, over models of growing depth")
-TEXT(card, "card", FOR_PLAN, "NAME,...|all", .help = "plan for these GPUs, such as rtx4090, without having them")
+TEXT(card, "card", FOR_PLAN, "NAME,...|all",
+    .help = "plan for these GPUs, such as rtx4090, without having them; with no --model, list what fits on one")
 SWITCH(inference, "inference", FOR_PLAN, NULL, "false",
     .needs = {HAS_GENERATION, "plans the KV cache of generation", "leave it out, or plan the nearest thing with --freeze-backbone"},
     .help = "plan the weights and KV cache of generation, in place of training")
