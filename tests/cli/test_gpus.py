@@ -2,7 +2,7 @@
 
 import json
 
-from support import EXIT_USAGE, GIB, MIB, MODEL, HeftTestCase, main, write_json
+from support import DATA, EXIT_USAGE, GIB, MIB, MODEL, HeftTestCase, main, write_json, write_jsonl
 
 SMALL = ("--model", "llama-3.2-1b")
 
@@ -29,6 +29,34 @@ class OneGpuTest(GpuTestCase):
         ):
             row = self.row("tiny", typed, "lora")
             self.assertEqual((row["card"]["name"], row["card"]["memory"]), (name, mebibytes * MIB))
+
+    def test_names_as_nvidia_smi_prints_them(self):
+        printed = {
+            "NVIDIA GeForce RTX 4070": ("rtx4070", 12),
+            "NVIDIA GeForce RTX 4070 Ti SUPER": ("rtx4070tisuper", 16),
+            "NVIDIA GeForce RTX 4070 Laptop GPU": ("rtx4070-laptop", 8),
+            "NVIDIA GeForce RTX 3060 Laptop GPU": ("rtx3060-laptop", 6),
+            "NVIDIA GeForce RTX 3050 6GB Laptop GPU": ("rtx3050-laptop-6gb", 6),
+            "NVIDIA GeForce RTX 5090 D v2": ("rtx5090dv2", 24),
+            "NVIDIA RTX 6000 Ada Generation": ("rtx6000ada", 48),
+            "NVIDIA A100-SXM4-40GB": ("a100-40gb", 40),
+            "NVIDIA A100-PCIE-40GB": ("a100-pcie-40gb", 40),
+            "NVIDIA A100 80GB PCIe": ("a100-pcie-80gb", 80),
+            "NVIDIA H100 80GB HBM3": ("h100", 80),
+        }
+        gpus = [row["card"] for row in self.plan("--model", "tiny", "--card", ",".join(printed))["runs"]]
+        self.assertEqual([(gpu["name"], round(gpu["memory"] / GIB)) for gpu in gpus], list(printed.values()))
+
+    def test_a_printed_name_of_two_sizes_means_the_smaller(self):
+        for typed, name, other in (
+            ("NVIDIA GeForce RTX 4060 Ti", "rtx4060ti-8gb", "rtx4060ti"),
+            ("NVIDIA GeForce RTX 3080 Laptop GPU", "rtx3080-laptop", "rtx3080-laptop-16gb"),
+            ("rtx3060", "rtx3060", "rtx3060-8gb"),
+            ("NVIDIA GeForce RTX 4060 Ti 16GB", "rtx4060ti", None),
+        ):
+            run = self.heft("plan", "--model", "tiny", "--card", typed, "--methods", "lora", "--json")
+            self.assertEqual(json.loads(run.stdout)["runs"][0]["card"]["name"], name)
+            self.assertEqual(run.stderr.split()[-1:], [other] if other else [])
 
     def test_the_budget_leaves_out_the_drivers_share(self):
         """The least totals, in GiB, that users' CUDA out-of-memory errors give on Linux."""
@@ -72,6 +100,8 @@ class OneGpuTest(GpuTestCase):
     def test_mistakes_are_refused(self):
         for options, fact in (
             (["--card", "4091"], "mean rtx4090"),
+            (["--card", "NVIDIA GeForce RTX 4070 ..."], "nvidia-smi -L"),
+            (["--data", DATA, "--price", 1], "--card"),
             (["--card", "t4,"], ("unknown", '""')),
             (["--card", "t4", "--price", 1], "--tokens"),
             (["--tokens", 1e6], "--card"),
@@ -199,6 +229,76 @@ class TableTest(GpuTestCase):
             self.heft("plan", "--model", "tiny", *options, "--out", out)
             for label in ("<svg", *labels):
                 self.assertIn(label, (out / "report.html").read_text(encoding="utf-8"))
+
+
+class WholeRunTest(GpuTestCase):
+    def ids(self, lengths):
+        path = self.scratch / f"{len(lengths)}-{max(lengths)}.jsonl"
+        write_jsonl(path, [{"input_ids": [5] * length} for length in lengths])
+        return path
+
+    def test_the_steps_are_those_of_training(self):
+        for more in (["--epochs", 3, "--batch-size", 3], ["--pack", "--seq-len", 64], ["--steps", 2]):
+            options = ("--model", MODEL, "--data", DATA, *more)
+            trained = self.heft_json("train", *options, "--out", self.new_folder())
+            plan = self.plan(*options, "--card", "t4", "--price", 2)
+            self.assertEqual(plan["steps"], trained["steps"])
+            self.assert_close(plan["least_cost"], 2 * plan["least_hours"], relative=1e-9)
+            row = self.row(MODEL, "t4", "lora", *options[2:])
+            self.assertEqual((row["steps"], row["least_hours"]), (plan["steps"], plan["least_hours"]))
+        text = self.heft("plan", *options, "--card", "t4").stdout
+        self.assert_says(text, ("whole run", "2 steps", "estimate"))
+
+    def test_the_time_follows_the_tokens_and_not_the_longest_example(self):
+        even, uneven = (
+            self.row("llama-3.2-1b", "4090", "lora", "--data", self.ids(lengths), "--epochs", 2)
+            for lengths in ([256] * 16, [64] * 15 + [3136])
+        )
+        self.assert_close(3600 * even["least_hours"], 8 * even["least_step_seconds"], relative=0.01)
+        self.assertGreater(uneven["least_step_seconds"], 3 * even["least_step_seconds"])
+        self.assert_close(uneven["least_hours"], even["least_hours"], relative=0.02)
+
+    def test_a_preset_counts_text_by_its_bytes(self):
+        data = self.scratch / "texts.jsonl"
+        write_jsonl(data, [{"text": "word " * 800}] * 40)
+        options = ("--card", "t4", "--data", data, "--epochs", 2, "--method", "lora", "--memory", "1GiB")
+        for plan in (self.plan(*options, "--model", "gpt2"), self.plan(*options)):
+            self.assert_says(plan["warnings"][0], ("tokenizer", "4 bytes"))
+            self.assertEqual(plan.get("runs", [plan])[-1]["steps"], 20)  # 80,000 tokens, at 4,096 a step
+
+
+class LargestPresetsTest(GpuTestCase):
+    SMALL_GPU = ("--card", "NVIDIA GeForce RTX 3060 Laptop GPU", "--memory", "2GiB")
+
+    def test_each_row_is_a_plan_that_fits(self):
+        rows = self.plan(*self.SMALL_GPU, "--method", "lora")["runs"]
+        sizes = [row["parameters"] for row in rows]
+        self.assertEqual(sizes, sorted(sizes, reverse=True))
+        self.assertEqual([row["memory"]["host"] for row in rows[-3:]], [0, 0, 0])
+        for row in rows:
+            (alone,) = self.plan(
+                *self.SMALL_GPU, "--model", row["preset"], "--methods", "lora", *row["switches"].split()
+            )["runs"]
+            self.assertEqual((alone["fits"], alone["switches"], alone["memory"]), (True, "", row["memory"]))
+        for preset in ("qwen3-0.6b", "lfm2-700m", "qwen3.5-0.8b", "gemma-3-1b"):
+            row = self.row(preset, self.SMALL_GPU[1], "lora", *self.SMALL_GPU[2:])
+            self.assertEqual(row["fits"], row["parameters"] <= sizes[0], preset)
+
+    def test_every_usual_method_has_a_row(self):
+        options = ("--card", "t4", "--memory", "100MiB")
+        rows = self.plan(*options)["runs"]
+        self.assertEqual([row["method"] for row in rows], ["qlora", "lora", "adam8", "mixed"])
+        self.assertFalse(any(row["fits"] for row in rows))
+        self.assert_says(self.heft("plan", *options, "--method", "mixed").stdout, ("mixed", rows[3]["error"]))
+
+    def test_mistakes_are_refused(self):
+        for options, fact in (
+            ([], ("--model", "--card")),
+            (["--card", "all"], "--model"),
+            (["--card", "t4", "--out", "report"], ("--out", "--model")),
+            (["--card", "t4", "--methods", "qlroa"], "qlroa"),
+        ):
+            self.assert_refused(["plan", *options], fact, status=EXIT_USAGE)
 
 
 if __name__ == "__main__":

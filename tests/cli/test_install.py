@@ -148,7 +148,7 @@ class Installed(HeftTestCase):
             "train --offload optimizer,a": "train --offload optimizer,activations",
             "measure --methods lora,q": "measure --methods lora,qlora",
             "export --format g": "export --format gguf",
-            "plan --card rtx409": "plan --card rtx4090",
+            "plan --card rtx208": "plan --card rtx2080ti",
             "plan --model llama-3.1-8": "plan --model llama-3.1-8b",
             "plan --model mys": "plan --model mystery/",
             "train --data my\\ c": "train --data my chats.jsonl",

@@ -30,6 +30,3 @@ void print_usage(FILE *to);
 void print_command_help(const Command *command);
 void print_manual(void);     /* heft(1), in roff */
 void print_completion(void); /* for bash */
-
-/* `heft plan` for several GPUs or --methods: a row for each method on each GPU. */
-Status compare_plans(const Settings *settings, const Machine *machine);

@@ -1,6 +1,5 @@
-/* `heft plan` for several GPUs or --methods. A row is a summary with dry_run_add_estimates()'s keys,
- * "headroom", "method" and "switches": what --fit would add to make it fit, which its options and memory
- * include. A refused row has only "method", "card", "fits" and "error". */
+#include "tools/cli/compare.h"
+
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +8,6 @@
 #include "kernels/cuda/target.h"
 #include "tools/cli/commands.h"
 #include "tools/train/dry_run.h"
-#include "tools/train/fit/fit.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
 
@@ -37,18 +35,17 @@ typedef struct {
     bool reported;
 } MethodPlans;
 
-static Status start_fitter(const Settings *common, const char *entry, Plans *plans)
+Status start_fitter(const Settings *common, const char *entry, Fitter *fitter)
 {
-    Settings *settings = &plans->fitter.settings;
+    Settings *settings = &fitter->settings;
     *settings = *common;
     settings->goal.compares = false;
-    settings->target = plans->target;
     Options asked = common->asked;
     CLEAR(&asked, methods);
     if (common->asked.methods)
         TRY(options_set_method(&asked, entry));
     TRY(settings_resolve(settings, &asked, false, settings));
-    return fitter_leanest(&plans->fitter)->sizes ? STATUS_OK : STATUS_FAILED; /* the message is its plan's */
+    return fitter_leanest(fitter)->sizes ? STATUS_OK : STATUS_FAILED; /* the message is its plan's */
 }
 
 static Plans *plans_for(MethodPlans *method, const Settings *common, Target target)
@@ -61,13 +58,14 @@ static Plans *plans_for(MethodPlans *method, const Settings *common, Target targ
     assert(method->count < MAX_TARGETS);
     Plans *plans = &method->plans[method->count++];
     plans->target = target;
-    if (start_fitter(common, method->entry, plans) != STATUS_OK)
+    Settings on_target = *common;
+    on_target.target = target;
+    if (start_fitter(&on_target, method->entry, &plans->fitter) != STATUS_OK)
         plans->refusal = path_format("%s", status_message());
     return plans;
 }
 
-static Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *named, Settings *settings,
-                       json_t *row)
+Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *named, Settings *settings, json_t *row)
 {
     Budget budget = machine->budget;
     if (named && fitter->settings.options.origin.memory == UNSET)
@@ -117,8 +115,7 @@ static Status add_row(Comparison *c, MethodPlans *method, const GpuSpec *gpu, bo
     return status;
 }
 
-/* A typo in an entry stops everything, where a combination that cannot work is only a row. */
-static Status check_entries(Path entries)
+Status check_methods(Path entries)
 {
     Options o = options_create(FOR_PLAN);
     Status status = STATUS_OK;
@@ -140,7 +137,7 @@ static Status add_rows(Comparison *c)
     Options o = c->settings->asked;
     DEFAULT(&o, method, settings_default_method(c->settings));
     Path entries = option_text(&o, option_named(o.methods ? "methods" : "method"));
-    TRY(check_entries(entries));
+    TRY(check_methods(entries));
     if (o.card)
         TRY(gpus_named(o.card, &c->gpus));
     Status status = STATUS_OK;
@@ -176,30 +173,44 @@ static void print_heading(const Comparison *c, const json_t *planned, bool sever
     putchar('\n');
 }
 
-static void print_table(const json_t *rows, const Options *o)
+static bool any_has(const json_t *rows, const char *key)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (json_member(json_array_get(rows, i), key))
+            return true;
+    return false;
+}
+
+void print_plans(const json_t *rows, const Options *o)
 {
     const char *const estimates[][2] = {
         {o->inference ? "s/token" : "s/step", o->inference ? "least_token_seconds" : "least_step_seconds"},
         {"hours", "least_hours"},
         {"cost", "least_cost"}};
-    int shown = !o->card ? 0 : !has_run_length(o) ? 1 : !o->price ? 2 : 3;
+    int shown = !o->card ? 0 : !any_has(rows, "least_hours") ? 1 : !o->price ? 2 : 3;
     Table table = {0};
     table_row(&table, "method");
-    table_cell(&table, LEFT, "GPU");
-    table_titles(&table, "fits|budget|peak|headroom|host");
+    table_cell(&table, LEFT, o->model ? "GPU" : "preset");
+    table_titles(&table, o->model ? "fits|budget|peak|headroom|host" : "parameters|peak|headroom|host");
     for (int i = 0; i < shown; i++)
         table_cell(&table, RIGHT, estimates[i][0]);
     table_cell(&table, OVERFLOW, "switches needed");
     for (size_t r = 0; r < json_array_size(rows); r++) {
         const json_t *row = json_array_get(rows, r), *memory = json_member(row, "memory");
         table_row(&table, text_in(row, "method"));
-        table_cell(&table, LEFT, o->card ? text_in(json_member(row, "card"), "name") : "here");
+        const char *gpu = o->card ? text_in(json_member(row, "card"), "name") : "here";
+        table_cell(&table, LEFT, o->model ? gpu : memory ? text_in(row, "preset") : "none");
         if (!memory) {
-            table_cell(&table, OVERFLOW, path_format("refused: %s", text_in(row, "error")).text);
+            table_cell(&table, OVERFLOW,
+                       path_format("%s%s", o->model ? "refused: " : "", text_in(row, "error")).text);
             continue;
         }
-        table_cell(&table, RIGHT, fits(row) ? "yes" : "no");
-        table_figure(&table, number_in(memory, "budget") / GIB, 2);
+        if (o->model) {
+            table_cell(&table, RIGHT, fits(row) ? "yes" : "no");
+            table_figure(&table, number_in(memory, "budget") / GIB, 2);
+        } else {
+            table_cell(&table, RIGHT, path_format("%.2fB", number_in(row, "parameters") / 1e9).text);
+        }
         table_figure(&table, number_in(memory, "predicted") / GIB, 2);
         table_figure(&table, number_in(row, "headroom") / GIB, 2);
         table_figure(&table, number_in(memory, "host") / GIB, 2);
@@ -238,7 +249,7 @@ static void print_comparison(const Comparison *c)
         several_ranks |= number_in(row, "ranks") > 1;
     }
     print_heading(c, planned, several_ranks);
-    print_table(c->rows, o);
+    print_plans(c->rows, o);
     puts("\nSizes are in GiB. Where a run does not fit, they are the smallest that --fit can reach.");
     if (several_ranks)
         printf("They are per rank.%s\n",

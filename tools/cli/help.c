@@ -31,6 +31,17 @@ void print_usage(FILE *to)
     fputs("\nheft COMMAND --help lists a command's options, and heft --version gives the version.\n", to);
 }
 
+/* With `between` after every few. */
+static void print_gpus(const char *between)
+{
+    GpuList gpus = {0};
+    gpus_named("all", &gpus);
+    printf("%s all", between);
+    for (int64_t i = 0; i < gpus.count; i++)
+        printf("%s %s", (i + 1) % 6 ? "" : between, gpus.items[i]->name);
+    free(gpus.items);
+}
+
 void print_command_help(const Command *command)
 {
     enum { COLUMN = 26 };
@@ -51,6 +62,11 @@ void print_command_help(const Command *command)
     puts("\nEvery switch has a --no- form.");
     if (!(option_named("model")->sets & command->options))
         return;
+    if (option_named("card")->sets & command->options) {
+        printf("GPUs for --card, which also takes the names that nvidia-smi prints:");
+        print_gpus("\n ");
+        putchar('\n');
+    }
     printf("Presets for --model:");
     for (int i = 0; preset_name(i); i++)
         printf("%s %s", i % 8 ? "" : "\n ", preset_name(i));
@@ -83,6 +99,7 @@ static const Entry VARIABLES[] = {
 };
 
 static const char *const EXAMPLES[] = {
+    "heft plan --card rtx4070",
     "heft plan --model llama-3.1-8b --method qlora --card rtx4090",
     "heft train --model HuggingFaceTB/SmolLM2-135M-Instruct \\\n    --data chats.jsonl --out tuned",
     "heft generate --model tuned",
@@ -223,16 +240,6 @@ static void print_choices(const char *choices)
     }
 }
 
-static void print_gpus(void)
-{
-    GpuList gpus = {0};
-    gpus_named("all", &gpus);
-    printf(" all");
-    for (int64_t i = 0; i < gpus.count; i++)
-        printf(" %s", gpus.items[i]->name);
-    free(gpus.items);
-}
-
 static void print_words(const OptionInfo *info)
 {
     if (info->type == TYPE_CHOICE || info->type == TYPE_SET || info->type == TYPE_DEVICE)
@@ -242,7 +249,7 @@ static void print_words(const OptionInfo *info)
     if (info->offset == offsetof(Options, methods))
         print_choices(option_named("method")->value);
     if (info->offset == offsetof(Options, card))
-        print_gpus();
+        print_gpus("");
     for (int i = 0; info->offset == offsetof(Options, model) && preset_name(i); i++)
         printf(" %s", preset_name(i));
 }

@@ -1,5 +1,7 @@
 #include "data/size_text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compare.h"
+#include "tools/cli/presets.h"
 #include "tools/train/dry_run.h"
 #include "tools/train/fit/advice.h"
 #include "tools/train/result/report.h"
@@ -61,22 +63,34 @@ static void print_traffic(const json_t *summary, const GpuSpec *gpu, int ranks)
            ranks > BOARD_GPUS ? "; a network between machines is not counted" : "");
 }
 
+static Path duration_text(double hours)
+{
+    double minutes = 60 * hours;
+    return hours >= 1     ? path_format("%s hours", rough_figure(hours).text)
+           : minutes >= 1 ? path_format("%s minutes", rough_figure(minutes).text)
+                          : path_format("%s s", rough_figure(60 * minutes).text);
+}
+
 static void print_times(const json_t *summary, const Options *o, int ranks)
 {
     printf(LABEL "at least %s s%s (an estimate from the GPU's peak rates; a real run is slower)\n",
            o->inference ? "time per token" : "time per step",
            rough_figure(number_in(summary, o->inference ? "least_token_seconds" : "least_step_seconds")).text,
            o->inference ? " with a full cache" : "");
-    if (!has_run_length(o))
+    if (!json_member(summary, "least_hours"))
         return;
-    printf(LABEL "at least %s hours for %s %s", "whole run",
-           rough_figure(number_in(summary, "least_hours")).text, figure(o->tokens + o->examples, 0).text,
-           o->origin.tokens != UNSET ? "tokens" : "examples");
+    double steps = number_in(summary, "steps");
+    printf(LABEL "at least %s for ", "whole run", duration_text(number_in(summary, "least_hours")).text);
+    if (has_run_length(o))
+        printf("%s %s", figure(o->tokens + o->examples, 0).text,
+               o->origin.tokens != UNSET ? "tokens" : "examples");
+    else
+        printf("%s step%s on this data", figure(steps, 0).text, plural((int64_t)steps));
     if (json_member(summary, "least_cost"))
         printf(", costing at least %s", rough_figure(number_in(summary, "least_cost")).text);
     if (json_member(summary, "least_cost") && ranks > 1)
         printf(" for all %d GPUs", ranks);
-    putchar('\n');
+    puts(" (an estimate too, without loading or evaluation)");
 }
 
 static void print_plan(const CompiledRun *compiled, const Machine *machine, const json_t *summary)
@@ -105,8 +119,18 @@ static void print_plan(const CompiledRun *compiled, const Machine *machine, cons
 Status command_plan(const Options *options, Setup **opened)
 {
     Goal goal;
+    if (!options->model && !options->card)
+        return FAIL_USAGE("this command needs --model MODEL, such as --model HuggingFaceTB/SmolLM2-135M; or "
+                          "--card GPU, to list what fits on it");
     TRY(dry_run_goal(options, &goal));
-    TRY(open_run(options, goal, opened));
+    if (options->card)
+        gpus_note_sizes(options->card, &CONSOLE);
+    if (!options->model)
+        return list_presets(options, goal, opened);
+    Options asked = *options;
+    if (options->card)
+        count_text_for_preset(&asked);
+    TRY(open_run(&asked, goal, opened));
     Setup *setup = *opened;
     TRY(setup_read_data(setup));
     if (goal.compares)

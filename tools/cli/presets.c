@@ -1,0 +1,273 @@
+#include "tools/cli/presets.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/size_text.h"
+#include "models/families/families.h"
+#include "models/layers/layers.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/compare.h"
+#include "tools/train/dry_run.h"
+
+#define USUAL_METHODS "qlora,lora,adam8,mixed"
+#define SHOWN 3           /* presets for each method, beside one that needs offload */
+#define BYTES_PER_TOKEN 4 /* of English, in today's vocabularies */
+
+/* A preset may take fewer bytes per parameter than a larger one, where much of it is offloaded embeddings;
+ * but not fewer than this share. */
+#define LEAST_SHARE 0.5
+
+typedef struct {
+    const char *name;
+    Config config;
+    int64_t parameters;
+} Sized;
+
+typedef ARRAY(Sized) SizedPresets;
+
+static int64_t count_parameters(const Config *config)
+{
+    Graph *graph = graph_create(1, 1, 1);
+    Recipe recipe = {DTYPE_BF16, DTYPE_BF16, .seq_len = 1, .head = language_head};
+    Model model = model_create(graph, config, recipe);
+    model_add_program(&model, "evaluate", PASS_EVALUATE);
+    int64_t count = model_parameter_count(&model);
+    model_free(&model);
+    graph_free(graph);
+    return count;
+}
+
+static bool read_language_preset(const char *name, Config *config)
+{
+    json_auto_t *json = preset_config(name);
+    return json && config_read(name, json, config) == STATUS_OK && config->causal;
+}
+
+static int larger_first(const void *a, const void *b)
+{
+    const Sized *x = a, *y = b;
+    return x->parameters == y->parameters ? strcmp(x->name, y->name) : x->parameters < y->parameters ? 1 : -1;
+}
+
+/* Those that have trained weights on the Hub, largest first. */
+static SizedPresets language_presets(void)
+{
+    SizedPresets presets = {0};
+    for (int i = 0; preset_name(i); i++) {
+        Sized preset = {preset_name(i)};
+        if (!preset_hub_id(preset.name) || !read_language_preset(preset.name, &preset.config))
+            continue;
+        preset.parameters = count_parameters(&preset.config);
+        ARRAY_PUSH(&presets, preset);
+    }
+    if (presets.items)
+        qsort(presets.items, presets.count, sizeof *presets.items, larger_first);
+    return presets;
+}
+
+/* Counting the data. */
+
+/* The preset that can take the most kinds of ids. */
+static const char *widest_preset(void)
+{
+    const char *widest = NULL;
+    Config config;
+    for (int i = 0, most = 0; preset_name(i); i++)
+        if (read_language_preset(preset_name(i), &config) && config.vocabulary >= most)
+            widest = preset_name(i), most = config.vocabulary;
+    return widest;
+}
+
+/* The tokens of one epoch, with text read as bytes. */
+static Status count_tokens(const Options *o, double *tokens, bool *is_text)
+{
+    Options reading = *o;
+    CHOOSE(&reading, model, widest_preset());
+    DEFAULT(&reading, chat_template, "plain");
+    CLEAR(&reading, seq_len);
+    Setup *setup;
+    Status status = setup_open(&reading, (Goal){MODE_INSPECT}, ONE_PROCESS, NULL, &setup);
+    if (status == STATUS_OK)
+        status = setup_read_data(setup);
+    if (status == STATUS_OK) {
+        *is_text = setup->text.uses_bytes;
+        *tokens =
+            ceil((double)setup->data.as_read.tokens * (1 - o->eval_split) / (*is_text ? BYTES_PER_TOKEN : 1));
+    }
+    setup_close(setup);
+    return status;
+}
+
+static void replace_data(Options *o, double tokens, bool is_text)
+{
+    report_warning(
+        &CONSOLE,
+        "a preset has no tokenizer, so --data is counted as %s tokens%s, and memory is planned for "
+        "full batches; for a plan of this data, give --model a Hub id or a folder",
+        figure(tokens, 0).text, is_text ? path_format(" of %d bytes", BYTES_PER_TOKEN).text : "");
+    CHOOSE(o, tokens, tokens * (double)MAX(o->epochs, 1));
+    option_unset(o, option_named("data"));
+    option_unset(o, option_named("eval-data"));
+    option_unset(o, option_named("eval-split"));
+    option_unset(o, option_named("eval-every"));
+}
+
+void count_text_for_preset(Options *o)
+{
+    Config config;
+    double tokens;
+    bool is_text;
+    if (o->origin.data != UNSET && !has_run_length(o) && !o->steps && !o->inference && !o->from_scratch &&
+        !o->adapter && !is_file(o->model) && !is_folder(o->model) &&
+        read_language_preset(o->model, &config) && count_tokens(o, &tokens, &is_text) == STATUS_OK && is_text)
+        replace_data(o, tokens, true);
+}
+
+/* The list. */
+
+typedef struct {
+    const Setup *setup;
+    SizedPresets presets;
+    json_t *rows;
+} Listing;
+
+/* A walk down the presets, for one method. */
+typedef struct {
+    const char *entry; /* of --methods */
+    bool offloads;
+    double bytes_per_parameter; /* the least of the plans so far, batch apart; 0 before the first */
+    int64_t first;              /* the index of the largest that fits */
+    json_t *rows;
+} Walk;
+
+static Status try_preset(const Listing *l, const Sized *preset, Walk *walk)
+{
+    const Machine *machine = &l->setup->machine;
+    Settings common = l->setup->settings, chosen;
+    common.source.config = preset->config;
+    common.source.name = path_format("%s", preset->name);
+    CHOOSE(&common.asked, model, preset->name);
+    if (!walk->offloads)
+        common.asked.origin.offload = GIVEN;
+    Fitter fitter = {0};
+    Status status = STATUS_OK;
+    if (start_fitter(&common, walk->entry, &fitter) == STATUS_OK) { /* another family may take the options */
+        const Candidate *leanest = fitter_leanest(&fitter);
+        double own = (double)leanest->fixed / (double)preset->parameters;
+        walk->bytes_per_parameter = walk->bytes_per_parameter > 0 ? MIN(walk->bytes_per_parameter, own) : own;
+        if (candidate_fits(leanest, machine->budget)) {
+            json_t *row = json_pack("{s:s, s:s, s:s}", "method", walk->entry, "preset", preset->name,
+                                    "hub_id", preset_hub_id(preset->name));
+            json_array_append_new(walk->rows, row);
+            status = plan_row(machine, &fitter, machine->gpu, &chosen, row);
+        }
+    }
+    fitter_free(&fitter);
+    return status;
+}
+
+/* What 4-bit weights alone would take on each rank. */
+static double least_bytes_per_parameter(const Listing *l, const char *entry)
+{
+    Options o = l->setup->settings.asked;
+    return options_set_method(&o, entry) == STATUS_OK ? 0.5 / (double)MAX(o.gpus, 1) : 0;
+}
+
+/* Adds rows for the `most` largest that fit, of the first `count` presets. One that is far too large gets no
+ * plan, unless it is the last. */
+static Status walk_presets(const Listing *l, int64_t count, size_t most, Walk *walk)
+{
+    double lowest = least_bytes_per_parameter(l, walk->entry);
+    for (int64_t i = 0; i < count && json_array_size(walk->rows) < most; i++) {
+        const Sized *preset = &l->presets.items[i];
+        if (json_array_size(walk->rows) == 0)
+            walk->first = i;
+        double least = LEAST_SHARE * MAX(walk->bytes_per_parameter, lowest) * (double)preset->parameters;
+        if (least <= (double)l->setup->machine.budget.bytes || i + 1 == l->presets.count)
+            TRY(try_preset(l, preset, walk));
+    }
+    return STATUS_OK;
+}
+
+static Status add_method(const Listing *l, const char *entry)
+{
+    json_auto_t *on_gpu = json_array(), *rows = json_array();
+    Walk plain = {entry, .rows = on_gpu}, offloading = {entry, .offloads = true, .rows = rows};
+    TRY(walk_presets(l, l->presets.count, SHOWN, &plain));
+    bool planned = plain.bytes_per_parameter > 0;
+    Path why = path_format("%s", planned ? "no preset fits" : status_message());
+    if (planned)
+        TRY(walk_presets(l, json_array_size(on_gpu) ? plain.first : l->presets.count, 1, &offloading));
+    json_array_extend(rows, on_gpu);
+    if (json_array_size(rows) == 0)
+        json_array_append_new(rows,
+                              json_pack("{s:s, s:o, s:b, s:s}", "method", entry, "card",
+                                        gpu_json(l->setup->machine.gpu), "fits", false, "error", why.text));
+    json_array_extend(l->rows, rows);
+    return STATUS_OK;
+}
+
+static void print_listing(const Listing *l, const Options *o)
+{
+    const Settings *s = &l->setup->settings;
+    printf("device   %s\n", l->setup->machine.device->description);
+    printf("budget   %s\n", size_text(l->setup->machine.budget.bytes).text);
+    printf("step     %lld x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum, example_tokens(s),
+           s->ranks.count > 1 ? " per rank" : "");
+    print_plans(l->rows, o);
+    puts("\nThese are each method's largest presets that fit. Sizes are in GiB, and host is the RAM for "
+         "offload.");
+    puts("Times are lower bounds, estimated from the GPU's peak rates: a real run takes more.");
+    puts("Add --model and --method for the whole plan of one.");
+}
+
+static Status check_listing(const Options *o)
+{
+    static const char *const need_model[] = {"adapter", "revision", "out", "inference", "steps"};
+    GpuList gpus = {0};
+    Status status = gpus_named(o->card, &gpus);
+    free(gpus.items);
+    TRY(status);
+    if (gpus.count > 1)
+        return FAIL_USAGE("with no --model, --card lists what fits on one GPU; name one, or add --model");
+    for (int i = 0; i < COUNT_OF(need_model); i++)
+        if (!option_is_zero(o, option_named(need_model[i])))
+            return FAIL_USAGE("--%s is for the plan of one model; add --model, or leave it out",
+                              need_model[i]);
+    return STATUS_OK;
+}
+
+Status list_presets(const Options *options, Goal goal, Setup **setup)
+{
+    Options o = *options;
+    TRY(check_listing(&o));
+    Path entries = o.methods || o.origin.method == UNSET
+                       ? path_format("%s", o.methods ? o.methods : USUAL_METHODS)
+                       : option_text(&o, option_named("method"));
+    TRY(check_methods(entries));
+    if (o.origin.data != UNSET && !has_run_length(&o)) {
+        double tokens;
+        bool is_text;
+        TRY(count_tokens(&o, &tokens, &is_text));
+        replace_data(&o, tokens, is_text);
+    }
+    Options opened = o;
+    CHOOSE(&opened, model, REFERENCE_PRESET); /* each plan puts its own in its place */
+    DEFAULT(&opened, methods, USUAL_METHODS); /* so each takes its entry */
+    goal.compares = true;
+    TRY(open_run(&opened, goal, setup));
+
+    Listing l = {*setup, language_presets(), json_array()};
+    json_auto_t *result = json_pack("{s:o}", "runs", l.rows);
+    Status status = STATUS_OK;
+    for (char *rest = entries.text; rest && status == STATUS_OK;)
+        status = add_method(&l, strsep(&rest, ","));
+    if (status == STATUS_OK && o.json)
+        print_json(result);
+    else if (status == STATUS_OK)
+        print_listing(&l, &o);
+    free(l.presets.items);
+    return status;
+}
