@@ -101,7 +101,7 @@ static Span front_matter(const char *text)
     const char *line = text + (text_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
     line += strspn(line, " \t\r\n");
     if (is_fence(line))
-        while ((line = strchr(line, '\n')))
+        while ((line = strpbrk(line, "\r\n")))
             if (is_fence(++line))
                 return (Span){text, line - text};
     return span_of("");

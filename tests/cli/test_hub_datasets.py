@@ -120,6 +120,13 @@ class HubDatasetTest(HeftTestCase):
                     self.assertEqual(self.read(*options, *(["--subset", subset] if subset else [])), wanted)
                     self.assertEqual(self.downloaded(), set(wanted))
 
+    def test_a_card_may_have_any_line_ends(self):
+        card = self.serve(CARD_FILES, CARD) / "README.md"
+        text = card.read_text()
+        for end, encoding in (("\r\n", "utf-8-sig"), ("\r", "utf-8")):
+            card.write_bytes(text.replace("\n", end).encode(encoding))
+            self.assertEqual(self.read(), ["en/b.jsonl", "en/a.jsonl"])
+
     def test_mirrors_and_their_pages(self):
         self.serve(SHARDS, "license: mit")
         for mirror in ({"page": 0}, {"api": False, "plain": True, "page": 1}):
@@ -205,6 +212,11 @@ class HubDatasetTest(HeftTestCase):
         shutil.copy(texts, served / "test.jsonl")
         predict = ["predict", "--model", BERT, "--text-column", "first,second", "--data"]
         self.assertEqual(self.heft(*predict, SET).stdout, self.heft(*predict, texts).stdout)
+
+        shutil.rmtree(served)
+        served.mkdir()
+        (served / "dev.csv").write_text("text,label\na b,ant\nc d,bee\n")
+        self.assertEqual(self.loss(BERT, SET), self.loss(BERT, served / "dev.csv"))
 
         shutil.rmtree(served)
         for name in ("train/ant/00.png", "test/ant/01.png", "test/bee/00.png"):
