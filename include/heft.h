@@ -57,22 +57,27 @@ HeftStatus heft_add(HeftRun *run, const char *name, const char *value);
 HeftStatus heft_plan(HeftRun *run);
 
 /* Plans if need be, reads the data, takes the memory, loads the weights, and resumes if the options say so.
- * After a failure the options can be changed, and the call made again. */
+ * A new run then evaluates any held-out data. After a failure the options can be changed, and the call made
+ * again. */
 HeftStatus heft_start(HeftRun *run);
 
-/* 0 unless the run has started and can take a step. */
+/* 0 unless the run has started and can take a step. "early-stopping" makes it 0 ahead of time. */
 int64_t heft_steps_left(const HeftRun *run);
 
 /* Takes one step, with any evaluation and checkpoint that the options make due after it. */
 HeftStatus heft_step(HeftRun *run);
 
-/* Measures "eval_loss" on the held-out data, now. It changes nothing that is trained. */
+/* Measures "eval_loss" on the held-out data, now. It changes nothing that is trained, and counts neither
+ * towards the best step nor towards "early-stopping". */
 HeftStatus heft_evaluate(HeftRun *run);
 
-/* Saves a checkpoint in "out", from which a later run can resume. This one goes on, even after a failure. */
+/* Saves a checkpoint in "out", from which a later run can resume, and the report so far. This one goes on,
+ * even after a failure. */
 HeftStatus heft_checkpoint(HeftRun *run);
 
-/* Writes the result to "out", even if steps are left, and ends the run. Its values can still be read. */
+/* Writes the result to "out", even if steps are left, and ends the run. Its values can still be read.
+ * With held-out data that is the best step, among those evaluated on schedule and the last, unless "keep" is
+ * "last". */
 HeftStatus heft_save(HeftRun *run);
 
 /* The values of a planned run, by their keys in the JSON of `heft train`, with dots between the levels:

@@ -1,4 +1,5 @@
-/* Preloaded into heft, it holds a run after each line of metrics.jsonl until standard error has room. */
+/* Preloaded into heft, it holds a run after each step's line of metrics.jsonl until standard error has room.
+ */
 #include <poll.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -6,9 +7,9 @@
 
 ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset)
 {
-    static const char start[] = "{\"step\"";
+    static const char mark[] = "\"grad_norm\"";
     ssize_t written = syscall(SYS_pwrite64, fd, buf, n, offset);
-    if (written >= (ssize_t)strlen(start) && memcmp(buf, start, strlen(start)) == 0)
+    if (written > 0 && *(const char *)buf == '{' && memmem(buf, written, mark, strlen(mark)))
         while (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, -1) < 0)
             continue;
     return written;

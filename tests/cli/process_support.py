@@ -21,6 +21,7 @@ if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**30
     tempfile.tempdir = "/dev/shm"
 
 WAIT_SECONDS = 120
+FIGURES = ("steps", "loss", "eval_loss", "eval_loss_before", "skipped_steps")
 
 
 def checkpoints(out):
@@ -41,7 +42,7 @@ def is_asleep(pid):
 def has_logged(out):
     """Whether a run has written the line of a step."""
     log = out / (".unfinished" if (out / "summary.json").exists() else "") / "metrics.jsonl"
-    return log.exists() and log.stat().st_size > 0
+    return log.exists() and b"grad_norm" in log.read_bytes()
 
 
 def full_pipe():
@@ -71,7 +72,7 @@ def outcome(out):
     return {
         "weights": [path.read_bytes() for path in out.glob("*.safetensors")],
         "metrics": [line | {"seconds": 0} for line in read_jsonl(out / "metrics.jsonl")],
-        "summary": {key: summary.get(key) for key in ("steps", "loss", "eval_loss", "skipped_steps")},
+        "summary": {key: summary.get(key) for key in FIGURES},
         "files": sorted(path.name for path in out.iterdir() if not path.name.startswith("checkpoint-")),
     }
 

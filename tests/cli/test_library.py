@@ -116,6 +116,17 @@ class SameBytes(LibraryTestCase):
                 self.values(*setting(options | {"out": name}), "start", "evaluate", *busy, "save")
                 self.assertEqual(weights(self.scratch / name), weights(self.command(options, f"{name}-2")))
 
+    def test_only_scheduled_evaluations_choose_the_result_and_stop_the_run(self):
+        data = self.rows([{"input_ids": [1, 5, 6, 7, 8, 20]}])
+        options = RUN | {"data": data, "eval-data": self.rows([{"input_ids": [1, 9]}]), "method": "fp32"}
+        options |= {"lr": 0.01, "steps": 9, "eval-every": 2, "early-stopping": 1}
+        busy = ["step", "evaluate", "number", "eval_loss"] * 4
+        ends = ["left", "number", "best_step", "save", "number", "eval_loss", "number", "step"]
+        *losses, left, best, loss, step = self.values(*setting(options | {"out": "out"}), "start", *busy, *ends)
+        self.assertEqual(losses, sorted(losses))
+        self.assertEqual((left, best, loss, step), (0, 2, losses[1], 4))
+        self.assertEqual(weights(self.scratch / "out"), weights(self.command(options)))
+
     def test_a_run_that_is_saved_early_says_so_and_can_be_resumed(self):
         options = setting(HELD_OUT | {"out": "out"})
         self.values(*options, "start", "step", "checkpoint", "save")

@@ -55,7 +55,8 @@ def fortunes(source: Path, out: Path) -> list[object]:
         rows = [(text, topic) for topic in TOPICS for text in texts[topic][start::2][:40]]
         with open(out / name, "w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *rows])
-    return ["--data", out / "train.csv", "--eval-data", out / "test.csv"]
+    only_reports = ["--keep", "last", "--eval-every", "0"]
+    return ["--data", out / "train.csv", "--eval-data", out / "test.csv", *only_reports]
 
 
 SETS = {writer.__name__: writer for writer in (fashion, digits, fortunes)}  # each returns heft's data options

@@ -30,7 +30,7 @@ static void print_start(void *context, DatasetCounts data, int64_t total_steps)
     relay_start();
 }
 
-static void print_step(void *context, const StepResult *step)
+static void print_step(void *context, const StepResult *step, double smoothed_loss)
 {
     Progress *p = context;
     if (p->steps == 1 && !p->warm)
@@ -43,9 +43,11 @@ static void print_step(void *context, const StepResult *step)
     Path speed = task->target_unit
                      ? path_format("%.1f %s", p->timed.targets / p->timed.seconds, task->target_unit)
                      : path_format("%.0f %s", p->timed.tokens / p->timed.seconds, task->token_unit);
+    double epoch = (double)step->examples / (double)dataset_counts(p->setup->data.main.dataset).examples;
     show_status(step->step == step->total_steps,
-                "step %lld/%lld  loss %.4f  %s/s  %lld:%02lld:%02lld left  peak %s%s", (long long)step->step,
-                (long long)step->total_steps, step->loss, speed.text, left / 3600, left / 60 % 60, left % 60,
+                "step %lld/%lld  epoch %.2f  loss %.4f  lr %.1e  %s/s  %lld:%02lld:%02lld left  peak %s%s",
+                (long long)step->step, (long long)step->total_steps, epoch, smoothed_loss,
+                step->learning_rate, speed.text, left / 3600, left / 60 % 60, left % 60,
                 size_text(device->table->peak_bytes(device)).text,
                 step->skipped ? "  skipped: fp16 overflow" : "");
 }
@@ -75,7 +77,7 @@ static void print_files(FILE *to, const CompiledRun *compiled, const TrainResult
     else
         print_line(to, "Saved the %s in %s", what, o->out);
     json_int_t best = json_integer_value(json_member(result->summary, "best_step"));
-    if (best > 0)
+    if (best > 0 && !keeps_best(o))
         print_line(to, "The checkpoint with the lowest held-out loss is %s",
                    checkpoint_path(o->out, best).text);
     Path trace = path_join(o->out, owned_name(o->out, TRACE_FILE).text);
@@ -87,6 +89,26 @@ static void print_files(FILE *to, const CompiledRun *compiled, const TrainResult
                    path_join(o->out, report.text).text);
 }
 
+static void print_held_out(FILE *to, const Options *o, const json_t *summary)
+{
+    double steps = number_in(summary, "steps"), best = number_in(summary, "best_step");
+    if (json_member(summary, "planned_steps"))
+        print_line(to, "Stopped early after step %.0f of %.0f, as the held-out loss had ceased to fall",
+                   steps, number_in(summary, "planned_steps"));
+    if (keeps_best(o) && best < steps)
+        print_line(to, "The result is step %.0f of %.0f, which had the lowest held-out loss", best, steps);
+    print_line(to, "Held-out %s", held_out_text(summary).text);
+    double before = number_in(summary, "eval_loss_before"),
+           gain = 1 - number_in(summary, "eval_loss") / before;
+    if (!isfinite(gain))
+        return;
+    Path line = path_format("That loss is %.1f%% %s than the %.4f before training", 100 * fabs(gain),
+                            gain < 0 ? "higher" : "lower", before);
+    if (json_member(summary, "eval_accuracy_before"))
+        ADD_TEXT(line, ", when the accuracy was %.2f%%", 100 * number_in(summary, "eval_accuracy_before"));
+    print_line(to, "%s", line.text);
+}
+
 /* Progress has scrolled the warnings away, so they are repeated. */
 static void print_result(const CompiledRun *compiled, const TrainResult *result)
 {
@@ -95,7 +117,7 @@ static void print_result(const CompiledRun *compiled, const TrainResult *result)
     FILE *to = text_stream(o);
     print_files(to, compiled, result);
     if (json_object_get(summary, "eval_loss"))
-        print_line(to, "Held-out %s", held_out_text(summary).text);
+        print_held_out(to, o, summary);
     if (json_array_size(warnings) > 0)
         print_message("", "\nThe warnings of this run:");
     for (size_t i = 0; i < json_array_size(warnings); i++)

@@ -210,6 +210,23 @@ static void put_results(const Losses *l, const Runs *runs)
     fputs("</tbody></table></div>\n", l->to);
 }
 
+/* Of a run of `train`: where it ended, and which step its held-out figures are of. */
+static void put_outcome(FILE *to, const ReportRun *run)
+{
+    long long steps = integer_in(run->json, "steps"), planned = integer_in(run->json, "planned_steps");
+    long long best = integer_in(run->json, "best_step");
+    const json_t *before = json_member(run->json, "eval_loss_before");
+    fputs("<p class='legend'>", to);
+    if (planned > 0)
+        fprintf(to, "<span class='key'>The run stopped after step %lld of %lld.</span> ", steps, planned);
+    if (best > 0 && text_equal(json_string_value(json_member(run->options, "keep")), "best"))
+        fprintf(to, "<span class='key'>The held-out figures are of step %lld, the best.</span> ", best);
+    if (json_is_number(before))
+        fprintf(to, "<span class='key'>Before training, the held-out loss was %.4f.</span>",
+                json_number_value(before));
+    fputs("</p>\n", to);
+}
+
 static const char *lesson_for(const Losses *l)
 {
     if (!json_member(l->series.items[0].run->options, "data"))
@@ -244,6 +261,8 @@ static void put_losses(const Losses *l, const Runs *runs)
     svg_close(l->to);
     put_legend(l);
     put_results(l, runs);
+    if (l->series.count == 1)
+        put_outcome(l->to, l->series.items[0].run);
     fputs("</figure>\n</section>\n", l->to);
 }
 

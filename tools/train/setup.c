@@ -101,6 +101,7 @@ Status setup_read_data(Setup *setup)
     data_record_choices(&setup->data, &setup->text, s);
     s->workload.examples = setup->data.main.dataset;
     s->workload.held_out = setup->data.held_out.dataset;
+    s->workload.only_reports = setup->data.held_out.is_found_test;
     return setup_follow_data(setup);
 }
 

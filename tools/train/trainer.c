@@ -29,6 +29,18 @@ static const Examples *held_out(const Trainer *t)
     return examples->dataset ? examples : NULL;
 }
 
+static const Options *options_of(const Trainer *t)
+{
+    return &t->timetable.settings->options;
+}
+
+static bool stops_early(const Trainer *t)
+{
+    int64_t patience = options_of(t)->early_stopping;
+    return patience > 0 && t->state.history.since_best >= patience &&
+           t->state.step < t->timetable.total_steps;
+}
+
 static Status choose_start(Trainer *t, Setup *setup)
 {
     const CompiledRun *compiled = setup->compiled;
@@ -41,23 +53,20 @@ static Status choose_start(Trainer *t, Setup *setup)
 
 static void note_odd_options(const Trainer *t)
 {
-    const Options *o = &t->timetable.settings->options;
     const Reporter *reporter = t->timetable.settings->reporter;
-    if (o->warmup_steps >= t->timetable.total_steps)
-        report_warning(reporter, "--warmup-steps covers all %lld steps, so the rate never reaches --lr",
-                       (long long)t->timetable.total_steps);
-    int64_t saves = o->save_every, evaluations = o->eval_every;
-    if (held_out(t) && saves > 0 && (evaluations == 0 || saves % evaluations != 0))
-        report_note(
-            reporter,
-            "only a checkpoint that was evaluated can be kept as the best; --eval-every %lld evaluates each",
-            (long long)saves);
+    if (t->timetable.warmup_steps >= t->timetable.total_steps)
+        report_warning(reporter, "--warmup-%s covers all %lld steps, so the rate never reaches --lr",
+                       options_of(t)->warmup_steps ? "steps" : "ratio", (long long)t->timetable.total_steps);
+    if (t->timetable.settings->workload.only_reports)
+        report_note(reporter, "a test part only reports, so the result is the last step; --eval-split 0.05 "
+                              "would choose the best");
 }
 
-static Status restore(Trainer *t)
+static Status resume(Trainer *t)
 {
     const Checkpoint *checkpoint = &t->start.checkpoint;
     t->state = checkpoint->state;
+    t->state.history = history_copy(&checkpoint->state.history);
     int64_t examples;
     TRY(batches_examples_before(t->timetable.batches, t->state.step, &examples));
     if (examples != t->state.examples || t->state.step > t->timetable.total_steps)
@@ -70,6 +79,14 @@ static Status restore(Trainer *t)
     report_note(t->loaded->settings->reporter, "resuming %s, after step %lld of %lld",
                 checkpoint->folder.text, (long long)t->state.step, (long long)t->timetable.total_steps);
     warnings_restore(t->loaded->settings->reporter, json_member(checkpoint->json, "warnings"));
+    if (!checkpoint_holds_best(checkpoint)) {
+        TRY(checkpoint_restore(checkpoint, t->loaded));
+        return saver_prepare(&t->saver, t->loaded, &t->start);
+    }
+    /* Loading the best weights checks them, and saving them anew names the base from this --out. */
+    TRY(checkpoint_restore_best(checkpoint, t->loaded));
+    TRY(saver_prepare(&t->saver, t->loaded, &t->start));
+    TRY(saver_keep_best(&t->saver));
     return checkpoint_restore(checkpoint, t->loaded);
 }
 
@@ -82,16 +99,15 @@ static Status prepare(Trainer *t, Setup *setup)
     TRY(setup_load(setup));
     t->loaded = setup->loaded;
     t->stepper = stepper_create(t->loaded, &t->timetable);
-    if (t->start.checkpoint.json)
-        TRY(restore(t));
-    return saver_prepare(&t->saver, t->loaded, &t->start);
+    return t->start.checkpoint.json ? resume(t) : saver_prepare(&t->saver, t->loaded, &t->start);
 }
 
 static void record_step(Trainer *t, const StepResult *s)
 {
-    run_log_add(&t->saver.output.log, stepper_log_line(&t->stepper, s));
+    output_log(&t->saver.output, stepper_log_line(&t->stepper, s));
     t->last_step = *s;
     t->state.step = s->step;
+    t->state.examples = s->examples;
     t->state.updates = t->stepper.updates;
     t->state.scaling = t->stepper.scaling;
     t->state.loss = s->loss;
@@ -101,7 +117,7 @@ static void record_step(Trainer *t, const StepResult *s)
     if (s->step > t->start.checkpoint.state.step + 1) /* a process's first step also pages memory in */
         timing_add(&t->state.timed, s);
     if (t->observer->on_step)
-        t->observer->on_step(t->observer->context, s);
+        t->observer->on_step(t->observer->context, s, t->state.trend.recent);
 }
 
 static Status evaluate_once(Trainer *t)
@@ -116,13 +132,17 @@ static Status evaluate_once(Trainer *t)
         t->observer->on_evaluation(t->observer->context, t->state.step, &t->evaluation);
     json_t *line = json_pack("{s:I}", "step", (json_int_t)t->state.step);
     evaluation_log(&t->evaluation, "", line);
-    run_log_add(&t->saver.output.log, line);
+    output_log(&t->saver.output, line);
     return STATUS_OK;
 }
 
 static Status evaluate_if_due(Trainer *t)
 {
-    return t->state.step > 0 && evaluates_after(&t->timetable, t->state.step) ? evaluate_once(t) : STATUS_OK;
+    if (t->state.evaluated || !evaluates_after(&t->timetable, t->state.step, t->state.examples))
+        return STATUS_OK;
+    TRY(evaluate_once(t));
+    history_add(&t->state.history, t->state.step, &t->evaluation);
+    return STATUS_OK;
 }
 
 /* A run that was resumed after an evaluation has only the loss of it. */
@@ -154,6 +174,8 @@ static Status take_step(Trainer *t)
 {
     int64_t index = t->state.step, save_every = t->loaded->settings->options.save_every;
     TRY(saver_watch(&t->saver, &t->state));
+    if (keeps_best(options_of(t)) && index > 0 && index == t->state.history.best_step)
+        TRY(saver_keep_best(&t->saver)); /* only now, since the last step needs no copy */
     StepResult step;
     TRY(stepper_step(&t->stepper, index, &step));
     if (stepper_fault(&t->stepper, &step))
@@ -166,14 +188,39 @@ static Status take_step(Trainer *t)
     return trainer_steps_left(t) > 0 ? ranks_stop(t->saver.communicator, t->observer->stop) : STATUS_OK;
 }
 
-static void add_results(const Trainer *t, json_t *summary)
+/* `evaluation` may be null. Its details may have come from a checkpoint, so they replace nothing. */
+static void add_results(const Trainer *t, const Evaluation *evaluation, json_t *summary)
 {
     json_object_update(summary, t->saver.fingerprint);
     stepper_summarise(&t->stepper, t->state.step, t->state.loss, t->state.timed, summary);
-    if (held_out(t))
-        evaluation_log(&t->evaluation, "", summary);
-    if (t->evaluation.details)
-        json_object_update(summary, t->evaluation.details);
+    if (stops_early(t))
+        json_object_set_new(summary, "planned_steps", json_integer(t->timetable.total_steps));
+    history_log_before(&t->state.history, summary);
+    if (evaluation) {
+        evaluation_log(evaluation, "", summary);
+        json_object_update_missing(summary, evaluation->details);
+    }
+}
+
+static void add_best_step(const Trainer *t, int64_t step, json_t *object)
+{
+    if (keeps_best(options_of(t)) && step > 0)
+        json_object_set_new(object, "best_step", json_integer(step));
+}
+
+/* For a run that has just saved a checkpoint. It keeps the status's message. */
+static void report_so_far(Trainer *t)
+{
+    if (!is_rank_0(t->saver.communicator) || t->state.step == 0)
+        return;
+    Path message = path_format("%s", status_message());
+    const History *history = &t->state.history;
+    json_auto_t *summary = run_summary(t->loaded, loaded_measure(t->loaded));
+    add_results(t, keeps_best(options_of(t)) && history->best_step ? &history->best : NULL, summary);
+    add_best_step(t, history->best_step, summary);
+    json_object_set_new(summary, "planned_steps", json_integer(t->timetable.total_steps));
+    output_report_so_far(&t->saver.output, summary, t->saver.newest.text);
+    status_describe("%s", message.text);
 }
 
 static Status finish(Trainer *t, TrainResult *result)
@@ -182,15 +229,20 @@ static Status finish(Trainer *t, TrainResult *result)
     TRY(prune_if_saved(t, t->state.step));
     if (held_out(t))
         TRY(evaluate_in_full(t));
-    TRY(saver_save_weights(&t->saver));
-    const Evaluation *evaluation = held_out(t) ? &t->evaluation : NULL;
-    if (learning_check(&t->stepper, t->state.step, t->state.trend, evaluation) != STATUS_OK) {
+    const History *history = &t->state.history;
+    bool goes_back =
+        keeps_best(options_of(t)) && is_past_best(&t->state) && !beats_best(history, t->evaluation.loss);
+    TRY(saver_save_weights(&t->saver, goes_back));
+    const Evaluation *evaluation = goes_back ? &history->best : held_out(t) ? &t->evaluation : NULL;
+    if (learning_check(&t->stepper, t->state.step, t->state.trend, evaluation, &history->before) !=
+        STATUS_OK) {
         TRY(ranks_failed_together(t->saver.communicator) ? STATUS_OK : STATUS_FAILED);
         report_warning(reporter, "cannot check what the run learned: %s", status_message());
     }
     TRY(warnings_gather(reporter, t->saver.communicator));
     TRY(run_summary_of_ranks(t->loaded, &result->measured, &result->summary));
-    add_results(t, result->summary);
+    add_results(t, evaluation, result->summary);
+    add_best_step(t, goes_back ? history->best_step : t->state.step, result->summary);
     TRY(saver_finish(&t->saver, result->summary, trainer_steps_left(t) == 0));
     result->measured.peak =
         json_integer_value(json_member(json_member(result->summary, "memory"), "measured"));
@@ -202,8 +254,12 @@ static Status save_if_ending(Trainer *t, Status status)
 {
     if (status == STATUS_OK || t->diverged)
         return status;
-    if (status == STATUS_INTERRUPTED || status == STATUS_TERMINATED)
-        return saver_stop(&t->saver, &t->state, status);
+    if (status == STATUS_INTERRUPTED || status == STATUS_TERMINATED) {
+        Status stopped = saver_stop(&t->saver, &t->state, status);
+        if (stopped == status)
+            report_so_far(t);
+        return stopped;
+    }
     Path cause = path_format("%s", status_message());
     Path left = saver_salvage(&t->saver, &t->state, ranks_failed_together(t->saver.communicator), false);
     return FAIL("%s%s", cause.text, left.text);
@@ -222,7 +278,7 @@ Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opene
     if (observer->on_start)
         observer->on_start(observer->context, dataset_counts(setup->data.main.dataset),
                            t->timetable.total_steps);
-    return save_if_ending(t, evaluate_if_due(t)); /* an evaluation that a stop cut short */
+    return save_if_ending(t, evaluate_if_due(t)); /* that of step 0, or one that a stop cut short */
 }
 
 void trainer_close(Trainer *t)
@@ -233,12 +289,13 @@ void trainer_close(Trainer *t)
     saver_close(&t->saver);
     timetable_close(&t->timetable);
     evaluation_free(&t->evaluation);
+    history_free(&t->state.history);
     free(t);
 }
 
 int64_t trainer_steps_left(const Trainer *t)
 {
-    return t->start.finished ? 0 : t->timetable.total_steps - t->state.step;
+    return t->start.finished || stops_early(t) ? 0 : t->timetable.total_steps - t->state.step;
 }
 
 Status trainer_step(Trainer *t)
@@ -271,7 +328,9 @@ Status trainer_evaluate(Trainer *t)
 Status trainer_checkpoint(Trainer *t)
 {
     TRY(check_trained(t));
-    return saver_save(&t->saver, &t->state, false);
+    TRY(saver_save(&t->saver, &t->state, false));
+    report_so_far(t);
+    return STATUS_OK;
 }
 
 Status trainer_finish(Trainer *t, TrainResult *result)
@@ -286,12 +345,18 @@ Status trainer_finish(Trainer *t, TrainResult *result)
 json_t *trainer_progress(const Trainer *t)
 {
     const TrainState *s = &t->state;
-    json_t *progress = t->start.summary    ? json_copy(t->start.summary)
-                       : t->last_step.step ? stepper_log_line(&t->stepper, &t->last_step)
-                       : s->step           ? json_pack("{s:o}", "loss", json_finite(s->loss))
-                                           : json_object();
-    json_object_set_new(progress, "step", json_integer(t->timetable.total_steps - trainer_steps_left(t)));
+    if (t->start.finished) {
+        json_t *summary = json_copy(t->start.summary);
+        json_object_set(summary, "step", json_object_get(summary, "steps"));
+        return summary;
+    }
+    json_t *progress = t->last_step.step ? stepper_log_line(&t->stepper, &t->last_step)
+                       : s->step         ? json_pack("{s:o}", "loss", json_finite(s->loss))
+                                         : json_object();
+    json_object_set_new(progress, "step", json_integer(s->step));
     json_object_set_new(progress, "steps", json_integer(t->timetable.total_steps));
+    history_log_before(&s->history, progress);
+    add_best_step(t, s->history.best_step, progress);
     if (s->evaluated && t->evaluation.targets > 0)
         evaluation_log(&t->evaluation, "", progress);
     else if (s->evaluated)

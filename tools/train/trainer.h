@@ -7,7 +7,7 @@
 /* Each callback is optional, and all but on_checkpoint are called on every rank. */
 typedef struct {
     void (*on_start)(void *context, DatasetCounts data, int64_t total_steps);
-    void (*on_step)(void *context, const StepResult *step);
+    void (*on_step)(void *context, const StepResult *step, double smoothed_loss);
     void (*on_evaluation)(void *context, int64_t step, const Evaluation *evaluation);
     void *context;
     void (*on_checkpoint)(void *context, const char *folder);
@@ -31,20 +31,21 @@ typedef struct Trainer Trainer;
 Status trainer_open(Setup *setup, const TrainObserver *observer, Trainer **opened);
 void trainer_close(Trainer *trainer); /* null is fine */
 
-int64_t trainer_steps_left(const Trainer *trainer);
+int64_t trainer_steps_left(const Trainer *trainer); /* 0 once --early-stopping has ended the run */
 
 /* With any evaluation and checkpoint that are due after it. A failure ends the run, which saves a
  * checkpoint first if its weights are sound. */
 Status trainer_step(Trainer *trainer);
 
-/* An extra evaluation or checkpoint, which changes no later step. An evaluation with no held-out data, and a
- * checkpoint or trainer_finish() before the first step, do nothing and return STATUS_USAGE. */
+/* An extra evaluation or checkpoint, which changes no later step and never chooses the result. An evaluation
+ * with no held-out data, and a checkpoint or trainer_finish() before the first step, do nothing and return
+ * STATUS_USAGE. */
 Status trainer_evaluate(Trainer *trainer);
 Status trainer_checkpoint(Trainer *trainer);
 
-/* Writes the result, of however many steps were taken. */
+/* Writes the result, of however many steps were taken. The last of them is always evaluated. */
 Status trainer_finish(Trainer *trainer, TrainResult *result);
 
-/* A new object of "step" and "steps", with the keys of that step's lines in the log. For a run that --resume
- * found finished, it is the summary with "step". */
+/* A new object of "step" and "steps", with the keys of that step's lines in the log, and "best_step" and
+ * "eval_loss_before" so far. For a run that --resume found finished, it is the summary with "step". */
 json_t *trainer_progress(const Trainer *trainer);

@@ -92,7 +92,7 @@ static Status take_steps(const LoadedRun *loaded, const Timetable *timetable)
             timing_add(&timed, &last);
         TRY(send("metric", stepper_log_line(&stepper, &last)));
         TRY(stepper_check(&stepper, &last));
-        if (evaluates_after(timetable, step))
+        if (evaluates_after(timetable, step, last.examples))
             TRY(send_evaluation(loaded, step));
     }
     Measured measured;

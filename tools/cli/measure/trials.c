@@ -62,7 +62,8 @@ static Status check_data(const Options *o)
 {
     if (o->origin.data == UNSET && (o->origin.eval_data != UNSET || o->eval_split > 0))
         return FAIL_USAGE("a held-out loss says nothing after steps on synthetic batches; add --data FILE");
-    if (o->eval_every > 0 && o->origin.eval_data == UNSET && o->origin.eval_split == UNSET)
+    if ((o->eval_every > 0 || (o->eval_every && o->origin.eval_every == GIVEN)) &&
+        o->origin.eval_data == UNSET && o->origin.eval_split == UNSET)
         return FAIL_USAGE("heft measure uses the data's held-out part only if asked; add --eval-data %s",
                           o->data.name);
     TRY(check_data_file(&o->data));

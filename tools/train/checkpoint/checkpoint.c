@@ -46,6 +46,7 @@ static Status write_description(json_t *fingerprint, const TrainState *s, const 
         json_finite(s->eval_loss), "timed_tokens", s->timed.tokens, "timed_seconds", s->timed.seconds);
     json_object_set_new(json, "timed_targets", json_real(s->timed.targets));
     json_object_set_new(json, "evaluated", json_boolean(s->evaluated));
+    json_object_set_new(json, "evaluations", history_json(&s->history));
     json_object_set_new(json, "first_loss", json_finite(s->trend.first));
     json_object_set_new(json, "recent_loss", json_finite(s->trend.recent));
     json_object_set_new(json, "temporary", json_boolean(s->temporary));
@@ -60,6 +61,8 @@ Status checkpoint_write(Output *output, json_t *fingerprint, const TrainState *s
 {
     const LoadedRun *loaded = output->loaded;
     TRY(output_save_copy(output, folder));
+    if (keeps_best(&loaded->settings->options) && is_past_best(state))
+        TRY(output_link_best(output, path_join(folder, BEST_FILE).text));
     TRY(state_save(loaded->compiled->graph, loaded->executor, path_join(folder, STATE_FILE).text));
     TRY(write_description(fingerprint, state, loaded->settings->reporter, folder));
     TRY(write_checksums(folder));
@@ -118,7 +121,9 @@ Status checkpoint_peek(const char *folder, Checkpoint *checkpoint)
                     path.text, version, CHECKPOINT_VERSION);
     if (version == 1)
         fingerprint_migrate(checkpoint->json);
+    fingerprint_imply_keep(checkpoint->json);
     checkpoint->state = read_state(f);
+    checkpoint->state.history = history_read(field_object(f, "evaluations"), checkpoint->state.step);
     return status;
 }
 
@@ -138,10 +143,18 @@ static Status verify_file(const char *folder, const char *name, const json_t *sa
     return same ? STATUS_OK : FAIL("%s is damaged: its checksum is not the one that was saved", path.text);
 }
 
-static Status verify_files(const char *folder, json_t *entries)
+bool checkpoint_holds_best(const Checkpoint *checkpoint)
 {
+    const json_t *keep = json_member(json_member(checkpoint->json, "options"), "keep");
+    return is_past_best(&checkpoint->state) && text_equal(json_string_value(keep), "best");
+}
+
+static Status verify_files(const Checkpoint *checkpoint, json_t *entries)
+{
+    const char *folder = checkpoint->folder.text;
     bool has_weights = json_object_get(entries, MODEL_WEIGHTS) || json_object_get(entries, ADAPTER_WEIGHTS);
-    if (!has_weights || !json_object_get(entries, CHECKPOINT_FILE) || !json_object_get(entries, STATE_FILE))
+    if (!has_weights || !json_object_get(entries, CHECKPOINT_FILE) || !json_object_get(entries, STATE_FILE) ||
+        (checkpoint_holds_best(checkpoint) && !json_object_get(entries, BEST_FILE)))
         return FAIL("%s is damaged: it leaves out a file", path_join(folder, CHECKSUMS_FILE).text);
     const char *name;
     json_t *saved;
@@ -156,7 +169,7 @@ static Status open_checked(const char *folder, bool all_files, Checkpoint *check
     json_t *entries;
     TRY(json_read_object(path_join(folder, CHECKSUMS_FILE).text, &entries));
     Status status = all_files
-                        ? verify_files(folder, entries)
+                        ? verify_files(checkpoint, entries)
                         : verify_file(folder, CHECKPOINT_FILE, json_object_get(entries, CHECKPOINT_FILE));
     json_decref(entries);
     return status;
@@ -178,16 +191,26 @@ void checkpoint_close(Checkpoint *checkpoint)
     checkpoint->json = NULL;
 }
 
-Status checkpoint_restore(const Checkpoint *checkpoint, const LoadedRun *loaded)
+static Status restore_weights(const Checkpoint *checkpoint, const char *name, const LoadedRun *loaded)
 {
     const Model *model = &loaded->compiled->model;
-    const char *folder = checkpoint->folder.text;
     WeightFiles *files;
-    TRY(weight_files_open_one(path_join(folder, trained_file(loaded->compiled)).text, &files));
+    TRY(weight_files_open_one(path_join(checkpoint->folder.text, name).text, &files));
     Status status = weights_restore(model, trained_set(loaded->compiled), loaded->executor, files,
                                     (int)loaded->settings->options.threads);
     weight_files_close(files);
-    TRY(status);
+    return status;
+}
+
+Status checkpoint_restore_best(const Checkpoint *checkpoint, const LoadedRun *loaded)
+{
+    return restore_weights(checkpoint, BEST_FILE, loaded);
+}
+
+Status checkpoint_restore(const Checkpoint *checkpoint, const LoadedRun *loaded)
+{
+    TRY(restore_weights(checkpoint, trained_file(loaded->compiled), loaded));
     /* Second, since loading a weight also sets its master copy. */
-    return state_load(model->graph, loaded->executor, path_join(folder, STATE_FILE).text);
+    return state_load(loaded->compiled->graph, loaded->executor,
+                      path_join(checkpoint->folder.text, STATE_FILE).text);
 }

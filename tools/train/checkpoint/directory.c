@@ -49,7 +49,7 @@ static Status spare_if_users(const void *context, const char *name)
 {
     const Sparing *s = context;
     if (is_result_file(name) || text_equal(name, CHECKPOINT_FILE) || text_equal(name, CHECKSUMS_FILE) ||
-        text_equal(name, STATE_FILE))
+        text_equal(name, STATE_FILE) || text_equal(name, BEST_FILE))
         return STATUS_OK;
     Path folder = path_format("%s.kept", s->checkpoint), to = path_join(folder.text, name);
     if (path_exists(to.text))

@@ -119,6 +119,13 @@ Status fingerprint_add_weights(const CompiledRun *compiled, json_t *fingerprint)
     return status;
 }
 
+void fingerprint_imply_keep(json_t *fingerprint)
+{
+    json_t *options = json_object_get(fingerprint, "options");
+    if (!json_object_get(options, "keep") && json_member(json_member(fingerprint, "inputs"), "held_out"))
+        json_object_set_new(options, "keep", json_string("last"));
+}
+
 void fingerprint_migrate(json_t *fingerprint)
 {
     json_t *options = json_object_get(fingerprint, "options"), *augment = json_member(options, "augment");
@@ -139,6 +146,9 @@ Status fingerprint_read_summary(const char *path, json_t **summary)
     TRY(json_read_object(path, summary));
     if (!json_member(*summary, "files"))
         fingerprint_migrate(*summary);
+    fingerprint_imply_keep(*summary);
+    if (json_member(*summary, "planned_steps"))
+        json_object_set(*summary, "steps", json_member(*summary, "planned_steps"));
     return STATUS_OK;
 }
 
@@ -179,6 +189,11 @@ static Path as_text(const json_t *value)
 #define THEN(c, name) as_text(option_of((c)->then, name)).text
 #define NOW(c, name) as_text(option_of((c)->now, name)).text
 
+static bool input_changed(const Comparison *c, const char *name)
+{
+    return !json_equal(input_of(c->then, name), input_of(c->now, name));
+}
+
 /* An option that the earlier release lacked was at its default. */
 static void compare_options(Comparison *c)
 {
@@ -186,7 +201,10 @@ static void compare_options(Comparison *c)
     Options usual = options_create(o->sets);
     EACH_OPTION (info) {
         const char *name = info->name;
-        if (!option_of(c->now, name) || info->flags & MAY_CHANGE)
+        bool follows_data =
+            text_equal(name, "keep") && option_origin(o, info) != GIVEN; /* whose change is named */
+        if (!option_of(c->now, name) || info->flags & MAY_CHANGE ||
+            (follows_data && input_changed(c, "held_out")))
             continue;
         bool at_default = option_origin(o, info) <= DEFAULTED ||
                           text_equal(option_text(o, info).text, option_text(&usual, info).text);
@@ -214,11 +232,6 @@ bool fingerprint_is_old_run_of(const json_t *run, const Options *options)
     }
     json_decref(now);
     return same;
-}
-
-static bool input_changed(const Comparison *c, const char *name)
-{
-    return !json_equal(input_of(c->then, name), input_of(c->now, name));
 }
 
 static long long ranks_of(const json_t *run)
@@ -284,10 +297,11 @@ static void compare_length(Comparison *c)
 {
     json_int_t then = json_integer_value(json_object_get(c->then, "steps")),
                now = json_integer_value(json_object_get(c->now, "steps"));
-    bool constant = c->settings->options.schedule == SCHEDULE_CONSTANT;
-    if (now < then || (now > then && !constant))
-        DIFFERS(c, "the length was %s, and is now %s; it can only grow, and only with --schedule constant",
-                length_text(c->then).text, length_text(c->now).text);
+    const Options *o = &c->settings->options;
+    if (now < then || (now > then && (o->schedule != SCHEDULE_CONSTANT || o->warmup_ratio > 0)))
+        DIFFERS(c, "the length was %s, and is now %s; it can only grow, and only with --schedule constant%s",
+                length_text(c->then).text, length_text(c->now).text,
+                o->warmup_ratio > 0 ? " and no --warmup-ratio" : "");
 }
 
 /* `place` is where the input is read from. A run that writes its result there has changed it itself. */

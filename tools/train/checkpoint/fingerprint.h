@@ -20,12 +20,15 @@ Status fingerprint_compare(const CompiledRun *compiled, json_t *fingerprint, con
  * starting weights. It downloads the weights if need be. */
 Status fingerprint_check_ranks(const CompiledRun *compiled, const Machine *machine, const Data *data);
 
+/* Gives --keep last to a fingerprint that is older than that option. */
+void fingerprint_imply_keep(json_t *fingerprint);
+
 /* Version 1 is what heft 0.1.0 wrote. */
 
 /* Gives such a fingerprint the options that it implies. */
 void fingerprint_migrate(json_t *fingerprint);
 
-/* Reads a result's summary, migrated if need be. */
+/* Reads a result's summary, migrated if need be. Its "steps" are those planned, if it stopped early. */
 Status fingerprint_read_summary(const char *path, json_t **summary);
 
 /* Whether it is of version 1, and has these very options as far as they are given. */

@@ -80,11 +80,7 @@ static bool is_adopted(const Options *o, const OptionInfo *info, const json_t *r
     /* Another method is refused, and its parts would only hide the cause. */
     if (info->flags & OF_METHOD && IS_SET(o, method))
         return text_equal(OPTION_TEXT(o, "method"), json_string_value(json_member(recorded, "method")));
-    /* Of those that may change, the length, the date and what is read of a Hub dataset stay unless they are
-     * given. */
-    return !(info->flags & MAY_CHANGE) ||
-           text_is_among(info->name,
-                         NAMES("epochs", "steps", "chat-date", "subset", "split", "data-revision"));
+    return !(info->flags & MAY_CHANGE) || info->flags & STAYS;
 }
 
 /* A new object of options, as --config takes them. */

@@ -120,10 +120,8 @@ static Status save_in(Saver *s, const TrainState *state, const char *folder)
 {
     Path path = checkpoint_path(folder, state->step);
     bool is_there = s->step == state->step && is_checkpoint(path.text);
-    TrainState placed = *state;
-    TRY(batches_examples_before(s->timetable->batches, state->step, &placed.examples));
     if (!is_there)
-        TRY(checkpoints_add(&s->output, s->fingerprint, &placed, folder, s->step));
+        TRY(checkpoints_add(&s->output, s->fingerprint, state, folder, s->step));
     s->step = state->step;
     s->newest = path;
     s->replaces = false;
@@ -279,6 +277,10 @@ Path saver_salvage(Saver *s, const TrainState *state, bool together, bool diverg
 
 Status saver_stop(Saver *s, const TrainState *state, Status request)
 {
+    if (state->step == 0) {
+        status_describe("stopped before the first step");
+        return request;
+    }
     Path stopped = path_format("stopped after step %lld of %lld", (long long)state->step,
                                (long long)s->timetable->total_steps);
     if (share_step(s, BY_RANK_0(s, rescue(s, state, false))) != STATUS_OK) {
@@ -291,17 +293,29 @@ Status saver_stop(Saver *s, const TrainState *state, Status request)
 
 /* The result. */
 
-static Status write_weights(Saver *s, void *nothing)
+static Status write_best(Saver *s, void *nothing)
 {
     (void)nothing;
     TRY(check_place(s));
-    return output_save_weights(&s->output);
+    return output_keep_best(&s->output);
 }
 
-Status saver_save_weights(Saver *s)
+Status saver_keep_best(Saver *s)
 {
     int64_t bytes = trained_bytes(s->loaded->compiled);
-    return BY_RANK_0(s, write_when_there_is_room(s, (Writing){write_weights, NULL, bytes}, BRIEFLY));
+    return BY_RANK_0(s, write_when_there_is_room(s, (Writing){write_best, NULL, bytes}, BRIEFLY));
+}
+
+static Status write_weights(Saver *s, void *kept)
+{
+    TRY(check_place(s));
+    return output_save_weights(&s->output, *(bool *)kept);
+}
+
+Status saver_save_weights(Saver *s, bool kept)
+{
+    int64_t bytes = trained_bytes(s->loaded->compiled);
+    return BY_RANK_0(s, write_when_there_is_room(s, (Writing){write_weights, &kept, bytes}, BRIEFLY));
 }
 
 static Status write_summary(Saver *s, void *summary)
@@ -312,7 +326,9 @@ static Status write_summary(Saver *s, void *summary)
 
 static Status finish(Saver *s, json_t *summary, bool complete)
 {
-    int64_t best = checkpoints_best(out_folder(s), s->step);
+    const Settings *settings = s->loaded->settings;
+    bool names_checkpoint = !keeps_best(&settings->options) && !settings->workload.only_reports;
+    int64_t best = names_checkpoint ? checkpoints_best(out_folder(s), s->step) : 0;
     if (best > 0)
         json_object_set_new(summary, "best_step", json_integer(best));
     TRY(write_when_there_is_room(s, (Writing){write_summary, summary, 64 * KIB}, BRIEFLY));

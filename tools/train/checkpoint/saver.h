@@ -36,6 +36,9 @@ Status saver_watch(Saver *saver, const TrainState *state);
 /* Saves a checkpoint in --out. If it `waits`, it does so for a full disk, until the run is asked to stop. */
 Status saver_save(Saver *saver, const TrainState *state, bool waits);
 
+/* Keeps the weights as they are now on disk, as the best step's. It waits for a full disk too. */
+Status saver_keep_best(Saver *saver);
+
 /* Removes the checkpoints that the newest makes needless. */
 Status saver_prune(Saver *saver);
 
@@ -49,6 +52,7 @@ Status saver_stop(Saver *saver, const TrainState *state, Status request);
 Path saver_salvage(Saver *saver, const TrainState *state, bool together, bool diverged);
 
 /* The two halves of writing the result, which wait for a full disk too. The second removes the checkpoints of
- * the run that it replaces, and if this one is `complete`, those that the clock saved. */
-Status saver_save_weights(Saver *saver);
+ * the run that it replaces, and if this one is `complete`, those that the clock saved. The weights are those
+ * of now, or those `kept` as the best. */
+Status saver_save_weights(Saver *saver, bool kept);
 Status saver_finish(Saver *saver, json_t *summary, bool complete);

@@ -75,6 +75,10 @@ static Status check_finished(const CompiledRun *compiled, json_t *fingerprint, c
     TRY(fingerprint_compare(compiled, fingerprint, summary));
     if (!json_equal(json_object_get(summary, "steps"), json_object_get(fingerprint, "steps")))
         return FAIL("it is of fewer --steps, and its run saved no checkpoint to go on from");
+    json_int_t patience = json_integer_value(json_member(json_member(summary, "options"), "early-stopping"));
+    if (json_member(summary, "planned_steps") && patience != compiled->settings->options.early_stopping)
+        return FAIL("it ended by --early-stopping %lld, and its run saved no checkpoint to go on from",
+                    (long long)patience);
     if (!is_file(path_join(compiled->settings->options.out, trained_file(compiled)).text))
         return FAIL("its %s is missing", trained_file(compiled));
     return STATUS_OK;
@@ -239,20 +243,24 @@ Status start_check_disk(const Start *start, const CompiledRun *compiled, const T
         present++;
     free(steps.items);
     int64_t saves = every > 0 ? timetable->total_steps / every - start->checkpoint.state.step / every : 0;
-    int64_t each = checkpoint_bytes(compiled) + tokenizer_file_bytes(&compiled->settings->source);
+    /* The run keeps the best step's weights, and at worst each checkpoint has other ones. */
+    int64_t best = keeps_best(o) ? trained_bytes(compiled) : 0;
+    int64_t each = checkpoint_bytes(compiled) + best + tokenizer_file_bytes(&compiled->settings->source);
     int64_t max_kept = o->keep_checkpoints + (timetable->data->held_out.dataset != NULL); /* with the best */
     double result = (double)trained_bytes(compiled);
     /* A stop saves one more. A run that has a checkpoint to fall back on may go on without room for that. */
     int64_t needed =
         (int64_t)fmin(growth(max_kept, present, saves + (present == 0), (double)each, result), 0x1p61) +
-        SPARE_BYTES;
+        best + SPARE_BYTES;
     if (available < needed)
-        return FAIL("%s: the result and %s (%s%s) need %s, and this disk has %s free; make room, %sor choose "
-                    "another --out",
-                    out, saves > 0 ? "the checkpoints" : "the checkpoint that a stop would save",
-                    size_text(each).text, saves > 0 ? " each" : "", size_text(needed).text,
-                    size_text(available).text, saves > 0 ? "lower --keep-checkpoints, " : "");
-    int64_t ample = (present == 0 && o->save_minutes > 0 ? 2 : 1) * each + SPARE_BYTES;
+        return FAIL(
+            "%s: the result%s and %s (%s%s) need %s, and this disk has %s free; make room, %sor choose "
+            "another --out",
+            out, best ? ", the best step" : "",
+            saves > 0 ? "the checkpoints" : "the checkpoint that a stop would save", size_text(each).text,
+            saves > 0 ? " each" : "", size_text(needed).text, size_text(available).text,
+            saves > 0 ? "lower --keep-checkpoints, " : "");
+    int64_t ample = (present == 0 && o->save_minutes > 0 ? 2 : 1) * each + best + SPARE_BYTES;
     if (available < ample)
         report_warning(
             compiled->settings->reporter,

@@ -20,5 +20,6 @@ void start_close(Start *start);
 /* Fails if the run would replace anything in --out that it has not been told to. */
 Status start_check_out(const Start *start, const OutFolder *out, bool overwrite);
 
-/* Fails if the disk cannot take the result and the checkpoints of --save-every and of a stop. */
+/* Fails if the disk cannot take the result, the best step, and the checkpoints of --save-every and of a stop.
+ */
 Status start_check_disk(const Start *start, const CompiledRun *compiled, const Timetable *timetable);

@@ -39,6 +39,20 @@ static bool holds_out(const Options *o)
             data_files_have_held_out(&o->data.list));
 }
 
+/* The defaults of another run, which a --config may hold, ask for nothing. */
+const char *needs_validation(const Options *o)
+{
+    return o->early_stopping > 0                      ? "--early-stopping"
+           : o->origin.keep == GIVEN && keeps_best(o) ? "--keep best"
+                                                      : NULL;
+}
+
+static const char *needs_held_out(const Options *o)
+{
+    bool evaluates = o->eval_every > 0 || (o->eval_every == EVERY_EPOCH && o->origin.eval_every == GIVEN);
+    return evaluates ? "--eval-every" : needs_validation(o);
+}
+
 static Status check_prompt(const Options *o)
 {
     if (o->raw && !o->prompt)
@@ -75,8 +89,11 @@ Status options_check(const Options *o)
         return FAIL_USAGE("--epochs and --steps both set the run's length; give one");
     if (o->origin.eval_data != UNSET && o->eval_split > 0)
         return FAIL_USAGE("--eval-data and --eval-split both give the held-out data; give one");
-    if (o->eval_every > 0 && !holds_out(o))
-        return FAIL_USAGE("--eval-every needs held-out data; add --eval-data FILE or --eval-split 0.05");
+    if (o->warmup_steps > 0 && o->origin.warmup_ratio != UNSET)
+        return FAIL_USAGE("--warmup-steps and --warmup-ratio both set the warm-up; give one");
+    const char *needy = needs_held_out(o);
+    if (needy && !holds_out(o))
+        return FAIL_USAGE("%s needs held-out data; add --eval-data FILE or --eval-split 0.05", needy);
     return STATUS_OK;
 }
 

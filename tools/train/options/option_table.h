@@ -26,11 +26,11 @@ TEXT(adapter, "adapter", ALL, "DIR", .flags = MAY_CHANGE | PER_RANK,
 SWITCH(from_scratch, "from-scratch", TRAINING | FOR_DATA, NULL, "false", .help = "start from random weights")
 PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
     .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files; or a Hub dataset's ORG/NAME")
-TEXT(subset, "subset", SHOWING, "NAME", .flags = MAY_CHANGE, .elsewhere = {"dataset-config", "dataset-config-name"},
+TEXT(subset, "subset", SHOWING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-config", "dataset-config-name"},
     .help = "a Hub dataset's subset (default: its default one)")
-TEXT(split, "split", SHOWING, "NAME", .flags = MAY_CHANGE, .elsewhere = {"dataset-train-split"},
+TEXT(split, "split", SHOWING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-train-split"},
     .help = "a Hub dataset's split (default: train; for eval and predict, validation or test)")
-TEXT(data_revision, "data-revision", SHOWING, "REV", .flags = MAY_CHANGE | PER_RANK,
+TEXT(data_revision, "data-revision", SHOWING, "REV", .flags = MAY_CHANGE | STAYS | PER_RANK,
     .help = "a Hub dataset's branch, tag or commit, or ORG/NAME@REV,... (default: main, or the resumed run's commit)")
 TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
     .help = "the data's text encoding, as iconv names it (default: from the byte order mark, else UTF-8)")
@@ -40,7 +40,7 @@ TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
 TEXT(chat_template, "chat-template", CHATTING | FOR_EXPORT, "TEMPLATE", .flags = MAY_CHANGE | PER_RANK,
     .needs = {HAS_GENERATION, "is for conversations"},
     .help = "chatml, plain, a Jinja file, or another model's folder or Hub id, in place of the model's own")
-TEXT(chat_date, "chat-date", CHATTING | FOR_EXPORT, "YYYY-MM-DD", .flags = MAY_CHANGE,
+TEXT(chat_date, "chat-date", CHATTING | FOR_EXPORT, "YYYY-MM-DD", .flags = MAY_CHANGE | STAYS,
     .needs = {HAS_GENERATION, "is for conversations"},
     .help = "the date, for a template that prints it (default: today, or the resumed run's date)")
 INTEGER(show, "show", FOR_DATA, "N", "3", 0, BILLION, .help = "how many examples to show")
@@ -82,8 +82,10 @@ NUMBER(clip, "clip", TRAINING, "NORM", NULL, 0, BILLION, .elsewhere = {"max-grad
     .help = "clip the gradient to this norm; 0 is off (default: 1; 0 with --step-in-backward)")
 CHOICE(Schedule, schedule, "schedule", TRAINING, "cosine|linear|constant", "cosine",
     .help = "how the learning rate decays")
-INTEGER(warmup_steps, "warmup-steps", TRAINING, "N", "0", 0, BILLION,
+INTEGER(warmup_steps, "warmup-steps", TRAINING, "N", "0", 0, BILLION, .rival = "warmup-ratio",
     .help = "steps over which the learning rate rises from 0")
+NUMBER(warmup_ratio, "warmup-ratio", TRAINING, "SHARE", NULL, 0, 1, .rival = "warmup-steps",
+    .help = "the same, as a fraction of the run's steps")
 
 GROUP("Batches")
 INTEGER(batch_size, "batch-size", READING, "N", "4", 1, MAX_BATCH,
@@ -102,10 +104,10 @@ SWITCH(pack, "pack", BATCHED, NULL, "false",
     .needs = {HAS_GENERATION, "joins a language model's examples", "leave it out: no batch has padding anyway"},
     .help = "fill rows of --seq-len with whole examples")
 INTEGER(epochs, "epochs", TRAINING, "N", NULL, 1, 1e6,
-    .flags = MAY_CHANGE, .rival = "steps", .elsewhere = {"num-train-epochs"},
+    .flags = MAY_CHANGE | STAYS, .rival = "steps", .elsewhere = {"num-train-epochs"},
     .help = "passes over the data (default: 1)")
 INTEGER(steps, "steps", TRAINING, "N", NULL, 1, BILLION,
-    .flags = MAY_CHANGE, .rival = "epochs", .elsewhere = {"max-steps"},
+    .flags = MAY_CHANGE | STAYS, .rival = "epochs", .elsewhere = {"max-steps"},
     .help = "optimizer steps to take, in place of --epochs")
 INTEGER(seed, "seed", RUNNING, "N", "0", 0, 9e15, .help = "the random seed")
 SWITCH(shuffle, "shuffle", BATCHED, NULL, "true", .help = "keep the file's order")
@@ -229,14 +231,21 @@ INTEGER(top_k, "top-k", GENERATING | FOR_PREDICT, "N", NULL, 0, MAX_TOKENS,
 
 GROUP("Run")
 PATHS(eval_data, "eval-data", TRAINING, "PATH", .flags = MAY_CHANGE | PER_RANK, .rival = "eval-split",
-    .help = "held-out data, evaluated after the last step")
+    .help = "held-out data, to evaluate on and to choose the best step by")
 NUMBER(eval_split, "eval-split", TRAINING, "SHARE", NULL, 0, 0.99, .rival = "eval-data",
     .help = "hold out this fraction of --data instead; 0 is none (default: the data's own validation or test part)")
 CHOICE(SplitRows, eval_rows, "eval-rows", TRAINING, "random|even", "random",
     .help = "which examples --eval-split holds out: a fixed random choice, or evenly spaced ones")
-INTEGER(eval_every, "eval-every", TRAINING, "N", "0", 0, BILLION,
-    .flags = MAY_CHANGE, .elsewhere = {"eval-steps"},
-    .help = "also evaluate every N steps")
+INTEGER(eval_every, "eval-every", TRAINING, "N|epoch", NULL, 0, BILLION,
+    .flags = MAY_CHANGE | STAYS, .elsewhere = {"eval-steps", "eval-strategy"}, .word = "epoch",
+    .help = "evaluate this often, and before the first step and after the last; 0 is only after the last (default: epoch)")
+CHOICE(KeptStep, keep, "keep", KEEPING, "best|last", .elsewhere = {"load-best-model-at-end"},
+    .help = "which step becomes the result (default: best, by the held-out loss; last if heft found only a test part)")
+INTEGER(early_stopping, "early-stopping", KEEPING, "N", "0", 0, BILLION,
+    .flags = MAY_CHANGE | STAYS, .elsewhere = {"early-stopping-patience"},
+    .help = "stop after N evaluations in a row with no lower held-out loss; 0 is off")
+SWITCH(tensorboard, "tensorboard", KEEPING, NULL, "false", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"report-to"},
+    .help = "write TensorBoard's event files to the folder runs in --out")
 INTEGER(save_every, "save-every", KEEPING, "N", "0", 0, BILLION, .flags = MAY_CHANGE, .elsewhere = {"save-steps"},
     .help = "save a checkpoint every N steps; a signal or a failure saves one in any case")
 NUMBER(save_minutes, "save-minutes", KEEPING, "N", "15", 0, 1e6, .flags = MAY_CHANGE,

@@ -35,6 +35,10 @@ typedef enum { BASE_16_BITS, BASE_8_BITS, BASE_4_BITS } BaseBits;
 typedef enum { OFFLOAD_OPTIMIZER = 1, OFFLOAD_ACTIVATIONS = 2, OFFLOAD_EMBEDDINGS = 4 } Offload;
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
+typedef enum { KEEP_BEST, KEEP_LAST } KeptStep;
+
+#define AS_WORD (-1) /* the value of an integer that was given as its `word` */
+#define EVERY_EPOCH AS_WORD
 
 typedef struct {
     double first, second;
@@ -92,7 +96,8 @@ typedef enum {
     IN_LABEL = 8,   /* a report names it beside the method */
     UNRECORDED = 16, /* it says nothing of the run, so no JSON has it */
     MAY_BE_EMPTY = 32,
-    IS_LIST = 64 /* of items between commas, which --methods spells with colons */
+    IS_LIST = 64, /* of items between commas, which --methods spells with colons */
+    STAYS = 128   /* though it may change, a resumed run keeps it unless it is given */
 } OptionFlag;
 
 /* What a task may offer, and an option may need. */
@@ -110,6 +115,7 @@ typedef struct {
     unsigned flags;           /* of OptionFlag */
     const char *hint;         /* follows "this command needs --NAME VALUE" */
     const char *rival;        /* another way to say the same thing */
+    const char *word;         /* that an integer takes in place of a number */
     const char *elsewhere[2]; /* what other trainers call it */
     struct {
         unsigned features;
@@ -165,6 +171,9 @@ json_t *options_json(const Options *options);
 /* Refuses options that contradict each other, and a missing --model. It needs no model, and so no network. */
 Status options_check(const Options *options);
 
+/* The option that asks for a choice by the held-out loss; or null. */
+const char *needs_validation(const Options *options);
+
 /* Refuses a --device that --gpus cannot start ranks on. A launcher calls it before it starts any. */
 Status options_check_gpus(const Options *options);
 
@@ -178,6 +187,11 @@ Status chat_date_parse(const char *text, ChatDate *date); /* null is today, in t
 static inline bool uses_lora(const Options *options)
 {
     return options->method == METHOD_LORA || options->method == METHOD_QLORA;
+}
+
+static inline bool keeps_best(const Options *options)
+{
+    return options->origin.keep != UNSET && options->keep == KEEP_BEST;
 }
 
 static inline int base_bits(const Options *options)

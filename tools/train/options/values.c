@@ -134,10 +134,14 @@ static Status parse_numbers(const Options *options, const OptionInfo *info, cons
     double first, second = 0;
     const char *rest = parse_number(info, text, &first);
     if (info->type == TYPE_INTEGER) {
-        if (!rest || *rest || first != floor(first))
-            return refuse(info, path_format("a whole number from %.0f to %.0f", info->min, info->max).text,
+        bool is_word = info->word && text_equal(text, info->word);
+        if (!is_word && (!rest || *rest || first != floor(first)))
+            return refuse(info,
+                          path_format("a whole number from %.0f to %.0f%s%s", info->min, info->max,
+                                      info->word ? ", or " : "", info->word ? info->word : "")
+                              .text,
                           text);
-        value->integer = (int64_t)first;
+        value->integer = is_word ? AS_WORD : (int64_t)first;
         return STATUS_OK;
     }
     bool is_pair = info->type == TYPE_PAIR;
@@ -242,7 +246,8 @@ Path option_text(const Options *options, const OptionInfo *info)
         return path_format("%s", value.flag ? "true" : "false");
     case TYPE_INTEGER:
     case TYPE_BYTES:
-        return path_format("%lld", (long long)value.integer);
+        return value.integer == AS_WORD ? path_format("%s", info->word)
+                                        : path_format("%lld", (long long)value.integer);
     case TYPE_NUMBER:
         return path_format("%.15g", value.number);
     case TYPE_CHOICE:
@@ -277,7 +282,7 @@ json_t *option_json(const Options *options, const OptionInfo *info)
         return json_boolean(value.flag);
     case TYPE_INTEGER:
     case TYPE_BYTES:
-        return json_integer(value.integer);
+        return value.integer == AS_WORD ? json_string(info->word) : json_integer(value.integer);
     case TYPE_NUMBER:
         return json_real(value.number);
     case TYPE_TEXT:

@@ -1,6 +1,9 @@
 #include "tools/train/result/output.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "models/io/towers.h"
@@ -11,6 +14,8 @@
 #include "tools/train/result/profile.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
+
+#define BEST_IN_DRAFT ".best"
 
 static bool trains_adapter(const CompiledRun *compiled)
 {
@@ -69,8 +74,17 @@ Status output_open(const CompiledRun *compiled, TextTools *text, Output *output)
     return read_text_tools(settings, text, &output->text);
 }
 
+static void close_best(Output *output)
+{
+    if (output->best > 0)
+        close(output->best);
+    output->best = 0;
+}
+
 void output_close(Output *output)
 {
+    close_best(output);
+    events_close(&output->events);
     run_log_close(&output->log);
     out_unlock(&output->folder);
     free(output->text.template);
@@ -95,14 +109,30 @@ Status output_make(Output *output)
     return out_lock(&output->folder);
 }
 
+static bool holds_result(const OutFolder *out)
+{
+    return is_file(out_path(out, SUMMARY_FILE).text);
+}
+
 /* In place, where it can be followed, unless that would spoil an earlier result before this one exists. */
-static Status open_log(Output *output, const char *resumed)
+static Status open_logs(Output *output, const char *resumed)
 {
     const OutFolder *out = &output->folder;
-    Path path = (is_file(out_path(out, SUMMARY_FILE).text) ? out_draft : out_path)(out, METRICS_FILE);
+    Path path = (holds_result(out) ? out_draft : out_path)(out, METRICS_FILE);
     Path earlier = path_join(resumed ? resumed : "", METRICS_FILE);
-    return run_log_open(path.text, resumed && is_file(earlier.text) ? earlier.text : NULL, out->reporter,
-                        &output->log);
+    TRY(run_log_open(path.text, resumed && is_file(earlier.text) ? earlier.text : NULL, out->reporter,
+                     &output->log));
+    if (output->loaded->settings->options.tensorboard)
+        TRY(events_open(out->path.text, path.text, out->reporter, &output->events));
+    if (!holds_result(out))
+        events_remove_earlier(&output->events);
+    return STATUS_OK;
+}
+
+void output_log(Output *output, json_t *line)
+{
+    events_add(&output->events, line);
+    run_log_add(&output->log, line);
 }
 
 static Status write_small_files(const Output *output, const char *folder)
@@ -129,14 +159,13 @@ Status output_prepare(Output *output, const LoadedRun *loaded, const char *resum
     TRY(write_small_files(output, draft.text));
     TRY(folder_each(draft.text, add_name, &(StringList *){&output->small_files}));
     TRY(out_check_draft(&output->folder));
-    return open_log(output, resumed);
+    return open_logs(output, resumed);
 }
 
-static Status save_weights(const Output *output, const char *folder)
+static Status save_weights(const Output *output, Path path)
 {
     const LoadedRun *loaded = output->loaded;
     const CompiledRun *compiled = loaded->compiled;
-    Path path = path_join(folder, trained_file(compiled));
     json_t *metadata = NULL;
     if (trains_adapter(compiled))
         metadata = loaded->settings->random_weights
@@ -151,9 +180,41 @@ static Status save_weights(const Output *output, const char *folder)
     return status;
 }
 
-Status output_save_weights(const Output *output)
+/* Checkpoints may share the old file, so it is removed and not written over. */
+Status output_keep_best(Output *output)
 {
-    return save_weights(output, out_draft_folder(&output->folder).text);
+    Path path = out_draft(&output->folder, BEST_IN_DRAFT);
+    close_best(output);
+    unlink(path.text);
+    TRY(save_weights(output, path));
+    output->best = open(path.text, O_RDONLY | O_CLOEXEC);
+    return output->best >= 0 ? STATUS_OK : FAIL("%s: cannot open it: %s", path.text, strerror(errno));
+}
+
+static Status place_best(const Output *output, const char *path, bool may_link)
+{
+    Path kept = descriptor_path(output->best);
+    unlink(path);
+    if (may_link && linkat(AT_FDCWD, kept.text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0)
+        return STATUS_OK;
+    Status status = file_copy(kept.text, path);
+    if (status != STATUS_OK)
+        unlink(path);
+    return status;
+}
+
+Status output_link_best(const Output *output, const char *path)
+{
+    return place_best(output, path, true);
+}
+
+/* A result shares no file with a checkpoint, which a user who wrote over it would damage. */
+Status output_save_weights(const Output *output, bool kept)
+{
+    Path path = out_draft(&output->folder, trained_file(output->loaded->compiled));
+    struct stat best;
+    return kept ? place_best(output, path.text, fstat(output->best, &best) == 0 && best.st_nlink == 1)
+                : save_weights(output, path);
 }
 
 static Status copy_small_files(const Output *output, const char *folder)
@@ -169,11 +230,24 @@ static Status copy_small_files(const Output *output, const char *folder)
 /* The draft's small files outlast the model's own, and those outlast a deleted --out. */
 Status output_save_copy(Output *output, const char *folder)
 {
-    TRY(save_weights(output, folder));
+    TRY(save_weights(output, path_join(folder, trained_file(output->loaded->compiled))));
     if (copy_small_files(output, folder) != STATUS_OK)
         TRY(write_small_files(output, folder));
     run_log_save(&output->log, path_join(folder, METRICS_FILE).text);
     return STATUS_OK;
+}
+
+void output_report_so_far(Output *output, const json_t *summary, const char *checkpoint)
+{
+    const OutFolder *out = &output->folder;
+    const char *folder =
+        out_check_place(out) == STATUS_OK && !holds_result(out) ? out->path.text : checkpoint;
+    Path path = path_join(folder, owned_name(folder, REPORT_FILE).text);
+    if (report_training(output->loaded->compiled, summary, descriptor_path(output->log.descriptor).text,
+                        path.text) == STATUS_OK)
+        report_note(out->reporter, "the report so far is in %s", path.text);
+    else
+        report_note(out->reporter, "%s; there is no report", status_message());
 }
 
 static Status write_model_card(const Output *output)
@@ -210,6 +284,7 @@ Status output_finish(Output *output, json_t *summary)
     Path trace = out_draft(out, owned_name(out->path.text, TRACE_FILE).text);
     const char *log = output->log.path.text;
     run_log_save(&output->log, log);
+    events_remove_earlier(&output->events);
     go_on_without(out, report_training(loaded->compiled, summary, log, report.text));
     profile_write_trace(loaded->profile, trace.text, out->reporter);
     go_on_without(out, write_model_card(output));

@@ -5,6 +5,7 @@
 #include "tools/train/result/model_files.h"
 #include "tools/train/result/out_folder.h"
 #include "tools/train/result/run_log.h"
+#include "tools/train/result/tensorboard.h"
 #include "tools/train/stages/load.h"
 
 /* The parameters that a run trains, and the name and size of the file that holds them. */
@@ -19,6 +20,8 @@ typedef struct {
     /* From output_prepare() on. */
     const LoadedRun *loaded;
     RunLog log;
+    EventFile events;
+    int best; /* a descriptor of the best step's weights, once there are any; it outlasts a deleted --out */
     StringList small_files; /* the names of those in the draft */
 } Output;
 
@@ -37,11 +40,24 @@ Status output_make(Output *output);
  * in the folder `resumed`. */
 Status output_prepare(Output *output, const LoadedRun *loaded, const char *resumed);
 
+/* Adds a line to the log and to any event file, and releases it. */
+void output_log(Output *output, json_t *line);
+
+/* Keeps the weights as they are now, in place of the best before them. */
+Status output_keep_best(Output *output);
+
+/* Gives those a second name, or else a copy, at `path`. */
+Status output_link_best(const Output *output, const char *path);
+
 /* Writes the model or the adapter as it is now into another folder, with the small files and the log. */
 Status output_save_copy(Output *output, const char *folder);
 
-/* Writes the model or the adapter to the draft. */
-Status output_save_weights(const Output *output);
+/* Writes the model or the adapter to the draft: as it is now, or as it was kept. */
+Status output_save_weights(const Output *output, bool kept);
+
+/* For a run that has not ended: writes its report to --out, or beside an earlier result to its `checkpoint`.
+ */
+void output_report_so_far(Output *output, const json_t *summary, const char *checkpoint);
 
 /* Makes the draft whole, for out_publish(): with the report, the trace and the model card if they can be
  * written, and the summary, to which it adds "warnings" and "files". */

@@ -113,6 +113,13 @@ static const Mark MARKS[] = {{REPORT_FILE, "<meta charset='utf-8'/>", "<title>he
                              {TRACE_FILE, "{\"traceEvents\":[", "{\"name\":\"heft\"}"},
                              {METRICS_FILE, "\"grad_norm\": ", "\"seconds\": "}};
 
+/* All that a run writes before its first step. */
+static bool is_log_of_step_0(const char *text)
+{
+    return text_starts_with(text, "{\"step\": 0, \"eval_loss\": ") &&
+           strchr(text, '\n') == strrchr(text, '\n');
+}
+
 static const Mark *mark_of(const char *name)
 {
     for (int i = 0; i < COUNT_OF(MARKS); i++)
@@ -130,6 +137,8 @@ static bool has_mark(const char *path, const char *usual)
     head[fread(head, 1, sizeof head - 1, file)] = '\0';
     fclose(file);
     const Mark *mark = mark_of(usual);
+    if (text_equal(usual, METRICS_FILE) && is_log_of_step_0(head))
+        return true;
     return mark && strstr(head, mark->first) && strstr(head, mark->second);
 }
 

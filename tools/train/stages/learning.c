@@ -39,12 +39,19 @@ static Status replay_first_step(const LoadedRun *loaded, Batches *batches, doubl
     return STATUS_OK;
 }
 
-Status learning_check(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out)
+Status learning_check(const Stepper *stepper, int64_t steps, LossTrend trend, const Evaluation *held_out,
+                      const Evaluation *before)
 {
     const LoadedRun *loaded = stepper->loaded;
     const Settings *s = loaded->settings;
     if (held_out && !isfinite(held_out->loss))
         report_warning(s->reporter, "the held-out loss is not finite; try a lower --lr");
+    else if (held_out && before->targets > 0 && isfinite(before->loss) &&
+             is_clearly_above(held_out->loss, before->loss))
+        report_warning(
+            s->reporter,
+            "training raised the held-out loss from %.3f to %.3f; try a lower --lr, or fewer steps",
+            before->loss, held_out->loss);
 
     /* Batches differ, so the log only raises the suspicion. The first step's own examples then decide. */
     double noise = steps < 5 ? 2 : 1; /* so few batches make no mean */

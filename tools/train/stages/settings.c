@@ -128,6 +128,8 @@ static Status resolve_optimizer(Settings *s)
     DEFAULT(o, lr, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5);
     if (o->origin.steps == UNSET)
         DEFAULT(o, epochs, 1);
+    if (o->origin.warmup_ratio != UNSET)
+        CLEAR(o, warmup_steps);
     if (o->origin.momentum == GIVEN && o->optimizer != OPTIMIZER_SGD)
         report_note(s->reporter,
                     "--momentum does nothing with --optimizer %s; its own is the first of --betas",
@@ -171,6 +173,26 @@ static Status resolve_lora(Settings *s)
     return STATUS_OK;
 }
 
+/* The defaults wait for the data. */
+static Status resolve_evaluation(Settings *s)
+{
+    Options *o = &s->options;
+    if (s->workload.examples && !s->workload.held_out)
+        CLEAR(o, keep);
+    if (!s->workload.held_out || s->goal.trial)
+        return STATUS_OK;
+    DEFAULT(o, eval_every, EVERY_EPOCH);
+    DEFAULT(o, keep, KEEP_BEST);
+    if (s->workload.only_reports && needs_validation(o))
+        return FAIL_USAGE(
+            "%s would choose by the test part of %s, and so flatter its score; add --eval-split 0.05, or "
+            "name that part with --eval-data",
+            needs_validation(o), o->data.name);
+    if (s->workload.only_reports)
+        CHOOSE(o, keep, KEEP_LAST);
+    return STATUS_OK;
+}
+
 static Status resolve_inference(Settings *s)
 {
     Options *o = &s->options;
@@ -199,6 +221,7 @@ static Status resolve_run(Settings *s)
     if (trains(s)) {
         TRY(resolve_optimizer(s));
         TRY(resolve_lora(s));
+        TRY(resolve_evaluation(s));
     }
     return resolve_text(s);
 }

@@ -9,7 +9,11 @@ Status timetable_open(const Settings *s, const Data *data, Timetable *t)
 {
     BatchOptions options = batch_options(s);
     *t = (Timetable){s, data, batches_open(data->main.dataset, &options), s->options.steps};
-    return t->total_steps ? STATUS_OK : batches_count_steps(t->batches, s->options.epochs, &t->total_steps);
+    if (!t->total_steps)
+        TRY(batches_count_steps(t->batches, s->options.epochs, &t->total_steps));
+    t->warmup_steps =
+        MAX(s->options.warmup_steps, (int64_t)ceil(s->options.warmup_ratio * (double)t->total_steps));
+    return STATUS_OK;
 }
 
 void timetable_close(Timetable *t)
@@ -17,10 +21,12 @@ void timetable_close(Timetable *t)
     batches_close(t->batches);
 }
 
-bool evaluates_after(const Timetable *t, int64_t step)
+bool evaluates_after(const Timetable *t, int64_t step, int64_t examples)
 {
     int64_t every = t->settings->options.eval_every;
-    return t->data->held_out.dataset && (step == t->total_steps || (every > 0 && step % every == 0));
+    bool due = every == EVERY_EPOCH ? examples % dataset_counts(t->data->main.dataset).examples == 0
+                                    : every > 0 && step % every == 0;
+    return t->data->held_out.dataset && (due || step == t->total_steps);
 }
 
 Stepper stepper_create(const LoadedRun *loaded, const Timetable *timetable)
@@ -30,7 +36,7 @@ Stepper stepper_create(const LoadedRun *loaded, const Timetable *timetable)
 
 /* Queues a step's micro-batches, and behind them the next step's first, so that the host reads and uploads it
  * while the device works. */
-static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts)
+static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts, int64_t examples)
 {
     const LoadedRun *loaded = stepper->loaded;
     const Timetable *t = stepper->timetable;
@@ -41,7 +47,7 @@ static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts)
         executor_run(loaded->executor, compiled_program(loaded->compiled, micro, counts), &stepper->run);
     }
     /* This step has updated the weights, so a failure is left for the next to meet. */
-    stepper->fed_ahead = index + 1 < t->total_steps && !evaluates_after(t, index + 1) &&
+    stepper->fed_ahead = index + 1 < t->total_steps && !evaluates_after(t, index + 1, examples) &&
                          feed_micro_batch(loaded, t->batches, index + 1, 0, &stepper->run) == STATUS_OK;
     return STATUS_OK;
 }
@@ -50,23 +56,27 @@ Status stepper_step(Stepper *stepper, int64_t index, StepResult *result)
 {
     const LoadedRun *loaded = stepper->loaded;
     const Options *o = &loaded->settings->options;
-    int64_t total_steps = stepper->timetable->total_steps;
+    const Timetable *t = stepper->timetable;
     double start = seconds_now();
     profile_begin_step(loaded->profile, index + 1);
-    double rate = o->lr * schedule_factor(o->schedule, stepper->updates, o->warmup_steps, total_steps);
+    double rate = o->lr * schedule_factor(o->schedule, stepper->updates, t->warmup_steps, t->total_steps);
     float scale = stepper->scaling.scale;
     StepCounts counts;
-    TRY(batches_step_counts(stepper->timetable->batches, index, &counts));
+    int64_t examples;
+    TRY(batches_step_counts(t->batches, index, &counts));
+    TRY(batches_examples_before(t->batches, index, &examples));
+    examples += counts.examples;
     feed_step_scalars(loaded, (StepScalars){1.0f / (float)counts.targets, (float)rate,
                                             (int32_t)(stepper->updates + 1), scale,
                                             1.0f / (float)counts.filled_batches});
-    TRY(queue_step(stepper, index, counts));
+    TRY(queue_step(stepper, index, counts, examples));
     double loss, squared_norm;
     TRY(read_scalar(loaded, loaded->compiled->model.loss, &loss));
     TRY(read_scalar(loaded, loaded->compiled->squared_norm, &squared_norm));
     profile_end_step(loaded->profile);
     *result = (StepResult){.step = index + 1,
-                           .total_steps = total_steps,
+                           .total_steps = t->total_steps,
+                           .examples = examples,
                            .loss = loss,
                            .gradient_norm = sqrt(squared_norm) / scale,
                            .learning_rate = rate,

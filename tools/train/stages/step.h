@@ -9,18 +9,20 @@ typedef struct {
     const Settings *settings;
     const Data *data;
     Batches *batches;
-    int64_t total_steps;
+    int64_t total_steps, warmup_steps;
 } Timetable;
 
 /* It borrows both stages. Close `timetable`, which starts zeroed, whatever this returns. */
 Status timetable_open(const Settings *settings, const Data *data, Timetable *timetable);
 void timetable_close(Timetable *timetable);
 
-/* Whether the held-out loss is due after `step`, from 1. */
-bool evaluates_after(const Timetable *timetable, int64_t step);
+/* Whether the held-out loss is due after `step`, by which the run has taken `examples`. Step 0 is its start.
+ */
+bool evaluates_after(const Timetable *timetable, int64_t step, int64_t examples);
 
 typedef struct {
     int64_t step, total_steps; /* from 1 */
+    int64_t examples;          /* taken so far, over all epochs */
     double loss, gradient_norm, learning_rate;
     int64_t input_tokens, targets;
     double seconds;

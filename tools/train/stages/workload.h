@@ -23,9 +23,10 @@ typedef struct BatchCache BatchCache; /* largest batches, since --fit and advice
 typedef struct {
     GenerationSize generation;          /* a dry run takes it from --seq-len instead */
     const Dataset *examples, *held_out; /* either may be null */
-    BatchCache *cache;                  /* needed with `examples` */
-    TokenizerBytes tokenizer;           /* 0 unless one has been read, or will be */
-    int64_t decode_bytes;               /* that the images need; 0 without any */
+    bool only_reports;        /* `held_out` is a test split that heft found, so it chooses nothing */
+    BatchCache *cache;        /* needed with `examples` */
+    TokenizerBytes tokenizer; /* 0 unless one has been read, or will be */
+    int64_t decode_bytes;     /* that the images need; 0 without any */
 } Workload;
 
 BatchCache *batch_cache_create(void);

@@ -104,8 +104,8 @@ Status classifier_follow_weights(const CompiledRun *compiled, const Data *data, 
 
 int64_t classifier_host_bytes(const Settings *s)
 {
-    bool scored = s->workload.held_out || s->goal.mode == MODE_EVALUATE;
-    return (int64_t)s->source.config.classes * (BYTES_PER_CLASS_NAME + (scored ? BYTES_PER_CLASS_SCORE : 0));
+    int64_t scores = (s->workload.held_out || s->goal.mode == MODE_EVALUATE) + keeps_best(&s->options);
+    return s->source.config.classes * (BYTES_PER_CLASS_NAME + scores * BYTES_PER_CLASS_SCORE);
 }
 
 void classifier_size_batch(const Settings *s, BatchSize *capacity)
@@ -144,7 +144,7 @@ static Options with_batch(const Settings *s, int64_t batch_size)
     int64_t epochs = MAX(divide_up(MIN_STEPS, epoch), MIN(USUAL_EPOCHS, USUAL_STEPS / epoch));
     if (o.origin.steps == UNSET)
         DEFAULT(&o, epochs, MIN(epochs, MAX_EPOCHS));
-    if (o.origin.warmup_steps == DEFAULTED)
+    if (o.origin.warmup_steps == DEFAULTED && o.origin.warmup_ratio == UNSET)
         o.warmup_steps = MIN(MAX(o.steps, o.epochs * epoch) / WARMUP_SHARE, USUAL_STEPS);
     return o;
 }
@@ -186,10 +186,10 @@ Status classifier_choose_defaults(Settings *s, const Machine *machine)
     if (s->chose_batch)
         TRY(choose_batch(s, machine, &batch_size));
     *o = with_batch(s, batch_size);
+    const char *warmup = o->origin.warmup_ratio == UNSET ? "warmup-steps" : "warmup-ratio";
     if (saves_result(s))
-        report_note(s->reporter,
-                    "training with --lr %g --head-lr %g --batch-size %lld --%s %lld --warmup-steps %lld",
+        report_note(s->reporter, "training with --lr %g --head-lr %g --batch-size %lld --%s %lld --%s %s",
                     o->lr, o->head_lr, (long long)o->batch_size, o->steps ? "steps" : "epochs",
-                    (long long)MAX(o->steps, o->epochs), (long long)o->warmup_steps);
+                    (long long)MAX(o->steps, o->epochs), warmup, OPTION_TEXT(o, warmup));
     return STATUS_OK;
 }

@@ -79,6 +79,13 @@ static bool has_held_out(const Paths *data)
     return data->name && image_set_has_held_out(data->name);
 }
 
+static bool holds_out_test(const char *path)
+{
+    Path part;
+    return image_set_find_part(path, IMAGES_HELD_OUT, &part) &&
+           (strcasestr(path_name(part.text), "test") || strstr(path_name(part.text), "t10k"));
+}
+
 static Status read_examples(Reader *reader, const Paths *paths, FilePurpose purpose, const Classes *known,
                             Examples *examples)
 {
@@ -88,6 +95,7 @@ static Status read_examples(Reader *reader, const Paths *paths, FilePurpose purp
     ImagePart part = purpose == FILES_TO_TRAIN   ? IMAGES_MAIN
                      : purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
                                                  : part_to_evaluate(paths->name);
+    examples->is_found_test = purpose == FILES_HELD_OUT && holds_out_test(paths->name);
     return read_part(reader, paths->name, part, classifier_labelling(purpose, known), examples);
 }
 
