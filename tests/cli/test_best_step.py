@@ -59,8 +59,8 @@ class BestTestCase(CheckpointTestCase):
 
 class ResultTest(BestTestCase):
     def test_a_run_that_overfits_ends_with_its_best_step(self):
-        for method in ("fp32", "lora"):
-            out, options = self.new_folder(), [*self.options, "--method", method]
+        for method in ([], ["--method", "lora", "--lr", 0.05]):
+            out, options = self.new_folder(), [*self.options, *method]
             said = self.heft(*self.command(out, *options, data=self.data)).stdout
             summary, best, before = read_summary(out), lowest(out), read_evaluations(out)[0]
             self.assertTrue(1 < best["step"] < 12, read_evaluations(out))
@@ -68,7 +68,7 @@ class ResultTest(BestTestCase):
             self.assert_close(summary["eval_loss"], best["eval_loss"], relative=1e-8)
             self.assert_close(summary["eval_loss_before"], before["eval_loss"], relative=1e-8)
             self.assert_close(summary["loss"], read_steps(out)[-1]["loss"], relative=1e-8)
-            shorter = self.overfit("--method", method, "--steps", best["step"], "--keep", "last")
+            shorter = self.overfit(*method, "--steps", best["step"], "--keep", "last")
             self.assertTrue(weights(out) == weights(shorter))
             gain = 100 * (1 - best["eval_loss"] / before["eval_loss"])
             self.assert_says(said, ("result", best["step"], 12), (f"{gain:.1f}%", "lower"))
@@ -82,7 +82,9 @@ class ResultTest(BestTestCase):
         self.assert_close(self.loss(out, self.options[-1]), summary["eval_loss"], relative=1e-6)
 
     def test_step_0_is_never_the_best_and_a_worse_result_is_a_warning(self):
-        summary = read_summary(self.overfit("--eval-data", self.rows([{"input_ids": [1, 9]}]), "--eval-every", 6))
+        held_out = self.rows([{"input_ids": [30, 31, 32, 33, 34]}])
+        out = self.train(MODEL, self.data, *OVERFITS, "--eval-data", held_out, "--eval-every", 6)
+        summary = read_summary(out)
         self.assertGreater(summary["eval_loss"], summary["eval_loss_before"])
         self.assertIn(summary["best_step"], (6, 12))
         self.assert_says("\n".join(summary["warnings"]), ("held-out", "--lr"))
@@ -123,7 +125,9 @@ class ResultTest(BestTestCase):
         best = lowest(self.overfit())["step"]
         out = self.overfit("--early-stopping", 2, "--save-every", 1)
         summary = read_summary(out)
-        self.assertEqual([summary[key] for key in ("best_step", "steps", "planned_steps")], [best, best + 2, 12])
+        self.assertEqual(
+            [summary[key] for key in ("best_step", "steps", "planned_steps")], [best, best + 2, 12]
+        )
         self.assert_already_finished(*self.resuming(out))
         for step in (best + 1, best + 2):
             again = self.interrupted(out, step)
@@ -147,14 +151,20 @@ class ScheduleTest(CheckpointTestCase):
 
     def test_packed_epochs_end_where_their_examples_do(self):
         data = self.rows({"input_ids": [3] * (2 + 5 * i % 7)} for i in range(12))
-        out = self.train(MODEL, data, "--eval-data", data, "--pack", "--seq-len", 9, "--batch-size", 1, "--epochs", 3)
+        out = self.train(
+            MODEL, data, "--eval-data", data, "--pack", "--seq-len", 9, "--batch-size", 1, "--epochs", 3
+        )
         tokens, epoch = [step["tokens"] for step in read_steps(out)], sum(1 + 5 * i % 7 for i in range(12))
-        self.assertEqual([sum(tokens[:step]) for step in evaluated_steps(out)], [0, epoch, 2 * epoch, 3 * epoch])
+        self.assertEqual(
+            [sum(tokens[:step]) for step in evaluated_steps(out)], [0, epoch, 2 * epoch, 3 * epoch]
+        )
 
     def test_the_warm_up_may_be_a_share_of_the_steps(self):
         by_ratio = self.train(MODEL, DATA, "--epochs", 3, "--warmup-ratio", 0.25)
         self.assert_same_outcome(by_ratio, self.train(MODEL, DATA, "--epochs", 3, "--warmup-steps", 3))
-        self.assertGreater(read_steps(self.train(VIT, IMAGES, "--steps", 10, "--warmup-ratio", 0))[0]["lr"], 0)
+        self.assertGreater(
+            read_steps(self.train(VIT, IMAGES, "--steps", 10, "--warmup-ratio", 0))[0]["lr"], 0
+        )
 
     def test_a_runs_options_are_a_configuration(self):
         plan = ["plan", "--model", MODEL, "--data", DATA]
@@ -220,8 +230,9 @@ class StopTest(BestTestCase):
 
     def test_a_run_that_was_killed_in_its_first_step_starts_again(self):
         unbroken = self.overfit()
-        out = self.interrupted(unbroken)
-        write_jsonl(out / "metrics.jsonl", read_jsonl(out / "metrics.jsonl")[:1])
+        out = self.new_folder()
+        (out / ".unfinished").mkdir(parents=True)
+        write_jsonl(out / "metrics.jsonl", read_evaluations(unbroken)[:1])
         self.heft(*self.command(out, *self.options, data=self.data))
         self.assert_same_outcome(out, unbroken)
 
@@ -254,7 +265,9 @@ class TensorBoardTest(BestTestCase):
         data, events = path.read_bytes(), []
         while data:
             end = 12 + int.from_bytes(data[:8], "little")
-            self.assertEqual(data[8:12] + data[end : end + 4], crc32c_masked(data[:8]) + crc32c_masked(data[12:end]))
+            self.assertEqual(
+                data[8:12] + data[end : end + 4], crc32c_masked(data[:8]) + crc32c_masked(data[12:end])
+            )
             events.append(data[12:end])
             data = data[end + 4 :]
         self.assertTrue(events[0].endswith(b"brain.Event:2"))
@@ -267,7 +280,11 @@ class TensorBoardTest(BestTestCase):
         self.heft(*self.resuming(out, "--tensorboard"))
         for run in (unbroken, out):
             scalars = self.scalars(run)
-            for tag, key in (("train/loss", "loss"), ("train/learning_rate", "lr"), ("eval/loss", "eval_loss")):
+            for tag, key in (
+                ("train/loss", "loss"),
+                ("train/learning_rate", "lr"),
+                ("eval/loss", "eval_loss"),
+            ):
                 lines = [line for line in read_jsonl(run / "metrics.jsonl") if key in line]
                 for (step, _, value), line in zip([s for s in scalars if s[1] == tag], lines, strict=True):
                     self.assertEqual(step, line["step"])

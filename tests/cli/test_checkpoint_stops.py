@@ -90,7 +90,7 @@ class SignalTest(CheckpointTestCase):
             said = process.stderr.read()
             self.assertEqual((process.wait(), checkpoints(out)), (128 + number, [1]), said.strip())
             self.assert_says(said, ("checkpoint-1", "--resume"))
-            self.assertEqual(read_evaluations(out), [])
+            self.assertEqual([line["step"] for line in read_evaluations(out)], [0] if options else [])
             self.heft(*self.command(out, *options, "--resume"))
             self.assert_same_outcome(out, self.train(MODEL, DATA, *options))
 
@@ -210,7 +210,7 @@ class ClockTest(CheckpointTestCase):
 
     def test_a_finished_run_removes_them_and_no_others(self):
         options = ["--steps", 9, "--save-every", 4, "--keep-checkpoints", 2]
-        options += ["--eval-split", 0.3, "--eval-every", 1]
+        options += ["--eval-split", 0.3, "--eval-every", 1, "--keep", "last"]
         out = self.new_folder()
         said = self.heft(*self.command(out, *options, *self.ALWAYS)).stderr
         saved = [step for step in range(1, 10) if says(said, ("saved", out / f"checkpoint-{step}"))]

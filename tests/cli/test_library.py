@@ -122,7 +122,9 @@ class SameBytes(LibraryTestCase):
         options |= {"lr": 0.01, "steps": 9, "eval-every": 2, "early-stopping": 1}
         busy = ["step", "evaluate", "number", "eval_loss"] * 4
         ends = ["left", "number", "best_step", "save", "number", "eval_loss", "number", "step"]
-        *losses, left, best, loss, step = self.values(*setting(options | {"out": "out"}), "start", *busy, *ends)
+        *losses, left, best, loss, step = self.values(
+            *setting(options | {"out": "out"}), "start", *busy, *ends
+        )
         self.assertEqual(losses, sorted(losses))
         self.assertEqual((left, best, loss, step), (0, 2, losses[1], 4))
         self.assertEqual(weights(self.scratch / "out"), weights(self.command(options)))

@@ -118,9 +118,9 @@ class EvaluationTest(HeftTestCase):
     def test_held_out_data_is_evaluated_when_due_and_changes_no_weight(self):
         options = ["--method", "fp32", "--lr", 0.01, "--steps", 5, "--grad-accum", 2]
         held_out = self.rows([row(length) for length in range(2, 13)])
-        out = self.train(MODEL, DATA, *options, "--eval-data", held_out, "--eval-every", 2)
+        out = self.train(MODEL, DATA, *options, "--eval-data", held_out, "--eval-every", 2, "--keep", "last")
         lines = read_evaluations(out)
-        self.assertEqual([line["step"] for line in lines], [2, 4, 5])
+        self.assertEqual([line["step"] for line in lines], [0, 2, 4, 5])
         self.assertEqual(set(lines[-1]), {"step", "eval_loss"})
         self.assert_close(lines[-1]["eval_loss"], self.loss(out, held_out), relative=1e-6)
         self.assertEqual(
