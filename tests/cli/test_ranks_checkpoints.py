@@ -129,7 +129,7 @@ class HostsTest(RanksParityTestCase):
 
     def test_it_cuts_an_evaluation_short(self):
         held_out = self.rows([{"input_ids": [3, 4]}] * 50_000)
-        options = ["--eval-data", held_out, "--eval-every", 1, "--batch-size", 1, "--zero", 3]
+        options = ["--eval-data", held_out, "--eval-every", 0, "--steps", 1, "--batch-size", 1, "--zero", 3]
         description = read_json(self.stop_rank_1(*options) / "checkpoint.json")
         self.assertEqual((description["step"], description["evaluated"]), (1, False))
 

@@ -30,7 +30,7 @@ static void print_start(void *context, DatasetCounts data, int64_t total_steps)
     relay_start();
 }
 
-static void print_step(void *context, const StepResult *step, double smoothed_loss)
+static void print_step(void *context, const StepResult *step)
 {
     Progress *p = context;
     if (p->steps == 1 && !p->warm)
@@ -46,7 +46,7 @@ static void print_step(void *context, const StepResult *step, double smoothed_lo
     double epoch = (double)step->examples / (double)dataset_counts(p->setup->data.main.dataset).examples;
     show_status(step->step == step->total_steps,
                 "step %lld/%lld  epoch %.2f  loss %.4f  lr %.1e  %s/s  %lld:%02lld:%02lld left  peak %s%s",
-                (long long)step->step, (long long)step->total_steps, epoch, smoothed_loss,
+                (long long)step->step, (long long)step->total_steps, epoch, step->smoothed_loss,
                 step->learning_rate, speed.text, left / 3600, left / 60 % 60, left % 60,
                 size_text(device->table->peak_bytes(device)).text,
                 step->skipped ? "  skipped: fp16 overflow" : "");

@@ -112,12 +112,13 @@ static void record_step(Trainer *t, const StepResult *s)
     t->state.scaling = t->stepper.scaling;
     t->state.loss = s->loss;
     trend_add(&t->state.trend, s);
+    t->last_step.smoothed_loss = t->state.trend.recent;
     t->state.evaluated = false;
     t->state.eval_loss = NAN;
     if (s->step > t->start.checkpoint.state.step + 1) /* a process's first step also pages memory in */
         timing_add(&t->state.timed, s);
     if (t->observer->on_step)
-        t->observer->on_step(t->observer->context, s, t->state.trend.recent);
+        t->observer->on_step(t->observer->context, &t->last_step);
 }
 
 static Status evaluate_once(Trainer *t)

@@ -7,7 +7,7 @@
 /* Each callback is optional, and all but on_checkpoint are called on every rank. */
 typedef struct {
     void (*on_start)(void *context, DatasetCounts data, int64_t total_steps);
-    void (*on_step)(void *context, const StepResult *step, double smoothed_loss);
+    void (*on_step)(void *context, const StepResult *step);
     void (*on_evaluation)(void *context, int64_t step, const Evaluation *evaluation);
     void *context;
     void (*on_checkpoint)(void *context, const char *folder);

@@ -24,6 +24,7 @@ typedef struct {
     int64_t step, total_steps; /* from 1 */
     int64_t examples;          /* taken so far, over all epochs */
     double loss, gradient_norm, learning_rate;
+    double smoothed_loss; /* a moving mean, which the trainer adds */
     int64_t input_tokens, targets;
     double seconds;
     double loss_scale;
