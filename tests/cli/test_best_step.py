@@ -83,7 +83,9 @@ class ResultTest(BestTestCase):
 
     def test_step_0_is_never_the_best_and_a_worse_result_is_a_warning(self):
         held_out = self.rows([{"input_ids": [30, 31, 32, 33, 34]}])
-        out = self.train(MODEL, self.data, *OVERFITS, "--eval-data", held_out, "--eval-every", 6, "--lr", 0.05)
+        out = self.train(
+            MODEL, self.data, *OVERFITS, "--eval-data", held_out, "--eval-every", 6, "--lr", 0.05
+        )
         summary = read_summary(out)
         self.assertGreater(summary["eval_loss"], summary["eval_loss_before"])
         self.assertIn(summary["best_step"], (6, 12))
