@@ -46,6 +46,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
 pkg_check_modules(EXIF REQUIRED IMPORTED_TARGET libexif)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp)
@@ -53,6 +54,8 @@ pkg_check_modules(WEBPDEMUX REQUIRED IMPORTED_TARGET libwebpdemux)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 find_library(CSV_LIBRARY csv REQUIRED) # it has no pkg-config module
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(SNAPPY_LIBRARY snappy REQUIRED) # only some systems give it a module
+find_path(SNAPPY_INCLUDE_DIR snappy-c.h REQUIRED)
 
 # The program and libheft share their objects. With hidden symbols, position-independent code is inlined and
 # called as directly as a program's own.
@@ -71,8 +74,8 @@ heft_library(heft_engine engine m OpenMP::OpenMP_C Threads::Threads)
 heft_library(heft_data data heft_engine
              PkgConfig::JANSSON PkgConfig::YAML PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CURL
              PkgConfig::ZLIB PkgConfig::STB PkgConfig::EXIF PkgConfig::WEBP PkgConfig::WEBPDEMUX
-             PkgConfig::NETTLE ${CSV_LIBRARY})
-target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR})
+             PkgConfig::NETTLE PkgConfig::ZSTD ${CSV_LIBRARY} ${SNAPPY_LIBRARY})
+target_include_directories(heft_data PRIVATE ${CSV_INCLUDE_DIR} ${SNAPPY_INCLUDE_DIR})
 heft_library(heft_kernels kernels heft_engine ${CMAKE_DL_LIBS})
 heft_library(heft_models models heft_data)
 heft_library(heft_optim optim heft_engine)

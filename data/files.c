@@ -116,6 +116,11 @@ void file_close(OpenFile *file)
         close(file->descriptor);
 }
 
+Status file_read_at(const OpenFile *file, void *buffer, size_t size, int64_t offset)
+{
+    return read_at(file->descriptor, file->path, buffer, size, file->start + offset);
+}
+
 uint32_t checksum_add(uint32_t before, const void *bytes, size_t size)
 {
     return (uint32_t)crc32_z(before, bytes, size);

@@ -62,10 +62,12 @@ typedef struct {
     const char *path;
     int descriptor;
     int64_t size;
+    int64_t start; /* where it begins, if it is a part of a larger file */
 } OpenFile;
 
 Status file_open(const char *path, OpenFile *file);
 void file_close(OpenFile *file); /* a zeroed one is fine */
+Status file_read_at(const OpenFile *file, void *buffer, size_t size, int64_t offset);
 
 /* CRC-32, as zlib.crc32(): that of what came before, which starts at 0, extended by `bytes`. */
 uint32_t checksum_add(uint32_t before, const void *bytes, size_t size);

@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "data/files.h"
-
 #define BUFFER_BYTES (64 * KIB)
 
 struct TempFile {
@@ -77,4 +75,9 @@ Status temp_file_flush(TempFile *file)
 Status temp_file_read(const TempFile *file, void *bytes, size_t size, int64_t offset)
 {
     return read_at(file->descriptor, file->path.text, bytes, size, offset);
+}
+
+OpenFile temp_file_part(const TempFile *file, int64_t start, int64_t size)
+{
+    return (OpenFile){file->path.text, file->descriptor, size, start};
 }

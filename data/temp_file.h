@@ -2,10 +2,7 @@
  * goes with the process however that ends. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
-#include "engine/base/status.h"
+#include "data/files.h"
 
 typedef struct TempFile TempFile;
 
@@ -19,3 +16,6 @@ int64_t temp_file_size(const TempFile *file);
 /* Makes all that was appended readable. */
 Status temp_file_flush(TempFile *file);
 Status temp_file_read(const TempFile *file, void *bytes, size_t size, int64_t offset);
+
+/* Some of what is readable, as a file that lasts as long as this one. Do not close it. */
+OpenFile temp_file_part(const TempFile *file, int64_t start, int64_t size);

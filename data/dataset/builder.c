@@ -12,15 +12,19 @@ typedef struct {
     Encoder encoder;
     Labels labels;
     ReadStatistics statistics;
-    DataSplit held_out_split; /* the only one to read from the current file; or SPLIT_NONE */
+    DataSplit held_out_split;  /* the only one to read from the current file; or SPLIT_NONE */
+    const json_t *class_names; /* what the current file's labels stand for; or null */
+    Classes *declared;         /* all the classes that files name so, in their order */
     Dataset *dataset;
 } DatasetBuilder;
 
 static Status add_example(void *context, Encoded encoded)
 {
     DatasetBuilder *b = context;
-    if (encoded.class_name)
+    if (encoded.class_name) {
+        TRY_AT(&b->at, name_class(b->class_names, &encoded.class_name));
         TRY_AT(&b->at, labels_add(&b->labels, encoded.class_name, &b->at, &encoded.example.label));
+    }
     statistics_add(&b->statistics, &b->encoder, encoded);
     if (encoded.outcome > OUTCOME_CUT)
         return STATUS_OK;
@@ -52,7 +56,17 @@ static void builder_release(DatasetBuilder *b)
     location_release(&b->at);
     encoder_release(&b->encoder);
     labels_release(&b->labels);
+    classes_close(b->declared);
     dataset_close(b->dataset);
+}
+
+/* A class that the data names stays, though a small sample has no example of it. */
+static Status keep_named_classes(DatasetBuilder *b, const Classes *names)
+{
+    bool keeps_all = names && b->labels.labelling.mode == LABELS_FOR_TRAINING && labels_count(&b->labels) > 1;
+    for (int32_t i = 0, unused; keeps_all && i < classes_count(names); i++)
+        TRY_AT(&b->at, labels_add(&b->labels, classes_name(names, i), &b->at, &unused));
+    return STATUS_OK;
 }
 
 /* ---- From files ---- */
@@ -89,6 +103,24 @@ static Status add_record(DatasetBuilder *b, json_t *record)
     return is_left_out ? STATUS_OK : example_type(b->options->labelling)->encode(&b->encoder, record);
 }
 
+/* Held-out labels stay numbers unless the model knows a class by the file's name for it. */
+static void take_class_names(DatasetBuilder *b, const RecordReader *reader)
+{
+    const json_t *names = json_object_get(reader->class_names, b->encoder.columns.label);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (b->options->labelling.mode == LABELS_FOR_TRAINING || labels_know(&b->labels, name))
+            b->class_names = names;
+    }
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        Path number = path_format("%zu", i);
+        const char *name = b->class_names ? json_string_value(json_array_get(names, i)) : number.text;
+        b->declared = b->declared ? b->declared : classes_create();
+        if (classes_find(b->declared, name) == NO_CLASS)
+            classes_add(b->declared, name);
+    }
+}
+
 /* The first records are held back in `sample` until the columns have been chosen from them. */
 static Status add_sample(DatasetBuilder *b, RecordReader *reader, json_t *sample)
 {
@@ -104,6 +136,7 @@ static Status add_sample(DatasetBuilder *b, RecordReader *reader, json_t *sample
     }
     if (lines.count > 0)
         TRY(choose_columns(&b->encoder, reader, sample));
+    take_class_names(b, reader);
     for (int64_t i = 0; i < lines.count; i++) {
         b->at.line = lines.items[i];
         TRY(add_record(b, json_array_get(sample, i)));
@@ -116,6 +149,7 @@ static Status add_file(DatasetBuilder *b, const char *path)
     b->at.path = path;
     b->held_out_split = find_held_out_split(path, b->options);
     b->encoder.columns = (Columns){0};
+    b->class_names = NULL;
     AUTO(reader_close) RecordReader reader = {0};
     TRY(reader_open(&b->at, read_options(b->options), &reader));
     if (reader.format == &TEXT_FORMAT)
@@ -150,8 +184,10 @@ Status dataset_open_all(const StringList *paths, const DatasetOptions *options, 
         TRY(add_file(&b, files.items[i]));
     b.at = (Location){name.text, 0, reporter, b.at.said};
     TRY(statistics_finish(&b.statistics, options, &b.at, b.dataset));
+    labels_take_order(&b.labels, b.declared);
     if (labels_count(&b.labels) > 0)
         TRY(labels_clean(&b.labels, &b.at, options->layout.label_column != NULL, &b.dataset));
+    TRY(keep_named_classes(&b, b.labels.order));
     return builder_finish(&b, dataset);
 }
 
@@ -189,10 +225,7 @@ Status dataset_of_items(const LabelledItems *items, Labelling labelling, const R
             encoded.class_name = classes_name(items->names, items->class_of(items->context, item));
         TRY(add_example(&b, encoded));
     }
-    /* A class that is named stays, though a small sample has no item of it. */
-    bool keeps_all = labelling.mode == LABELS_FOR_TRAINING && labels_count(&b.labels) > 1;
-    for (int32_t i = 0, unused; keeps_all && i < classes_count(items->names); i++)
-        TRY_AT(&b.at, labels_add(&b.labels, classes_name(items->names, i), &b.at, &unused));
+    TRY(keep_named_classes(&b, items->names));
     b.labels.order = items->numbered ? items->names : NULL;
     TRY(store_finish(b.dataset, (DatasetCounts){0}));
     return builder_finish(&b, dataset);

@@ -55,6 +55,8 @@ static bool marks_no_label(const Labels *labels, Scale scale, int32_t label)
 {
     const char *name = label_name(labels, label);
     bool is_held_out = labels->labelling.mode == LABELS_AMONG_KNOWN;
+    if (labels->order)
+        return classes_find(labels->order, name) == NO_CLASS;
     if (!may_mark_no_label(name) ||
         (is_held_out ? labels->class_of.items[label] != NO_CLASS : scale.count < 2))
         return false;
@@ -157,6 +159,7 @@ static Status relabel(Labels *labels, const int32_t *becomes, Dataset **dataset)
     Relabelling r = {labels, becomes};
     TRY(store_create_alike(*dataset, &r.dataset));
     r.labels = labels_start(labels->labelling);
+    r.labels.order = labels->order;
     Status status = store_each(*dataset, relabel_example, &r);
     DatasetCounts losses = dataset_counts(*dataset);
     losses.dropped += losses.examples - dataset_counts(r.dataset).examples;
@@ -174,7 +177,7 @@ static Status drop_and_merge(Labels *labels, Dataset **dataset)
     for (int32_t i = 0; i < count; i++)
         becomes[i] = i;
     TRY(drop_unlabelled(labels, dataset_counts(*dataset).examples, becomes));
-    if (labels->labelling.mode == LABELS_FOR_TRAINING && !has_only_symbols(labels, becomes))
+    if (labels->labelling.mode == LABELS_FOR_TRAINING && !labels->order && !has_only_symbols(labels, becomes))
         merge_spellings(labels, becomes);
     for (int32_t i = 0; i < count; i++)
         if (becomes[i] != i)
@@ -258,7 +261,7 @@ Status labels_clean(Labels *labels, const Location *at, bool is_named_column, Da
         TRY(drop_and_merge(labels, dataset));
     for (int32_t i = 0; i < labels_count(labels); i++)
         TRY_AT(at_label(labels, i), labels_check_known(labels, i));
-    if (labels_fit_known(labels))
+    if (labels->order || labels_fit_known(labels))
         return STATUS_OK;
     TRY(check_values(labels));
     if (!is_named_column) /* else the user has seen it */

@@ -87,6 +87,21 @@ static int32_t find_known(const Labels *labels, const char *label)
     return found;
 }
 
+bool labels_know(const Labels *labels, const char *label)
+{
+    return find_known(labels, label) != NO_CLASS;
+}
+
+void labels_take_order(Labels *labels, const Classes *order)
+{
+    for (int32_t number = 0; order && number < labels_count(labels); number++) {
+        const char *label = classes_name(labels->seen, number);
+        if (classes_find(order, label) == NO_CLASS && !may_mark_no_label(label))
+            return;
+    }
+    labels->order = order;
+}
+
 Status labels_check_known(const Labels *labels, int32_t label_number)
 {
     if (labels->labelling.mode != LABELS_AMONG_KNOWN || labels->class_of.items[label_number] != NO_CLASS)

@@ -28,6 +28,11 @@ static inline int32_t labels_count(const Labels *labels)
     return (int32_t)labels->uses.count;
 }
 
+bool labels_know(const Labels *labels, const char *label); /* whether it stands for a known class */
+
+/* Sets `order`, if that is not null and has every label so far but for marks of no label. */
+void labels_take_order(Labels *labels, const Classes *order);
+
 /* Keeps placeholders, footers and second spellings from becoming classes: it drops examples that are marked
  * as having no label, merges spellings, and refuses or warns of what else is unlikely to be a class. It may
  * replace the finished dataset, which `at` names. `is_named_column` says that the user chose the column. */

@@ -1,6 +1,4 @@
 /* Tools and calls of them, in the form that chat templates expect. */
-#include <math.h>
-
 #include "data/examples/chat.h"
 
 /* Each of these makes a new object. */
@@ -88,13 +86,6 @@ static bool is_padded(json_t *value, const char *name)
         if (is_padded(json_array_get(value, i), NULL))
             return true;
     return false;
-}
-
-static json_t *whole_number(const json_t *value)
-{
-    double number = json_real_value(value);
-    bool is_whole = json_is_real(value) && number == floor(number) && fabs(number) < 0x1p53;
-    return is_whole ? json_integer((json_int_t)number) : NULL;
 }
 
 /* Returns how many values it changed within calls and tools, which reach the model as JSON. */

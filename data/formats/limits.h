@@ -22,5 +22,11 @@
 #define GZIP_GROWTH_LIMIT 400
 #define GZIP_ALLOWANCE MIB
 
+/* The same for a Parquet file or one of its pages, whose dictionaries make repeated values very small. */
+#define PARQUET_GROWTH_LIMIT 2000
+#define PARQUET_ALLOWANCE (64 * MIB)
+#define PARQUET_RECORD_LIMIT (64 * MIB)  /* of binary data, such as an image, in one row */
+#define PARQUET_DICTIONARY_LIMIT 8000000 /* texts, in all the dictionaries of one row group */
+
 #define FILE_LIMIT 100000 /* names, of files and folders, in one dataset */
 #define FOLDER_DEPTH_LIMIT 32

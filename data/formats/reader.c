@@ -53,9 +53,10 @@ const RecordFormat LINES_FORMAT = {NULL, false, sizeof(TableRows), lines_open, l
 /* ---- Choosing the format ---- */
 
 /* These hold data, but must be converted or unpacked first. The text stream says how. */
-static const RecordFormat UNSUPPORTED_FORMAT = {NAMES(".parquet", ".arrow", ".zst", ".xz", ".bz2")};
+static const RecordFormat UNSUPPORTED_FORMAT = {NAMES(".arrow", ".zst", ".xz", ".bz2")};
 
-static const RecordFormat *const FORMATS[] = {&JSON_FORMAT, &CSV_FORMAT, &TEXT_FORMAT, &UNSUPPORTED_FORMAT};
+static const RecordFormat *const FORMATS[] = {&JSON_FORMAT, &CSV_FORMAT, &PARQUET_FORMAT, &TEXT_FORMAT,
+                                              &UNSUPPORTED_FORMAT};
 
 const RecordFormat *format_by_name(const char *path)
 {
@@ -85,11 +86,21 @@ static const RecordFormat *choose_text_format(const RecordFormat *named, Span he
     return options->fallback;
 }
 
+/* A pipe would lose what is read from it, and cannot give Parquet anyway. */
+static bool starts_like_parquet(const char *path)
+{
+    AUTO(file_close) OpenFile file = {0};
+    char head[5];
+    return is_file(path) && file_open(path, &file) == STATUS_OK &&
+           file_read_at(&file, head, sizeof head, 0) == STATUS_OK &&
+           memcmp(head, "PAR1\x15", sizeof head) == 0;
+}
+
 Status reader_open(Location *at, ReadOptions options, RecordReader *reader)
 {
     *reader = (RecordReader){at, options};
     at->line = 0;
-    const RecordFormat *format = format_by_name(at->path);
+    const RecordFormat *format = starts_like_parquet(at->path) ? &PARQUET_FORMAT : format_by_name(at->path);
     if (!format || !format->is_binary) {
         Span head;
         TRY(text_stream_open(at->path, options.encoding, at->reporter, &reader->stream));
@@ -107,6 +118,8 @@ void reader_close(RecordReader *reader)
         reader->format->close(reader);
     free(reader->state);
     json_decref(reader->columns);
+    json_decref(reader->class_names);
+    json_decref(reader->file_columns);
     text_stream_close(reader->stream);
 }
 

@@ -18,8 +18,9 @@ typedef struct {
     void (*close)(RecordReader *reader);
 } RecordFormat;
 
-extern const RecordFormat JSON_FORMAT;  /* JSON Lines, an array, pretty-printed objects or a data frame */
-extern const RecordFormat CSV_FORMAT;   /* with any separator */
+extern const RecordFormat JSON_FORMAT; /* JSON Lines, an array, pretty-printed objects or a data frame */
+extern const RecordFormat CSV_FORMAT;  /* with any separator */
+extern const RecordFormat PARQUET_FORMAT;
 extern const RecordFormat LINES_FORMAT; /* {"text": ...} for each line that is not blank */
 extern const RecordFormat TEXT_FORMAT;  /* one text of any size, as consecutive stretches {"text": ...} */
 
@@ -43,6 +44,9 @@ typedef struct {
     const RecordFormat *fallback; /* for a file that is neither JSON nor, by its name or layout, a table */
     KeyRole (*key_role)(const char *key);
     bool (*is_message)(json_t *value); /* if set, a list of messages in a file or a cell is a conversation */
+
+    /* Binary values come as strings of any bytes. Otherwise one that is not UTF-8 is {"binary_size": N}. */
+    bool keeps_bytes;
 } ReadOptions;
 
 struct RecordReader {
@@ -55,6 +59,10 @@ struct RecordReader {
     /* Set only by a table. */
     json_t *columns;      /* an array of each one's name, or where it has none, its number from 1 */
     char description[96]; /* its separator and header, for messages */
+
+    /* Set only by Parquet. */
+    json_t *class_names;  /* by column, an array of the names that its numbers stand for */
+    json_t *file_columns; /* the names of those that hold bytes, alone or as {"bytes": ..., "path": ...} */
 };
 
 /* Opens at->path. Close the reader whatever this returns. */

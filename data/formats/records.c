@@ -141,6 +141,25 @@ bool read_integer(const char *text, double *value)
     return read_number(text, value) && *value == floor(*value);
 }
 
+json_t *whole_number(const json_t *value)
+{
+    double number = json_real_value(value);
+    bool is_whole = json_is_real(value) && number == floor(number) && fabs(number) < 0x1p53;
+    return is_whole ? json_integer((json_int_t)number) : NULL;
+}
+
+Status name_class(const json_t *names, const char **label)
+{
+    double number;
+    if (!names || !read_integer(*label, &number) || number == -1)
+        return STATUS_OK;
+    if (number < 0 || number >= (double)json_array_size(names))
+        return FAIL("the label is %s, but the file names only %zu classes; fix or remove this row", *label,
+                    json_array_size(names));
+    *label = json_string_value(json_array_get(names, (size_t)number));
+    return STATUS_OK;
+}
+
 bool is_sentence(const char *text)
 {
     static const char *const ends[] = {".", "?", "!", "。", "？", "！", "؟", "।"};

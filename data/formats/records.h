@@ -34,6 +34,12 @@ bool read_number(const char *text, double *value);
 bool read_integer(const char *text, double *value);
 #define is_number(text) read_number(text, &(double){0})
 
+json_t *whole_number(const json_t *value); /* a new integer for a real such as 2.0; else null */
+
+/* Replaces a label by the name that its number has in `names`, an array or null. -1 is no label, and stays.
+ */
+Status name_class(const json_t *names, const char **label);
+
 bool is_sentence(const char *text); /* it is too long for a heading, or ends as a sentence does */
 
 /* What the values of one column look like. */

@@ -49,9 +49,7 @@ static Status refuse_binary_format(const char *path, Span head)
         {"\xd0\xcf\x11\xe0", "an older Excel workbook or Word document",
          "save it as \"CSV UTF-8\" or as text"},
         {"%PDF-", "a PDF", "extract its text with `pdftotext`"},
-        {"PAR1\x15", "a Parquet file",
-         "convert it to JSON Lines with pandas: read_parquet(IN).to_json(OUT, orient=\"records\", "
-         "lines=True)"},
+        {"PAR1\x15", "Parquet in a pipe or in a gzip file", "save or unpack it as a file of its own"},
         {"\xff\xff\xff\xff", "an Arrow file", "convert it with datasets: Dataset.from_file(IN).to_json(OUT)"},
     };
     for (int i = 0; i < COUNT_OF(formats); i++)

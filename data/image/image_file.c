@@ -57,12 +57,12 @@ bool named_as_image(const char *path)
                                                           ".heic", ".heif", ".jp2", ".jxl"));
 }
 
-static Status scan_open_file(const OpenFile *in, ImageFile *file, bool *is_image)
+Status image_scan(const OpenFile *in, ImageFile *file, bool *is_image)
 {
     char head[HEAD_BYTES] = {0};
     if (in->size == 0)
         return FAIL("%s: the file is empty", in->path);
-    TRY(read_at(in->descriptor, in->path, head, MIN(in->size, HEAD_BYTES), 0));
+    TRY(file_read_at(in, head, MIN(in->size, HEAD_BYTES), 0));
     TRY(refuse_lfs_pointer(in->path, head, HEAD_BYTES));
     const Format *format = FORMATS;
     while (!starts_as(head, format->magic))
@@ -87,7 +87,7 @@ Status image_file_scan(const char *path, ImageFile *file, bool *is_image)
     *is_image = named_as_image(path);
     AUTO(file_close) OpenFile in = {0};
     TRY(file_open(path, &in));
-    return scan_open_file(&in, file, is_image);
+    return image_scan(&in, file, is_image);
 }
 
 /* The decoders give null where they fail. Each checks the size first, in case the file was replaced. A shape
@@ -225,7 +225,7 @@ static bool scans_alike(const OpenFile *in, const ImageFile *file)
 {
     ImageFile again;
     bool is_image;
-    return scan_open_file(in, &again, &is_image) == STATUS_OK &&
+    return image_scan(in, &again, &is_image) == STATUS_OK &&
            memcmp(&again.shape, &file->shape, sizeof file->shape) == 0;
 }
 
@@ -234,23 +234,29 @@ static Status changed(const OpenFile *in)
     return FAIL("%s: it has changed since the run began", in->path);
 }
 
+Status image_decode(const OpenFile *in, const ImageFile *file, uint8_t **pixels, Look *look)
+{
+    *look = LOOK_PLAIN;
+    if (in->size != file->file_bytes)
+        return changed(in);
+    uint8_t *bytes = calloc(MAX(in->size, HEAD_BYTES), 1);
+    if (!bytes)
+        return FAIL("%s: there is too little memory to read it; shrink it", in->path);
+    Status status = file_read_at(in, bytes, in->size, 0);
+    *pixels = status == STATUS_OK ? decode_visibly(bytes, file, look) : NULL;
+    free(bytes);
+    if (*pixels || status != STATUS_OK)
+        return status;
+    if (!scans_alike(in, file))
+        return changed(in);
+    *look = LOOK_DAMAGED;
+    return FAIL("%s: its pixels cannot be decoded", in->path);
+}
+
 Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look)
 {
     AUTO(file_close) OpenFile in = {0};
     *look = LOOK_PLAIN;
     TRY(file_open(path, &in));
-    if (in.size != file->file_bytes)
-        return changed(&in);
-    uint8_t *bytes = calloc(MAX(in.size, HEAD_BYTES), 1);
-    if (!bytes)
-        return FAIL("%s: there is too little memory to read it; shrink it", path);
-    Status status = read_at(in.descriptor, path, bytes, in.size, 0);
-    *pixels = status == STATUS_OK ? decode_visibly(bytes, file, look) : NULL;
-    free(bytes);
-    if (*pixels || status != STATUS_OK)
-        return status;
-    if (!scans_alike(&in, file))
-        return changed(&in);
-    *look = LOOK_DAMAGED;
-    return FAIL("%s: its pixels cannot be decoded", path);
+    return image_decode(&in, file, pixels, look);
 }

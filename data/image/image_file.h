@@ -36,6 +36,10 @@ typedef enum {
 /* Gives file->shape's bytes, without alpha. Release them with free(). `look` is set on failure too. */
 Status image_file_decode(const char *path, const ImageFile *file, uint8_t **pixels, Look *look);
 
+/* The same two for a file that is open, or a part of one. */
+Status image_scan(const OpenFile *in, ImageFile *file, bool *is_image);
+Status image_decode(const OpenFile *in, const ImageFile *file, uint8_t **pixels, Look *look);
+
 /* ---- image_formats.c: checks of each format's structure. The decoders cannot do this: they take some
  * truncated files for whole ones, and read no orientation. ---- */
 

@@ -3,9 +3,6 @@
 
 #include "data/image/image_index.h"
 
-#define LISTED_FILES 20 /* of those that are skipped */
-#define TRIAL_DECODE_BYTES (256 * MIB)
-
 typedef struct {
     ImageSet *set;
     const Reporter *reporter;
@@ -22,38 +19,15 @@ typedef struct Trail {
     const struct Trail *outer;
 } Trail;
 
-static void skip_with_cause(const Scan *scan)
-{
-    if (++scan->set->skipped <= LISTED_FILES)
-        report_note(scan->reporter, "skipped %s", status_message());
-}
-
-/* Only decoding finds every fault. That is too slow for a large set, so a second or so of it is done: enough
- * for a small set, where each image counts. */
-static Status check_file(ImageSet *set, const char *path, ImageFile *file, bool *is_image)
-{
-    TRY(image_file_scan(path, file, is_image));
-    if (set->total_decode_bytes + file->decode_bytes > TRIAL_DECODE_BYTES)
-        return STATUS_OK;
-    uint8_t *pixels;
-    Look look;
-    TRY(image_file_decode(path, file, &pixels, &look));
-    free(pixels);
-    set->decoded++;
-    if (set->looks[look].count++ == 0)
-        set->looks[look].first = set->count;
-    return STATUS_OK;
-}
-
 /* What is plainly something else, such as a README, is passed over in silence unless it was asked for. */
 static Status add_file(const Scan *scan, const char *path, bool asked_for)
 {
     ImageFile file;
     bool is_image;
-    if (check_file(scan->set, path, &file, &is_image) == STATUS_OK)
+    if (index_check_file(scan->set, path, &file, &is_image) == STATUS_OK)
         return index_add_file(scan->set, path, path + scan->root_length, &file, scan->class_number);
     if (is_image || asked_for)
-        skip_with_cause(scan);
+        index_skip(scan->set, scan->reporter);
     return STATUS_OK;
 }
 

@@ -43,7 +43,7 @@ static int32_t exif_orientation(const uint8_t *exif, int64_t size, int32_t other
 
 static Status peek(const OpenFile *in, int64_t offset, void *bytes, int64_t size)
 {
-    return read_at(in->descriptor, in->path, bytes, size, offset);
+    return file_read_at(in, bytes, size, offset);
 }
 
 static Status truncated(const OpenFile *in)

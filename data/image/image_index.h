@@ -1,6 +1,7 @@
 /* The inside of an ImageSet, for those that fill it and for the loader. */
 #pragma once
 
+#include "data/formats/location.h"
 #include "data/image/image_file.h"
 #include "data/image/image_set.h"
 #include "data/temp_file.h"
@@ -8,14 +9,12 @@
 typedef struct {
     ImageFile file; /* file_bytes is 0 for an image from a pack: an IDX or CIFAR file */
     int32_t class_number;
-    int32_t stored_bytes; /* its path, or a packed image's pixels, lie in the set's `contents` */
+    int32_t stored_bytes; /* its path, a packed image's pixels or a row's file lie in the set's `contents` */
     int64_t stored_at;
+    enum { STORED_PATH, STORED_PIXELS, STORED_FILE } kind;
+    int32_t pack;   /* unless it has a path: the pack that it came from, */
+    int64_t number; /* and its place there */
 } ImageEntry;
-
-typedef struct {
-    char *path;
-    int32_t first; /* the number of its first image */
-} Pack;
 
 struct ImageSet {
     TempFile *entries, *contents;
@@ -26,11 +25,17 @@ struct ImageSet {
         int32_t count, first;
     } looks[LOOK_COUNT]; /* of those */
     StringList classes;
-    ARRAY(Pack) packs;
-    ImageShape shape; /* upright; the height is 0 once two differ */
+    bool numbers_classes; /* its files give them their order */
+    StringList packs;
+    int32_t pack_start; /* the first image of the last */
+    ImageShape shape;   /* upright; the height is 0 once two differ */
     int64_t max_decode_bytes, total_decode_bytes;
     uint32_t fingerprint;
 };
+
+/* Scans a file, and decodes it if the set is still small. index_skip() counts and notes such a failure. */
+Status index_check_file(ImageSet *set, const char *path, ImageFile *file, bool *is_image);
+void index_skip(ImageSet *set, const Reporter *reporter);
 
 /* `place` is the file's path within the set. */
 Status index_add_file(ImageSet *set, const char *path, const char *place, const ImageFile *file,
@@ -39,6 +44,10 @@ Status index_add_file(ImageSet *set, const char *path, const char *place, const 
 /* The images added after a pack come from it. */
 void index_add_pack(ImageSet *set, const char *path);
 Status index_add_pixels(ImageSet *set, const uint8_t *pixels, ImageShape shape, int32_t class_number);
+
+/* An image's file, from the row `at` of a table, which counts as a pack. It is checked, and skipped if need
+ * be. */
+Status index_add_encoded(ImageSet *set, Span bytes, const Location *at, int32_t class_number);
 
 /* `source` is the file or folder that gives the name. */
 Status index_add_class(ImageSet *set, const char *name, const char *source);
@@ -59,6 +68,12 @@ typedef struct {
 } PackFormat;
 
 extern const PackFormat idx_format, cifar_format;
+
+/* ---- image_tables.c: Parquet files, or a folder of them ---- */
+
+bool tables_lie_at(const char *path);
+bool tables_find_part(const char *path, ImagePart part, Path *file); /* its first file */
+Status tables_add_part(ImageSet *set, const char *path, const ImageChoice *choice, const Reporter *reporter);
 
 /* ---- image_folders.c ---- */
 

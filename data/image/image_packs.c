@@ -31,6 +31,7 @@ static Status add_named_classes(ImageSet *set, const char *path, char *text)
 static Status pack_name_classes(ImageSet *set, const char *pack, const char *names_file, int32_t count)
 {
     Path path = path_beside(pack, names_file);
+    set->numbers_classes = true;
     if (!is_file(path.text)) {
         for (int32_t i = 0; i < count; i++)
             TRY(index_add_class(set, path_format("%d", i).text, pack));

@@ -7,6 +7,8 @@
 #include "data/image/picture.h"
 
 #define MAX_SHARED_DECODE_BYTES (512 * MIB)
+#define TRIAL_DECODE_BYTES (256 * MIB)
+#define LISTED_FILES 20 /* of those that are skipped */
 
 static void add_to_fingerprint(ImageSet *set, const void *bytes, int64_t size)
 {
@@ -17,8 +19,10 @@ static Status add_entry(ImageSet *set, ImageEntry entry, const void *stored)
 {
     if (set->count == INT32_MAX)
         return FAIL("there are more than %d images; train on a part of them", INT32_MAX);
-    entry.stored_at = temp_file_size(set->contents);
-    TRY(temp_file_append(set->contents, stored, entry.stored_bytes));
+    if (stored) { /* else the caller has stored it */
+        entry.stored_at = temp_file_size(set->contents);
+        TRY(temp_file_append(set->contents, stored, entry.stored_bytes));
+    }
     TRY(temp_file_append(set->entries, &entry, sizeof entry));
 
     ImageShape shape = upright_shape(entry.file.shape, entry.file.orientation);
@@ -34,6 +38,37 @@ static Status add_entry(ImageSet *set, ImageEntry entry, const void *stored)
     return STATUS_OK;
 }
 
+/* Only decoding finds every fault. That is too slow for a large set, so a second or so of it is done: enough
+ * for a small set, where each image counts. */
+static Status check_image(ImageSet *set, const OpenFile *in, ImageFile *file, bool *is_image)
+{
+    TRY(image_scan(in, file, is_image));
+    if (set->total_decode_bytes + file->decode_bytes > TRIAL_DECODE_BYTES)
+        return STATUS_OK;
+    uint8_t *pixels;
+    Look look;
+    TRY(image_decode(in, file, &pixels, &look));
+    free(pixels);
+    set->decoded++;
+    if (set->looks[look].count++ == 0)
+        set->looks[look].first = set->count;
+    return STATUS_OK;
+}
+
+Status index_check_file(ImageSet *set, const char *path, ImageFile *file, bool *is_image)
+{
+    *is_image = named_as_image(path);
+    AUTO(file_close) OpenFile in = {0};
+    TRY(file_open(path, &in));
+    return check_image(set, &in, file, is_image);
+}
+
+void index_skip(ImageSet *set, const Reporter *reporter)
+{
+    if (++set->skipped <= LISTED_FILES)
+        report_note(reporter, "skipped %s", status_message());
+}
+
 Status index_add_file(ImageSet *set, const char *path, const char *place, const ImageFile *file,
                       int32_t class_number)
 {
@@ -43,7 +78,8 @@ Status index_add_file(ImageSet *set, const char *path, const char *place, const 
 
 void index_add_pack(ImageSet *set, const char *path)
 {
-    ARRAY_PUSH(&set->packs, (Pack){text_copy(path), set->count});
+    string_list_add(&set->packs, path);
+    set->pack_start = set->count;
 }
 
 Status index_add_pixels(ImageSet *set, const uint8_t *pixels, ImageShape shape, int32_t class_number)
@@ -51,7 +87,45 @@ Status index_add_pixels(ImageSet *set, const uint8_t *pixels, ImageShape shape, 
     int64_t bytes = image_shape_values(shape);
     add_to_fingerprint(set, pixels, bytes);
     ImageFile file = {.shape = shape, .orientation = 1, .decode_bytes = bytes};
-    return add_entry(set, (ImageEntry){file, class_number, (int32_t)bytes}, pixels);
+    ImageEntry entry = {file,
+                        class_number,
+                        (int32_t)bytes,
+                        .kind = STORED_PIXELS,
+                        .pack = (int32_t)set->packs.count - 1,
+                        .number = set->count - set->pack_start};
+    return add_entry(set, entry, pixels);
+}
+
+static Path packed_name(const ImageSet *set, const ImageEntry *entry)
+{
+    return path_format("%s#%lld", set->packs.items[entry->pack], (long long)entry->number);
+}
+
+static OpenFile stored_file(const ImageSet *set, const ImageEntry *entry, const Path *name)
+{
+    OpenFile file = temp_file_part(set->contents, entry->stored_at, entry->stored_bytes);
+    file.path = name->text;
+    return file;
+}
+
+Status index_add_encoded(ImageSet *set, Span bytes, const Location *at, int32_t class_number)
+{
+    ImageEntry entry = {.class_number = class_number,
+                        .stored_bytes = (int32_t)bytes.size,
+                        .stored_at = temp_file_size(set->contents),
+                        .kind = STORED_FILE,
+                        .pack = (int32_t)set->packs.count - 1,
+                        .number = at->line - 1};
+    TRY(temp_file_append(set->contents, bytes.bytes, bytes.size));
+    TRY(temp_file_flush(set->contents));
+    Path name = packed_name(set, &entry);
+    OpenFile in = stored_file(set, &entry, &name);
+    if (check_image(set, &in, &entry.file, &(bool){false}) != STATUS_OK) {
+        index_skip(set, at->reporter);
+        return STATUS_OK;
+    }
+    add_to_fingerprint(set, bytes.bytes, bytes.size);
+    return add_entry(set, entry, NULL);
 }
 
 Status index_add_class(ImageSet *set, const char *name, const char *source)
@@ -79,7 +153,12 @@ static Status read_stored(const ImageSet *set, const ImageEntry *entry, void *by
 Status index_decode(const ImageSet *set, const ImageEntry *entry, uint8_t **pixels, Look *look)
 {
     *look = LOOK_PLAIN;
-    if (entry->file.file_bytes > 0) {
+    if (entry->kind == STORED_FILE) {
+        Path name = packed_name(set, entry);
+        OpenFile in = stored_file(set, entry, &name);
+        return image_decode(&in, &entry->file, pixels, look);
+    }
+    if (entry->kind == STORED_PATH) {
         Path path;
         TRY(read_stored(set, entry, path.text));
         return image_file_decode(path.text, &entry->file, pixels, look);
@@ -115,7 +194,7 @@ const char *const *image_set_class_names(const ImageSet *set)
 
 bool image_set_numbers_classes(const ImageSet *set)
 {
-    return set->packs.count > 0;
+    return set->numbers_classes;
 }
 
 Status image_set_class(const ImageSet *set, int32_t image, int32_t *class_number)
@@ -130,12 +209,9 @@ Status image_set_name(const ImageSet *set, int32_t image, Path *name)
 {
     ImageEntry entry;
     TRY(index_entry(set, image, &entry));
-    if (entry.file.file_bytes > 0)
+    if (entry.kind == STORED_PATH)
         return read_stored(set, &entry, name->text);
-    const Pack *pack = &set->packs.items[set->packs.count - 1];
-    while (pack->first > image)
-        pack--;
-    *name = path_format("%s#%d", pack->path, image - pack->first);
+    *name = packed_name(set, &entry);
     return STATUS_OK;
 }
 
@@ -179,8 +255,10 @@ bool image_set_find_part(const char *path, ImagePart part, Path *found)
 {
     Path place;
     const PackFormat *format = find_packs(path, &place);
-    return (format ? format->find(place.text, part, found) : folders_find_part(path, part, found)) &&
-           (part == IMAGES_HELD_OUT || !text_equal(found->text, path));
+    bool has_part = format                ? format->find(place.text, part, found)
+                    : tables_lie_at(path) ? tables_find_part(path, part, found)
+                                          : folders_find_part(path, part, found);
+    return has_part && (part == IMAGES_HELD_OUT || !text_equal(found->text, path));
 }
 
 bool image_set_has_held_out(const char *path)
@@ -196,16 +274,18 @@ static Status add_part(ImageSet *set, const char *path, const ImageChoice *choic
         return FAIL("%s: it has no held-out file (t10k-images-idx3-ubyte, test_batch.bin or test.bin)", path);
     if (format)
         return format->add(set, file.text, is_folder(path), true);
+    if (choice->tables || tables_lie_at(path))
+        return tables_add_part(set, path, choice, reporter);
     if (is_file(path_join(path, "batches.meta").text) || text_ends_with(path, "cifar-100-python"))
         return FAIL("%s: this is CIFAR's Python version, in pickles; download its binary version", path);
     if (is_folder(path))
         return folders_add_part(set, path, choice, reporter);
     if (!is_file(path))
         return FAIL("%s: there is no such file or folder", path);
-    return FAIL(
-        "%s: not a set of images; name a folder with a folder for each class, an IDX file of images or "
-        "a CIFAR binary file, and unpack an archive first",
-        path);
+    return FAIL("%s: not a set of images; name a folder with a folder for each class, a Parquet file, an IDX "
+                "file of images or "
+                "a CIFAR binary file, and unpack an archive first",
+                path);
 }
 
 static Status add_unlabelled(ImageSet *set, const char *path, const Reporter *reporter)
@@ -214,6 +294,8 @@ static Status add_unlabelled(ImageSet *set, const char *path, const Reporter *re
     const PackFormat *format = find_packs(path, &place);
     if (format && format->find(place.text, IMAGES_MAIN, &file))
         return format->add(set, file.text, is_folder(path), false);
+    if (tables_lie_at(path))
+        return tables_add_part(set, path, &(ImageChoice){.table.labelling.mode = LABELS_IGNORED}, reporter);
     return folders_add_unlabelled(set, path, reporter);
 }
 
@@ -292,8 +374,6 @@ void image_set_close(ImageSet *set)
     temp_file_close(set->entries);
     temp_file_close(set->contents);
     string_list_free(&set->classes);
-    for (int64_t i = 0; i < set->packs.count; i++)
-        free(set->packs.items[i].path);
-    free(set->packs.items);
+    string_list_free(&set->packs);
     free(set);
 }

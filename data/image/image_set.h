@@ -1,6 +1,6 @@
-/* Numbered images with their classes: class folders, IDX files, CIFAR's binary files, or a list of files. The
- * index is in a temporary file, so memory does not grow with their number. docs/classify.md has the layouts.
- */
+/* Numbered images with their classes: class folders, IDX files, CIFAR's binary files, Parquet, or a list of
+ * files. The index is in a temporary file, so memory does not grow with their number. docs/classify.md has
+ * the layouts. */
 #pragma once
 
 #include "data/dataset/dataset.h"
@@ -23,10 +23,13 @@ bool image_set_find_part(const char *path, ImagePart part, Path *found);
 
 typedef struct {
     ImagePart part;
-    bool for_training;    /* so whatever is named as held out stays out */
-    const char *held_out; /* a folder that stays out too, or null */
-    DatasetOptions table; /* the encoding and the layout of a metadata file */
+    bool for_training;        /* so whatever is named as held out stays out */
+    const char *held_out;     /* a folder that stays out too, or null */
+    DatasetOptions table;     /* the encoding and the layout of a metadata file */
+    const StringList *tables; /* several Parquet files to read in place of the path; or null */
 } ImageChoice;
+
+bool image_set_are_tables(const StringList *paths); /* whether all are Parquet files, by their names */
 
 /* Scans every file. Unreadable ones are skipped, with a warning; it fails if none is left. */
 Status image_set_open(const char *path, const ImageChoice *choice, const Reporter *reporter, ImageSet **set);
@@ -39,15 +42,16 @@ void image_set_close(ImageSet *set); /* null is fine */
 int32_t image_set_count(const ImageSet *set);
 int64_t image_set_skipped(const ImageSet *set); /* unreadable files */
 
-/* Folders' names in byte order, or labels as they come; IDX and CIFAR keep their files' numbering. Each part
- * has its own list, so match parts by name. The names are UTF-8 and last as long as the set. */
+/* Folders' names in byte order, or labels as they come; IDX, CIFAR and Parquet's class names keep their
+ * files' numbering. Each part has its own list, so match parts by name. The names are UTF-8 and last as long
+ * as the set. */
 int32_t image_set_class_count(const ImageSet *set);
 const char *const *image_set_class_names(const ImageSet *set);
 bool image_set_numbers_classes(const ImageSet *set); /* whether its files give that order */
 
 Status image_set_class(const ImageSet *set, int32_t image, int32_t *class_number);
 
-/* A file's path, or "FILE#NUMBER" for an image in an IDX or CIFAR file. */
+/* A file's path, or "FILE#NUMBER", from 0, for an image in an IDX, CIFAR or Parquet file. */
 Status image_set_name(const ImageSet *set, int32_t image, Path *name);
 
 /* Whether all the images have one height and width. If so `shape` has them, and 1 channel if all are grey. */

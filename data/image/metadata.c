@@ -1,4 +1,4 @@
-/* The labels of a folder's images, from a metadata.csv or metadata.jsonl. */
+/* The labels of a folder's images, from a metadata.csv, .jsonl or .parquet. */
 #include "data/examples/encoder.h"
 #include "data/image/image_index.h"
 
@@ -66,8 +66,6 @@ static Status visit_row(const Location *at, json_t *row, const char *file_key, c
 Status metadata_read(const char *file, const DatasetOptions *options, const Reporter *reporter,
                      MetadataVisit visit, void *context, bool *labelled)
 {
-    if (text_ends_with(file, ".parquet"))
-        return FAIL("%s: heft does not read Parquet; save it as metadata.csv, or remove it", file);
     DatasetOptions table = {.encoding = options->encoding,
                             .layout.header = HEADER_PRESENT,
                             .labelling.mode = LABELS_FOR_TRAINING};

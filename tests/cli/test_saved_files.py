@@ -128,7 +128,7 @@ class SeveralFilesTest(RecordsTestCase):
         self.save("hub/README.md", "# A dataset")
         self.assert_data_refused("hub", "no file", '"README.md"')
         self.save("hub/data/train-00000.parquet", b"PAR1\x15\x04")
-        self.assert_data_refused("hub", "train-00000.parquet", "to_json")
+        self.assert_data_refused("hub", "train-00000.parquet", "cut short")
 
 
 if __name__ == "__main__":

@@ -157,7 +157,7 @@ TEST(other_files_are_refused_by_name)
     assert_fails(open_text("d.xlsx", "PK\3\4 xl/workbook.xml"), "workbook", "CSV UTF-8");
     assert_fails(open_text("d.xls", "\xd0\xcf\x11\xe0"), "workbook", "CSV UTF-8");
     assert_fails(open_text("d.zip", "PK\3\4 d.csv"), "zip archive", "unzip");
-    assert_fails(open_text("d.parquet", "PAR1\x15\x04"), "Parquet", "to_json");
+    assert_fails(open_text("d.parquet", "PAR1\x15\x04"), "Parquet", "cut short");
     assert_fails(open_text("d.txt", "version https://git-lfs"), "git lfs pull");
     assert_fails(open_text("d.txt", ""), "d.txt: there is nothing to train on");
     assert_fails(open_text("d.json", "[]\n"), "d.json: there is nothing to train on");
