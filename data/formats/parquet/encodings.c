@@ -4,7 +4,7 @@
 void bits_start(BitReader *bits, Stretch bytes)
 {
     cursor_start(&bits->in, bytes);
-    bits->unread = 0;
+    bits->used = 0;
 }
 
 /* The lowest bit comes first. */
@@ -12,16 +12,13 @@ uint64_t bits_next(BitReader *bits, int width)
 {
     uint64_t value = 0;
     for (int done = 0, step; done < width; done += step) {
-        if (bits->unread == 0) {
+        if (bits->used == 0)
             bits->byte = (uint8_t)cursor_little_endian(&bits->in, 1);
-            bits->unread = 8;
-        }
-        step = MIN(width - done, bits->unread);
-        value |= (uint64_t)(bits->byte & ((1 << step) - 1)) << done;
-        bits->byte >>= step;
-        bits->unread = (uint8_t)(bits->unread - step);
+        step = MIN(width - done, 8 - bits->used);
+        value |= (uint64_t)(bits->byte >> bits->used) << done;
+        bits->used = (uint8_t)((bits->used + step) % 8);
     }
-    return value;
+    return width < 64 ? value & (((uint64_t)1 << width) - 1) : value;
 }
 
 void runs_start(RunDecoder *runs, Stretch bytes, int width)

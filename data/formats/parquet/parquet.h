@@ -55,7 +55,7 @@ typedef struct {
 typedef ARRAY(SchemaNode) Schema;
 
 #define EACH_CHILD(child, node)                                                                              \
-    for (const SchemaNode *child = (node) + 1; child < (node) + (node)->size; child += child->size)
+    for (const SchemaNode *(child) = (node) + 1; (child) < (node) + (node)->size; (child) += (child)->size)
 
 /* `elements` is the footer's list. Release the schema whatever this returns. */
 Status schema_read(Cursor *footer, ThriftField elements, Schema *schema);
@@ -86,7 +86,7 @@ void page_release(PageStore *store, Page *page);
 
 typedef struct {
     Cursor in;
-    uint8_t byte, unread; /* the last byte's bits that are left, and their number */
+    uint8_t byte, used; /* the last byte, and how many of its bits are taken; 0 once all are */
 } BitReader;
 
 void bits_start(BitReader *bits, Stretch bytes);
