@@ -116,10 +116,10 @@ static bool holds_model_or_run(const char *folder)
 static bool has_plain_copy(const char *path)
 {
     static const char *const endings[] = {"", ".jsonl", ".json", ".csv", ".tsv", ".jsonl.gz"};
-    bool is_unsupported = !format_by_name(path)->next;
-    if (!is_unsupported && !text_ends_with(path, ".gz"))
+    bool may_be_converted = !format_by_name(path)->next || format_by_name(path) == &PARQUET_FORMAT;
+    if (!may_be_converted && !text_ends_with(path, ".gz"))
         return false;
-    for (int i = 0; i < (is_unsupported ? COUNT_OF(endings) : 1); i++)
+    for (int i = 0; i < (may_be_converted ? COUNT_OF(endings) : 1); i++)
         if (is_file(path_format("%.*s%s", (int)(strrchr(path, '.') - path), path, endings[i]).text))
             return true;
     return false;
@@ -228,10 +228,10 @@ static Status take_found(const Search *search, Chooser *c)
 {
     const NameList *skipped = &search->skipped;
     if (search->found.count == 0)
-        return FAIL(
-            "%s: this folder has no file of text, JSON, CSV or TSV%s%s; give one that has, or name the "
-            "file itself",
-            search->top, skipped->count ? ", only " : "", skipped->text);
+        return FAIL("%s: this folder has no file of text, JSON, Parquet, CSV or TSV%s%s; give one that has, "
+                    "or name the "
+                    "file itself",
+                    search->top, skipped->count ? ", only " : "", skipped->text);
     Splits splits = find_splits(search);
     c->holds_out_test |= splits.held_out == SPLIT_TEST;
     NameList taken = {0}, other_splits = {0};

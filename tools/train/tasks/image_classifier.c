@@ -49,13 +49,15 @@ static ImagePart part_to_evaluate(const char *path)
 }
 
 /* Those to train on leave out --eval-data, if it lies among them. */
-static Status read_part(Reader *reader, const char *path, ImagePart part, Labelling labelling,
+static Status read_part(Reader *reader, const Paths *paths, ImagePart part, Labelling labelling,
                         Examples *examples)
 {
+    const char *path = paths->name;
     const Reporter *reporter = reader->settings->reporter;
     const char *eval_data = reader->settings->options.eval_data.name;
     ImageChoice choice = {part, labelling.mode == LABELS_FOR_TRAINING,
-                          .table = reader_dataset_options(reader, labelling)};
+                          .table = reader_dataset_options(reader, labelling),
+                          .tables = paths->list.count > 1 ? &paths->list : NULL};
     Path held_out;
     if (choice.for_training && eval_data)
         choice.held_out = image_set_find_part(eval_data, part_to_evaluate(eval_data), &held_out)
@@ -89,14 +91,14 @@ static bool holds_out_test(const char *path)
 static Status read_examples(Reader *reader, const Paths *paths, FilePurpose purpose, const Classes *known,
                             Examples *examples)
 {
-    if (paths->list.count > 1)
+    if (paths->list.count > 1 && !image_set_are_tables(&paths->list))
         return FAIL_USAGE("%s: images come from one folder or file; give the folder that holds the classes",
                           paths->name);
     ImagePart part = purpose == FILES_TO_TRAIN   ? IMAGES_MAIN
                      : purpose == FILES_HELD_OUT ? IMAGES_HELD_OUT
                                                  : part_to_evaluate(paths->name);
     examples->is_found_test = purpose == FILES_HELD_OUT && holds_out_test(paths->name);
-    return read_part(reader, paths->name, part, classifier_labelling(purpose, known), examples);
+    return read_part(reader, paths, part, classifier_labelling(purpose, known), examples);
 }
 
 /* Files, and all the images under folders. */
@@ -116,7 +118,7 @@ Status images_read_unlabelled(Reader *reader, Examples *examples)
         return FAIL_USAGE("this command needs images: files or folders, after the options");
     if (o->data.list.count > 1 || (is_folder(path) && !image_set_find_part(path, IMAGES_MAIN, &(Path){""})))
         return read_list(o->data.list.items, o->data.list.count, reader->settings->reporter, examples);
-    return read_part(reader, path, part_to_evaluate(path), (Labelling){LABELS_IGNORED}, examples);
+    return read_part(reader, &o->data, part_to_evaluate(path), (Labelling){LABELS_IGNORED}, examples);
 }
 
 /* A PPM or a PGM, in a file that has no name. */
