@@ -9,7 +9,7 @@ from support import DATA, MODEL, PARITY, SANITIZED, HeftTestCase, main, read_jso
 
 PARTS = ("weights", "master", "gradients", "optimizer", "activations", "workspace", "padding", "overhead")
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-LOADING_TAGS = {"script", "link", "img", "image", "iframe", "object", "embed", "use", "a", "base", "form"}
+LOADING_TAGS = {"script", "link", "img", "image", "iframe", "object", "embed", "use", "base", "form"}
 
 
 def words(element):
@@ -47,7 +47,9 @@ class ReportTest(HeftTestCase):
         page = ElementTree.parse(out / "report.html").getroot()
         for element in page.iter():
             self.assertNotIn(element.tag, LOADING_TAGS)
-            self.assertFalse([name for name in element.attrib if re.match("on|src|href|style", name)])
+            self.assertFalse([name for name in element.attrib if re.match("on|src|style", name)])
+        links = [(link.get("href"), link.text) for link in page.iterfind(".//*[@href]")]
+        self.assertEqual(links, [(f"#{part.get('id')}", part[0].text) for part in page.iter("section")])
         self.assertNotRegex(page.find(".//style").text, r"url\(|@import")
         return page
 
@@ -88,7 +90,8 @@ class ReportTest(HeftTestCase):
         page = self.page(out)
         self.assert_bars_match(page, [read_json(out / "summary.json")])
         self.assertEqual(bar_rows(page)[0].find(".//b").text, "lora+grad-checkpoint")
-        self.assertIn("operating system", words(page.find(".//header")))
+        self.assertIn("operating system", words(section(page, "bars")))
+        self.assertEqual(page.find(".//section").get("id"), "losses")
 
         chart = section(page, "losses").find(".//svg")
         place = scale_of(chart.findall("text[@text-anchor='end']"), "y", float)
@@ -147,6 +150,20 @@ class ReportTest(HeftTestCase):
         self.assertIn("seq-len 32", words(bar_rows(page)[3]))
         titles = [words(title) for title in section(page, "step").iter("h3")]
         self.assertEqual(titles, ["mixed 4 \xd7 32 tokens", "lora 4 \xd7 32 tokens"])
+
+    def test_a_sweep_leads_with_curves_through_its_peaks(self):
+        options = ["--methods", "lora,mixed", "--sweep", "seq-len=64,8,32", "--steps", 1]
+        result, page = self.run_into_folder("measure", "--model", MODEL, *options)
+        self.assertEqual(page.find(".//section").get("id"), "sweep")
+        chart = section(page, "sweep").find(".//svg")
+        across = scale_of(chart.findall("text[@class='tick'][@text-anchor='middle']"), "x", float)
+        up = scale_of(chart.findall("text[@text-anchor='end']"), "y", size)
+        runs = sorted(result["runs"], key=lambda run: (run["method"], run["seq-len"]))
+        for kind, key in (("curve", "predicted"), ("marker", "measured")):
+            points = [xy for path in chart.iter("path") if kind in path.get("class") for xy in corners(path)]
+            for (x, y), run in zip(points, runs, strict=True):
+                self.assertAlmostEqual(x, across(run["seq-len"]), delta=0.1)
+                self.assertAlmostEqual(y + 5, up(run["memory"][key]), delta=0.1)
 
     def test_names_and_errors_stay_text(self):
         hostile = "<script>'\"&amp;--><img>]]>%s%n\xe9"

@@ -54,9 +54,11 @@ TEST(a_long_log_is_averaged_and_loses_no_step)
     assert_ok(report_read_metrics(path.text, &metrics));
     assert_in_range(json_array_size(metrics), CURVE_POINTS / 2, CURVE_POINTS + 1);
     Curves *curves = curves_create(metrics);
+    const Curve *training = &curves->of[METRIC_LOSS][TRAINING],
+                *held_out = &curves->of[METRIC_LOSS][HELD_OUT];
     int64_t before = 0, skipped = 0;
-    for (int i = 0; i < curves->training.count; i++) {
-        CurvePoint point = curves->training.points[i];
+    for (int i = 0; i < training->count; i++) {
+        CurvePoint point = training->points[i];
         assert_int_equal(point.lines, point.step - before);
         assert_true(fabs(point.mean - (double)(before + 1 + point.step) / 2) < 1e-6);
         before = point.step;
@@ -64,8 +66,8 @@ TEST(a_long_log_is_averaged_and_loses_no_step)
     }
     assert_int_equal(before, STEPS);
     assert_int_equal(skipped, STEPS / 1000);
-    assert_int_equal(curves->held_out.count, 1);
-    assert_true(curves->held_out.points[0].mean == 2.5);
+    assert_int_equal(held_out->count, 1);
+    assert_true(held_out->points[0].mean == 2.5);
     free(curves);
     json_decref(metrics);
 }
@@ -96,6 +98,8 @@ TEST(odd_runs_draw_only_finite_numbers)
         "[{'method': 'm', 'metrics': [{'step': 1, 'loss': 0}]}]",
         "[{'method': 'm', 'metrics': [{'step': 1, 'loss': 1e-9}, {'step': 2, 'loss': 1e308}]}]",
         "[{'method': 'm', 'metrics': [{'step': 1, 'eval_loss': 0, 'eval_accuracy': 1}]}]",
+        "[{'method': 'm', 'layers': 2, 'memory': {'predicted': 1}}, {'method': 'm', 'layers': 2, 'memory': "
+        "{'predicted': 2}}]",
         "[{'method': 'm', 'classes': [{'label': 'a'}], 'confusion': [[0, 1, 1], [-1, 0, 1], []]}]",
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -105,6 +109,26 @@ TEST(odd_runs_draw_only_finite_numbers)
         assert_true(text_ends_with(page, "</html>\n"));
         free(page);
     }
+}
+
+TEST(each_score_in_the_log_gets_a_chart_and_a_column)
+{
+    char *page =
+        page_on("[{'method': 'm', 'eval_reward_accuracy': 0.875, 'eval_reward_margin': -0.25, 'metrics': ["
+                "{'step': 1, 'loss': 1, 'reward_accuracy': 0.5, 'reward_margin': 0},"
+                "{'step': 1, 'eval_loss': 1, 'eval_reward_accuracy': 0.875, 'eval_reward_margin': -0.25}]}]");
+    assert_non_null(strstr(page, ">Training and held-out reward accuracy</text>"));
+    assert_non_null(strstr(page, ">Training and held-out reward margin</text>"));
+    assert_non_null(strstr(page, "<td>87.50%</td><td>-0.2500</td>"));
+    assert_null(strstr(page, "token accuracy"));
+    free(page);
+}
+
+TEST(a_prediction_that_is_too_high_has_a_positive_error)
+{
+    char *page = page_on("[{'method': 'm', 'memory': {'predicted': 110, 'measured': 100}}]");
+    assert_non_null(strstr(page, "off by +10.0%"));
+    free(page);
 }
 
 TEST(a_simulated_gpu_is_never_called_measured)
@@ -185,6 +209,8 @@ int main(void)
         cmocka_unit_test(a_long_log_is_averaged_and_loses_no_step),
         cmocka_unit_test(a_loss_that_is_not_finite_is_a_gap_and_not_a_zero),
         cmocka_unit_test(odd_runs_draw_only_finite_numbers),
+        cmocka_unit_test(each_score_in_the_log_gets_a_chart_and_a_column),
+        cmocka_unit_test(a_prediction_that_is_too_high_has_a_positive_error),
         cmocka_unit_test(a_simulated_gpu_is_never_called_measured),
         cmocka_unit_test(a_few_classes_have_their_counts_written_out),
         cmocka_unit_test(many_classes_show_the_worst_first),

@@ -5,6 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+const Metric METRICS[METRIC_COUNT] = {
+    {{"loss", "eval_loss"}, "loss"},
+    {{"accuracy", "eval_accuracy"}, "accuracy", true},
+    {{"token_accuracy", "eval_token_accuracy"}, "token accuracy", true},
+    {{"reward_accuracy", "eval_reward_accuracy"}, "reward accuracy", true},
+    {{"reward_margin", "eval_reward_margin"}, "reward margin"},
+};
+
 static CurvePoint merged(CurvePoint a, CurvePoint b)
 {
     int64_t finite = a.finite + b.finite;
@@ -40,9 +48,9 @@ static CurvePoint point_of(const json_t *line, const json_t *figure)
     };
 }
 
-static void add_line(Curve *curve, const json_t *line)
+static void add_line(Curve *curve, const char *key, const json_t *line)
 {
-    const json_t *figure = json_object_get(line, curve->key);
+    const json_t *figure = json_object_get(line, key);
     if (!figure)
         return;
     int last = curve->count - 1;
@@ -57,29 +65,25 @@ static void add_line(Curve *curve, const json_t *line)
 
 static void add_to_all(Curves *curves, const json_t *line)
 {
-    add_line(&curves->training, line);
-    add_line(&curves->held_out, line);
-    add_line(&curves->accuracy, line);
+    for (int m = 0; m < METRIC_COUNT; m++)
+        for (DataPart part = 0; part < DATA_PARTS; part++)
+            add_line(&curves->of[m][part], METRICS[m].keys[part], line);
 }
 
 Curves *curves_create(const json_t *metrics)
 {
     Curves *curves = host_zeroed(1, sizeof *curves);
-    curves->training.key = "loss";
-    curves->held_out.key = "eval_loss";
-    curves->accuracy.key = "eval_accuracy";
     for (size_t i = 0; i < json_array_size(metrics); i++)
         add_to_all(curves, json_array_get(metrics, i));
     return curves;
 }
 
-static void append_lines(json_t *metrics, const Curve *curve)
+static void append_lines(json_t *metrics, const Curve *curve, const char *key)
 {
     for (const CurvePoint *p = curve->points; p < curve->points + curve->count; p++)
-        json_array_append_new(metrics,
-                              json_pack("{s:I, s:o, s:I, s:I}", "step", (json_int_t)p->step, curve->key,
-                                        p->finite ? json_finite(p->mean) : json_null(), "lines",
-                                        (json_int_t)p->lines, "skipped", (json_int_t)p->skipped));
+        json_array_append_new(metrics, json_pack("{s:I, s:o, s:I, s:I}", "step", (json_int_t)p->step, key,
+                                                 p->finite ? json_finite(p->mean) : json_null(), "lines",
+                                                 (json_int_t)p->lines, "skipped", (json_int_t)p->skipped));
 }
 
 Status report_read_metrics(const char *path, json_t **metrics)
@@ -96,9 +100,9 @@ Status report_read_metrics(const char *path, json_t **metrics)
     }
     fclose(log);
     *metrics = json_array();
-    append_lines(*metrics, &curves->training);
-    append_lines(*metrics, &curves->held_out);
-    append_lines(*metrics, &curves->accuracy);
+    for (int m = 0; m < METRIC_COUNT; m++)
+        for (DataPart part = 0; part < DATA_PARTS; part++)
+            append_lines(*metrics, &curves->of[m][part], METRICS[m].keys[part]);
     free(curves);
     return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-/* A loss or an accuracy by step, in bounded memory: when it is full, neighbours are averaged. */
+/* A loss or a score by step, in bounded memory: when it is full, neighbours are averaged. */
 #pragma once
 
 #include "engine/base/util.h"
@@ -15,13 +15,24 @@ typedef struct {
 } CurvePoint;
 
 typedef struct {
-    const char *key; /* of the figure in a line */
     int count, halvings;
     CurvePoint points[CURVE_POINTS];
 } Curve;
 
+typedef enum { TRAINING, HELD_OUT, DATA_PARTS } DataPart;
+
 typedef struct {
-    Curve training, held_out, accuracy;
+    const char *keys[DATA_PARTS]; /* in a line of the log, and in the summary */
+    const char *name;
+    bool is_share; /* from 0 to 1, and shown as a percentage */
+} Metric;
+
+enum { METRIC_LOSS, METRIC_COUNT = 5 };
+
+extern const Metric METRICS[METRIC_COUNT];
+
+typedef struct {
+    Curve of[METRIC_COUNT][DATA_PARTS];
 } Curves;
 
 /* From a run's "metrics", which may be null. Release with free(). */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#define SECTION_START "<section id='"
 #define SLACK 1e-6 /* of a step, so that rounding loses no tick at an end */
 
 static bool is_printable(utf8proc_int32_t c)
@@ -38,7 +39,17 @@ void html_wrap(FILE *to, const char *before, const char *text, const char *after
 
 void html_section(FILE *to, const char *id, const char *title, const char *lesson)
 {
-    fprintf(to, "<section id='%s'>\n<h2>%s</h2>\n<p class='lesson'>%s</p>\n", id, title, lesson);
+    fprintf(to, SECTION_START "%s'>\n<h2>%s</h2>\n<p class='lesson'>%s</p>\n", id, title, lesson);
+}
+
+void html_contents(FILE *to, const char *body)
+{
+    fputs("<nav aria-label='Contents'>\n", to);
+    char id[32], title[64];
+    for (const char *at = strstr(body, SECTION_START); at; at = strstr(at + 1, SECTION_START))
+        if (sscanf(at, SECTION_START "%31[^']'> <h2>%63[^<]", id, title) == 2)
+            fprintf(to, "<a href='#%s'>%s</a>\n", id, title);
+    fputs("</nav>\n", to);
 }
 
 void html_kind(FILE *to, const char *kind)

@@ -21,6 +21,9 @@ void html_wrap(FILE *to, const char *before, const char *text, const char *after
 /* Opens a numbered section, with the sentences that say what to see in it. */
 void html_section(FILE *to, const char *id, const char *title, const char *lesson);
 
+/* Links to the sections in `body`, which is what html_section() and others wrote. */
+void html_contents(FILE *to, const char *body);
+
 /* A square of a kind's colour, and its name. */
 void html_kind(FILE *to, const char *kind);
 

@@ -1,4 +1,4 @@
-/* The page: its head, what was run and where its figures come from, and then the sections. */
+/* The page: its head, what was run, its contents, and then the sections. */
 #include "tools/report/report.h"
 
 #include <errno.h>
@@ -48,80 +48,89 @@ static void put_facts(FILE *to, const Runs *runs)
     fputs("</p>\n", to);
 }
 
-static const char *measured_source(const ReportRun *run)
+/* Whoever trained a model on their own data asks first whether it learned. */
+static bool is_training(const Runs *runs)
 {
-    if (run_is_simulated(run))
-        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a simulator";
-    if (run->device && text_starts_with(run->device, "CPU"))
-        return "<b>Measured</b> memory is what the operating system saw resident in a real run";
-    return "<b>Measured</b> memory is what the driver saw in use in a real run";
+    const ReportRun *run = runs->items;
+    return runs->count == 1 && json_array_size(json_member(run->json, "metrics")) > 0 &&
+           json_member(run->options, "data");
 }
 
-static void put_sources(FILE *to, const Runs *runs)
+static void put_learning(FILE *to, const Runs *runs)
 {
-    fputs("<div class='sources'>\n<p><b>Planned</b> memory comes from the memory plan, which places every "
-          "tensor before anything runs. <b>Predicted</b> adds the expected overhead.</p>\n",
-          to);
-    if (runs->several_ranks)
-        fputs("<p>Every size is <b>one rank's</b>, and bytes per parameter divide it by the whole model's "
-              "parameter count.</p>\n",
-              to);
-    const ReportRun *described = NULL;
-    for (const ReportRun *run = runs->items; run < runs->end; run++) {
-        if (run_bytes(run, "measured") == 0 || (described && text_equal(described->device, run->device)))
-            continue;
-        fprintf(to, "<p>%s (", measured_source(run));
-        html_text(to, run->device);
-        fputs(").</p>\n", to);
-        described = run;
-    }
-    if (!described)
-        fputs("<p><b>No memory was measured</b> for this page, on any device.</p>\n", to);
-    fputs("</div>\n", to);
+    section_losses(to, runs);
+    section_classes(to, runs);
 }
 
-static void put_page(FILE *to, const char *title, const json_t *array)
+static void put_sections(FILE *to, const Runs *runs)
 {
-    Runs runs = runs_read(array);
+    if (is_training(runs))
+        put_learning(to, runs);
+    section_sweep(to, runs);
+    section_bars(to, runs);
+    section_kinds(to, runs);
+    section_step(to, runs);
+    section_tensors(to, runs);
+    if (!is_training(runs))
+        put_learning(to, runs);
+}
+
+static void put_page(FILE *to, const char *title, const Runs *runs, const char *sections)
+{
     put_head(to, title);
-    fputs("<body>\n<header>\n<p class='brand'>heft " HEFT_VERSION " memory report</p>\n<h1>", to);
+    fprintf(to, "<body>\n<header>\n<p class='brand'>heft " HEFT_VERSION " %s report</p>\n<h1>",
+            is_training(runs) ? "training" : "memory");
     html_text(to, title);
     fputs("</h1>\n", to);
-    put_facts(to, &runs);
-    put_sources(to, &runs);
-    fputs("</header>\n", to);
-    section_bars(to, &runs);
-    section_kinds(to, &runs);
-    section_step(to, &runs);
-    section_tensors(to, &runs);
-    section_losses(to, &runs);
-    section_classes(to, &runs);
-    fputs("</body>\n</html>\n", to);
-    free(runs.items);
+    put_facts(to, runs);
+    html_contents(to, sections);
+    fprintf(to, "</header>\n%s</body>\n</html>\n", sections);
+}
+
+/* Whether all was written to a stream, which may be null. */
+static bool finish(FILE *to)
+{
+    bool whole = to && !ferror(to);
+    return to && fclose(to) == 0 && whole;
+}
+
+/* The sections are made first, since the contents list names those that had something to show. */
+static bool render(const char *title, const Runs *runs, char **page, size_t *size)
+{
+    AUTO_FREE char *sections = NULL;
+    FILE *to = open_memstream(&sections, size);
+    if (to)
+        put_sections(to, runs);
+    if (!finish(to))
+        return false;
+    to = open_memstream(page, size);
+    if (to)
+        put_page(to, title, runs, sections);
+    return finish(to);
 }
 
 /* In the C locale, since a decimal comma would break every drawing. */
-static bool render(const char *title, const json_t *runs, char **page, size_t *size)
+static bool render_plainly(const char *title, const json_t *array, char **page, size_t *size)
 {
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     if (!plain)
         return false;
     locale_t before = uselocale(plain);
-    FILE *to = open_memstream(page, size);
-    if (to)
-        put_page(to, title, runs);
+    Runs runs = runs_read(array);
+    bool is_done = render(title, &runs, page, size);
+    free(runs.items);
     uselocale(before);
     freelocale(plain);
-    bool whole = to && !ferror(to);
-    return to && fclose(to) == 0 && whole;
+    return is_done;
 }
 
 Status report_write(const char *path, const char *title, const json_t *runs)
 {
     char *page = NULL;
     size_t size = 0;
-    Status status = render(title, runs, &page, &size) ? file_write(path, page, size)
-                                                      : FAIL("%s: cannot make it: %s", path, strerror(errno));
+    Status status = render_plainly(title, runs, &page, &size)
+                        ? file_write(path, page, size)
+                        : FAIL("%s: cannot make it: %s", path, strerror(errno));
     free(page);
     return status;
 }

@@ -114,8 +114,8 @@ static void put_measurement(const Bars *b, const ReportRun *run)
 {
     int64_t measured = run_bytes(run, "measured"), predicted = run_bytes(run, "predicted");
     if (measured > 0 && predicted > 0)
-        fprintf(b->to, "<td><b>%s</b><small>%+.1f%%</small></td>", bytes_text(measured).text,
-                100 * (double)(measured - predicted) / (double)predicted);
+        fprintf(b->to, "<td><b>%s</b><small>off by %+.1f%%</small></td>", bytes_text(measured).text,
+                100 * (double)(predicted - measured) / (double)measured);
     else
         fputs("<td>" DASH "<small>&#160;</small></td>", b->to);
 }
@@ -191,6 +191,40 @@ static void put_scale(const Bars *b)
     svg_close(b->to);
 }
 
+static const char *measured_source(const ReportRun *run)
+{
+    if (run_is_simulated(run))
+        return "<b class='bad'>Simulated</b> figures were not measured on a GPU: they come from a simulator";
+    if (run->device && text_starts_with(run->device, "CPU"))
+        return "<b>Measured</b> memory is what the operating system saw resident in a real run";
+    return "<b>Measured</b> memory is what the driver saw in use in a real run";
+}
+
+static void put_sources(FILE *to, const Runs *runs)
+{
+    fputs("<div class='sources'>\n<p><b>Planned</b> memory comes from the memory plan, which places every "
+          "tensor before anything runs. <b>Predicted</b> adds the expected overhead.</p>\n",
+          to);
+    if (runs->several_ranks)
+        fputs("<p>Every size is <b>one rank's</b>, and bytes per parameter divide it by the whole model's "
+              "parameter count.</p>\n",
+              to);
+    const ReportRun *described = NULL;
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
+        if (run_bytes(run, "measured") == 0 || (described && text_equal(described->device, run->device)))
+            continue;
+        fprintf(to, "<p>%s (", measured_source(run));
+        html_text(to, run->device);
+        fputs(").</p>\n", to);
+        described = run;
+    }
+    fputs(described
+              ? "<p><b>Off by</b> is the error of the prediction, which is positive if it was too high.</p>\n"
+              : "<p><b>No memory was measured</b> for this page, on any device.</p>\n",
+          to);
+    fputs("</div>\n", to);
+}
+
 void section_bars(FILE *to, const Runs *runs)
 {
     Bars b = bars_for(to, runs);
@@ -200,7 +234,7 @@ void section_bars(FILE *to, const Runs *runs)
     put_scale(&b);
     fputs("</th><th>Predicted<small>and budget</small></th>", to);
     if (b.any_measured)
-        fprintf(to, "<th>%s<small>vs predicted</small></th>", b.any_simulated ? "Simulated" : "Measured");
+        fprintf(to, "<th>%s<small>and the error</small></th>", b.any_simulated ? "Simulated" : "Measured");
     fputs("<th>State<small>bytes per parameter</small></th>", to);
     fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
     for (const ReportRun *run = runs->items; run < runs->end; run++)
@@ -210,7 +244,9 @@ void section_bars(FILE *to, const Runs *runs)
         put_scale(&b);
         fputs("</td></tr>\n", to);
     }
-    fputs("</tbody></table></div>\n</section>\n", to);
+    fputs("</tbody></table></div>\n", to);
+    put_sources(to, runs);
+    fputs("</section>\n", to);
 }
 
 static void put_cell(FILE *to, const ReportRun *run, int64_t bytes, int span)

@@ -248,10 +248,12 @@ static void put_step(FILE *to, const Runs *runs, const ReportRun *run, int64_t s
 {
     Step s = step_of(to, run);
     open_figure(to, runs, run);
+    fputs("<div class='scroll panorama'>", to);
     svg_open(to, WIDTH, HEIGHT, "planned live memory at each operation");
     draw_whole(&s, scale);
     draw_change(&s);
     svg_close(to);
+    fputs("</div>\n", to);
     put_legend(&s);
     put_caption(&s);
     fputs("</figure>\n", to);
