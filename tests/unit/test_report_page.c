@@ -98,8 +98,7 @@ TEST(odd_runs_draw_only_finite_numbers)
         "[{'method': 'm', 'metrics': [{'step': 1, 'loss': 0}]}]",
         "[{'method': 'm', 'metrics': [{'step': 1, 'loss': 1e-9}, {'step': 2, 'loss': 1e308}]}]",
         "[{'method': 'm', 'metrics': [{'step': 1, 'eval_loss': 0, 'eval_accuracy': 1}]}]",
-        "[{'method': 'm', 'layers': 2, 'memory': {'predicted': 1}}, {'method': 'm', 'layers': 2, 'memory': "
-        "{'predicted': 2}}]",
+        "[{'layers': 2, 'memory': {'predicted': 1}}, {'layers': 2, 'memory': {'predicted': 2}}]",
         "[{'method': 'm', 'classes': [{'label': 'a'}], 'confusion': [[0, 1, 1], [-1, 0, 1], []]}]",
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -127,7 +126,7 @@ TEST(each_score_in_the_log_gets_a_chart_and_a_column)
 TEST(a_prediction_that_is_too_high_has_a_positive_error)
 {
     char *page = page_on("[{'method': 'm', 'memory': {'predicted': 110, 'measured': 100}}]");
-    assert_non_null(strstr(page, "off by +10.0%"));
+    assert_non_null(strstr(page, "<td>+10.0%"));
     free(page);
 }
 

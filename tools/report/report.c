@@ -39,8 +39,10 @@ static void put_facts(FILE *to, const Runs *runs)
         integer_in(run->json, "trainable_parameters") != run->parameters)
         fprintf(to, "<span>%s trained</span> ",
                 count_text(integer_in(run->json, "trainable_parameters")).text);
+    bool may_be_shorter = json_member(run->options, "data") && !json_member(run->json, "image_shape");
     if (!runs->batches_differ && run->batch.text[0])
-        fprintf(to, "<span>%s %s</span> ", runs->inference ? "generation of" : "batches of", run->batch.text);
+        fprintf(to, "<span>%s of %s%s</span> ", runs->inference ? "generation" : "batches",
+                may_be_shorter ? "up to " : "", run->batch.text);
     if (!runs->ranks_differ && run->ranks > 1)
         fprintf(to, "<span>on each of %lld ranks</span> ", (long long)run->ranks);
     if (!runs->devices_differ && run->device)

@@ -307,7 +307,7 @@ void section_classes(FILE *to, const Runs *runs)
             continue;
         if (found == 0)
             html_section(to, "classes", "Accuracy by class",
-                         "<em>Measured</em> in the last evaluation. One figure for all classes can hide a "
+                         "<em>Measured</em> on the held-out data. One figure for all classes can hide a "
                          "rare one that is never recognised. Two classes that are often confused may "
                          "overlap, or have wrong labels; a class with few examples has an uncertain figure.");
         if (++found <= MAX_RUNS)

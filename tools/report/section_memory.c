@@ -3,7 +3,7 @@
 
 #define WIDTH 700
 #define LEFT 8
-#define RIGHT (WIDTH - 40) /* space for half of the last label */
+#define RIGHT (WIDTH - 48) /* space for half of the last label */
 #define BAR_TOP 8
 #define BAR_HEIGHT 28
 #define HOST_HEIGHT 10
@@ -114,10 +114,10 @@ static void put_measurement(const Bars *b, const ReportRun *run)
 {
     int64_t measured = run_bytes(run, "measured"), predicted = run_bytes(run, "predicted");
     if (measured > 0 && predicted > 0)
-        fprintf(b->to, "<td><b>%s</b><small>off by %+.1f%%</small></td>", bytes_text(measured).text,
-                100 * (double)(predicted - measured) / (double)measured);
+        fprintf(b->to, "<td><b>%s</b><small>&#160;</small></td><td>%+.1f%%<small>&#160;</small></td>",
+                bytes_text(measured).text, 100 * (double)(predicted - measured) / (double)measured);
     else
-        fputs("<td>" DASH "<small>&#160;</small></td>", b->to);
+        fputs("<td>" DASH "<small>&#160;</small></td><td></td>", b->to);
 }
 
 static void put_figures(const Bars *b, const ReportRun *run)
@@ -139,7 +139,7 @@ static void put_row(const Bars *b, const ReportRun *run)
 {
     bool continues = run > b->runs->items && text_equal(run[-1].method, run->method);
     fprintf(b->to, "<tr class='%s'><td class='wide' colspan='%d'>", continues ? "run again" : "run",
-            run->memory ? 1 : 3 + b->any_measured + b->any_host);
+            run->memory ? 1 : 3 + 2 * b->any_measured + b->any_host);
     html_run_label(b->to, b->runs, run);
     if (run->error)
         html_wrap(b->to, "<p class='reason'><b>No result:</b> ", run->error, "</p>");
@@ -218,9 +218,8 @@ static void put_sources(FILE *to, const Runs *runs)
         fputs(").</p>\n", to);
         described = run;
     }
-    fputs(described
-              ? "<p><b>Off by</b> is the error of the prediction, which is positive if it was too high.</p>\n"
-              : "<p><b>No memory was measured</b> for this page, on any device.</p>\n",
+    fputs(described ? "<p><b>Off by</b> is the prediction's error, positive if it was too high.</p>\n"
+                    : "<p><b>No memory was measured</b> for this page, on any device.</p>\n",
           to);
     fputs("</div>\n", to);
 }
@@ -234,7 +233,8 @@ void section_bars(FILE *to, const Runs *runs)
     put_scale(&b);
     fputs("</th><th>Predicted<small>and budget</small></th>", to);
     if (b.any_measured)
-        fprintf(to, "<th>%s<small>and the error</small></th>", b.any_simulated ? "Simulated" : "Measured");
+        fprintf(to, "<th>%s<small>peak</small></th><th>Off by<small>&#160;</small></th>",
+                b.any_simulated ? "Simulated" : "Measured");
     fputs("<th>State<small>bytes per parameter</small></th>", to);
     fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
     for (const ReportRun *run = runs->items; run < runs->end; run++)

@@ -138,9 +138,9 @@ static void put_method(const Sweep *s, const Point *first)
 
 static void put_sweep(const Sweep *s)
 {
-    html_section(s->to, "sweep", "How memory grows",
-                 "Each line is a method's <em>predicted</em> peak. It starts at the height of what the sweep "
-                 "does not change, and its slope is the price of more.");
+    html_section(s->to, "sweep", "The sweep",
+                 "Each line is a method's <em>predicted</em> peak. It starts at the memory that the sweep "
+                 "does not change, and climbs with the part that it does.");
     fputs("<figure>\n<div class='charts'>\n", s->to);
     draw_peaks(s);
     if (s->most[SPEED] > 0) {
