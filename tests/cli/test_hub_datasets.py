@@ -6,7 +6,19 @@ import shutil
 import sys
 
 from parity_support import BERT, IMAGES, RESNET
-from support import EXIT_USAGE, MODEL, PARITY, ROOT, HeftTestCase, main, read_summary, training, weights_file
+from ranks_support import MPI_VARIABLES, mpirun, needs_mpi
+from support import (
+    EXIT_USAGE,
+    FIXTURES,
+    MODEL,
+    PARITY,
+    ROOT,
+    HeftTestCase,
+    main,
+    read_summary,
+    training,
+    weights_file,
+)
 
 sys.path.insert(0, str(ROOT / "tests/support"))
 from mock_hub import MockHub, Repository  # noqa: E402
@@ -225,6 +237,25 @@ class HubDatasetTest(HeftTestCase):
         self.downloaded()
         self.assertEqual(self.loss(RESNET, SET), self.loss(RESNET, served / "test"))
         self.assertEqual(self.downloaded(), {"test/ant/01.png", "test/bee/00.png"})
+
+    def serve_parquet(self):
+        shutil.copytree(FIXTURES / "parquet/images", self.hub.root / "datasets" / SET / "data")
+
+    def test_parquet_shards_bring_their_images_and_class_names(self):
+        self.serve_parquet()
+        summary = read_summary(self.train(RESNET, SET, "--steps", 1))
+        self.assertEqual([each["label"] for each in summary["classes"]], ["light", "dark", "unseen"])
+        self.assertEqual(sum(each["examples"] for each in summary["classes"]), 4)
+
+    @needs_mpi
+    def test_two_ranks_share_a_parquet_dataset_that_is_not_yet_downloaded(self):
+        self.serve_parquet()
+        model, options = PARITY / "vit/model", ["--method", "fp32", "--steps", 2, "--no-augment"]
+        env = self.environment() | MPI_VARIABLES | {"TMPDIR": str(self.scratch)}
+        both = self.train(model, SET, *options, "--batch-size", 2, wrapper=mpirun(2), env=env)
+        alone = self.train(model, SET, *options, "--batch-size", 4)
+        for key in ("loss", "eval_loss"):
+            self.assert_close(read_summary(both)[key], read_summary(alone)[key], relative=1e-4)
 
     def test_what_cannot_be_read_is_explained_before_any_download(self):
         two = "configs: [{config_name: first}, {config_name: second}]"

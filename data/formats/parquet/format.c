@@ -86,7 +86,8 @@ static bool is_binary(const SchemaNode *node)
 static Status describe_columns(RecordReader *reader, const SchemaNode *root)
 {
     json_auto_t *seen = NULL;
-    text_append(reader->description, sizeof reader->description, "Parquet");
+    text_append(reader->description, sizeof reader->description, "Parquet, with %d column%s", root->children,
+                PLURAL(root->children));
     EACH_CHILD (column, root) {
         if (!json_set_add(&seen, column->name))
             return FAIL("two columns are named %s; rename one", quoted(column->name).text);
