@@ -44,7 +44,7 @@ static Status explain_missing_column(const Location *at, json_t *row, bool has_f
 }
 
 static Status visit_row(const Location *at, json_t *row, const char *file_key, const char *label_key,
-                        MetadataVisit visit, void *context)
+                        const json_t *class_names, MetadataVisit visit, void *context)
 {
     const char *name = json_string_value(record_value(row, file_key));
     Path place = path_format("%s", name ? name : "");
@@ -58,9 +58,10 @@ static Status visit_row(const Location *at, json_t *row, const char *file_key, c
         (!label.is_whole && !cell_is_blank(record_value(row, label_key))))
         return FAIL_AT(at, "%s must be one class's name or number; name another with --label-column",
                        quoted(label_key).text);
+    const char *class_name = text_equal(label.text, "-1") ? "" : label.text;
+    TRY_AT(at, name_class(class_names, &class_name));
     Path image = path_beside(at->path, name);
-    return visit(context,
-                 (MetadataRow){image.text, text_equal(label.text, "-1") ? "" : label.text, split.text});
+    return visit(context, (MetadataRow){image.text, class_name, split.text});
 }
 
 Status metadata_read(const char *file, const DatasetOptions *options, const Reporter *reporter,
@@ -83,8 +84,9 @@ Status metadata_read(const char *file, const DatasetOptions *options, const Repo
     *labelled = file_key && label_key;
     if (!*labelled)
         return explain_missing_column(&at, row, file_key != NULL, given);
+    const json_t *class_names = reader.class_names ? record_value(reader.class_names, label_key) : NULL;
     while (row) {
-        TRY(visit_row(&at, row, file_key, label_key, visit, context));
+        TRY(visit_row(&at, row, file_key, label_key, class_names, visit, context));
         TRY(reader_next(&reader, &row));
     }
     return STATUS_OK;

@@ -7,6 +7,7 @@ from support import ROOT, HeftTestCase, main
 
 USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*USER_PAGES, *sorted(ROOT.glob("docs/dev/*.md")), ROOT / "CHANGELOG.md", ROOT / "tests/README.md"]
+LONG_PAGE = 150  # lines
 SOURCE_FOLDERS = ["cmake", "data", "engine", "include", "kernels", "models", "optim", "tests", "tools"]
 SOURCE_SUFFIXES = {".c", ".h", ".cu", ".cuh", ".py", ".sh", ".cmake"}
 
@@ -15,10 +16,19 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
 
 
+def anchor_of(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def anchors(page):
-    """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return set(map(anchor_of, re.findall(r"^#+ (.*)", prose(page), re.M)))
+
+
+def contents(page):
+    """The list of a long page's sections, which stands before the first of them."""
+    titles = re.findall(r"^## (.*)", prose(page), re.M)
+    return "".join(f"- [{title}](#{anchor_of(title)})\n" for title in titles)
 
 
 def links(page):
@@ -40,6 +50,12 @@ class Links(HeftTestCase):
                     self.assertTrue(file.exists())
                     if anchor:
                         self.assertIn(anchor, anchors(file))
+
+    def test_a_long_page_lists_its_sections(self):
+        for page in ROOT.glob("docs/**/*.md"):
+            text, wanted = page.read_text(), contents(page)
+            with self.subTest(page=page.name):
+                self.assertTrue(text.count("\n") <= LONG_PAGE or f"\n{wanted}\n" in text, f"add:\n{wanted}")
 
     def test_the_readme_and_the_contributors_page_lead_to_every_page(self):
         starts = [ROOT / "README.md", ROOT / "docs/dev/contributing.md"]

@@ -40,6 +40,15 @@ class ParquetTest(RecordsTestCase):
             self.assertEqual(summary["examples"], 8)
             self.assert_says(notes, ("skipped", "train-00000.parquet#0"), (1, "no label"))
 
+    def test_the_metadata_of_a_folder_of_images_names_their_classes(self):
+        folder = self.scratch / "images"
+        folder.mkdir()
+        shutil.copy(PARQUET / "metadata.parquet", folder)
+        for number in range(2):
+            shutil.copy(PARITY / "images/ant/00.png", folder / f"{number}.png")
+        run = self.heft("data", "--model", VIT, "--data", folder, "--show", 0)
+        self.assert_says(run.stdout, (1, "light"), (1, "dark"))
+
     def test_a_file_of_texts_is_no_set_of_images(self):
         self.assert_refused(
             ["data", "--model", VIT, "--data", PARQUET / "labelled.parquet"], "images", '"text"'
