@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
+if(SKBUILD AND NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC}) # pip brings CMake, but no compiler
+    find_program(any_compiler NAMES cc gcc clang)
+    if(NOT any_compiler)
+        message(FATAL_ERROR "heft needs a C compiler. On Debian and Ubuntu, run:\n  sudo apt-get install build-essential")
+    endif()
+endif()
 project(heft VERSION 0.1.0 LANGUAGES C DESCRIPTION "Fine-tunes Hugging Face models in memory that it plans to the byte")
 include(GNUInstallDirs)
 
@@ -36,26 +42,7 @@ if(HEFT_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(PkgConfig REQUIRED)
-find_package(OpenMP REQUIRED)
-find_package(Threads REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
-pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
-pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
-pkg_check_modules(EXIF REQUIRED IMPORTED_TARGET libexif)
-pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp)
-pkg_check_modules(WEBPDEMUX REQUIRED IMPORTED_TARGET libwebpdemux)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
-find_library(CSV_LIBRARY csv REQUIRED) # it has no pkg-config module
-find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
-find_library(SNAPPY_LIBRARY snappy REQUIRED) # only some systems give it a module
-find_path(SNAPPY_INCLUDE_DIR snappy-c.h REQUIRED)
+include(cmake/dependencies.cmake)
 
 # The program and libheft share their objects. With hidden symbols, position-independent code is inlined and
 # called as directly as a program's own.
@@ -145,8 +132,24 @@ endif()
 if(NOT HEFT_FUZZ)
     add_subdirectory(kernels/cuda)
     add_subdirectory(kernels/mpi)
-    include(cmake/install.cmake)
-    include(cmake/package.cmake)
+    set(plugins "")
+    foreach(plugin heft-cuda heft-mpi)
+        if(TARGET ${plugin})
+            list(APPEND plugins ${plugin})
+        endif()
+    endforeach()
+
+    # Each keeps the folders of the libraries that it was linked to, which the loader may not know. To rewrite that
+    # list on installing, CMake would add an empty entry to it in the build, and the loader would then search the
+    # working folder.
+    set_target_properties(heft libheft ${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+
+    if(SKBUILD)
+        include(cmake/wheel.cmake)
+    else()
+        include(cmake/install.cmake)
+        include(cmake/package.cmake)
+    endif()
 endif()
 
 if(HEFT_TESTS)

@@ -1,18 +1,6 @@
 # What `cmake --install` gives. Nothing in it names the prefix, so it can be moved. See docs/install.md.
 include(CMakePackageConfigHelpers)
 
-set(plugins "")
-foreach(plugin heft-cuda heft-mpi)
-    if(TARGET ${plugin})
-        list(APPEND plugins ${plugin})
-    endif()
-endforeach()
-
-# Each keeps the folders of the libraries that it was linked to, which the loader may not know. To rewrite that
-# list on installing, CMake would add an empty entry to it in the build, and the loader would then search the
-# working folder.
-set_target_properties(heft libheft ${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
-
 install(TARGETS heft)
 install(TARGETS libheft EXPORT heft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(plugins)

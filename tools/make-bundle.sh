@@ -33,21 +33,10 @@ trap 'rm -rf "$stage"' EXIT
 top=$stage/heft-bundle
 libraries=$top/$BUNDLED
 
-# Prints the package that holds a file. dpkg may know it by its path from before /lib moved into /usr.
-package_of() {
-    local path
-    path=$(realpath "$1")
-    { dpkg-query --search "$path" 2>/dev/null || dpkg-query --search "${path#/usr}"; } | sed -n '1s/[:,].*//p'
-}
-
 # copy FILE DESTINATION, with the licence of its package.
 copy() {
-    local package
-    package=$(package_of "$1")
     install -D "$1" "$2"
-    install -D -m 644 "/usr/share/doc/$package/copyright" "$libraries/licences/$package"
-    dpkg-query --show --showformat='${Package} ${Version}, from source ${source:Package} ${source:Version}\n' \
-        "$package" >>"$libraries/licences/PACKAGES"
+    copy_licence "$1" "$libraries/licences"
 }
 
 # Copies every shared library that a file loads, directly or not.
@@ -161,14 +150,15 @@ fi
 mkdir -p "$libraries"/{include,lib,pkgconfig} "$(dirname "$archive")"
 git ls-files -z | tar -c --null -T - | tar -C "$top" -x
 git describe --always --dirty >"$top/REVISION"
-for module in $(git grep -hoP 'pkg_check_modules\(.* \K[^ )]+(?=\))' -- '*CMakeLists.txt' | sort -u); do
+modules=$(git grep -hoP '^(need_module\(\S+|pkg_check_modules\(.* IMPORTED_TARGET) \K[^ )]+' -- '*CMakeLists.txt' cmake)
+for module in $modules; do
     copy_module "$module"
 done
-copy_library "$(cc --print-file-name=libcsv.so)" # which has no pkg-config module
-copy /usr/include/csv.h "$libraries/include/csv.h"
+sed -n 's/^need_library(//p' cmake/dependencies.cmake | while read -r _ library header _; do
+    copy_library "$(cc --print-file-name="lib$library.so")"
+    copy "/usr/include/$header" "$libraries/include/$header"
+done
 copy_pkg_config
-cp -rL /usr/share/common-licenses "$libraries/licences"
-sort -u -o "$libraries/licences/PACKAGES" "$libraries/licences/PACKAGES"
 glibc=$(oldest_glibc)
 write_cmake_settings "$glibc"
 

@@ -77,6 +77,41 @@ make_bare_system() {
     as_root touch "$finished"
 }
 
+# in_system FOLDER [OUTER:INNER[:ro]]... -- [VARIABLE=VALUE]... COMMAND...
+# Runs a command in a bare system, with only those variables, and with this machine's network and the folders or files
+# OUTER mounted at INNER. The mounts end with it.
+in_system() {
+    # shellcheck disable=SC2016 # the inner shell expands them
+    local enter='root=$1
+        while shift && [[ $1 != -- ]]; do
+            IFS=: read -r outer inner mode <<<"$1"
+            [[ -e $root$inner ]] || if [[ -d $outer ]]; then mkdir -p "$root$inner"; else touch "$root$inner"; fi
+            mount --bind -o "${mode:-rw}" "$outer" "$root$inner"
+        done
+        mount --rbind /dev "$root/dev"
+        mount -t proc proc "$root/proc"
+        exec chroot "$root" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root "${@:2}"'
+    as_root unshare --mount bash -ec "$enter" bash "$1" /etc/{hosts:/etc/hosts,resolv.conf:/etc/resolv.conf}:ro "${@:2}"
+}
+
+# Prints the package that holds a file. dpkg may know it by its path from before /lib moved into /usr.
+package_of() {
+    local path
+    path=$(realpath "$1")
+    { dpkg-query --search "$path" 2>/dev/null || dpkg-query --search "${path#/usr}"; } | sed -n '1s/[:,].*//p'
+}
+
+# copy_licence FILE FOLDER: that of the file's package, whose source it lists in FOLDER/PACKAGES.
+copy_licence() {
+    local package
+    package=$(package_of "$1")
+    install -D -m 644 "/usr/share/doc/$package/copyright" "$2/$package"
+    [[ -d $2/common-licenses ]] || cp -rL /usr/share/common-licenses "$2" # which those refer to
+    dpkg-query --show --showformat='${Package} ${Version}, from source ${source:Package} ${source:Version}\n' \
+        "$package" >>"$2/PACKAGES"
+    sort -u -o "$2/PACKAGES" "$2/PACKAGES"
+}
+
 # Prints the compute capability of each kind of NVIDIA GPU here, such as 86, oldest first.
 gpu_architectures() {
     { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |

@@ -73,7 +73,10 @@ set_target_properties(heft-cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} COMPILE_OPTIONS "")
 target_include_directories(heft-cuda PRIVATE hardware)
 target_compile_options(heft-cuda PRIVATE -UNDEBUG) # assertions guard the workspace
-target_compile_options(heft-cuda PRIVATE -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+if(NOT SKBUILD) # for profilers and the sanitizer; it would only enlarge a wheel
+    target_compile_options(heft-cuda PRIVATE -lineinfo)
+endif()
+target_compile_options(heft-cuda PRIVATE -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
                        -Xptxas=--warn-on-spills "$<$<BOOL:${HEFT_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 find_package(Threads REQUIRED)
 target_link_libraries(heft-cuda PRIVATE CUDA::cublasLt Threads::Threads ${CMAKE_DL_LIBS})

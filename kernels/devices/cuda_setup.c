@@ -12,6 +12,9 @@
 #else
 #define PROCESSOR "x86_64"
 #endif
+#ifndef HAS_PIP_EXTRA /* cmake/wheel.cmake sets it where pip can bring all that the plug-in needs */
+#define HAS_PIP_EXTRA false
+#endif
 
 typedef struct {
     const char *codename; /* which a distribution shares with those made from it */
@@ -41,6 +44,10 @@ static const Repository *find_repository(const char *release_path)
 
 Path cuda_setup_text(const char *release_path, int driver_major)
 {
+    if (HAS_PIP_EXTRA)
+        return path_format("This adds cuBLASLt and NCCL from NVIDIA, and installs no driver:\n"
+                           "  pip install 'heft-train[cuda]'%s",
+                           driver_major < 13 ? "\nThey need a driver for CUDA 13, so update that too." : "");
     const Repository *repository = find_repository(release_path);
     if (!repository || driver_major < repository->oldest)
         return path_format("Install the CUDA %d toolkit, without a driver, from "
