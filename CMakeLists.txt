@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-if(SKBUILD AND NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC}) # pip brings CMake, but no compiler
-    find_program(any_compiler NAMES cc gcc clang)
+if(SKBUILD AND NOT CMAKE_C_COMPILER) # pip brings CMake, but no compiler
+    string(REGEX MATCH "[^ ]+" named "$ENV{CC} cc")
+    find_program(any_compiler NAMES ${named} cc gcc clang)
     if(NOT any_compiler)
         message(FATAL_ERROR "heft needs a C compiler. On Debian and Ubuntu, run:\n  sudo apt-get install build-essential")
     endif()
