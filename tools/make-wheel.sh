@@ -2,8 +2,8 @@
 # Builds the wheel of heft-train, with the CUDA plug-in, and has auditwheel put the system's libraries in it.
 #     tools/make-wheel.sh [--here] [FOLDER]
 # The wheel goes to FOLDER (default: dist). It needs a glibc as new as the one that built it, so the script builds in a
-# bare Debian 11 (glibc 2.31), which it keeps in ~/.cache/heft. That takes root's rights. --here builds on this Debian
-# or Ubuntu instead, as in a container. Either way it needs a CUDA 13 toolkit.
+# bare Debian 11 (glibc 2.31), which it keeps in ~/.cache/heft. That takes root's rights. --here is for a container
+# of Debian 11, and builds in it. Either way it needs a CUDA 13 toolkit.
 # HEFT_BUILD_DIR names a build folder to bring up to date and reuse (default: build-wheel).
 # HEFT_CUDA_ARCHITECTURES, such as "86;89", narrows the plug-in; without it, that is built for every GPU.
 set -euo pipefail
@@ -20,6 +20,7 @@ HEFT_BUILD_DIR=${HEFT_BUILD_DIR:-build-wheel}
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 RELEASE=bullseye
+STB_RELEASE=bookworm # Debian 13's stb_image takes a JPEG with a damaged table for a sound one
 MOST_BYTES=$((100 * 1000 * 1000)) # what PyPI takes
 
 # The bundled libraries get no updates from the user's system, so they start with all that Debian has.
@@ -35,24 +36,29 @@ build_in_old_system() {
         PIP_CERT=/run/authorities.crt HEFT_BUILD_DIR=/build "${passed[@]}" /heft/tools/make-wheel.sh --here /dist
 }
 
-# Some mirrors have the update of stb's library, but not that of its headers. The release's own headers serve as well.
-install_first_stb_headers() {
-    (cd "$work" && apt-get -qq download libstb-dev/$RELEASE)
-    dpkg-deb --raw-extract "$work"/libstb-dev_*.deb "$work/stb"
-    sed -i 's/libstb0 (= /libstb0 (>= /' "$work/stb/DEBIAN/control"
-    dpkg-deb --build "$work/stb" "$work/stb.deb"
-    install_packages libstb0
-    as_root dpkg --install "$work/stb.deb"
-    as_root apt-mark hold libstb-dev
+# Debian 11's stb_image fails on ordinary BMP files. It is one header, so that of a later release is compiled here.
+build_stb() {
+    local lists=(-o Dir::Etc::SourceList="$work/stb.list" -o Dir::Etc::SourceParts="$work/none"
+        -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User=root)
+    mkdir "$work"/{none,lists}
+    echo "deb http://deb.debian.org/debian $STB_RELEASE main" >"$work/stb.list"
+    (cd "$work" && apt-get -qq "${lists[@]}" update && apt-get -qq "${lists[@]}" download libstb-dev)
+    dpkg-deb --extract "$work"/libstb-dev_*.deb "$work/stb"
+    mkdir -p "$stb"
+    cp "$work"/stb/usr/{include/stb/stb_image.h,share/doc/libstb-dev/copyright} "$stb"
+    cc -O2 -fPIC -DSTB_IMAGE_IMPLEMENTATION -xc -c "$stb/stb_image.h" -o "$work/stb.o"
+    ar rcs "$stb/libstb.a" "$work/stb.o"
+    printf '%s\n' "Name: stb" "Description: stb_image" "Version: 0" "Cflags: -I$stb" "Libs: -L$stb -lstb" >"$stb/stb.pc"
 }
 
 install_tools() {
     # heft links to Nettle, and this libcurl adds only GnuTLS to that. A bundled OpenSSL would read the user's
     # openssl.cnf, which is for another version.
-    pkg-config --exists libcurl 2>/dev/null || install_packages pkg-config libcurl4-gnutls-dev
-    install_packages libstb-dev || install_first_stb_headers
+    install_packages build-essential pkg-config libcurl4-gnutls-dev python3-venv
+    stb=$build/stb
+    [[ -e $stb/stb.pc ]] || build_stb
+    export PKG_CONFIG_PATH=$stb
     install_build_packages
-    install_packages python3-venv
     [[ -x $build/tools/bin/pip ]] || python3 -m venv "$build/tools"
     PATH=$build/tools/bin:$PATH
     pip install --quiet --upgrade pip scikit-build-core cmake ninja auditwheel patchelf wheel
@@ -66,6 +72,7 @@ add_licences() {
         name=$(basename "$(realpath "$path")")
         ! compgen -G "$1/*.libs/${name%%.*}-*" >/dev/null || copy_licence "$path" "$licences"
     done
+    install -m 644 "$stb/copyright" "$licences/stb"
     eula=$(find "$toolkit/" -maxdepth 4 \( -name EULA.txt -o -ipath '*cuda?runtime*/License.txt' \) -print -quit)
     [[ $eula ]] || fail "$toolkit has no EULA.txt, which the wheel needs for the CUDA runtime in the plug-in"
     install -m 644 "$eula" "$licences/cuda-runtime"
@@ -74,6 +81,7 @@ add_licences() {
 # It has no MPI plug-in, which would have to match the user's MPI, and no OpenBLAS, which only processors without AVX2
 # open.
 build_here() {
+    grep -qx VERSION_CODENAME=$RELEASE /etc/os-release || fail "This is not Debian 11; leave --here out"
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     install_tools

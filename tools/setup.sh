@@ -55,7 +55,8 @@ install_packages() {
 install_build_packages() {
     local packages=(build-essential cmake pkg-config ca-certificates libyaml-dev
         libopenblas-openmp-dev libjansson-dev libpcre2-dev libutf8proc-dev zlib1g-dev)
-    packages+=(libstb-dev libexif-dev libwebp-dev libcsv-dev nettle-dev libsnappy-dev libzstd-dev)
+    packages+=(libexif-dev libwebp-dev libcsv-dev nettle-dev libsnappy-dev libzstd-dev)
+    pkg-config --exists stb 2>/dev/null || packages+=(libstb-dev) # make-wheel.sh brings its own
     # Any flavour of libcurl will do, and installing one removes the others.
     pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
     install_packages "${packages[@]}"

@@ -73,7 +73,14 @@ class Run:
         return self
 
     def start(self) -> Run:
-        """Reads the data, takes the memory, loads the weights, and resumes if the options say so."""
+        """Reads the data, takes the memory, loads the weights, and resumes if the options say so.
+
+        One run trains at a time, so this closes any other that has started, after saving its checkpoint.
+        """
+        for other in list(_runs):  # a notebook keeps runs that its user can no longer reach
+            if other is not self and not other._saved and other._value("step") is not None:
+                note("closing the run that was started earlier")
+                other._abandon()
         self._handle.do("start")
         return self
 
@@ -162,17 +169,17 @@ class Run:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind is None and not self._saved and self._has_steps():
+            if kind is None and not self._saved and self._value("step"):
                 self.save()
         finally:
             if not self._saved:
                 self._abandon()
 
-    def _has_steps(self) -> bool:
+    def _value(self, name: str) -> Any:
         try:
-            return bool(self["step"] > 0)
-        except (KeyError, UsageError):  # it has not started, or is closed
-            return False
+            return self[name]
+        except (KeyError, UsageError):  # it has none yet, or is closed
+            return None
 
     def _abandon(self) -> None:
         """Keeps the steps that were taken, as a stopped command does, but waits for no download."""

@@ -180,6 +180,16 @@ class Module(PythonTestCase):
         saved = (self.scratch / "out/report.html").read_text()
         self.assertEqual(pages[-1].partition("<meta")[2], saved.partition("<meta")[2])
 
+    def test_a_new_run_takes_over_from_one_that_was_left(self):
+        steps, closed, fits = self.python("""
+            plan, left = heft.Run(**JOB).plan(), heft.Run(**JOB).start()
+            left.step()
+            with heft.Run(**JOB, resume=True) as run:
+                show(list(run.steps()), failure(left.step), plan["fits"])
+        """)
+        self.assertEqual((steps, closed[0], fits), ([2, 3], "UsageError", True))
+        self.assert_same_weights(self.by_command())
+
     def test_other_threads_and_forked_processes_can_use_it(self):
         steps, refusal, childs, parents = self.python("""
             import threading
