@@ -44,6 +44,9 @@ typedef void HeftProgressCallback(void *context, const char *what, int64_t done_
 void heft_on_note(HeftRun *run, HeftNoteCallback *callback, void *context);
 void heft_on_progress(HeftRun *run, HeftProgressCallback *callback, void *context);
 
+/* Takes the warnings, which then no longer come as notes. A warning is of what may spoil the result. */
+void heft_on_warning(HeftRun *run, HeftNoteCallback *callback, void *context);
+
 /* Sets an option of `heft train` or `heft plan`, named without its dashes, and discards any plan. The value
  * is as it would be typed, with a decimal point in every locale; a switch takes "true" or "false", and null
  * restores the default. Only before heft_start(). */
@@ -79,6 +82,9 @@ HeftStatus heft_checkpoint(HeftRun *run);
  * With held-out data that is the best step, among those evaluated on schedule and the last, unless "keep" is
  * "last". */
 HeftStatus heft_save(HeftRun *run);
+
+/* Writes the page of report.html to the file `path`: on the plan, the steps so far, or the saved result. */
+HeftStatus heft_report(HeftRun *run, const char *path);
 
 /* The values of a planned run, by their keys in the JSON of `heft train`, with dots between the levels:
  * "loss", "fits", "memory.predicted", "memory.measured", "options.lr". Sizes are bytes, and true is 1. Where

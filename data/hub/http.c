@@ -109,6 +109,25 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
                                                                                             : 0;
 }
 
+/* The libcurl in heft's wheel is Debian's, and knows only where Debian keeps the authorities. */
+static void trust_system_authorities(CURL *curl)
+{
+    static const char *const bundles[] = {
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora and RHEL */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    if (access("/etc/ssl/certs/ca-certificates.crt", F_OK) == 0)
+        return;
+    for (int i = 0; i < COUNT_OF(bundles); i++) {
+        if (access(bundles[i], R_OK) == 0) {
+            curl_easy_setopt(curl, CURLOPT_CAINFO, bundles[i]);
+            curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+            return;
+        }
+    }
+}
+
 /* libcurl reads the proxy variables itself, but leaves these to the curl program. */
 static void trust_named_authorities(CURL *curl)
 {
@@ -156,6 +175,7 @@ static void prepare(const Http *http, const char *url, Transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     if (request->first_byte > 0)
         curl_easy_setopt(curl, CURLOPT_RANGE, path_format("%lld-", (long long)request->first_byte).text);
+    trust_system_authorities(curl);
     trust_named_authorities(curl);
     if (transfer->reply->is_from_hub)
         add_credentials(curl, http->settings);

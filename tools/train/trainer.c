@@ -7,6 +7,7 @@
 #include "tools/train/checkpoint/fingerprint.h"
 #include "tools/train/checkpoint/saver.h"
 #include "tools/train/fit/advice.h"
+#include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
 
 struct Trainer {
@@ -209,17 +210,23 @@ static void add_best_step(const Trainer *t, int64_t step, json_t *object)
         json_object_set_new(object, "best_step", json_integer(step));
 }
 
+static json_t *summary_so_far(const Trainer *t)
+{
+    const History *history = &t->state.history;
+    json_t *summary = run_summary(t->loaded, loaded_measure(t->loaded));
+    add_results(t, keeps_best(options_of(t)) && history->best_step ? &history->best : NULL, summary);
+    add_best_step(t, history->best_step, summary);
+    json_object_set_new(summary, "planned_steps", json_integer(t->timetable.total_steps));
+    return summary;
+}
+
 /* For a run that has just saved a checkpoint. It keeps the status's message. */
 static void report_so_far(Trainer *t)
 {
     if (!is_rank_0(t->saver.communicator) || t->state.step == 0)
         return;
     Path message = path_format("%s", status_message());
-    const History *history = &t->state.history;
-    json_auto_t *summary = run_summary(t->loaded, loaded_measure(t->loaded));
-    add_results(t, keeps_best(options_of(t)) && history->best_step ? &history->best : NULL, summary);
-    add_best_step(t, history->best_step, summary);
-    json_object_set_new(summary, "planned_steps", json_integer(t->timetable.total_steps));
+    json_auto_t *summary = summary_so_far(t);
     output_report_so_far(&t->saver.output, summary, t->saver.newest.text);
     status_describe("%s", message.text);
 }
@@ -332,6 +339,15 @@ Status trainer_checkpoint(Trainer *t)
     TRY(saver_save(&t->saver, &t->state, false));
     report_so_far(t);
     return STATUS_OK;
+}
+
+Status trainer_report(const Trainer *t, const char *path)
+{
+    TRY(check_loaded(t));
+    bool stepped = t->state.step > 0;
+    json_auto_t *summary = stepped ? summary_so_far(t) : run_summary(t->loaded, loaded_measure(t->loaded));
+    Path log = descriptor_path(t->saver.output.log.descriptor);
+    return report_training(t->loaded->compiled, summary, stepped ? log.text : NULL, path);
 }
 
 Status trainer_finish(Trainer *t, TrainResult *result)

@@ -43,6 +43,9 @@ Status trainer_step(Trainer *trainer);
 Status trainer_evaluate(Trainer *trainer);
 Status trainer_checkpoint(Trainer *trainer);
 
+/* Writes the page on the run so far. */
+Status trainer_report(const Trainer *trainer, const char *path);
+
 /* Writes the result, of however many steps were taken. The last of them is always evaluated. */
 Status trainer_finish(Trainer *trainer, TrainResult *result);
 

@@ -41,10 +41,11 @@ static void thread_state_restore(const ThreadState *state)
 static void pass_note(void *context, Message message)
 {
     HeftRun *run = context;
-    if (!run->on_note)
-        return;
     locale_t own = uselocale(run->caller.locale);
-    run->on_note(run->note_context, message.text);
+    if (message.warns && run->on_warning)
+        run->on_warning(run->warning_context, message.text);
+    else if (run->on_note)
+        run->on_note(run->note_context, message.text);
     uselocale(own);
 }
 
@@ -62,6 +63,12 @@ void heft_on_note(HeftRun *run, HeftNoteCallback *callback, void *context)
 {
     run->on_note = callback;
     run->note_context = context;
+}
+
+void heft_on_warning(HeftRun *run, HeftNoteCallback *callback, void *context)
+{
+    run->on_warning = callback;
+    run->warning_context = context;
 }
 
 void heft_on_progress(HeftRun *run, HeftProgressCallback *callback, void *context)

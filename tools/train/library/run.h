@@ -26,9 +26,9 @@ struct HeftRun {
 
     Reporter reporter;
     Warnings warnings; /* since the last plan */
-    HeftNoteCallback *on_note;
+    HeftNoteCallback *on_note, *on_warning;
     HeftProgressCallback *on_progress;
-    void *note_context, *progress_context;
+    void *note_context, *warning_context, *progress_context;
 
     bool busy;          /* in a call */
     ThreadState caller; /* during it */

@@ -6,6 +6,8 @@
 #include "engine/base/suggest.h"
 #include "tools/train/dry_run.h"
 #include "tools/train/library/run.h"
+#include "tools/train/result/owned.h"
+#include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
 
 json_t *run_values(const HeftRun *run)
@@ -91,4 +93,27 @@ const char *heft_text(HeftRun *run, const char *name)
     json_decref(value);
     run_leave(run, status);
     return run->text;
+}
+
+static Status report(HeftRun *run, const char *path)
+{
+    const char *out = run->planned.out;
+    if (run->saved) {
+        AUTO_FREE char *page = NULL;
+        size_t size;
+        TRY(file_read(path_join(out, owned_name(out, REPORT_FILE).text).text, GIB, &page, &size));
+        return file_write(path, page, size);
+    }
+    if (run->last_values)
+        return FAIL_USAGE("this run has failed, and has no report");
+    if (run->trainer)
+        return trainer_report(run->trainer, path);
+    json_auto_t *values = NULL;
+    TRY(find(run, "", &values));
+    return report_training(run->setup->compiled, values, NULL, path);
+}
+
+HeftStatus heft_report(HeftRun *run, const char *path)
+{
+    return run_enter(run) ? run_leave(run, report(run, path)) : HEFT_USAGE;
 }

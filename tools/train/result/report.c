@@ -106,8 +106,9 @@ Status report_save(const Options *o, const json_t *runs, const Reporter *reporte
 Status report_training(const CompiledRun *compiled, const json_t *summary, const char *log_path,
                        const char *path)
 {
-    json_t *metrics;
-    TRY(report_read_metrics(log_path, &metrics));
+    json_t *metrics = NULL;
+    if (log_path)
+        TRY(report_read_metrics(log_path, &metrics));
     json_t *runs = json_pack("[o]", report_entry(compiled, summary, metrics));
     json_decref(metrics);
     Status status = write_page(path, &compiled->settings->options, runs);

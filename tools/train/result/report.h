@@ -17,6 +17,6 @@ Status report_save(const Options *options, const json_t *runs, const Reporter *r
 /* Writes the profile's trace, if there is one, wherever report_save() has written a report. */
 void report_save_trace(const LoadedRun *loaded);
 
-/* For `train`: writes the page on one run to `path`. Its log may be of any length. */
+/* Writes the page on one run to `path`. Its log may be of any length, and is null before the first step. */
 Status report_training(const CompiledRun *compiled, const json_t *summary, const char *log_path,
                        const char *path);
