@@ -121,6 +121,24 @@ static Status read_jpeg_frame(const OpenFile *in, int64_t offset, int kind, Imag
     return STATUS_OK;
 }
 
+/* From version 2.28, stb_image reports success at a damaged table, with pixels that it never wrote. */
+static Status check_huffman_tables(const OpenFile *in, int64_t at, int64_t end)
+{
+    while (at < end) {
+        uint8_t head[17]; /* its class and number, and how many codes it has of each length */
+        TRY(peek(in, at, head, sizeof head));
+        int codes = 0, unused = 1;
+        for (int length = 1; length < COUNT_OF(head) && unused >= 0; length++) {
+            codes += head[length];
+            unused = 2 * unused - head[length];
+        }
+        at += (int64_t)sizeof head + codes;
+        if (head[0] >> 4 > 1 || (head[0] & 15) > 3 || unused < 0 || codes > 256 || at > end)
+            return damaged(in, "JPEG");
+    }
+    return STATUS_OK;
+}
+
 /* Phones put more after the picture, such as a video, so the marker need not be last. */
 static Status find_jpeg_end(const OpenFile *in, int64_t scan)
 {
@@ -158,7 +176,9 @@ Status scan_jpeg(const OpenFile *in, ImageFile *file)
             break;
         if (kind == JPEG_EXIF && memcmp(head + 4, EXIF_MARK, sizeof EXIF_MARK) == 0)
             TRY(read_orientation(in, at + 4, length - 2, file));
-        if (kind <= JPEG_LAST_FRAME_KIND && kind != JPEG_HUFFMAN_TABLES)
+        if (kind == JPEG_HUFFMAN_TABLES)
+            TRY(check_huffman_tables(in, at + 4, at + 2 + length));
+        else if (kind <= JPEG_LAST_FRAME_KIND)
             TRY(read_jpeg_frame(in, at + 4, kind, file));
         at += 2 + length;
     }

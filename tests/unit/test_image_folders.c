@@ -183,11 +183,22 @@ TEST(a_damaged_png_is_skipped)
     free(png.bytes);
 }
 
+TEST(a_jpeg_with_a_damaged_table_is_skipped)
+{
+    for (int place = 3; place <= 5; place++) { /* its length, its class, and its count of 1-bit codes */
+        Contents jpeg = contents_of(image_fixture("formats/baseline.jpg"));
+        char *huffman_table = memmem(jpeg.bytes, jpeg.size, "\xff\xc4", 2);
+        huffman_table[place] = place == 3 ? 0x07 : 0x77;
+        assert_skipped(jpeg.bytes, jpeg.size, "damaged JPEG");
+        free(jpeg.bytes);
+    }
+}
+
 TEST(a_small_sets_files_are_decoded_in_the_scan)
 {
     Contents jpeg = contents_of(image_fixture("formats/baseline.jpg"));
-    char *huffman_table = memmem(jpeg.bytes, jpeg.size, "\xff\xc4", 2);
-    huffman_table[4] = 0x77;
+    char *scan = memmem(jpeg.bytes, jpeg.size, "\xff\xda", 2);
+    scan[4] = 0x77; /* its count of components */
     assert_skipped(jpeg.bytes, jpeg.size, "cannot be decoded");
     free(jpeg.bytes);
 }
@@ -277,6 +288,7 @@ int main(void)
         cmocka_unit_test(a_file_cut_anywhere_is_skipped),
         cmocka_unit_test(a_jpegs_end_marker_need_not_be_last_but_must_follow_the_pixels),
         cmocka_unit_test(a_damaged_png_is_skipped),
+        cmocka_unit_test(a_jpeg_with_a_damaged_table_is_skipped),
         cmocka_unit_test(a_small_sets_files_are_decoded_in_the_scan),
         cmocka_unit_test(an_absurd_size_is_refused_from_the_header),
         cmocka_unit_test(other_formats_are_named),

@@ -206,8 +206,8 @@ TEST(a_file_that_only_the_decoder_refuses_does_not_stop_the_run)
     scratch_copy("flawed/b/1.jpg", "formats/baseline.jpg");
     ImageSet *set = open_set("flawed", IMAGES_MAIN);
     Contents jpeg = contents_of(image_fixture("formats/baseline.jpg"));
-    char *huffman_table = memmem(jpeg.bytes, jpeg.size, "\xff\xc4", 2);
-    huffman_table[4] = 0x77;
+    char *scan = memmem(jpeg.bytes, jpeg.size, "\xff\xda", 2);
+    scan[4] = 0x77; /* its count of components */
     scratch_bytes("flawed/a/0.jpg", jpeg.bytes, jpeg.size);
     float *value = &(float){0};
     ImageLoader *loader = open_loader(as_bytes((ImageShape){1, 1, 1}), 1, 1);
