@@ -20,14 +20,19 @@ HEFT_BUILD_DIR=${HEFT_BUILD_DIR:-build-wheel}
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 RELEASE=bullseye
-STB_RELEASE=bookworm # Debian 13's stb_image takes a JPEG with a damaged table for a sound one
+STB_RELEASE=bookworm
 MOST_BYTES=$((100 * 1000 * 1000)) # what PyPI takes
+
+# Prints where the Debian at a root gets its packages.
+mirror_of() {
+    awk -v release=$RELEASE '$1 == "deb" && $3 == release { print $2; exit }' "$1/etc/apt/sources.list"
+}
 
 # The bundled libraries get no updates from the user's system, so they start with all that Debian has.
 build_in_old_system() {
     local root=${XDG_CACHE_HOME:-$HOME/.cache}/heft/wheel-$RELEASE passed
     make_bare_system "$root" $RELEASE
-    echo "deb http://deb.debian.org/debian-security $RELEASE-security main" |
+    echo "deb $(mirror_of "$root")-security $RELEASE-security main" |
         as_root tee "$root/etc/apt/sources.list.d/security.list" >/dev/null
     in_system "$root" -- DEBIAN_FRONTEND=noninteractive sh -c 'apt-get -qq update && apt-get -qq upgrade' >/dev/null
     mapfile -t passed < <(env | grep -iE '^(HEFT_CUDA_ARCHITECTURES|PIP_INDEX_URL|(https?|no)_proxy)=')
@@ -41,7 +46,7 @@ build_stb() {
     local lists=(-o Dir::Etc::SourceList="$work/stb.list" -o Dir::Etc::SourceParts="$work/none"
         -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User=root)
     mkdir "$work"/{none,lists}
-    echo "deb http://deb.debian.org/debian $STB_RELEASE main" >"$work/stb.list"
+    echo "deb $(mirror_of /) $STB_RELEASE main" >"$work/stb.list"
     (cd "$work" && apt-get -qq "${lists[@]}" update && apt-get -qq "${lists[@]}" download libstb-dev)
     dpkg-deb --extract "$work"/libstb-dev_*.deb "$work/stb"
     mkdir -p "$stb"

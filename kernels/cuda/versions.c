@@ -31,8 +31,13 @@ VersionsText cuda_versions_text(CudaVersions v)
 
 static Status ask_for(const CudaGpu *gpu, const char *toolkit, const char *flaw, const char *alternative)
 {
+    VersionsText versions = cuda_versions_text(gpu->versions);
+    if (HAS_PIP_EXTRA)
+        return FAIL("on the %s, cuBLASLt %s %s; get that of CUDA %s or later with `pip install --upgrade "
+                    "nvidia-cublas`%s",
+                    gpu->name, versions.cublaslt, flaw, toolkit, alternative);
     return FAIL("on the %s, cuBLASLt %s %s; install CUDA %s or later and build heft again%s", gpu->name,
-                cuda_versions_text(gpu->versions).cublaslt, flaw, toolkit, alternative);
+                versions.cublaslt, flaw, toolkit, alternative);
 }
 
 Status cuda_versions_check(const CudaGpu *gpu, Dtype dtype)

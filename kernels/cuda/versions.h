@@ -3,6 +3,10 @@
 
 #include "kernels/cuda/plugin.h"
 
+#ifndef HAS_PIP_EXTRA /* cmake/wheel.cmake sets it where pip can bring all that the plug-in needs */
+#define HAS_PIP_EXTRA false
+#endif
+
 typedef struct {
     char driver[16], runtime[16], cublaslt[16];
     char all[96];

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/util.h"
+#include "kernels/cuda/versions.h"
 
 #define REPOSITORIES "https://developer.download.nvidia.com/compute/cuda/repos"
 #define KEYRING "cuda-keyring_1.1-1_all.deb"
@@ -11,9 +12,6 @@
 #define PROCESSOR "sbsa"
 #else
 #define PROCESSOR "x86_64"
-#endif
-#ifndef HAS_PIP_EXTRA /* cmake/wheel.cmake sets it where pip can bring all that the plug-in needs */
-#define HAS_PIP_EXTRA false
 #endif
 
 typedef struct {
