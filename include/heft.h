@@ -60,8 +60,8 @@ HeftStatus heft_add(HeftRun *run, const char *name, const char *value);
 HeftStatus heft_plan(HeftRun *run);
 
 /* Plans if need be, reads the data, takes the memory, loads the weights, and resumes if the options say so.
- * A new run then evaluates any held-out data. After a failure the options can be changed, and the call made
- * again. */
+ * A new run then scores any preference pairs, as DPO's reference, and evaluates any held-out data. After a
+ * failure the options can be changed, and the call made again. */
 HeftStatus heft_start(HeftRun *run);
 
 /* 0 unless the run has started and can take a step. "early-stopping" makes it 0 ahead of time. */

@@ -127,7 +127,7 @@ static BatchSize bound_in_data(const Batches *batches)
     DatasetCounts data = dataset_counts(batches->dataset);
     options.seq_len = options.pack ? options.seq_len : data.longest;
     BatchSize bound = batch_bound(&options);
-    return (BatchSize){MIN(bound.tokens, data.tokens), MIN(bound.sequences, data.examples),
+    return (BatchSize){MIN(bound.tokens, data.tokens), MIN(bound.sequences, data.examples * (1 + data.pairs)),
                        MIN(bound.targets, data.targets), data.longest};
 }
 
@@ -150,7 +150,8 @@ Batches *batches_open(const Dataset *dataset, const BatchOptions *options)
 {
     assert(options->batch_size > 0 && options->grad_accum > 0 && options->ranks > 0);
     assert(dataset_counts(dataset).longest <= options->seq_len);
-    assert(!(options->pack && store_is_labelled(dataset)));
+    assert(options->pairs == dataset_counts(dataset).pairs);
+    assert(!(options->pack && (options->pairs || store_is_labelled(dataset))));
     Batches *batches = host_zeroed(1, sizeof *batches);
     batches->dataset = dataset;
     batches->options = *options;
@@ -198,6 +199,7 @@ Status batches_step_counts(Batches *batches, int64_t step, StepCounts *counts)
         counts->tokens += loaded->members.items[i].entry.tokens;
         counts->targets += loaded->members.items[i].entry.targets;
     }
+    counts->terms = batches->options.pairs ? counts->examples : counts->targets;
     return STATUS_OK;
 }
 
@@ -220,6 +222,14 @@ static void append_target(Batches *batches, int32_t row, int32_t id, Batch *batc
     batches->target_ids[batch->targets++] = id;
 }
 
+static void append_sequence(Batches *batches, int32_t tokens, Batch *batch)
+{
+    batches->spans[2 * batch->sequences] = batch->tokens;
+    for (int32_t i = 0; i < tokens; i++)
+        batches->positions[batch->tokens++] = i;
+    batches->spans[2 * batch->sequences++ + 1] = batch->tokens;
+}
+
 static Status append_member(Batches *batches, const StepExample *member, Batch *batch)
 {
     int32_t first = batch->tokens, tokens = member->entry.tokens;
@@ -230,14 +240,13 @@ static Status append_member(Batches *batches, const StepExample *member, Batch *
     if (labelled)
         append_target(batches, first, member->entry.label, batch);
     for (int32_t i = 0; i < tokens; i++) {
-        batches->positions[first + i] = i;
         batches->numbers[first + i] = member->number;
         if (!labelled && i + 1 < tokens && labels[i + 1] != IGNORED_LABEL)
             append_target(batches, first + i, labels[i + 1], batch);
     }
-    batch->tokens += tokens;
-    batches->spans[2 * batch->sequences] = first;
-    batches->spans[2 * batch->sequences++ + 1] = batch->tokens;
+    if (member->entry.split)
+        append_sequence(batches, member->entry.split, batch);
+    append_sequence(batches, tokens - member->entry.split, batch);
     return STATUS_OK;
 }
 
@@ -280,8 +289,8 @@ static BatchSize size_of_rows(const Step *step, int64_t first, int64_t end)
     BatchSize size = {0};
     for (int64_t i = row_start(step, first); i < row_start(step, end); i++) {
         const IndexEntry *entry = &step->members.items[i].entry;
-        size = (BatchSize){size.tokens + entry->tokens, size.sequences + 1, size.targets + entry->targets,
-                           MAX(size.longest, entry->tokens)};
+        size = (BatchSize){size.tokens + entry->tokens, size.sequences + (entry->split ? 2 : 1),
+                           size.targets + entry->targets, MAX(size.longest, longest_sequence(entry))};
     }
     return size;
 }
@@ -308,7 +317,7 @@ Status batches_largest(Batches *batches, int64_t steps, BatchSize *largest)
 /* A packed example has a target, and so at least two tokens. */
 BatchSize batch_bound(const BatchOptions *options)
 {
-    int64_t rows = options->batch_size, tokens = rows * options->seq_len;
+    int64_t rows = (int64_t)options->batch_size * (1 + options->pairs), tokens = rows * options->seq_len;
     return (BatchSize){tokens, rows * (options->pack ? MAX(options->seq_len / 2, 1) : 1), tokens,
                        options->seq_len};
 }

@@ -10,17 +10,18 @@ typedef struct {
     int32_t seq_len;
     bool pack, shuffle; /* labelled examples are never packed */
     uint64_t seed;
+    bool pairs; /* as the dataset's examples are. They are never packed */
 } BatchOptions;
 
 /* One row of tokens that holds whole examples end to end. Any count may be zero. A labelled example has one
- * target: its first token, and its class. */
+ * target: its first token, and its class. A pair is two sequences, the chosen one first. */
 typedef struct {
     int32_t tokens, sequences, targets;
     const int32_t *ids;         /* [tokens] */
-    const int32_t *positions;   /* [tokens] from 0 in each example */
+    const int32_t *positions;   /* [tokens] from 0 in each sequence */
     const int32_t *types;       /* [tokens] 1 in the second text of a pair, else 0 */
     const int32_t *examples;    /* [tokens] the example's number in the dataset, which keys its dropout */
-    const int32_t *spans;       /* [sequences, 2] each example's first token, and the one past its last */
+    const int32_t *spans;       /* [sequences, 2] each one's first token, and the one past its last */
     const int32_t *target_rows; /* [targets] ascending: the tokens whose successor is trained */
     const int32_t *target_ids;  /* [targets] that successor's label */
 } Batch;
@@ -28,6 +29,7 @@ typedef struct {
 /* What a whole step holds, over all its micro-batches and ranks. */
 typedef struct {
     int64_t examples, tokens, targets;
+    int64_t terms;          /* that its loss is the mean of: the targets, or the pairs */
     int32_t micro_batches;  /* grad_accum, or fewer in an epoch's last step; the same on every rank */
     int32_t filled_batches; /* those of all ranks that have a row */
 } StepCounts;
@@ -35,7 +37,7 @@ typedef struct {
 /* Each count's own maximum, over some micro-batches. */
 typedef struct {
     int64_t tokens, sequences, targets;
-    int32_t longest; /* the tokens of one example */
+    int32_t longest; /* the tokens of one sequence */
 } BatchSize;
 
 typedef struct Batches Batches;

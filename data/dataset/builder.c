@@ -18,6 +18,21 @@ typedef struct {
     Dataset *dataset;
 } DatasetBuilder;
 
+static Status check_pairing(const DatasetBuilder *b, bool is_pair)
+{
+    DatasetCounts so_far = dataset_counts(b->dataset);
+    if (b->options->pairs == PAIRS_REQUIRED && !is_pair)
+        return FAIL_AT(&b->at,
+                       "DPO needs preference pairs, and this record is not one; give it \"chosen\" and "
+                       "\"rejected\", or train with --objective sft");
+    if (so_far.examples > 0 && so_far.pairs != is_pair)
+        return FAIL_AT(&b->at,
+                       "this record is %s preference pair, unlike those before it; keep the two kinds "
+                       "apart, or give --objective sft to train on the pairs' chosen answers",
+                       is_pair ? "a" : "no");
+    return STATUS_OK;
+}
+
 static Status add_example(void *context, Encoded encoded)
 {
     DatasetBuilder *b = context;
@@ -28,6 +43,7 @@ static Status add_example(void *context, Encoded encoded)
     statistics_add(&b->statistics, &b->encoder, encoded);
     if (encoded.outcome > OUTCOME_CUT)
         return STATUS_OK;
+    TRY(check_pairing(b, encoded.example.split > 0));
     if (dataset_counts(b->dataset).examples == EXAMPLE_LIMIT)
         return FAIL_AT(&b->at, "more than the limit of %d examples; split the file", EXAMPLE_LIMIT);
     return store_add(b->dataset, encoded.example);
@@ -231,21 +247,36 @@ Status dataset_of_items(const LabelledItems *items, Labelling labelling, const R
     return builder_finish(&b, dataset);
 }
 
-Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
-                         uint64_t seed, Dataset **dataset)
+/* With a `split`, they are pairs. */
+static Status synthesise(int64_t count, int32_t tokens, int32_t split, int32_t vocab_size,
+                         const Classes *classes, uint64_t seed, Dataset **dataset)
 {
     AUTO(builder_release) DatasetBuilder b = {0};
-    AUTO_FREE int32_t *ids = host_zeroed(tokens, sizeof *ids);
+    AUTO_FREE int32_t *ids = host_zeroed(tokens, 2 * sizeof *ids);
+    int32_t *labels = ids + tokens;
     TRY(store_create(classes != NULL, vocab_size, &b.dataset));
     for (int64_t example = 0; example < count; example++) {
         uint64_t key = random_fold(random_fold_text(seed, "made-up example"), example);
         for (int32_t i = 0; i < tokens; i++)
-            ids[i] = (int32_t)(random_bits(key, i) % vocab_size);
+            ids[i] = labels[i] = (int32_t)(random_bits(key, i) % vocab_size);
+        labels[split] = IGNORED_LABEL;
         int32_t label = classes ? (int32_t)(random_bits(key, tokens) % classes_count(classes)) : 0;
-        TRY(store_add(b.dataset, (Example){ids, ids, tokens, .label = label}));
+        TRY(store_add(b.dataset, (Example){ids, labels, tokens, .label = label, .split = split}));
     }
     if (classes)
         store_set_classes(b.dataset, classes, true, NULL, 0);
     TRY(store_finish(b.dataset, (DatasetCounts){0}));
     return builder_finish(&b, dataset);
+}
+
+Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
+                         uint64_t seed, Dataset **dataset)
+{
+    return synthesise(count, tokens, 0, vocab_size, classes, seed, dataset);
+}
+
+Status dataset_synthetic_pairs(int64_t count, int32_t tokens, int32_t vocab_size, uint64_t seed,
+                               Dataset **dataset)
+{
+    return synthesise(count, 2 * tokens, tokens, vocab_size, NULL, seed, dataset);
 }

@@ -11,7 +11,8 @@ typedef struct {
     int64_t dropped;                   /* examples left with no target, or marked as having no label */
     int64_t lost_targets;              /* trained tokens that seq_len cut off, of kept and dropped examples */
     int32_t needed_seq_len;            /* the least that would keep them all; 0 if none is lost */
-    int32_t longest;                   /* tokens of the longest kept example */
+    int32_t longest;                   /* tokens of the longest kept example, or sequence of a pair */
+    bool pairs;                        /* the examples are preference pairs */
 } DatasetCounts;
 
 /* Reads and checks all of some files and folders. Cut and dropped examples get a warning; it fails
@@ -70,3 +71,7 @@ Status dataset_of_texts(const char *const *texts, const char *const *pairs, int6
  * `classes` they are a language model's, trained on every token. */
 Status dataset_synthetic(int64_t count, int32_t tokens, int32_t vocab_size, const Classes *classes,
                          uint64_t seed, Dataset **dataset);
+
+/* The same for preference pairs, each of two such sequences. */
+Status dataset_synthetic_pairs(int64_t count, int32_t tokens, int32_t vocab_size, uint64_t seed,
+                               Dataset **dataset);

@@ -87,8 +87,11 @@ static const int32_t *take_class(Dataset *dataset, Example example, IndexEntry *
 
 Status store_add(Dataset *dataset, Example example)
 {
-    IndexEntry entry = {.offset = temp_file_size(dataset->tokens), .tokens = example.tokens};
+    IndexEntry entry = {.offset = temp_file_size(dataset->tokens),
+                        .tokens = example.tokens,
+                        .split = (uint32_t)example.split & INT32_MAX};
     add_to_checksum(dataset, &example.tokens, 1);
+    add_to_checksum(dataset, &example.split, example.split > 0);
     add_to_checksum(dataset, example.ids, example.tokens);
     const int32_t *second = (dataset->labelled ? take_class : take_targets)(dataset, example, &entry);
     entry.has_second = second != NULL;
@@ -98,7 +101,8 @@ Status store_add(Dataset *dataset, Example example)
     counts->examples++;
     counts->tokens += entry.tokens;
     counts->targets += entry.targets;
-    counts->longest = MAX(counts->longest, entry.tokens);
+    counts->longest = MAX(counts->longest, longest_sequence(&entry));
+    counts->pairs = example.split > 0;
 
     size_t bytes = entry.tokens * sizeof(int32_t);
     TRY(temp_file_append(dataset->tokens, example.ids, bytes));
@@ -176,13 +180,14 @@ bool dataset_has_token(const Dataset *dataset, int32_t token)
 
 Status store_each(const Dataset *dataset, Status (*visit)(void *context, Example example), void *context)
 {
-    AUTO_FREE int32_t *ids = host_zeroed(dataset->counts.longest, 2 * sizeof *ids);
-    int32_t *second = ids + dataset->counts.longest;
+    int64_t most = (int64_t)dataset->counts.longest * (1 + dataset->counts.pairs);
+    AUTO_FREE int32_t *ids = host_zeroed(most, 2 * sizeof *ids);
+    int32_t *second = ids + most;
     for (int32_t number = 0; number < dataset->counts.examples; number++) {
         IndexEntry entry;
         TRY(store_find(dataset, number, &entry));
         TRY(store_read(dataset, &entry, ids, second));
-        TRY(visit(context, (Example){ids, second, entry.tokens, second, entry.label}));
+        TRY(visit(context, (Example){ids, second, entry.tokens, second, entry.label, entry.split}));
     }
     return STATUS_OK;
 }

@@ -11,8 +11,14 @@ typedef struct {
     int32_t tokens, targets;
     int32_t label; /* a labelled example's class */
     /* Whether labels or types follow the ids, or are simply the last `targets` ids, or 0. */
-    int32_t has_second;
+    uint32_t has_second : 1;
+    uint32_t split : 31; /* as in Example */
 } IndexEntry;
+
+static inline int32_t longest_sequence(const IndexEntry *entry)
+{
+    return MAX((int32_t)entry->split, entry->tokens - (int32_t)entry->split);
+}
 
 /* An empty dataset. Release it with dataset_close(). */
 Status store_create(bool labelled, int32_t vocab_size, Dataset **dataset);

@@ -9,7 +9,7 @@ static Status seek_template(Encoder *encoder)
     return STATUS_OK;
 }
 
-void note_unused_template(Encoder *encoder)
+void note_unused_template(Encoder *encoder, const char *renaming)
 {
     if (encoder->has_noted_chat)
         return;
@@ -17,8 +17,8 @@ void note_unused_template(Encoder *encoder)
     if (seek_template(encoder) != STATUS_OK || encoder->chat)
         note_once(encoder->at,
                   "prompts and completions are trained as they stand, without the model's chat template, "
-                  "as `heft generate --raw` asks; for a model that answers them in a chat, name the two "
-                  "\"instruction\" and \"output\"");
+                  "as `heft generate --raw` asks; for a model that answers them in a chat, name %s",
+                  renaming);
     encoder->has_noted_chat = true;
 }
 
@@ -59,6 +59,13 @@ static Status append_history(json_t *given, json_t *messages)
                : FAIL("\"history\" holds no list of pairs; give it as [[\"question\", \"answer\"], ...]");
 }
 
+static void leave_untrained(json_t *messages, size_t first)
+{
+    for (size_t i = first; i < json_array_size(messages); i++)
+        if (has_role(json_array_get(messages, i), "assistant"))
+            json_object_set_new(json_array_get(messages, i), TRAINED_KEY, json_false());
+}
+
 static Status append_prompt(Encoder *encoder, const ChatRecord *record, json_t *messages)
 {
     if (json_is_string(record->prompt)) {
@@ -72,9 +79,7 @@ static Status append_prompt(Encoder *encoder, const ChatRecord *record, json_t *
     }
     size_t first = json_array_size(messages);
     TRY(append_messages(encoder, record->prompt, messages));
-    for (size_t i = first; i < json_array_size(messages); i++)
-        if (has_role(json_array_get(messages, i), "assistant"))
-            json_object_set_new(json_array_get(messages, i), TRAINED_KEY, json_false());
+    leave_untrained(messages, first);
     return STATUS_OK;
 }
 
@@ -115,6 +120,8 @@ static Status collect_messages(Encoder *encoder, const ChatRecord *record, json_
     if (record->mask)
         TRY(apply_turn_mask(record->mask, messages));
     TRY(append_history(record->history, messages));
+    if (encoder->holds_tokens) /* a pair's history is a part of its prompt */
+        leave_untrained(messages, 0);
     TRY(append_prompt(encoder, record, messages));
     TRY(append_answer(encoder, record, messages));
     return prepend_system(record->system, messages);
@@ -198,7 +205,8 @@ static Status add_templated(Encoder *encoder, const Chat *chat)
         is_answered |= has_role(json_array_get(chat->messages, i), "assistant") ||
                        json_is_true(json_object_get(json_array_get(chat->messages, i), TRAINED_KEY));
     if (!is_answered)
-        return encoder->emit(encoder->context, (Encoded){OUTCOME_UNANSWERED});
+        return encoder->holds_tokens ? STATUS_OK
+                                     : encoder->emit(encoder->context, (Encoded){OUTCOME_UNANSWERED});
     TRY(need_tokenizer(encoder));
     Conversation conversation = {chat->messages, chat->tools, chat->extras};
     TRY_AT(encoder->at,

@@ -20,8 +20,9 @@ Status add_chat(Encoder *encoder, const ChatRecord *record); /* fails for a mode
 /* For a record whose prompt and answer are texts. With no template, they are prompt and completion. */
 Status add_instruction(Encoder *encoder, const ChatRecord *record);
 
-/* Notes that prompts and completions bypass the model's template, if it has one. */
-void note_unused_template(Encoder *encoder);
+/* Notes that prompts and completions bypass the model's template, if it has one. `renaming` is what
+ * the user should name their keys instead. */
+void note_unused_template(Encoder *encoder, const char *renaming);
 
 /* From here on, a failure leaves it to the caller to name the record. */
 

@@ -59,18 +59,25 @@ int32_t count_targets(const int32_t *labels, int32_t tokens)
     return targets;
 }
 
-Status emit_tokens(Encoder *encoder)
+Encoded cut_tokens(const int32_t *ids, const int32_t *labels, int32_t tokens, int32_t seq_len)
 {
-    const int32_t *labels = encoder->labels.items;
-    int32_t tokens = (int32_t)encoder->ids.count, kept = MIN(tokens, encoder->options->seq_len);
+    int32_t kept = MIN(tokens, seq_len);
     int32_t targets = count_targets(labels, kept), lost = count_targets(labels, tokens) - targets;
     int32_t needed = tokens;
     while (needed > 0 && labels[needed - 1] == IGNORED_LABEL)
         needed--;
-    encoder->ids.count = encoder->labels.count = 0;
     Outcome outcome = kept < tokens ? OUTCOME_CUT : OUTCOME_KEPT;
     if (targets == 0)
         outcome = lost > 0 ? OUTCOME_CUT_TO_NOTHING : OUTCOME_EMPTY;
-    return encoder->emit(encoder->context,
-                         (Encoded){outcome, {encoder->ids.items, labels, kept}, NULL, lost, needed});
+    return (Encoded){outcome, {ids, labels, kept}, NULL, lost, needed};
+}
+
+Status emit_tokens(Encoder *encoder)
+{
+    if (encoder->holds_tokens)
+        return STATUS_OK;
+    Encoded encoded = cut_tokens(encoder->ids.items, encoder->labels.items, (int32_t)encoder->ids.count,
+                                 encoder->options->seq_len);
+    encoder->ids.count = encoder->labels.count = 0;
+    return encoder->emit(encoder->context, encoded);
 }

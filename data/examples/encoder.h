@@ -44,6 +44,7 @@ typedef struct {
     int32_t bos, eos;         /* either may be NO_TOKEN */
     const ChatTemplate *chat; /* null where the model has none */
     bool has_sought_chat, has_noted_chat;
+    bool holds_tokens; /* emit_tokens() leaves the example whole in `ids` and `labels`, as half of a pair */
 } Encoder;
 
 void encoder_release(Encoder *encoder);

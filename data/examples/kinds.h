@@ -11,13 +11,17 @@ Status tokenize(Encoder *encoder, Span text, TokenIds *ids);
 /* Refuses ids from the tokenizer that the model has no row for. */
 Status check_vocabulary(const Encoder *encoder, const int32_t *ids, int64_t count);
 
+/* An example of at most `seq_len` of these tokens, with what that loses. */
+Encoded cut_tokens(const int32_t *ids, const int32_t *labels, int32_t tokens, int32_t seq_len);
+
 /* Cuts the encoder's ids and labels to seq_len, emits them, and empties them. */
 Status emit_tokens(Encoder *encoder);
 
 /* ---- record_kinds.c and record_marks.c ---- */
 
-/* A language model's record. One that fits several kinds is the first of: "input_ids"; "prompt" and
- * "completion"; "messages"; Alpaca's; "text"; a question and its answer. Unused keys are noted once each. */
+/* A language model's record. One that fits several kinds is the first of: a preference pair; "input_ids";
+ * "prompt" and "completion"; "messages"; Alpaca's; "text"; a question and its answer. Unused keys are noted
+ * once each. */
 Status encode_record(Encoder *encoder, json_t *record);
 
 KeyRole key_role(const char *key);
@@ -28,6 +32,7 @@ Status refuse_wrapped_records(const Location *at, const char *key, const json_t 
 
 bool is_preference_key(const char *key);
 const char *rejected_answer_key(json_t *record); /* null unless the record is a preference pair */
+const char *chosen_answer_key(json_t *record);   /* null where a pair has it under the usual keys */
 
 /* Whether the record says that it is not to be learned, as by KTO's "label": false. That is noted. A
  * label of 0 may as well be a class, so it counts only in a record of KTO's form. */
@@ -54,6 +59,10 @@ Status add_text(Encoder *encoder, Span text); /* as windows that are trained on 
 /* Two parts of one text. It is trained, with EOS, from where its ids differ from the prompt's. */
 Status add_completion(Encoder *encoder, Span prompt, Span completion);
 
+/* The same for a text whose first `prompt_size` bytes are the prompt, with no warning if a token spans that.
+ */
+Status add_split_text(Encoder *encoder, Span text, int64_t prompt_size);
+
 /* Two texts, tokenised apart: the answer's first word must not join the question's last. */
 Status add_answer(Encoder *encoder, Span question, Span answer);
 
@@ -68,6 +77,9 @@ typedef struct {
 } IdRecord;
 
 Status add_ids(Encoder *encoder, const IdRecord *record);
+
+/* Appends a record's list under `key` to the encoder's ids and labels. */
+Status append_ids(Encoder *encoder, const char *key, const json_t *list, bool is_trained);
 
 /* Fills the encoder's ids and types for a labelled example, without the padding that `mask` marks. */
 Status read_typed_ids(Encoder *encoder, const json_t *ids, const json_t *types, const json_t *mask);

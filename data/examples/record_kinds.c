@@ -1,5 +1,5 @@
 /* What a language model's record is, by its keys. Each kind is one row of KINDS. */
-#include "data/examples/chat.h"
+#include "data/examples/pairs.h"
 #include "data/formats/splits.h"
 
 /* Several names for one thing. Where a record has more than one, the first is read. */
@@ -9,7 +9,8 @@
 #define QUESTIONS "prompt", "question", "query", "user", "input"
 #define INPUTS "input", "context"
 #define ANSWERS "output", "response", "answer", "assistant"
-#define ID_LISTS "label_ids", "seq_lengths", "position_ids"
+#define PROMPT_IDS "prompt_ids", "prompt_input_ids"
+#define ID_LISTS "label_ids", "seq_lengths", "position_ids", PROMPT_IDS
 
 static const char *const FIELD_NAMES[] = {
     "text",      MESSAGES,  QUESTIONS, ANSWERS,          "completion", "instruction",
@@ -34,7 +35,7 @@ typedef struct {
 
 typedef struct {
     json_t *record;
-    Field all[COUNT_OF(FIELD_NAMES) + 1]; /* those that are present, and then an absent one */
+    Field all[COUNT_OF(FIELD_NAMES) + 2]; /* those that are present, and then an absent one */
     Field *first, *second;                /* those by which the record is of its kind */
     json_t *masks;                        /* the lists that say what to train, by key */
     bool uses_masks;
@@ -97,8 +98,11 @@ static Status find_fields(const Encoder *encoder, Fields *fields)
             value = unpack_member(fields->record, key);
         *field(fields, NULL) = (Field){*name, key, value};
     }
-    if ((key = rejected_answer_key(fields->record)))
-        *field(fields, NULL) = (Field){"rejected", key, json_object_get(fields->record, key)};
+    if (!(key = rejected_answer_key(fields->record)))
+        return STATUS_OK;
+    *field(fields, NULL) = (Field){"rejected", key, json_object_get(fields->record, key)};
+    if ((key = chosen_answer_key(fields->record)))
+        *field(fields, NULL) = (Field){"chosen", key, json_object_get(fields->record, key)};
     return STATUS_OK;
 }
 
@@ -110,15 +114,6 @@ static Status check_string(const Encoder *encoder, const Field *field)
 }
 
 /* ---- Kinds ---- */
-
-static Status refuse_preferences(Encoder *encoder, Fields *fields)
-{
-    return FAIL_AT(encoder->at,
-                   "this record is a preference pair, with a chosen answer and one under %s, and heft has no "
-                   "preference objective such as DPO; to fine-tune on the chosen answers, name the key of "
-                   "the whole chosen conversation with --text-column, or give --text-column prompt,chosen",
-                   quoted(fields->first->key).text);
-}
 
 static Status refuse_class(Encoder *encoder, Fields *fields)
 {
@@ -159,7 +154,7 @@ static Status read_completion(Encoder *encoder, Fields *fields)
     }
     TRY(check_string(encoder, fields->first));
     TRY(check_string(encoder, fields->second));
-    note_unused_template(encoder);
+    note_unused_template(encoder, "the two \"instruction\" and \"output\"");
     return add_completion(encoder, span_of_json(prompt), span_of_json(completion));
 }
 
@@ -199,6 +194,27 @@ static Status read_instruction(Encoder *encoder, Fields *fields)
     return add_instruction(encoder, &chat);
 }
 
+/* As beside a completion, a "prompt" of text goes without the template, and so without its settings. */
+static Status read_pair(Encoder *encoder, Fields *fields)
+{
+    const Field *prompt = take(fields, NAMES(PROMPT_IDS, "instruction", QUESTIONS));
+    const Field *chosen = take(fields, NAMES("chosen", "completion", ANSWERS));
+    AUTO(pair_release)
+    PairRecord pair = {{prompt->key, prompt->value},
+                       {chosen->key, chosen->value},
+                       {fields->first->key, fields->first->value},
+                       .messages = TAKE(fields, MESSAGES)};
+    TRY(pair_unpack(encoder, &pair));
+    if (pair.form == PAIR_OF_CHATS || pair.form == PAIR_OF_INSTRUCTION) {
+        pair.chat = take_chat_settings(fields);
+        pair.chat.history = TAKE(fields, "history");
+        const Field *input = take(fields, NAMES(INPUTS));
+        TRY(check_string(encoder, input));
+        pair.input = input->value;
+    }
+    return add_pair(encoder, &pair);
+}
+
 /* An answer that lies beside the text and not in it would be lost. */
 static Status read_text(Encoder *encoder, Fields *fields)
 {
@@ -233,7 +249,7 @@ typedef struct {
 
 /* A record is of the first kind whose needs it meets. */
 static const RecordKind KINDS[] = {
-    {NAMES("rejected"), NULL, refuse_preferences, RATED_NEVER},
+    {NAMES("rejected"), NULL, read_pair, RATED_BY_WEIGHT},
     {NAMES("input_ids"), NAMES("label"), refuse_class, RATED_NEVER},
     {NAMES("input_ids"), NULL, read_ids, RATED_BY_WEIGHT},
     {NAMES("prompt"), NAMES("completion"), read_completion, RATED_AS_KTO},
@@ -273,9 +289,12 @@ static void note_unused_keys(Encoder *encoder, Fields *fields)
         name_list_add(&unused, key);
         warns |= may_matter(fields, key, value);
     }
-    const char *second = fields->second->name;
+    bool is_pair = text_equal(fields->first->name, "rejected");
+    const char *second =
+        is_pair && encoder->options->pairs != PAIRS_AS_CHOSEN ? "rejected" : fields->second->name;
     if (unused.count > 0)
-        report_at(encoder->at, warns, "training on \"%s\"%s, and ignoring %s", fields->first->name,
+        report_at(encoder->at, warns, "training on \"%s\"%s, and ignoring %s",
+                  is_pair ? "chosen" : fields->first->name,
                   second ? path_format(" and \"%s\"", second).text : "", unused.text);
 }
 
@@ -308,7 +327,8 @@ static Status refuse_unknown_kind(const Encoder *encoder, json_t *record)
     return FAIL_AT(
         encoder->at,
         "a record needs \"messages\", \"instruction\" and \"output\", \"prompt\" and \"completion\", "
-        "\"text\" or \"input_ids\", but this one has %s; rename its keys, name them with --text-column, "
+        "\"chosen\" and \"rejected\", \"text\" or \"input_ids\", but this one has %s; rename its keys, name "
+        "them with --text-column, "
         "fill it in or remove it",
         keys.count ? keys.text : "no key with a value");
 }

@@ -26,15 +26,38 @@ bool is_preference_key(const char *key)
     return key_is_among(key, CHOSEN) || key_is_among(key, REJECTED);
 }
 
-const char *rejected_answer_key(json_t *record)
+static const char *key_with_value(json_t *record, const char *const *spellings)
 {
     const char *key;
     json_t *value;
     json_object_foreach (record, key, value)
-        if (key_is_among(key, REJECTED) && !cell_is_blank(value) && verdict_of(value) == VERDICT_NONE &&
-            (!keys_match(key, "rejected") || record_value_among(record, CHOSEN)))
+        if (key_is_among(key, spellings) && !json_is_null(value))
             return key;
     return NULL;
+}
+
+const char *chosen_answer_key(json_t *record)
+{
+    return key_with_value(record, CHOSEN);
+}
+
+static bool is_flag_or_blank(const json_t *value)
+{
+    return cell_is_blank(value) || verdict_of(value) != VERDICT_NONE;
+}
+
+/* "chosen" and "rejected" may also be flags on an ordinary record, while a prompt's answers may be 0 and 1.
+ */
+const char *rejected_answer_key(json_t *record)
+{
+    const char *key = key_with_value(record, REJECTED), *partner = key ? chosen_answer_key(record) : NULL;
+    const json_t *rejected = json_object_get(record, key), *chosen = json_object_get(record, partner);
+    if (!partner)
+        return key && !is_flag_or_blank(rejected) && !keys_match(key, "rejected") ? key : NULL;
+    bool is_whole = key_with_value(record, NAMES("text", "input_ids", "messages", "conversations",
+                                                 "completion", "output", "response", "answer"));
+    bool are_flags = is_flag_or_blank(chosen) && is_flag_or_blank(rejected);
+    return are_flags && (is_whole || json_is_boolean(rejected)) ? NULL : key;
 }
 
 bool is_record_verdict(const char *key, const json_t *value)

@@ -117,20 +117,39 @@ static Status emit_completion(Encoder *encoder, int64_t untrained)
     return emit_tokens(encoder);
 }
 
-Status add_completion(Encoder *encoder, Span prompt, Span completion)
+/* Tokenises the text, and counts the ids that it shares with its prompt alone. */
+static Status find_completion(Encoder *encoder, Span text, int64_t prompt_size, int64_t *shared, bool *spans)
 {
     TRY(need_tokenizer(encoder));
-    AUTO_FREE SpanBuffer joined = {0};
     AUTO_FREE TokenIds alone = {0};
+    TRY(tokenize(encoder, span_slice(text, 0, prompt_size), &alone));
+    if (text.size > 0)
+        TRY(tokenize(encoder, text, &encoder->ids));
+    *shared = 0;
+    while (*shared < MIN(alone.count, encoder->ids.count) &&
+           alone.items[*shared] == encoder->ids.items[*shared])
+        ++*shared;
+    *spans = *shared < alone.count;
+    return STATUS_OK;
+}
+
+Status add_split_text(Encoder *encoder, Span text, int64_t prompt_size)
+{
+    int64_t shared;
+    TRY(find_completion(encoder, text, prompt_size, &shared, &(bool){false}));
+    return emit_completion(encoder, shared);
+}
+
+Status add_completion(Encoder *encoder, Span prompt, Span completion)
+{
+    AUTO_FREE SpanBuffer joined = {0};
     span_append(&joined, prompt);
     span_append(&joined, completion);
-    TRY(tokenize(encoder, prompt, &alone));
-    if (joined.count > 0)
-        TRY(tokenize(encoder, SPAN_OF_BUFFER(joined), &encoder->ids));
-    int64_t shared = 0;
-    while (shared < MIN(alone.count, encoder->ids.count) && alone.items[shared] == encoder->ids.items[shared])
-        shared++;
-    if (shared < alone.count)
+    int64_t shared;
+    bool spans;
+    TRY(find_completion(encoder, (Span){joined.count ? joined.items : "", joined.count}, prompt.size, &shared,
+                        &spans));
+    if (spans)
         warn_once(encoder->at,
                   "a token spans the prompt's end and the completion's start, so the prompt alone ends in "
                   "another token than the model is trained on; move a space at its end to the completion, or "

@@ -94,6 +94,16 @@ Status read_typed_ids(Encoder *encoder, const json_t *ids, const json_t *types, 
     return STATUS_OK;
 }
 
+Status append_ids(Encoder *encoder, const char *key, const json_t *list, bool is_trained)
+{
+    TRY(check_aligned(encoder, key, list, list));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        TRY(read_token(encoder, key, list, i, &encoder->ids));
+        ARRAY_PUSH(&encoder->labels, is_trained ? encoder->ids.items[encoder->ids.count - 1] : IGNORED_LABEL);
+    }
+    return STATUS_OK;
+}
+
 static Status read_masks(const Encoder *encoder, json_t *masks, size_t index, bool *is_trained)
 {
     const char *key;

@@ -3,6 +3,7 @@
  * class loss is the same on logits that do exist. */
 #include <math.h>
 
+#include "kernels/common/preference.h"
 #include "kernels/cpu/linear.h"
 
 enum { RUN = 2048 }; /* a float sums this many terms without loss */
@@ -73,10 +74,19 @@ static float smoothed_cross_entropy(const Simd *simd, float *logits, int64_t cou
     return (float)(loss + smoothing * lead);
 }
 
-static void store_loss(View y, double sum, const StepScalars *step)
+static void store_totals(View y, const double *sums, const StepScalars *step)
 {
-    float *loss = y.data;
-    *loss = (float)(sum * step->loss_weight + (y.add ? *loss : 0));
+    float *totals = y.data;
+    for (int64_t i = 0; i < y.cols; i++)
+        totals[i] = (float)(sums[i] * step->loss_weight + (y.add ? totals[i] : 0));
+}
+
+/* Whether the target's logit is the first of the largest. Most rows show early that it is not. */
+static bool is_hit(const Simd *simd, const float *logits, int64_t count, int32_t target)
+{
+    if (target > 0 && !(simd->max(logits, target) < logits[target]))
+        return false;
+    return simd->max(logits + target, count - target) == logits[target];
 }
 
 static void gather_rows(View to, View from, const int32_t *rows)
@@ -85,82 +95,155 @@ static void gather_rows(View to, View from, const int32_t *rows)
         copy_view(view_rows(to, i, 1), view_rows(from, rows[i], 1));
 }
 
-/* The head on a chunk's buffers. Its y and dy are the same logits. */
-static Linear take_chunk(Launch *launch, const Call *call, const View *d_part, bool training)
+typedef struct {
+    Linear linear; /* on a chunk's buffers. Its y and dy are the same logits */
+    View d_part[PART_SLOTS];
+    bool training;
+    float *losses, *hits; /* [targets] */
+} Head;
+
+static void take_head(Launch *launch, const Call *call, Head *h)
 {
-    const View *part = call->values + HEAD_LOSS_PART;
+    const View *part = head_part(call, call->values);
     View x = call->values[X];
-    int64_t vocabulary = part[PART_WEIGHT].rows;
-    int64_t rows = MIN(chunk_rows(vocabulary), call->values[HEAD_LOSS_ROWS].rows);
-    Linear head = {
-        {.attrs = &call->attrs->linear, .rows = rows, .parts = part, .d_parts = d_part, .part_count = 1},
-        .dy_may_round = x.dtype == DTYPE_BF16};
-    head.of.x = scratch_take(&launch->scratch, x.dtype, rows, x.cols);
-    head.of.y = head.of.dy = scratch_take(&launch->scratch, DTYPE_F32, rows, vocabulary);
-    head.of.low = scratch_take(&launch->scratch, x.dtype, rows, part[PART_DOWN].rows);
-    head.of.keys = scratch_take(&launch->scratch, DTYPE_U64, rows, 1);
+    int64_t vocabulary = part[PART_WEIGHT].rows, targets = call->values[HEAD_LOSS_ROWS].rows;
+    int64_t rows = MIN(chunk_rows(vocabulary), targets);
+    *h = (Head){
+        {{.attrs = &call->attrs->linear, .rows = rows, .parts = part, .d_parts = h->d_part, .part_count = 1},
+         .dy_may_round = x.dtype == DTYPE_BF16},
+        .training = view_exists(call->gradients[X]) || trains_head(call)};
+    memcpy(h->d_part, head_part(call, call->gradients), sizeof h->d_part);
+    LinearOperands *of = &h->linear.of;
+    of->x = scratch_take(&launch->scratch, x.dtype, rows, x.cols);
+    of->y = of->dy = scratch_take(&launch->scratch, DTYPE_F32, rows, vocabulary);
+    of->low = scratch_take(&launch->scratch, x.dtype, rows, part[PART_DOWN].rows);
+    of->keys = scratch_take(&launch->scratch, DTYPE_U64, rows, 1);
     if (view_exists(call->gradients[X]))
-        head.of.dx = scratch_take(&launch->scratch, x.dtype, rows, x.cols);
-    linear_take_workspace(launch, &head, training);
-    return head;
+        of->dx = scratch_take(&launch->scratch, x.dtype, rows, x.cols);
+    linear_take_workspace(launch, &h->linear, h->training);
+    h->losses = scratch_take(&launch->scratch, DTYPE_F32, 1, targets).data;
+    h->hits = scratch_take(&launch->scratch, DTYPE_F32, !h->training, targets).data;
 }
 
-/* Returns the summed loss of the head.of.rows targets from `first`. */
-static double run_chunk(const Launch *launch, const Call *call, Linear head, int64_t first, float *losses,
-                        const float *weight)
+/* The gradient to take: that of the sum of the targets' cross entropies, each times `all` and its own. */
+typedef struct {
+    float all;
+    const float *own; /* [targets], or null for ones */
+} Weights;
+
+static void run_chunk(const Launch *launch, const Call *call, const Head *h, int64_t first, int64_t count,
+                      const Weights *weights)
 {
-    const int32_t *rows = view_at(call->values[HEAD_LOSS_ROWS], first, 0);
-    const int32_t *ids = view_at(call->values[HEAD_LOSS_IDS], first, 0);
-    head.of.x.rows = head.of.y.rows = head.of.dy.rows = head.of.low.rows = head.of.keys.rows =
-        head.of.dx.rows = head.of.rows;
+    const int32_t *rows = view_at(call->values[HEAD_LOSS_ROWS], first, 0),
+                  *ids = call->values[HEAD_LOSS_IDS].data;
+    Linear head = h->linear;
+    head.of.rows = head.of.x.rows = head.of.y.rows = head.of.dy.rows = head.of.low.rows = head.of.keys.rows =
+        head.of.dx.rows = count;
     gather_rows(head.of.x, call->values[X], rows);
     gather_rows(head.of.keys, call->values[HEAD_LOSS_KEYS], rows);
     linear_forward(launch, &head);
     float cap = call->attrs->linear.logit_cap;
+    int64_t words = head.of.y.cols;
 #pragma omp parallel for num_threads(threads_for(launch, head.of.y))
-    for (int64_t i = 0; i < head.of.rows; i++) {
-        float *logits = view_at(head.of.y, i, 0);
-        losses[i] = cap > 0 ? capped_cross_entropy(launch->simd, logits, head.of.y.cols, ids[i], cap, weight)
-                            : cross_entropy(launch->simd, logits, head.of.y.cols, ids[i], weight);
+    for (int64_t t = first; t < first + count; t++) {
+        float *logits = view_at(head.of.y, t - first, 0);
+        float product = !weights ? 0 : weights->all * (weights->own ? weights->own[t] : 1);
+        const float *weight = weights ? &product : NULL;
+        if (!h->training && cap == 0)
+            h->hits[t] = is_hit(launch->simd, logits, words, ids[t]);
+        h->losses[t] = cap > 0 ? capped_cross_entropy(launch->simd, logits, words, ids[t], cap, weight)
+                               : cross_entropy(launch->simd, logits, words, ids[t], weight);
+        if (!h->training && cap > 0) /* only now are the logits capped */
+            h->hits[t] = is_hit(launch->simd, logits, words, ids[t]);
     }
-    if (weight)
-        linear_backward(launch, &head);
+    if (!weights)
+        return;
+    linear_backward(launch, &head);
+    for (int64_t i = 0; view_exists(head.of.dx) && i < count; i++)
+        copy_view(view_rows(call->gradients[X], rows[i], 1), view_rows(head.of.dx, i, 1));
+}
 
+/* Fills the losses, and either the hits or, given `weights`, the gradients. */
+static void sweep(const Launch *launch, const Call *call, Head *h, const Weights *weights)
+{
+    int64_t targets = call->values[HEAD_LOSS_ROWS].rows, chunk = h->linear.of.rows, first = 0;
+    if (weights)
+        zero_view_parallel(launch, call->gradients[X]);
+    do { /* once even with no target, which zeroes the gradients that are not added to */
+        run_chunk(launch, call, h, first, MIN(chunk, targets - first), weights);
+        for (int slot = 0; weights && slot < PART_SLOTS; slot++)
+            h->d_part[slot].add = true;
+        first += chunk;
+    } while (first < targets);
+}
+
+static double sum_of(const float *terms, int64_t first, int64_t end)
+{
     double sum = 0;
-    for (int64_t i = 0; i < head.of.rows; i++) {
-        sum += losses[i];
-        if (view_exists(head.of.dx))
-            copy_view(view_rows(call->gradients[X], rows[i], 1), view_rows(head.of.dx, i, 1));
-    }
+    for (int64_t i = first; i < end; i++)
+        sum += terms[i];
     return sum;
 }
 
 void cpu_head_loss(Launch *launch, const Call *call)
 {
-    View d_part[PART_SLOTS];
-    bool training = view_exists(call->gradients[X]);
-    for (int slot = 0; slot < PART_SLOTS; slot++) {
-        d_part[slot] = call->gradients[HEAD_LOSS_PART + slot];
-        training |= view_exists(d_part[slot]);
-    }
-    Linear head = take_chunk(launch, call, d_part, training);
-    float *losses = scratch_take(&launch->scratch, DTYPE_F32, 1, head.of.rows).data;
+    Head h;
+    take_head(launch, call, &h);
     if (only_sizing(launch))
         return;
-
     const StepScalars *step = call->values[HEAD_LOSS_STEP].data;
-    int64_t targets = call->values[HEAD_LOSS_ROWS].rows, chunk = head.of.rows, first = 0;
-    zero_view_parallel(launch, call->gradients[X]);
-    float gradient_weight = step->loss_weight * step->loss_scale;
-    double sum = 0;
-    do { /* once even with no target, which zeroes the gradients that are not added to */
-        head.of.rows = MIN(chunk, targets - first);
-        sum += run_chunk(launch, call, head, first, losses, training ? &gradient_weight : NULL);
-        for (int slot = 0; slot < PART_SLOTS; slot++)
-            d_part[slot].add = true;
-        first += chunk;
-    } while (first < targets);
-    store_loss(call->values[Y], sum, step);
+    int64_t targets = call->values[HEAD_LOSS_ROWS].rows;
+    sweep(launch, call, &h, h.training ? &(Weights){step->loss_weight * step->loss_scale} : NULL);
+    double sums[TOTAL_COUNT] = {sum_of(h.losses, 0, targets), h.training ? 0 : sum_of(h.hits, 0, targets)};
+    store_totals(call->values[Y], sums, step);
+}
+
+/* Fills the op's sums and totals. Each target's slope is the loss's along its cross entropy, over beta. */
+static void judge_pairs(const Call *call, const Head *h, float *slopes)
+{
+    const int32_t *spans = call->values[PREFERENCE_SPANS].data;
+    const float *reference = call->values[PREFERENCE_REFERENCE].data;
+    float *sums = call->values[PREFERENCE_SUMS].data;
+    double totals[TOTAL_COUNT] = {0};
+    for (int64_t s = 0, first = 0; s < call->values[PREFERENCE_SPANS].rows; s += 2) {
+        int64_t middle = targets_before(call->values[HEAD_LOSS_ROWS], spans[2 * s + 1]);
+        int64_t end = targets_before(call->values[HEAD_LOSS_ROWS], spans[2 * s + 3]);
+        sums[s] = (float)-sum_of(h->losses, first, middle);
+        sums[s + 1] = (float)-sum_of(h->losses, middle, end);
+        float terms[TOTAL_COUNT] = {[TOTAL_HITS] = h->training ? 0 : (float)sum_of(h->hits, first, middle),
+                                    [TOTAL_CHOSEN_TARGETS] = (float)(middle - first)};
+        float slope = judge_pair(terms, 1, sums + s, reference + s, call->attrs->preference.beta);
+        for (int i = 0; i < TOTAL_COUNT; i++)
+            totals[i] += terms[i];
+        for (; first < end; first++)
+            slopes[first] = first < middle ? slope : -slope;
+    }
+    store_totals(call->values[Y], totals, call->values[HEAD_LOSS_STEP].data);
+}
+
+/* A pair's slope is known only after its last target. A frozen head's gradient is x's alone, whose rows can
+ * take their slopes afterwards. A trained head's mixes the targets, so it takes a second sweep. */
+void cpu_preference_loss(Launch *launch, const Call *call)
+{
+    Head h;
+    take_head(launch, call, &h);
+    View dx = call->gradients[X], rows = call->values[HEAD_LOSS_ROWS];
+    float *slopes = scratch_take(&launch->scratch, DTYPE_F32, 1, rows.rows).data;
+    float *buffer = scratch_take(&launch->scratch, DTYPE_F32, 1, dx.cols).data;
+    if (only_sizing(launch))
+        return;
+    const StepScalars *step = call->values[HEAD_LOSS_STEP].data;
+    float weight = step->loss_weight * step->loss_scale * call->attrs->preference.beta;
+    bool scales_rows = h.training && !trains_head(call);
+    sweep(launch, call, &h, scales_rows ? &(Weights){weight} : NULL);
+    judge_pairs(call, &h, slopes);
+    if (trains_head(call))
+        sweep(launch, call, &h, &(Weights){weight, slopes});
+    for (int64_t t = 0; scales_rows && t < rows.rows; t++) {
+        int32_t row = ((const int32_t *)rows.data)[t];
+        launch->simd->scale(buffer, load_row(launch->simd, dx, row, buffer), slopes[t], dx.cols);
+        store_row(launch->simd, dx, row, buffer);
+    }
 }
 
 void cpu_class_loss(Launch *launch, const Call *call)
@@ -172,12 +255,13 @@ void cpu_class_loss(Launch *launch, const Call *call)
     const StepScalars *step = call->values[CLASS_LOSS_STEP].data;
     const int32_t *ids = call->values[CLASS_LOSS_IDS].data;
     float gradient_weight = step->loss_weight * step->loss_scale;
-    double sum = 0;
+    double sums[TOTAL_COUNT] = {0};
     for (int64_t row = 0; row < x.rows; row++) {
         float *logits = result_row(dx, row, buffer);
         launch->simd->widen(logits, view_at(x, row, 0), x.dtype, x.cols);
-        sum += smoothed_cross_entropy(launch->simd, logits, x.cols, ids[row], call->attrs->smoothing,
-                                      view_exists(dx) ? &gradient_weight : NULL);
+        sums[TOTAL_LOSS] +=
+            smoothed_cross_entropy(launch->simd, logits, x.cols, ids[row], call->attrs->smoothing,
+                                   view_exists(dx) ? &gradient_weight : NULL);
     }
-    store_loss(call->values[Y], sum, step);
+    store_totals(call->values[Y], sums, step);
 }

@@ -1,6 +1,7 @@
 /* The workspace of the linear layers and the losses (see space.h). */
 #pragma once
 
+#include "kernels/common/preference.h"
 #include "kernels/cuda/fp8_space.h"
 #include "kernels/cuda/space.h"
 
@@ -112,14 +113,14 @@ static inline Status linear_rule(Sizing s)
 typedef struct {
     View x, dx, low, keys;
     View logits; /* fp32. Rows are padded, so that an odd vocabulary stays aligned for tensor cores */
-    View losses; /* fp32 [1, targets]: of all the chunks */
+    View scores; /* fp32 [loss, and hit unless it is training][targets]: of all the chunks */
     LinearSpace linear;
     bool training;
 } HeadSpace;
 
 static inline HeadSpace take_head_space(Scratch *scratch, const Call *call)
 {
-    const View *part = call->values + HEAD_LOSS_PART, *d_part = call->gradients + HEAD_LOSS_PART;
+    const View *part = head_part(call, call->values), *d_part = head_part(call, call->gradients);
     View x = call->values[X];
     int64_t words = part[PART_WEIGHT].rows, padded = round_up(words, 64),
             targets = call->values[HEAD_LOSS_ROWS].rows;
@@ -129,17 +130,30 @@ static inline HeadSpace take_head_space(Scratch *scratch, const Call *call)
     int64_t rows = MIN(targets, MIN(MAX(fitting, 128), words < 4 * KIB ? 256 : 2048));
 
     HeadSpace space;
-    space.training = view_exists(call->gradients[X]);
-    for (int slot = 0; slot < PART_SLOTS; slot++)
-        space.training |= view_exists(d_part[slot]);
+    space.training = view_exists(call->gradients[X]) || trains_head(call);
     space.x = scratch_take(scratch, x.dtype, rows, x.cols);
     space.dx = scratch_take(scratch, call->gradients[X].dtype, rows, x.cols);
     space.low = scratch_take(scratch, x.dtype, rows, part[PART_DOWN].rows);
     space.keys = scratch_take(scratch, call->values[HEAD_LOSS_KEYS].dtype, rows, 1);
     space.logits = view_cols(scratch_take(scratch, DTYPE_F32, rows, padded), 0, words);
-    space.losses = scratch_take(scratch, DTYPE_F32, 1, targets);
+    space.scores = scratch_take(scratch, DTYPE_F32, space.training ? 1 : 2, targets);
     space.linear =
         take_space_for_parts(scratch, &call->attrs->linear, part, d_part, 1, space.x, space.training);
+    return space;
+}
+
+typedef struct {
+    HeadSpace head;
+    View slopes; /* fp32 [1, targets] */
+    View terms;  /* fp32 [TOTAL_COUNT, pairs] */
+} PreferenceSpace;
+
+static inline PreferenceSpace take_preference_space(Scratch *scratch, const Call *call)
+{
+    PreferenceSpace space;
+    space.head = take_head_space(scratch, call);
+    space.slopes = scratch_take(scratch, DTYPE_F32, 1, call->values[HEAD_LOSS_ROWS].rows);
+    space.terms = scratch_take(scratch, DTYPE_F32, TOTAL_COUNT, call->values[PREFERENCE_SPANS].rows / 2);
     return space;
 }
 
@@ -150,4 +164,5 @@ static inline View take_class_losses(Scratch *scratch, const Call *call)
 }
 
 WORKSPACE_RULE(head_loss, take_head_space(scratch, call))
+WORKSPACE_RULE(preference_loss, take_preference_space(scratch, call))
 WORKSPACE_RULE(class_loss, take_class_losses(scratch, call))

@@ -41,10 +41,10 @@ Tensor pooler_norm(Builder *b, const char *name, Tensor x, float epsilon, bool b
     return NODE(b, OP_NORM, name, &attrs, x, NEW_TENSOR, vectors[0], vectors[1]);
 }
 
-static Tensor loss_of(Model *model)
+static Tensor loss_of(Model *model, int totals)
 {
     if (model->loss == NO_TENSOR)
-        model->loss = graph_add_persistent(model->graph, "loss", fixed_shape(DTYPE_F32, 1, 1),
+        model->loss = graph_add_persistent(model->graph, "loss", fixed_shape(DTYPE_F32, 1, totals),
                                            KIND_ACTIVATIONS, NO_LAYER);
     return model->loss;
 }
@@ -72,7 +72,7 @@ void class_head(Builder *b, Tensor features)
     Tensor logits = append_matmul(b, matmul, &head, 1, style);
 
     Attrs attrs = {.smoothing = training ? b->model->recipe.label_smoothing : 0};
-    Tensor loss = loss_of(b->model), ids = model_input(b, INPUT_TARGET_IDS),
+    Tensor loss = loss_of(b->model, 1), ids = model_input(b, INPUT_TARGET_IDS),
            step = model_input(b, INPUT_STEP);
     (void)NODE(b, OP_CLASS_LOSS, "loss", &attrs, logits, loss, ids, step);
 }
@@ -84,36 +84,75 @@ static void cap_logits(Builder *b, Tensor plain, Tensor capped, float cap)
     (void)NODE(b, OP_SCALE, LM_HEAD ".capped", &(Attrs){.scale = {cap}}, share, capped);
 }
 
-void language_head(Builder *b, Tensor features)
+/* A language model's head, as an op's operands. */
+typedef struct {
+    LinearAttrs attrs;
+    Tensor part[PART_SLOTS], rows, keys;
+    bool adapted;
+} Head;
+
+static Head declare_head(Builder *b, Tensor features)
 {
     Model *model = b->model;
     const Config *c = model->config;
-    Projection head = {LM_HEAD, c->vocabulary};
+    Projection projection = {LM_HEAD, c->vocabulary};
     Embedding table = {c->vocabulary, c->hidden, c->init_deviation};
     Style style = {backbone_style(c->init_deviation).weight};
     model->head = c->tied ? model->embeddings : declare_table(b, TABLE_HEAD, LM_HEAD, table);
-    Attrs attrs = {.linear = {.fp32_result = true, .logit_cap = c->logit_cap}};
-    Tensor part[PART_SLOTS] = {[PART_WEIGHT] = model->head};
-    bool adapted = add_lora(b, &head, 1, style, part, &attrs.linear);
+    Head h = {{.fp32_result = true, .logit_cap = c->logit_cap}, {[PART_WEIGHT] = model->head}};
+    h.adapted = add_lora(b, &projection, 1, style, h.part, &h.attrs);
     if (declare_token_rows(b, TABLE_HEAD, table) != NO_TENSOR) {
-        part[PART_DOWN] = model->token_rows[TABLE_HEAD];
-        part[PART_UP] = model->token_places[TABLE_HEAD];
-        attrs.linear.lora_scale = 1;
-        adapted = true;
+        h.part[PART_DOWN] = model->token_rows[TABLE_HEAD];
+        h.part[PART_UP] = model->token_places[TABLE_HEAD];
+        h.attrs.lora_scale = 1;
+        h.adapted = true;
     }
-    Tensor rows = model_input(b, INPUT_TARGET_ROWS), keys = keys_for(b, features, attrs.linear.lora_dropout);
+    h.rows = model_input(b, INPUT_TARGET_ROWS);
+    h.keys = keys_for(b, features, h.attrs.lora_dropout);
+    return h;
+}
 
+#define PART_OPERANDS(h) (h).part[PART_WEIGHT], (h).part[PART_BIAS], (h).part[PART_DOWN], (h).part[PART_UP]
+
+static void next_token_logits(Builder *b, Tensor features)
+{
+    const Config *c = b->model->config;
+    Head h = declare_head(b, features);
+    Tensor last = target_tokens(b, "last_token", features), logits = add_logits(b, last, c->vocabulary);
+    Tensor plain =
+        NODE(b, OP_LINEAR, LM_HEAD, &(Attrs){.linear = h.attrs}, last, c->logit_cap > 0 ? NEW_TENSOR : logits,
+             h.adapted ? NEW_TENSOR : NO_TENSOR, h.keys, PART_OPERANDS(h));
+    if (c->logit_cap > 0)
+        cap_logits(b, plain, logits, c->logit_cap);
+}
+
+void language_head(Builder *b, Tensor features)
+{
     if (b->pass == PASS_GENERATE) {
-        Tensor last = target_tokens(b, "last_token", features), logits = add_logits(b, last, c->vocabulary);
-        Tensor plain = NODE(b, OP_LINEAR, LM_HEAD, &attrs, last, c->logit_cap > 0 ? NEW_TENSOR : logits,
-                            adapted ? NEW_TENSOR : NO_TENSOR, keys, part[PART_WEIGHT], part[PART_BIAS],
-                            part[PART_DOWN], part[PART_UP]);
-        if (c->logit_cap > 0)
-            cap_logits(b, plain, logits, c->logit_cap);
+        next_token_logits(b, features);
         return;
     }
-    Tensor loss = loss_of(model), ids = model_input(b, INPUT_TARGET_IDS), step = model_input(b, INPUT_STEP);
-    (void)NODE(b, OP_HEAD_LOSS, LM_HEAD, &attrs, features, loss, rows, ids, keys, step, part[PART_WEIGHT],
-               part[PART_BIAS], part[PART_DOWN], part[PART_UP]);
+    Head h = declare_head(b, features);
+    Tensor loss = loss_of(b->model, TOTAL_HITS + 1), ids = model_input(b, INPUT_TARGET_IDS),
+           step = model_input(b, INPUT_STEP);
+    (void)NODE(b, OP_HEAD_LOSS, LM_HEAD, &(Attrs){.linear = h.attrs}, features, loss, h.rows, ids, h.keys,
+               step, PART_OPERANDS(h));
+    add_balancing_loss(b, loss);
+}
+
+void preference_head(Builder *b, Tensor features)
+{
+    Model *model = b->model;
+    Head h = declare_head(b, features);
+    if (model->log_probabilities == NO_TENSOR)
+        model->log_probabilities = graph_add_persistent(
+            model->graph, "log_probabilities", graph_shape(model->graph, DTYPE_F32, EXTENT_SEQUENCES, 1),
+            KIND_ACTIVATIONS, NO_LAYER);
+    Tensor loss = loss_of(model, TOTAL_COUNT), ids = model_input(b, INPUT_TARGET_IDS),
+           step = model_input(b, INPUT_STEP), spans = model_input(b, INPUT_SPANS),
+           reference = model_input(b, INPUT_REFERENCE);
+    Attrs attrs = {.preference = {h.attrs, model->recipe.dpo_beta}};
+    (void)NODE(b, OP_PREFERENCE_LOSS, LM_HEAD, &attrs, features, loss, h.rows, ids, h.keys, step, spans,
+               reference, model->log_probabilities, PART_OPERANDS(h));
     add_balancing_loss(b, loss);
 }

@@ -109,21 +109,6 @@ class TrainedPartsTest(RecordsTestCase):
         self.assertEqual(result["dropped"], 4)
         self.assertRegex(notes, 'rows.jsonl:2: .*"label"')
 
-    def test_preference_pairs_are_refused_as_such(self):
-        good, bad = turns("q", "4"), turns("q", "5")
-        pair = {"prompt": "q", "chosen": good, "rejected": bad, "messages": good}
-        for record in (
-            pair,
-            {"prompt": "q", "chosen": "4", "rejected": "5"},
-            {"conversations": good + good[:1], "chosen": good[1], "rejected": bad[1]},
-            {"messages": good, "rejected_response": "5"},
-            {"chosen_messages": good, "rejected_messages": bad},
-        ):
-            self.assert_data_refused(self.rows([record]), "rows.jsonl:1:", "preference", "--text-column")
-        self.assertEqual(
-            self.texts("--data", self.rows([pair]), "--text-column", "chosen"), ["<user>q$<assistant>«4$»"]
-        )
-
     def test_every_ignored_key_is_named_once(self):
         records = [second(), second(stars=1) | {"source": "x"}, second(ignore_loss=1) | {"label": 3}] * 2
         notes = self.read("--data", self.rows(records))[1]

@@ -1,10 +1,11 @@
-"""heft's ids and labels beside those that TRL's SFTTrainer prepares from the same file.
+"""heft's ids and labels beside those that TRL's SFTTrainer and DPOTrainer prepare from the same file.
 
 The vocabularies are the fixtures' own, and the templates are real ones, of which TRL has copies.
 """
 
 import json
 import re
+import types
 import unittest
 from pathlib import Path
 
@@ -138,6 +139,50 @@ class SftTrainer(InteropTestCase):
         ):
             with self.subTest(template):
                 self.check(self.model_with(vocabulary, template), records, assistant_only_loss=True)
+
+    def check_pairs(self, folder, records):
+        path = self.data_file(records)
+        dataset = datasets.load_dataset("json", data_files=str(path), cache_dir=self.scratch / "cache")
+        tokenizer = load_tokenizer(folder)
+        config = trl.DPOConfig(self.scratch / "out", use_cpu=True, bf16=False)
+        trainer = types.SimpleNamespace(_tokenizer=tokenizer)
+        wanted = trl.DPOTrainer._prepare_dataset(trainer, dataset["train"], tokenizer, config, "pairs")  # noqa: SLF001
+        for item, pair in zip(self.prepared_by_heft(folder, path), wanted, strict=True):
+            for side in ("chosen", "rejected"):
+                prompt, answer = pair["prompt_ids"], pair[f"{side}_ids"]
+                self.assertEqual(item[side]["input_ids"], prompt + answer, item[side]["text"])
+                labels = [IGNORED] * len(prompt) + answer
+                self.assertEqual(item[side]["labels"][1:], labels[1:], item[side]["text"])
+
+    def test_preference_pairs_of_texts(self):
+        joints = [
+            ("tide:", " low", " high"),
+            ("the ", "tide", "\nsea"),
+            ("ti", "de", "ed"),
+            ("a", "b</s>", "c"),
+        ]
+        joints += [("Zo", "ë", "é"), ("the", " tide", " tide is low")]
+        for vocabulary in ("gpt2", "llama3", "llama2"):
+            with self.subTest(vocabulary):
+                folder = self.model_with(vocabulary)
+                self.check_pairs(folder, [{"prompt": p, "chosen": c, "rejected": r} for p, c, r in joints])
+                self.check_pairs(folder, [{"chosen": p + c, "rejected": p + r} for p, c, r in joints])
+
+    def test_preference_pairs_of_chats(self):
+        other = [{"role": "assistant", "content": "Who knows?"}]
+        talks = [record["messages"] for record in ONE_TURN + SEVERAL_TURNS + WITH_SYSTEM]
+        for vocabulary, template in (
+            ("smollm2", "smollm2"),
+            ("llama3", "llama3_1"),
+            ("qwen2", "qwen3"),
+            ("gpt2", "gemma3"),
+        ):
+            with self.subTest(template):
+                folder = self.model_with(vocabulary, template)
+                self.check_pairs(
+                    folder, [{"prompt": t[:-1], "chosen": t[-1:], "rejected": other} for t in talks]
+                )
+                self.check_pairs(folder, [{"chosen": t, "rejected": t[:-1] + other} for t in talks])
 
     def test_template_variables(self):
         records = [

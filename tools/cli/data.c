@@ -20,7 +20,7 @@ static const Marks BRACKETS = {"⟦", "⟧", "", ""};
 typedef struct {
     TokenIds ids;    /* none for an image */
     TokenIds labels; /* beside the ids; for a classifier, the tokens' types */
-    int32_t targets, class_number;
+    int32_t targets, class_number, split;
     Path image; /* its file */
 } ShownExample;
 
@@ -44,7 +44,7 @@ static Status count_examples(Viewer *v)
     for (int32_t number = 0; number < v->counts.examples; number++) {
         IndexEntry entry;
         TRY(store_find(v->data->main.dataset, number, &entry));
-        v->of_length[entry.tokens]++;
+        v->of_length[longest_sequence(&entry)]++;
         if (v->of_class)
             v->of_class[entry.label]++;
     }
@@ -71,9 +71,23 @@ static Status read_example(const Examples *examples, int32_t number, ShownExampl
     e->ids.count = e->labels.count = examples->images ? 0 : entry.tokens;
     e->targets = entry.targets;
     e->class_number = entry.label;
+    e->split = entry.split;
     if (!store_is_labelled(examples->dataset))
         e->labels.items[0] = IGNORED_LABEL; /* nothing comes before it to predict it */
     return examples->images ? image_set_name(examples->images, e->ids.items[0], &e->image) : STATUS_OK;
+}
+
+/* A viewer of one of a pair's two sequences, which borrows the example's tokens. */
+static Viewer side_of(const Viewer *v, bool rejected)
+{
+    Viewer side = *v;
+    int64_t first = rejected ? v->example.split : 0;
+    int64_t count = rejected ? v->example.ids.count - first : v->example.split;
+    side.example.ids = (TokenIds){.items = v->example.ids.items + first, .count = count};
+    side.example.labels = (TokenIds){.items = v->example.labels.items + first, .count = count};
+    side.example.targets = count_targets(side.example.labels.items, (int32_t)count);
+    side.example.split = 0;
+    return side;
 }
 
 static bool is_trained(const Viewer *v, int64_t i)
@@ -144,10 +158,10 @@ static void print_tokens(const Viewer *v)
     }
 }
 
-static void print_example(const Viewer *v, int64_t number)
+static void print_example(const Viewer *v, const char *title)
 {
     const ShownExample *e = &v->example;
-    printf("Example %lld: ", (long long)number + 1);
+    printf("%s: ", title);
     if (e->ids.count > 0)
         printf("%lld tokens, ", (long long)e->ids.count);
     if (v->classes) {
@@ -160,6 +174,16 @@ static void print_example(const Viewer *v, int64_t number)
     print_plain(stdout, e->image.text);
     print_tokens(v);
     fputs("\n\n", stdout);
+}
+
+static void print_item(const Viewer *v, long long number)
+{
+    if (!v->example.split)
+        print_example(v, path_format("Example %lld", number).text);
+    for (int rejected = 0; v->example.split && rejected < 2; rejected++) {
+        Viewer side = side_of(v, rejected);
+        print_example(&side, path_format("Pair %lld, %s", number, rejected ? "rejected" : "chosen").text);
+    }
 }
 
 static void print_totals(const Viewer *v)
@@ -176,8 +200,9 @@ static void print_totals(const Viewer *v)
         printf("The model sees each at %d x %d pixels\n", shape.width, shape.height);
         return;
     }
-    printf("Tokens per example: shortest %d, median %d, 95%% within %d, longest %d\n", percentile(v, 0),
-           percentile(v, 50), percentile(v, 95), c->longest);
+    printf("Tokens %s: shortest %d, median %d, 95%% within %d, longest %d\n",
+           c->pairs ? "in a pair's longer sequence" : "per example", percentile(v, 0), percentile(v, 50),
+           percentile(v, 95), c->longest);
     printf("At --seq-len %lld: %lld cut, %lld dropped\n", (long long)v->settings->options.seq_len,
            (long long)c->cut, (long long)c->dropped);
     print_lost_targets(stdout, v->settings, v->data);
@@ -186,6 +211,10 @@ static void print_totals(const Viewer *v)
 static json_t *example_json(const Viewer *v)
 {
     const ShownExample *e = &v->example;
+    if (e->split) {
+        Viewer chosen = side_of(v, false), rejected = side_of(v, true);
+        return json_pack("{s:o, s:o}", "chosen", example_json(&chosen), "rejected", example_json(&rejected));
+    }
     json_t *item = json_object();
     if (e->ids.count > 0) {
         json_object_set_new(item, "input_ids", ids_json(e->ids.items, e->ids.count));
@@ -215,8 +244,11 @@ static json_t *totals_json(const Viewer *v)
                                                  (json_int_t)v->counts.targets, "lengths", "shortest",
                                                  percentile(v, 0), "median", percentile(v, 50), "p95",
                                                  percentile(v, 95), "longest", v->counts.longest));
-    if (!v->classes)
+    if (!v->classes) {
+        json_object_set_new(totals, "objective",
+                            option_json(&v->settings->options, option_named("objective")));
         return totals;
+    }
     json_t *classes = json_array();
     for (int32_t i = 0; i < classes_count(v->classes); i++)
         json_array_append_new(classes,
@@ -233,14 +265,15 @@ static Status show(Viewer *v, json_t *items)
     clear_status();
     int64_t count = MIN(v->settings->options.show, v->counts.examples);
     if (count > 0 && !items && !v->classes)
-        printf("The model learns to write %swhat is marked like this%s, and only reads the rest.\n\n",
-               v->marks->trained, v->marks->trained_end);
+        printf("The model learns to %s %swhat is marked like this%s%s, and only reads the rest.\n\n",
+               v->counts.pairs ? "prefer" : "write", v->marks->trained, v->marks->trained_end,
+               v->counts.pairs ? " in the chosen answer" : "");
     for (int32_t number = 0; number < count; number++) {
         TRY(read_example(&v->data->main, number, &v->example));
         if (items)
             json_array_append_new(items, example_json(v));
         else
-            print_example(v, number);
+            print_item(v, number + 1);
     }
     if (!items) {
         print_totals(v);

@@ -5,6 +5,7 @@
 #include "tools/train/result/profile.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
+#include "tools/train/stages/reference.h"
 
 #define WORST_SHOWN 5
 
@@ -37,13 +38,15 @@ static void print_worst_classes(FILE *to, json_t *scores)
 
 static void print_figures(FILE *to, const Evaluation *e, const json_t *result)
 {
-    fprintf(to, "loss %.4f", e->loss);
+    json_auto_t *figures = json_object();
+    evaluation_log(e, "", figures);
+    fputs(held_out_text(figures).text, to);
     if (json_object_get(result, "perplexity"))
         fprintf(to, ", perplexity %.2f", exp(e->loss));
-    if (json_member(result, "accuracy"))
-        fprintf(to, ", accuracy %.2f%%", 100 * number_in(result, "accuracy"));
     fprintf(to, ", over %lld %s\n", (long long)e->targets,
-            json_member(result, "tokens") ? "tokens" : "examples");
+            json_member(result, "tokens")              ? "tokens"
+            : json_object_get(result, "reward_margin") ? "pairs"
+                                                       : "examples");
     print_worst_classes(to, json_member(result, "classes"));
 }
 
@@ -81,6 +84,26 @@ static Status present(const LoadedRun *loaded, const Evaluation *e, json_t *summ
     return status;
 }
 
+/* The reference goes first, so that only one model is held at a time. */
+static Status load_with_reference(Setup *setup)
+{
+    const Settings *s = &setup->settings;
+    const char *named = s->options.reference;
+    ReferenceProgress progress = {print_reference_progress};
+    bool is_own = has_pairs(s) && !named && !source_has_adapter(&s->source);
+    if (is_own)
+        report_warning(&CONSOLE,
+                       "this model is its own reference, so every reward is 0; give --reference with "
+                       "the model that it was tuned from, or --objective sft to score the chosen answers");
+    else if (has_pairs(s) && !named)
+        report_note(&CONSOLE,
+                    "rewards are measured against the adapter's base model; --reference names another");
+    if (has_pairs(s) && !is_own && compiled_fits(setup->compiled, setup->machine.budget))
+        TRY(reference_compute_by(named, s, &setup->machine, &setup->data, progress));
+    TRY(load_or_explain(setup));
+    return is_own ? reference_compute(setup->loaded, NULL, progress) : STATUS_OK;
+}
+
 Status command_eval(const Options *options, Setup **opened)
 {
     TRY(open_run(options, (Goal){MODE_EVALUATE}, opened));
@@ -88,7 +111,7 @@ Status command_eval(const Options *options, Setup **opened)
     TRY(setup_read_data(setup));
     TRY(setup_compile(setup));
     TRY(fingerprint_check_ranks(setup->compiled, &setup->machine, &setup->data));
-    TRY(load_or_explain(setup));
+    TRY(load_with_reference(setup));
 
     const LoadedRun *loaded = setup->loaded;
     Evaluation evaluation = {0};

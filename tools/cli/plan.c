@@ -27,7 +27,8 @@ static void print_limits(const CompiledRun *compiled, const json_t *summary)
 {
     double batch = number_in(summary, "largest_batch_size"), gpus = number_in(summary, "fewest_gpus");
     if (batch >= 0)
-        printf(LABEL "%s, at %s\n", "max batch", batch > 0 ? figure(batch, 0).text : "none",
+        printf(LABEL "%s%s, at %s\n", "max batch", batch > 0 ? figure(batch, 0).text : "none",
+               batch > 0 && has_pairs(compiled->settings) ? batch > 1 ? " pairs" : " pair" : "",
                example_text(summary).text);
     if (json_member(summary, "longest_seq_len"))
         print_max_sequence(compiled, summary);
@@ -91,6 +92,9 @@ static void print_times(const json_t *summary, const Options *o, int ranks)
     if (json_member(summary, "least_cost") && ranks > 1)
         printf(" for all %d GPUs", ranks);
     puts(" (an estimate too, without loading or evaluation)");
+    if (json_member(summary, "least_reference_hours"))
+        printf(LABEL "at least %s of that, before the first step\n", "  DPO's reference",
+               duration_text(number_in(summary, "least_reference_hours")).text);
 }
 
 static void print_plan(const CompiledRun *compiled, const Machine *machine, const json_t *summary)

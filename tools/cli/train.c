@@ -106,6 +106,9 @@ static void print_held_out(FILE *to, const Options *o, const json_t *summary)
                             gain < 0 ? "higher" : "lower", before);
     if (json_member(summary, "eval_accuracy_before"))
         ADD_TEXT(line, ", when the accuracy was %.2f%%", 100 * number_in(summary, "eval_accuracy_before"));
+    if (json_member(summary, "eval_token_accuracy_before"))
+        ADD_TEXT(line, ", when the token accuracy was %.2f%%",
+                 100 * number_in(summary, "eval_token_accuracy_before"));
     print_line(to, "%s", line.text);
 }
 
@@ -142,8 +145,9 @@ Status command_train(const Options *options, Setup **opened)
         print_memory_table(setup->compiled, NULL);
 
     Progress progress = {setup};
-    TrainObserver observer = {print_start, print_step,       print_evaluation,
-                              &progress,   print_checkpoint, deferred_signal};
+    TrainObserver observer = {print_start,    print_step,       print_evaluation,
+                              &progress,      print_checkpoint, print_reference_progress,
+                              deferred_signal};
     TrainResult result;
     Status status = train(setup, &observer, &result);
     if (!relay_finish() && status == STATUS_OK) {

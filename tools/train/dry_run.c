@@ -107,11 +107,15 @@ static void add_times(json_t *object, const Settings *settings, const GpuSpec *g
     double micro_batches =
         o->origin.tokens != UNSET ? o->tokens / (double)cost->tokens : o->examples / (double)o->batch_size;
     double steps = ceil(micro_batches / (double)(o->grad_accum * ranks));
+    double reference = steps / (double)MAX(o->epochs, 1) * reference_seconds(cost, gpu_rates(gpu, ranks));
     if (!has_run_length(o)) {
+        reference = run->scored_steps * reference_seconds(&run->mean, gpu_rates(gpu, ranks));
         steps = (double)run->steps;
         seconds = step_seconds(&run->mean, gpu_rates(gpu, ranks));
     }
-    double hours = steps * seconds / 3600;
+    double hours = (steps * seconds + reference) / 3600;
+    if (has_pairs(settings))
+        json_object_set_new(object, "least_reference_hours", json_real(reference / 3600));
     json_object_set_new(object, "steps", json_integer((json_int_t)steps));
     json_object_set_new(object, "least_hours", json_real(hours));
     if (read_price(o->price, gpu, &price) == STATUS_OK && price != NO_PRICE)

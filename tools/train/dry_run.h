@@ -24,6 +24,7 @@ json_t *dry_run_summary(const CompiledRun *compiled, const Machine *machine);
  *     "card"                    from gpu_json()
  *     "least_step_seconds"      or, with --inference, "least_token_seconds"
  *     "steps", "least_hours"    given --tokens or --examples, or else of `run`, unless that is empty
+ *     "least_reference_hours"   in DPO, the part of those hours that goes before the first step
  *     "least_cost"              given --price too
  */
 void dry_run_add_estimates(json_t *summary, const Settings *settings, const GpuSpec *gpu,

@@ -33,7 +33,7 @@ static Status open_source(Setup *setup, const Process *process)
         TRY(adopt_recorded_options(asked, process, s->reporter));
     TRY(source_open(asked->model, asked->revision, asked->adapter, s->reporter, &setup->source));
     s->source = setup->source;
-    s->task = task_for(&s->source.config);
+    s->task = task_for(&s->source.config, asked);
     return look_for_weights(s);
 }
 
@@ -99,6 +99,7 @@ Status setup_read_data(Setup *setup)
         data_close(&setup->data);
     }
     data_record_choices(&setup->data, &setup->text, s);
+    s->task = task_for(&s->source.config, &s->asked);
     s->workload.examples = setup->data.main.dataset;
     s->workload.held_out = setup->data.held_out.dataset;
     s->workload.only_reports = setup->data.held_out.is_found_test;

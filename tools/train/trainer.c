@@ -9,6 +9,7 @@
 #include "tools/train/fit/advice.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
+#include "tools/train/stages/reference.h"
 
 struct Trainer {
     const TrainObserver *observer;
@@ -91,6 +92,22 @@ static Status resume(Trainer *t)
     return checkpoint_restore(checkpoint, t->loaded);
 }
 
+/* The weights are still those that the run started from, even if it resumes. */
+static Status find_reference(const Trainer *t, Data *data)
+{
+    const Checkpoint *checkpoint = &t->start.checkpoint;
+    const json_t *then = json_member(checkpoint->json, "inputs"),
+                 *now = json_member(t->saver.fingerprint, "inputs");
+    if (checkpoint->json) {
+        TRY(ranks_agree(t->saver.communicator, reference_restore(data, checkpoint->folder.text)));
+        data->lost_reference =
+            !json_equal(json_object_get(then, "weights"), json_object_get(now, "weights")) ||
+            !json_equal(json_object_get(then, "adapter"), json_object_get(now, "adapter"));
+    }
+    return reference_compute(t->loaded, &t->timetable,
+                             (ReferenceProgress){t->observer->on_reference, t->observer->context});
+}
+
 static Status prepare(Trainer *t, Setup *setup)
 {
     TRY(saver_check(&t->saver, setup->compiled, &t->start));
@@ -100,6 +117,8 @@ static Status prepare(Trainer *t, Setup *setup)
     TRY(setup_load(setup));
     t->loaded = setup->loaded;
     t->stepper = stepper_create(t->loaded, &t->timetable);
+    if (has_pairs(t->loaded->settings))
+        TRY(find_reference(t, &setup->data));
     return t->start.checkpoint.json ? resume(t) : saver_prepare(&t->saver, t->loaded, &t->start);
 }
 
@@ -195,6 +214,8 @@ static void add_results(const Trainer *t, const Evaluation *evaluation, json_t *
 {
     json_object_update(summary, t->saver.fingerprint);
     stepper_summarise(&t->stepper, t->state.step, t->state.loss, t->state.timed, summary);
+    if (t->last_step.step)
+        stepper_log_scores(&t->stepper, &t->last_step, summary);
     if (stops_early(t))
         json_object_set_new(summary, "planned_steps", json_integer(t->timetable.total_steps));
     history_log_before(&t->state.history, summary);

@@ -11,6 +11,7 @@ typedef struct {
     void (*on_evaluation)(void *context, int64_t step, const Evaluation *evaluation);
     void *context;
     void (*on_checkpoint)(void *context, const char *folder);
+    void (*on_reference)(void *context, int64_t done_pairs, int64_t total_pairs); /* before on_start() */
     StopQuery stop; /* asked from on_start() on; a run that stops saves a checkpoint first */
 } TrainObserver;
 

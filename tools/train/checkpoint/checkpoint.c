@@ -7,6 +7,7 @@
 #include "tools/train/checkpoint/fingerprint.h"
 #include "tools/train/checkpoint/state.h"
 #include "tools/train/result/summary.h"
+#include "tools/train/stages/reference.h"
 
 #define FORMAT_NAME "heft checkpoint"
 #define LARGEST_COUNT 0x1p53
@@ -64,6 +65,7 @@ Status checkpoint_write(Output *output, json_t *fingerprint, const TrainState *s
     if (keeps_best(&loaded->settings->options) && is_past_best(state))
         TRY(output_link_best(output, path_join(folder, BEST_FILE).text));
     TRY(state_save(loaded->compiled->graph, loaded->executor, path_join(folder, STATE_FILE).text));
+    TRY(reference_save(loaded->data, folder));
     TRY(write_description(fingerprint, state, loaded->settings->reporter, folder));
     TRY(write_checksums(folder));
     return folder_sync(folder);

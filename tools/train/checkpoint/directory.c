@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tools/train/stages/reference.h"
+
 int64_t checkpoints_newest(const char *folder, int64_t step)
 {
     Steps steps = checkpoint_steps(folder);
@@ -49,7 +51,7 @@ static Status spare_if_users(const void *context, const char *name)
 {
     const Sparing *s = context;
     if (is_result_file(name) || text_equal(name, CHECKPOINT_FILE) || text_equal(name, CHECKSUMS_FILE) ||
-        text_equal(name, STATE_FILE) || text_equal(name, BEST_FILE))
+        text_equal(name, STATE_FILE) || text_equal(name, BEST_FILE) || text_equal(name, REFERENCE_FILE))
         return STATUS_OK;
     Path folder = path_format("%s.kept", s->checkpoint), to = path_join(folder.text, name);
     if (path_exists(to.text))

@@ -43,6 +43,7 @@ static StepCost step_cost_of(const CompiledRun *run, Load load)
     StepCost cost = {
         .earlier = program_cost(run->graph, micro_batches > 1 ? earlier : NULL, load),
         .last = program_cost(run->graph, run->step ? run->step : run->forward, load),
+        .reference = program_cost(run->graph, has_pairs(settings) ? run->forward : NULL, load),
         .micro_batches = micro_batches,
         .tokens = run->capacity.tokens,
         .on_tensor_cores = dtype == DTYPE_F16 || (dtype == DTYPE_BF16 && !settings->target.slow_bf16),
@@ -69,7 +70,8 @@ static StepCost mean_step_cost(const CompiledRun *run, int64_t steps_per_epoch)
     const Settings *s = run->settings;
     DatasetCounts all = dataset_counts(s->workload.examples);
     double batches = (double)steps_per_epoch * (double)s->options.grad_accum * s->ranks.count;
-    BatchSize mean = {llround((double)all.tokens / batches), MAX(llround((double)all.examples / batches), 1),
+    BatchSize mean = {llround((double)all.tokens / batches),
+                      MAX(llround((double)all.examples / batches), 1) * (1 + all.pairs),
                       llround((double)all.targets / batches), all.longest};
     if (s->task->size_batch)
         s->task->size_batch(s, &mean);
@@ -96,13 +98,19 @@ RunCost run_cost_create(const CompiledRun *run)
     bool counted = batches_count_steps(batches, 1, &per_epoch) == STATUS_OK &&
                    (steps || batches_count_steps(batches, s->options.epochs, &steps) == STATUS_OK);
     batches_close(batches);
-    return counted ? (RunCost){steps, mean_step_cost(run, per_epoch)} : (RunCost){0};
+    if (!counted)
+        return (RunCost){0};
+    double held_out = s->workload.held_out ? (double)dataset_counts(s->workload.held_out).tokens : 0;
+    double scored = (double)MIN(steps, per_epoch) +
+                    (double)per_epoch * held_out / (double)dataset_counts(s->workload.examples).tokens;
+    return (RunCost){steps, mean_step_cost(run, per_epoch), scored};
 }
 
 void step_cost_free(StepCost *cost)
 {
     free(cost->earlier.items);
     free(cost->last.items);
+    free(cost->reference.items);
 }
 
 static double program_seconds(const ProgramCost *program, double flops_per_second, Rates rates)
@@ -128,9 +136,19 @@ static double program_seconds(const ProgramCost *program, double flops_per_secon
     return now;
 }
 
+static double peak_flops(const StepCost *cost, Rates rates)
+{
+    return (cost->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
+}
+
 double step_seconds(const StepCost *cost, Rates rates)
 {
-    double flops_per_second = (cost->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
-    return (double)(cost->micro_batches - 1) * program_seconds(&cost->earlier, flops_per_second, rates) +
-           program_seconds(&cost->last, flops_per_second, rates);
+    return (double)(cost->micro_batches - 1) *
+               program_seconds(&cost->earlier, peak_flops(cost, rates), rates) +
+           program_seconds(&cost->last, peak_flops(cost, rates), rates);
+}
+
+double reference_seconds(const StepCost *cost, Rates rates)
+{
+    return (double)cost->micro_batches * program_seconds(&cost->reference, peak_flops(cost, rates), rates);
 }

@@ -17,6 +17,7 @@ typedef ARRAY(NodeCost) ProgramCost;
 /* Of one rank's step. It outlives its compiled run, and serves for any device with the same target. */
 typedef struct {
     ProgramCost earlier, last; /* a step's micro-batches */
+    ProgramCost reference;     /* in DPO, what each micro-batch takes once, before training */
     int64_t micro_batches;
     int64_t tokens; /* in each */
     bool on_tensor_cores;
@@ -31,10 +32,12 @@ void step_cost_free(StepCost *cost);
 
 /* Of a run on its data. */
 typedef struct {
-    int64_t steps; /* 0 without data, and in generation */
-    StepCost mean; /* of a step whose batches and examples all have the mean size, which takes least */
+    int64_t steps;       /* 0 without data, and in generation */
+    StepCost mean;       /* of a step whose batches and examples all have the mean size, which takes least */
+    double scored_steps; /* in DPO, the steps' worth of pairs that the reference scores */
 } RunCost;
 
 RunCost run_cost_create(const CompiledRun *run); /* free its `mean` */
 
 double step_seconds(const StepCost *cost, Rates rates);
+double reference_seconds(const StepCost *cost, Rates rates); /* for a step's pairs; 0 but in DPO */

@@ -93,7 +93,8 @@ int64_t find_max_seq_len(const CompiledRun *run, int64_t budget)
 {
     const Options *o = &run->settings->options;
     int64_t max = run->config.learned_positions ? run->config.max_positions : MAX_TOKENS;
-    return search(run, budget, "seq-len", o->seq_len, 2, MIN(max, MAX_BATCH_TOKENS / o->batch_size));
+    return search(run, budget, "seq-len", o->seq_len, 2,
+                  MIN(max, MAX_BATCH_TOKENS / o->batch_size / (1 + has_pairs(run->settings))));
 }
 
 static MinGpus plan_on(const Settings *settings, int ranks, Zero zero)

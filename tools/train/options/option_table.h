@@ -66,11 +66,22 @@ CHOICE(Rounding, rounding, "rounding", TRAINING, "stochastic|nearest", "stochast
 CHOICE(BaseBits, base_bits, "base-bits", RUNNING, "16|8|4", .flags = OF_METHOD | IN_LABEL,
     .help = "quantise the frozen base model's linear layers (default: 4 in qlora, else the adapter's or 16)")
 
+GROUP("Preferences")
+CHOICE(Objective, objective, "objective", BATCHED | FOR_DATA, "sft|dpo",
+    .needs = {HAS_GENERATION, "dpo tunes a language model on preferences"},
+    .help = "learn the answers, or prefer chosen answers to rejected ones (default: dpo for preference pairs, of which sft takes the chosen answer)")
+NUMBER(dpo_beta, "dpo-beta", BATCHED, "X", NULL, 1e-6, 1e3, .elsewhere = {"beta", "pref-beta"},
+    .needs = {HAS_GENERATION, "is for a language model's preferences"},
+    .help = "the scale of DPO's rewards; a higher one keeps the model nearer its reference (default: 0.1)")
+TEXT(reference, "reference", FOR_EVAL, "MODEL", .flags = MAY_CHANGE | PER_RANK,
+    .needs = {HAS_GENERATION, "is for a language model's preferences"},
+    .help = "the model or adapter that DPO's rewards are measured against (default: an adapter's base model)")
+
 GROUP("Optimizer")
 CHOICE(OptimizerChoice, optimizer, "optimizer", TRAINING, "adamw|adamw8|sgd", .flags = OF_METHOD | IN_LABEL,
     .help = "adamw8 is 8-bit AdamW (default: adamw; adamw8 in adam8)")
 NUMBER(lr, "lr", TRAINING, "RATE", NULL, 0, 1e3, .elsewhere = {"learning-rate"},
-    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; a classifier's depends on the model)")
+    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; in DPO 5e-5 and 5e-6; a classifier's depends on the model)")
 PAIR(betas, "betas", TRAINING, "B1,B2", "0.9,0.999", 0, 0.999999, .flags = IS_LIST,
     .help = "Adam's two decay rates")
 NUMBER(eps, "eps", TRAINING, "X", "1e-8", 1e-30, 1e3, .help = "added to Adam's denominator")
@@ -90,7 +101,7 @@ NUMBER(warmup_ratio, "warmup-ratio", TRAINING, "SHARE", NULL, 0, 1, .rival = "wa
 GROUP("Batches")
 INTEGER(batch_size, "batch-size", READING, "N", "4", 1, MAX_BATCH,
     .flags = MAY_CHANGE, .elsewhere = {"per-device-train-batch-size"},
-    .help = "examples per micro-batch on each device, or rows with --pack")
+    .help = "examples per micro-batch on each device: pairs in DPO, and rows with --pack")
 INTEGER(grad_accum, "grad-accum", TRAINING, "N", "1", 1, MAX_BATCH,
     .flags = MAY_CHANGE, .elsewhere = {"gradient-accumulation-steps"},
     .help = "gradient accumulation: micro-batches per optimizer step")
@@ -111,7 +122,7 @@ INTEGER(steps, "steps", TRAINING, "N", NULL, 1, BILLION,
     .help = "optimizer steps to take, in place of --epochs")
 INTEGER(seed, "seed", RUNNING, "N", "0", 0, 9e15, .help = "the random seed")
 SWITCH(shuffle, "shuffle", BATCHED, NULL, "true", .help = "keep the file's order")
-NUMBER(dropout, "dropout", TRAINING, "RATE", NULL, 0, 0.99, .help = "override all the model's dropout rates")
+NUMBER(dropout, "dropout", TRAINING, "RATE", NULL, 0, 0.99, .help = "override all the model's dropout rates (default: its own; 0 in DPO)")
 
 GROUP("Classifiers")
 INTEGER(num_labels, "num-labels", TRAINING, "N", NULL, 2, CLASS_LIMIT, .flags = MAY_CHANGE,

@@ -35,6 +35,7 @@ typedef enum { BASE_16_BITS, BASE_8_BITS, BASE_4_BITS } BaseBits;
 typedef enum { OFFLOAD_OPTIMIZER = 1, OFFLOAD_ACTIVATIONS = 2, OFFLOAD_EMBEDDINGS = 4 } Offload;
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
+typedef enum { OBJECTIVE_SFT, OBJECTIVE_DPO } Objective;
 typedef enum { KEEP_BEST, KEEP_LAST } KeptStep;
 
 #define AS_WORD (-1) /* the value of an integer that was given as its `word` */
@@ -101,7 +102,7 @@ typedef enum {
 } OptionFlag;
 
 /* What a task may offer, and an option may need. */
-typedef enum { HAS_TEXT = 1, HAS_IMAGES = 2, HAS_CLASSES = 4, HAS_GENERATION = 8 } Feature;
+typedef enum { HAS_TEXT = 1, HAS_IMAGES = 2, HAS_CLASSES = 4, HAS_GENERATION = 8, HAS_PAIRS = 16 } Feature;
 
 typedef struct {
     const char *name; /* null in a row that starts a group, whose title is `help` */
@@ -187,6 +188,13 @@ Status chat_date_parse(const char *text, ChatDate *date); /* null is today, in t
 static inline bool uses_lora(const Options *options)
 {
     return options->method == METHOD_LORA || options->method == METHOD_QLORA;
+}
+
+/* An option that only DPO has asks for it too. */
+static inline bool asks_for_dpo(const Options *options)
+{
+    return options->origin.objective != UNSET ? options->objective == OBJECTIVE_DPO
+                                              : options->origin.dpo_beta == GIVEN || options->reference;
 }
 
 static inline bool keeps_best(const Options *options)

@@ -102,12 +102,12 @@ static void append_front_matter(SpanBuffer *out, const ModelCard *card)
     HubName base;
     bool from_hub = !card->options->from_scratch && place_hub_name(&card->source->base, &base);
     span_append_format(out, "---\nlibrary_name: %s\npipeline_tag: %s\n", card->library,
-                       task_for(&card->source->config)->hub_tag);
+                       task_for(&card->source->config, card->options)->hub_tag);
     if (from_hub)
         span_append_format(out, "base_model: \"%s\"\n", base.id.text);
     if (from_hub && card->relation)
         span_append_format(out, "base_model_relation: %s\n", card->relation);
-    span_append_format(out, "tags:\n- heft\n---\n\n");
+    span_append_format(out, "tags:\n- heft\n%s---\n\n", asks_for_dpo(card->options) ? "- dpo\n" : "");
 }
 
 Status model_card_write(const ModelCard *card, const OutFolder *out)

@@ -40,6 +40,7 @@ static Recipe recipe_of(const Settings *s, const Lora *lora, int32_t seq_len)
         .seq_len = seq_len,
         .freeze_backbone = o->freeze_backbone,
         .label_smoothing = (float)o->label_smoothing,
+        .dpo_beta = (float)o->dpo_beta,
         .head = s->task->add_loss,
     };
 }

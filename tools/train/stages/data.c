@@ -37,6 +37,7 @@ DatasetOptions reader_dataset_options(Reader *reader, Labelling labelling)
         .encoding = o->encoding,
         .layout = {o->text_column, o->label_column, o->separator, header},
         .labelling = labelling,
+        .pairs = reader->pairs,
         .type_count = config->token_types ? config->token_types : MAX_TOKENS, /* which it ignores */
     };
 }
@@ -132,6 +133,16 @@ static Status warn_of_duplicates(const Data *data, const Reporter *reporter)
     return STATUS_OK;
 }
 
+static void add_reference(Examples *examples)
+{
+    if (!examples->dataset || !dataset_counts(examples->dataset).pairs)
+        return;
+    int64_t count = 2 * dataset_counts(examples->dataset).examples;
+    examples->reference = host_resize(NULL, count, sizeof *examples->reference);
+    for (int64_t i = 0; i < count; i++)
+        examples->reference[i] = NAN;
+}
+
 static Status read_all(Reader *reader, const LocalData *local, Data *data)
 {
     const Settings *s = reader->settings;
@@ -144,8 +155,11 @@ static Status read_all(Reader *reader, const LocalData *local, Data *data)
     TRY(s->task->read(reader, &s->options.data, evaluates ? FILES_TO_EVALUATE : FILES_TO_TRAIN,
                       knows_classes ? source->classes : NULL, &data->main));
     data->as_read = dataset_counts(data->main.dataset);
+    reader->pairs = data->as_read.pairs ? PAIRS_REQUIRED : PAIRS_AS_CHOSEN;
     if (trains(s))
         TRY(read_held_out(reader, local, data));
+    add_reference(&data->main);
+    add_reference(&data->held_out);
     return data->held_out.dataset ? warn_of_duplicates(data, s->reporter) : STATUS_OK;
 }
 
@@ -167,7 +181,10 @@ Status data_read(const Settings *settings, TextTools *text, Data *data)
         if (option_applies(settings, "text-window"))
             DEFAULT(&uncut.options, text_window, example_tokens(settings));
     }
-    Reader reader = {&uncut, text};
+    Reader reader = {&uncut, text,
+                     has_pairs(settings)                         ? PAIRS_REQUIRED
+                     : settings->asked.origin.objective == UNSET ? PAIRS_IF_FOUND
+                                                                 : PAIRS_AS_CHOSEN};
     Status status = read_all(&reader, &local, data);
     data->reads_date = reader.reads_date;
     return status;
@@ -181,6 +198,8 @@ static int32_t longest_of(const Dataset *dataset)
 void data_record_choices(const Data *data, const TextTools *text, Settings *s)
 {
     Options *asked = &s->asked;
+    if (data->as_read.pairs)
+        DEFAULT(asked, objective, OBJECTIVE_DPO);
     if (data->revisions) { /* commits, in place of any branch */
         asked->data_revision = data->revisions;
         asked->origin.data_revision = MAX(asked->origin.data_revision, DEFAULTED);
@@ -198,13 +217,16 @@ void data_record_choices(const Data *data, const TextTools *text, Settings *s)
 
 Status data_synthesise(const Settings *s, Data *data)
 {
-    return s->task->synthesise(
-        s, SYNTHETIC_STEPS * s->options.batch_size * s->options.grad_accum * s->ranks.count, &data->main);
+    TRY(s->task->synthesise(
+        s, SYNTHETIC_STEPS * s->options.batch_size * s->options.grad_accum * s->ranks.count, &data->main));
+    add_reference(&data->main);
+    return STATUS_OK;
 }
 
 static void examples_close(Examples *examples)
 {
     dataset_close(examples->dataset);
+    free(examples->reference);
     if (!examples->borrows_images)
         image_set_close(examples->images);
     if (examples->synthetic)

@@ -13,6 +13,7 @@ typedef struct {
     bool borrows_images; /* from the examples that these were split off */
     bool is_found_test;  /* a test split that the user did not name, which must decide nothing */
     FILE *synthetic;     /* the one picture that they all are, without --data */
+    float *reference;    /* of pairs: [examples, 2], and NAN until reference_compute() has filled them in */
 } Examples;
 
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
     Examples held_out;     /* its dataset may be null */
     DatasetCounts as_read; /* of all of --data, before any was held out */
     bool reads_date;       /* its tokens may depend on the chat template's date */
+    bool lost_reference;   /* the weights are no longer those that the resumed run started from */
     const char *revisions; /* of its Hub datasets, as --data-revision; or null */
 } Data;
 
@@ -27,6 +29,7 @@ typedef struct {
 typedef struct {
     const Settings *settings;
     TextTools *text;
+    PairUse pairs;
     bool reads_date;
 } Reader;
 

@@ -12,10 +12,11 @@ static Status run_batch(const LoadedRun *loaded, BatchPlace place, int32_t *labe
     Run run;
     TRY(batches_get(place.batches, place.step, 0, loaded->settings->ranks.own, &batch));
     result->targets = batch.targets;
+    result->terms = has_pairs(loaded->settings) ? batch.sequences / 2 : batch.targets;
     result->labels = memcpy(labels, batch.target_ids, batch.targets * sizeof *labels);
     TRY(feed_agree(loaded, feed_batch(loaded, place, &batch, &run)));
     executor_run(loaded->executor, loaded->compiled->forward, &run);
-    return read_scalar(loaded, loaded->compiled->model.loss, &result->loss);
+    return read_totals(loaded, result->totals);
 }
 
 Status each_batch_result(const LoadedRun *loaded, const Examples *examples, BatchVisitor *visit,
@@ -56,8 +57,8 @@ typedef struct {
 static Status add_batch(void *context, const BatchResult *result)
 {
     Sum *sum = context;
-    TRY(ranks_add_up(sum->communicator, result->loss, &sum->loss));
-    TRY(ranks_add_up(sum->communicator, result->targets, &sum->targets));
+    TRY(ranks_add_up(sum->communicator, result->totals[TOTAL_LOSS], &sum->loss));
+    TRY(ranks_add_up(sum->communicator, result->terms, &sum->targets));
     if (sum->visit)
         TRY(sum->visit(sum->context, result));
     return sum->targets < sum->all_targets ? ranks_stop(sum->communicator, sum->stop) : STATUS_OK;
@@ -66,11 +67,32 @@ static Status add_batch(void *context, const BatchResult *result)
 Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, BatchVisitor *visit,
                   void *context, Evaluation *evaluation)
 {
+    DatasetCounts all = dataset_counts(examples->dataset);
     Sum sum = {loaded->machine->communicator, stop, visit, context,
-               .all_targets = (double)dataset_counts(examples->dataset).targets};
+               .all_targets = (double)(all.pairs ? all.examples : all.targets)};
     TRY(each_batch_result(loaded, examples, add_batch, &sum));
     evaluation->targets = (int64_t)sum.targets;
     evaluation->loss = sum.loss / MAX(sum.targets, 1);
+    return STATUS_OK;
+}
+
+static Status add_totals(void *context, const BatchResult *result)
+{
+    double *own = context;
+    for (int i = 0; i < TOTAL_COUNT; i++)
+        own[i] += result->totals[i];
+    return STATUS_OK;
+}
+
+Status sum_totals(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
+                  double totals[TOTAL_COUNT], Evaluation *evaluation)
+{
+    double own[TOTAL_COUNT] = {0};
+    TRY(sum_losses(loaded, examples, stop, add_totals, own, evaluation));
+    for (int i = 0; i < TOTAL_COUNT; i++) {
+        totals[i] = 0;
+        TRY(ranks_add_up(loaded->machine->communicator, own[i], &totals[i]));
+    }
     return STATUS_OK;
 }
 

@@ -6,8 +6,8 @@
 
 /* Starts zeroed. The task fills the three objects, any of which may stay null. */
 typedef struct {
-    double loss; /* the mean over `targets` */
-    int64_t targets;
+    double loss;     /* the mean over `targets` */
+    int64_t targets; /* or pairs */
     json_t *scores;  /* that a run logs beside the loss, such as "accuracy" */
     json_t *totals;  /* that only `heft eval` gives, such as "perplexity" and "tokens" */
     json_t *details; /* that a summary keeps too, such as "classes" and "confusion" */
@@ -30,8 +30,9 @@ void evaluation_log(const Evaluation *evaluation, const char *suffix, json_t *ob
 typedef struct {
     int64_t first; /* the targets before it */
     int32_t targets;
-    double loss;           /* summed over the targets */
-    const int32_t *labels; /* [targets] */
+    int32_t terms;              /* of the loss: the targets, or the pairs */
+    double totals[TOTAL_COUNT]; /* summed over those */
+    const int32_t *labels;      /* [targets] */
 } BatchResult;
 
 typedef Status BatchVisitor(void *context, const BatchResult *result);
@@ -43,3 +44,7 @@ Status each_batch_result(const LoadedRun *loaded, const Examples *examples, Batc
 /* The same pass, which sums all the ranks' losses into `evaluation`. `visit` may be null. */
 Status sum_losses(const LoadedRun *loaded, const Examples *examples, StopQuery stop, BatchVisitor *visit,
                   void *context, Evaluation *evaluation);
+
+/* The same, which also gives the sums of all the loss op's totals. */
+Status sum_totals(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
+                  double totals[TOTAL_COUNT], Evaluation *evaluation);

@@ -60,11 +60,24 @@ Run feed_tokens(const LoadedRun *loaded, const Batch *batch, int64_t step)
                             [EXTENT_TARGETS] = batch->targets}};
 }
 
+static void upload_reference(const LoadedRun *loaded, const float *reference, const Batch *batch)
+{
+    float values[2048];
+    for (int32_t first = 0; reference && first < batch->sequences; first += COUNT_OF(values)) {
+        int32_t count = MIN(COUNT_OF(values), batch->sequences - first);
+        for (int64_t i = 0; i < count; i++)
+            values[i] = reference[2 * (int64_t)batch->examples[batch->spans[2 * (first + i)]] + i % 2];
+        executor_upload(loaded->executor, loaded->compiled->model.inputs[INPUT_REFERENCE], first, count,
+                        values);
+    }
+}
+
 Status feed_batch(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run)
 {
     const Task *task = loaded->settings->task;
     if (task->feed)
         return task->feed(loaded, place, batch, run);
+    upload_reference(loaded, place.examples->reference, batch);
     *run = feed_tokens(loaded, batch, place.step);
     return STATUS_OK;
 }
@@ -88,6 +101,17 @@ Status feed_agree(const LoadedRun *loaded, Status fed)
 void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars)
 {
     upload(loaded, INPUT_STEP, sizeof scalars, &scalars);
+}
+
+Status read_totals(const LoadedRun *loaded, double totals[TOTAL_COUNT])
+{
+    Tensor loss = loaded->compiled->model.loss;
+    float singles[TOTAL_COUNT] = {0};
+    TRY(executor_download(loaded->executor, loss, 0, graph_tensor(loaded->compiled->graph, loss)->shape.cols,
+                          singles));
+    for (int i = 0; i < TOTAL_COUNT; i++)
+        totals[i] = singles[i];
+    return STATUS_OK;
 }
 
 Status read_scalar(const LoadedRun *loaded, Tensor tensor, double *value)

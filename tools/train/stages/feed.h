@@ -30,3 +30,6 @@ void feed_step_scalars(const LoadedRun *loaded, StepScalars scalars);
 
 /* Waits for the device, and reads one fp32 number. */
 Status read_scalar(const LoadedRun *loaded, Tensor tensor, double *value);
+
+/* The same for the loss and the totals beside it. Those that the loss op lacks are 0. */
+Status read_totals(const LoadedRun *loaded, double totals[TOTAL_COUNT]);

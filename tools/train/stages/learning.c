@@ -35,7 +35,7 @@ static Status replay_first_step(const LoadedRun *loaded, Batches *batches, doubl
         TRY(read_scalar(loaded, loaded->compiled->model.loss, &own));
         TRY(ranks_add_up(loaded->machine->communicator, own, &sum));
     }
-    *loss = sum / (double)counts.targets;
+    *loss = sum / (double)counts.terms;
     return STATUS_OK;
 }
 

@@ -11,6 +11,11 @@ bool option_applies(const Settings *s, const char *name)
     return !(option_named(name)->needs.features & ~s->task->features);
 }
 
+bool has_pairs(const Settings *s)
+{
+    return s->task->features & HAS_PAIRS;
+}
+
 /* Refuses an option that asks for what the task lacks, and unsets one that asks for nothing. */
 static Status check_task(Settings *s)
 {
@@ -273,7 +278,7 @@ int32_t example_tokens(const Settings *s)
 int64_t max_batch_size(const Settings *s)
 {
     int64_t pixels = MAX((int64_t)s->source.config.image.height * s->source.config.image.width, 1);
-    return MIN(MAX_BATCH, MIN(MAX_BATCH_TOKENS / example_tokens(s), INT32_MAX / pixels));
+    return MIN(MAX_BATCH, MIN(MAX_BATCH_TOKENS / example_tokens(s) / (1 + has_pairs(s)), INT32_MAX / pixels));
 }
 
 BatchOptions batch_options(const Settings *s)
@@ -287,5 +292,6 @@ BatchOptions batch_options(const Settings *s)
         .pack = o->pack,
         .shuffle = o->shuffle,
         .seed = o->seed,
+        .pairs = has_pairs(s),
     };
 }

@@ -56,6 +56,8 @@ static inline bool saves_result(const Settings *settings)
 
 bool option_applies(const Settings *settings, const char *name); /* to the task */
 
+bool has_pairs(const Settings *settings); /* each example is two sequences */
+
 /* Whether a micro-batch's images are normalised together, so that another split of a step is another run. */
 bool trains_batch_norm(const Settings *settings);
 

@@ -1,6 +1,7 @@
 #include "tools/train/stages/step.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "tools/train/stages/diagnose.h"
 #include "tools/train/stages/task.h"
@@ -66,29 +67,32 @@ Status stepper_step(Stepper *stepper, int64_t index, StepResult *result)
     TRY(batches_step_counts(t->batches, index, &counts));
     TRY(batches_examples_before(t->batches, index, &examples));
     examples += counts.examples;
-    feed_step_scalars(loaded, (StepScalars){1.0f / (float)counts.targets, (float)rate,
-                                            (int32_t)(stepper->updates + 1), scale,
-                                            1.0f / (float)counts.filled_batches});
+    feed_step_scalars(loaded,
+                      (StepScalars){1.0f / (float)counts.terms, (float)rate, (int32_t)(stepper->updates + 1),
+                                    scale, 1.0f / (float)counts.filled_batches});
     TRY(queue_step(stepper, index, counts, examples));
-    double loss, squared_norm;
-    TRY(read_scalar(loaded, loaded->compiled->model.loss, &loss));
+    double totals[TOTAL_COUNT] = {0}, squared_norm;
+    TRY(loaded->settings->task->step_scores ? read_totals(loaded, totals)
+                                            : read_scalar(loaded, loaded->compiled->model.loss, totals));
     TRY(read_scalar(loaded, loaded->compiled->squared_norm, &squared_norm));
     profile_end_step(loaded->profile);
     *result = (StepResult){.step = index + 1,
                            .total_steps = t->total_steps,
                            .examples = examples,
-                           .loss = loss,
+                           .own_examples = counts.examples,
+                           .loss = totals[TOTAL_LOSS],
                            .gradient_norm = sqrt(squared_norm) / scale,
                            .learning_rate = rate,
                            .input_tokens = counts.tokens,
                            .targets = counts.targets,
                            .seconds = seconds_now() - start,
                            .loss_scale = scale};
+    memcpy(result->totals, totals, sizeof totals);
     if (isfinite(squared_norm)) {
         stepper->updates++;
         loss_scale_note_success(&stepper->scaling);
     } else {
-        result->skipped = isfinite(loss) && loss_scale_back_off(&stepper->scaling);
+        result->skipped = isfinite(result->loss) && loss_scale_back_off(&stepper->scaling);
     }
     return STATUS_OK;
 }
@@ -117,11 +121,19 @@ Status stepper_check(const Stepper *stepper, const StepResult *s)
     return status;
 }
 
+void stepper_log_scores(const Stepper *stepper, const StepResult *s, json_t *object)
+{
+    const Task *task = stepper->loaded->settings->task;
+    if (task->step_scores)
+        json_object_update_new(object, task->step_scores(s->totals, s->own_examples));
+}
+
 json_t *stepper_log_line(const Stepper *stepper, const StepResult *s)
 {
     json_t *line = json_pack("{s:I, s:o, s:o, s:f, s:I, s:f}", "step", (json_int_t)s->step, "loss",
                              json_finite(s->loss), "grad_norm", json_finite(s->gradient_norm), "lr",
                              s->learning_rate, "tokens", (json_int_t)s->targets, "seconds", s->seconds);
+    stepper_log_scores(stepper, s, line);
     if (stepper->scaling.dynamic)
         json_object_set_new(line, "loss_scale", json_real(s->loss_scale));
     if (s->skipped)

@@ -24,7 +24,9 @@ typedef struct {
     int64_t step, total_steps; /* from 1 */
     int64_t examples;          /* taken so far, over all epochs */
     double loss, gradient_norm, learning_rate;
-    double smoothed_loss; /* a moving mean, which the trainer adds */
+    double totals[TOTAL_COUNT]; /* the loss op's; beyond the loss, only if the task logs them */
+    int64_t own_examples;       /* this step's */
+    double smoothed_loss;       /* a moving mean, which the trainer adds */
     int64_t input_tokens, targets;
     double seconds;
     double loss_scale;
@@ -57,8 +59,9 @@ typedef struct {
 
 Stepper stepper_create(const LoadedRun *loaded, const Timetable *timetable);
 
-/* Takes the step at `index`, from 0. Its loss is the mean over all its targets, however they are split.
- * Unless an evaluation is due, the next step's first micro-batch is uploaded while the device works. */
+/* Takes the step at `index`, from 0. Its loss is the mean over all its targets or pairs, however they are
+ * split. Unless an evaluation is due, the next step's first micro-batch is uploaded while the device works.
+ */
 Status stepper_step(Stepper *stepper, int64_t index, StepResult *result);
 
 /* Why training cannot go on after that step; or null. */
@@ -69,6 +72,9 @@ Status stepper_check(const Stepper *stepper, const StepResult *step);
 
 /* A new line for metrics.jsonl. */
 json_t *stepper_log_line(const Stepper *stepper, const StepResult *step);
+
+/* Adds what the task logs of a step beside its loss. */
+void stepper_log_scores(const Stepper *stepper, const StepResult *step, json_t *object);
 
 /* Adds "steps", "loss", the speeds, and with fp16 "skipped_steps". */
 void stepper_summarise(const Stepper *stepper, int64_t steps, double last_loss, Timing timed,

@@ -43,6 +43,9 @@ struct Task {
     void (*close)(void *state);
     Status (*feed)(const LoadedRun *loaded, BatchPlace place, Batch *batch, Run *run);
 
+    /* Optional: a new object of what a step logs beside its loss, from the loss op's totals. */
+    json_t *(*step_scores)(const double *totals, int64_t examples);
+
     Status (*evaluate)(const LoadedRun *loaded, const Examples *examples, StopQuery stop,
                        Evaluation *evaluation);
 
