@@ -37,20 +37,6 @@ static json_t *unpacked(PairRecord *pair, json_t *value, bool has_ids)
     return is_message(value) ? keep(pair, json_pack("[O]", value)) : value;
 }
 
-/* ms-swift's messages end with the chosen answer, and its rejected one is a text or a whole conversation. */
-static Status split_off_chosen(const Encoder *encoder, PairRecord *pair)
-{
-    size_t count = json_array_size(pair->messages);
-    if (count == 0)
-        return FAIL_AT(encoder->at,
-                       "this record has %s, but no answer that is preferred to it; add \"chosen\"",
-                       quoted(pair->rejected.key).text);
-    size_t first = json_array_size(pair->rejected.value) > 1 ? 0 : count - 1;
-    pair->chosen = (Member){"messages", slice(pair, pair->messages, first, count)};
-    pair->messages = first ? slice(pair, pair->messages, 0, first) : NULL;
-    return STATUS_OK;
-}
-
 /* The messages that both answers start with. Each keeps one of its own. */
 static size_t shared_messages(const PairRecord *pair)
 {
@@ -78,16 +64,23 @@ static json_t *without_chosen(PairRecord *pair, json_t *messages)
     return repeats && !is_asked(last) ? slice(pair, messages, 0, count - 1) : messages;
 }
 
-/* Answers that are whole conversations may have their prompt beside them again, as UltraFeedback's do. */
+/* Answers that are whole conversations may have their prompt beside them again, as UltraFeedback's do. If
+ * only one is, it gives the prompt to both. */
 static void choose_prompt(PairRecord *pair)
 {
-    json_t *first = json_array_get(pair->chosen.value, 0);
-    if (!json_is_array(pair->prompt.value) && is_asked(first))
-        pair->prompt.value = NULL;
-    else if (!json_is_array(pair->prompt.value) && pair->messages)
+    Member *whole = is_asked(json_array_get(pair->chosen.value, 0)) ? &pair->chosen : &pair->rejected;
+    const Member *other = whole == &pair->chosen ? &pair->rejected : &pair->chosen;
+    json_t *turns = whole->value, *first = json_array_get(turns, 0), *prompt = pair->prompt.value;
+    if (!is_asked(first) && !json_is_array(prompt) && pair->messages)
         pair->prompt = (Member){"messages", without_chosen(pair, pair->messages)};
-    else if (is_asked(first) && json_equal(json_array_get(pair->prompt.value, 0), first))
-        pair->prompt.value = NULL;
+    if (!is_asked(first) || (json_is_array(prompt) && !json_equal(json_array_get(prompt, 0), first)))
+        return;
+    pair->prompt.value = NULL;
+    if (is_asked(json_array_get(other->value, 0)))
+        return;
+    size_t last = json_array_size(turns) - 1;
+    pair->prompt = (Member){whole->key, slice(pair, turns, 0, last)};
+    whole->value = slice(pair, turns, last, last + 1);
 }
 
 static Status check_member(const Encoder *encoder, Member member)
@@ -98,9 +91,8 @@ static Status check_member(const Encoder *encoder, Member member)
                    quoted(member.key).text);
 }
 
-Status pair_unpack(Encoder *encoder, PairRecord *pair)
+Status pair_unpack(Encoder *encoder, bool has_ids, PairRecord *pair)
 {
-    bool has_ids = strcasestr(pair->rejected.key, "ids") != NULL;
     Member *members[] = {&pair->prompt, &pair->chosen, &pair->rejected};
     pair->messages = unpacked(pair, pair->messages, false);
     if (json_object_get(pair->prompt.value, "messages")) { /* OpenAI's "input" */
@@ -109,8 +101,12 @@ Status pair_unpack(Encoder *encoder, PairRecord *pair)
     }
     for (int i = 0; i < COUNT_OF(members); i++)
         members[i]->value = unpacked(pair, members[i]->value, has_ids);
+    if (!pair->chosen.value) /* ms-swift's messages end with it */
+        pair->chosen = (Member){"messages", pair->messages};
     if (!pair->chosen.value)
-        TRY(split_off_chosen(encoder, pair));
+        return FAIL_AT(encoder->at,
+                       "this record has %s, but no answer that is preferred to it; add \"chosen\"",
+                       quoted(pair->rejected.key).text);
     pair->form = PAIR_OF_IDS;
     if (has_ids)
         return STATUS_OK;
@@ -162,8 +158,7 @@ static Status add_chat_answer(Encoder *encoder, const PairRecord *pair, json_t *
 static Status add_side(Encoder *encoder, const PairRecord *pair, Member answer)
 {
     if (pair->form == PAIR_OF_IDS) {
-        if (json_is_array(pair->prompt.value) || (pair->prompt.key && strcasestr(pair->prompt.key, "ids")))
-            TRY(append_ids(encoder, pair->prompt.key, pair->prompt.value, false));
+        TRY(append_ids(encoder, pair->prompt.key, pair->prompt.value, false));
         TRY(append_ids(encoder, answer.key, answer.value, true));
         return emit_tokens(encoder);
     }

@@ -29,7 +29,7 @@ typedef struct {
 } PairRecord;
 
 /* Brings the many spellings of a pair to one, and finds its form. Release it whatever this returns. */
-Status pair_unpack(Encoder *encoder, PairRecord *pair);
+Status pair_unpack(Encoder *encoder, bool has_ids, PairRecord *pair);
 void pair_release(PairRecord *pair);
 
 /* Emits the pair, with each sequence cut to seq_len; or under PAIRS_AS_CHOSEN, its chosen answer alone. */

@@ -197,14 +197,17 @@ static Status read_instruction(Encoder *encoder, Fields *fields)
 /* As beside a completion, a "prompt" of text goes without the template, and so without its settings. */
 static Status read_pair(Encoder *encoder, Fields *fields)
 {
-    const Field *prompt = take(fields, NAMES(PROMPT_IDS, "instruction", QUESTIONS));
+    bool has_ids = strcasestr(fields->first->key, "ids") != NULL;
+    const Field *prompt = take(fields, has_ids ? NAMES(PROMPT_IDS) : NAMES("instruction", QUESTIONS));
+    if (has_ids && prompt->name)
+        take(fields, NAMES("prompt")); /* their text */
     const Field *chosen = take(fields, NAMES("chosen", "completion", ANSWERS));
     AUTO(pair_release)
     PairRecord pair = {{prompt->key, prompt->value},
                        {chosen->key, chosen->value},
                        {fields->first->key, fields->first->value},
                        .messages = TAKE(fields, MESSAGES)};
-    TRY(pair_unpack(encoder, &pair));
+    TRY(pair_unpack(encoder, has_ids, &pair));
     if (pair.form == PAIR_OF_CHATS || pair.form == PAIR_OF_INSTRUCTION) {
         pair.chat = take_chat_settings(fields);
         pair.chat.history = TAKE(fields, "history");
@@ -289,12 +292,13 @@ static void note_unused_keys(Encoder *encoder, Fields *fields)
         name_list_add(&unused, key);
         warns |= may_matter(fields, key, value);
     }
-    bool is_pair = text_equal(fields->first->name, "rejected");
-    const char *second =
-        is_pair && encoder->options->pairs != PAIRS_AS_CHOSEN ? "rejected" : fields->second->name;
+    const char *first = fields->first->name, *second = fields->second->name;
+    if (text_equal(first, "rejected")) {
+        first = field(fields, "chosen")->name ? field(fields, "chosen")->key : "messages";
+        second = encoder->options->pairs == PAIRS_AS_CHOSEN ? NULL : fields->first->key;
+    }
     if (unused.count > 0)
-        report_at(encoder->at, warns, "training on \"%s\"%s, and ignoring %s",
-                  is_pair ? "chosen" : fields->first->name,
+        report_at(encoder->at, warns, "training on \"%s\"%s, and ignoring %s", first,
                   second ? path_format(" and \"%s\"", second).text : "", unused.text);
 }
 

@@ -1,19 +1,18 @@
 /* What a record says, beside its text, about whether and where it is to be trained. */
+#include <limits.h>
+
 #include "data/examples/chat.h"
 
 #define MAX_IGNORED_KEYS 32 /* that are named, since every record may have keys of its own */
 
-static const char *const CHOSEN[] = {"chosen",     "chosen_messages",  "chosen_response",
-                                     "chosen_ids", "chosen_input_ids", "preferred_output",
-                                     NULL};
-/* ms-swift's "rejected_response" and "rejected_messages" stand beside the usual keys. */
-static const char *const REJECTED[] = {"rejected",
-                                       "rejected_messages",
-                                       "rejected_response",
-                                       "rejected_ids",
-                                       "rejected_input_ids",
-                                       "non_preferred_output",
-                                       NULL};
+/* Of several spellings in one record, the first here is read. ms-swift's "rejected_response" and
+ * "rejected_messages" stand beside the usual keys. */
+static const char *const CHOSEN[] = {
+    "chosen_ids",       "chosen", "chosen_messages", "chosen_response", "chosen_input_ids",
+    "preferred_output", NULL};
+static const char *const REJECTED[] = {
+    "rejected_ids",         "rejected", "rejected_messages", "rejected_response", "rejected_input_ids",
+    "non_preferred_output", NULL};
 static const char *const RATINGS[] = {"label", "kto_tag", NULL};
 static const char *const WEIGHTS[] = {"weight", "sample_weight", "loss_weight", NULL};
 static const char *const MASKS[] = {"completion_mask",       "assistant_masks", "assistant_mask",
@@ -30,10 +29,13 @@ static const char *key_with_value(json_t *record, const char *const *spellings)
 {
     const char *key;
     json_t *value;
+    const char *found = NULL;
+    int limit = INT_MAX;
     json_object_foreach (record, key, value)
-        if (key_is_among(key, spellings) && !json_is_null(value))
-            return key;
-    return NULL;
+        for (int i = 0; i < limit && spellings[i] && !json_is_null(value); i++)
+            if (keys_match(key, spellings[i]))
+                found = key, limit = i;
+    return found;
 }
 
 const char *chosen_answer_key(json_t *record)
@@ -50,13 +52,18 @@ static bool is_flag_or_blank(const json_t *value)
  */
 const char *rejected_answer_key(json_t *record)
 {
-    const char *key = key_with_value(record, REJECTED), *partner = key ? chosen_answer_key(record) : NULL;
+    const char *key = key_with_value(record, REJECTED);
+    if (!key)
+        return NULL;
+    const char *partner = chosen_answer_key(record);
     const json_t *rejected = json_object_get(record, key), *chosen = json_object_get(record, partner);
     if (!partner)
-        return key && !is_flag_or_blank(rejected) && !keys_match(key, "rejected") ? key : NULL;
+        return !is_flag_or_blank(rejected) && !keys_match(key, "rejected") ? key : NULL;
     bool is_whole = key_with_value(record, NAMES("text", "input_ids", "messages", "conversations",
                                                  "completion", "output", "response", "answer"));
     bool are_flags = is_flag_or_blank(chosen) && is_flag_or_blank(rejected);
+    if (is_whole && cell_is_blank(rejected))
+        return NULL;
     return are_flags && (is_whole || json_is_boolean(rejected)) ? NULL : key;
 }
 

@@ -1,6 +1,7 @@
 /* The head and its loss, a chunk of targets at a time, so that tokens x vocabulary never exists. Each
  * chunk's logits turn into their own gradient in place, and go straight back through the head. The
  * class loss is the same on logits that do exist. */
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/common/preference.h"
@@ -81,7 +82,7 @@ static void store_totals(View y, const double *sums, const StepScalars *step)
         totals[i] = (float)(sums[i] * step->loss_weight + (y.add ? totals[i] : 0));
 }
 
-/* Whether the target's logit is the first of the largest. Most rows show early that it is not. */
+/* Whether the target's logit is the first of the largest. */
 static bool is_hit(const Simd *simd, const float *logits, int64_t count, int32_t target)
 {
     if (target > 0 && !(simd->max(logits, target) < logits[target]))
@@ -142,6 +143,7 @@ static void run_chunk(const Launch *launch, const Call *call, const Head *h, int
     gather_rows(head.of.x, call->values[X], rows);
     gather_rows(head.of.keys, call->values[HEAD_LOSS_KEYS], rows);
     linear_forward(launch, &head);
+    assert(count == 0 || (h->losses && h->hits));
     float cap = call->attrs->linear.logit_cap;
     int64_t words = head.of.y.cols;
 #pragma omp parallel for num_threads(threads_for(launch, head.of.y))

@@ -97,7 +97,7 @@ class DpoTest(RanksParityTestCase):
         """The first loss is log 2 only if no dropout is left."""
         adapter = self.copy_adapter("gpt2", lora_dropout=0.5)
         model = self.copy_model("gpt2", resid_pdrop=0.5)
-        for options, rate in ((["--adapter", adapter], 5e-5), (["--method", "mixed"], 5e-6)):
+        for options, rate in ((["--adapter", adapter], 5e-5), (["--method", "mixed"], 2e-6)):
             out = self.train(model, PAIRS, *options, "--steps", 1, "--tensorboard")
             summary = read_summary(out)
             self.assertAlmostEqual(summary["loss"], math.log(2), delta=1e-6)

@@ -28,6 +28,7 @@ class PreferenceRecordsTest(RecordsTestCase):
             {"conversations": GOOD[:1], "chosen": GOOD[1], "rejected": {"from": "gpt", "value": "5"}},
             {"messages": GOOD, "chosen": "4", "rejected": "5"},
             {"messages": GOOD, "rejected_response": "5"},
+            {"chosen": "4", "rejected": BAD},
             {"messages": GOOD, "rejected_messages": BAD},
             {"chosen_messages": GOOD, "rejected_messages": BAD},
             {"question": "q", "chosen": 4, "rejected": 5},
@@ -67,7 +68,7 @@ class PreferenceRecordsTest(RecordsTestCase):
 
     def test_ids_are_taken_as_given(self):
         record = {"prompt_ids": list(b"ab"), "chosen_ids": list(b"c"), "rejected_ids": list(b"de")}
-        self.assert_pairs(("ab«c»", "ab«de»"), record, record | PAIR)
+        self.assert_pairs(("ab«c»", "ab«de»"), record, PAIR | record)
         self.assert_data_refused(self.rows([record | {"rejected_ids": [999]}]), ":1:", "rejected_ids[0]")
 
     def test_each_sequence_keeps_its_start(self):

@@ -131,7 +131,7 @@ class JsonTest(HeftTestCase):
     def test_eval(self):
         data = self.rows([{"input_ids": [1, 2, 3, 4], "labels": [1, -100, 3, 4]}])
         result = self.heft_json("eval", "--model", MODEL, "--data", data)
-        self.assertEqual(set(result), {"loss", "perplexity", "tokens", "warnings"})
+        self.assertEqual(set(result), {"loss", "token_accuracy", "perplexity", "tokens", "warnings"})
         self.assertEqual(result["tokens"], 2)
         self.assert_close(result["perplexity"], math.exp(result["loss"]), relative=1e-12)
 

@@ -93,7 +93,7 @@ static void print_times(const json_t *summary, const Options *o, int ranks)
         printf(" for all %d GPUs", ranks);
     puts(" (an estimate too, without loading or evaluation)");
     if (json_member(summary, "least_reference_hours"))
-        printf(LABEL "at least %s of that, before the first step\n", "  DPO's reference",
+        printf(LABEL "at least %s of that, before the first step\n", "  the reference",
                duration_text(number_in(summary, "least_reference_hours")).text);
 }
 

@@ -96,13 +96,9 @@ static Status resume(Trainer *t)
 static Status find_reference(const Trainer *t, Data *data)
 {
     const Checkpoint *checkpoint = &t->start.checkpoint;
-    const json_t *then = json_member(checkpoint->json, "inputs"),
-                 *now = json_member(t->saver.fingerprint, "inputs");
     if (checkpoint->json) {
         TRY(ranks_agree(t->saver.communicator, reference_restore(data, checkpoint->folder.text)));
-        data->lost_reference =
-            !json_equal(json_object_get(then, "weights"), json_object_get(now, "weights")) ||
-            !json_equal(json_object_get(then, "adapter"), json_object_get(now, "adapter"));
+        data->lost_reference = !fingerprint_same_weights(checkpoint->json, t->saver.fingerprint);
     }
     return reference_compute(t->loaded, &t->timetable,
                              (ReferenceProgress){t->observer->on_reference, t->observer->context});

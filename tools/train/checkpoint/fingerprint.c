@@ -172,6 +172,12 @@ static const json_t *input_of(const json_t *run, const char *name)
     return json_object_get(json_object_get(run, "inputs"), name);
 }
 
+bool fingerprint_same_weights(const json_t *a, const json_t *b)
+{
+    return json_equal(input_of(a, "weights"), input_of(b, "weights")) &&
+           json_equal(input_of(a, "adapter"), input_of(b, "adapter"));
+}
+
 /* A number has the digits that a file keeps of it. */
 static Path as_text(const json_t *value)
 {

@@ -16,6 +16,9 @@ Status fingerprint_add_weights(const CompiledRun *compiled, json_t *fingerprint)
  * `fingerprint` once all else is the same. */
 Status fingerprint_compare(const CompiledRun *compiled, json_t *fingerprint, const json_t *earlier);
 
+/* Whether two runs start from the same weights. One that wrote its result over them resumes without. */
+bool fingerprint_same_weights(const json_t *a, const json_t *b);
+
 /* Fails on every rank, naming the first that differs from rank 0, unless all have the same data, model and
  * starting weights. It downloads the weights if need be. */
 Status fingerprint_check_ranks(const CompiledRun *compiled, const Machine *machine, const Data *data);

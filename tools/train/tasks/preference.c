@@ -11,7 +11,7 @@
 
 /* tools/bench/preferences.py compares rates. */
 #define LORA_RATE 5e-5
-#define FULL_RATE 5e-6
+#define FULL_RATE 2e-6
 
 static Status synthesise(const Settings *s, int64_t count, Examples *examples)
 {
