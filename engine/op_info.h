@@ -42,7 +42,7 @@ typedef struct {
     int64_t table_rows;
 } OpWork;
 
-#define OP_MAX_SLOTS 10
+#define OP_MAX_SLOTS 13
 
 typedef struct {
     const char *name;

@@ -68,6 +68,16 @@ static OpWork head_loss_work(const Call *call, const int32_t *layout)
     return parts_work(call, call->values[HEAD_LOSS_IDS].rows);
 }
 
+static OpWork preference_loss_work(const Call *call, const int32_t *layout)
+{
+    OpWork work = head_loss_work(call, layout);
+    const View *part = call->values + PREFERENCE_PART, *d_part = call->gradients + PREFERENCE_PART;
+    if (view_exists(d_part[PART_WEIGHT]) || view_exists(d_part[PART_DOWN]))
+        work.flops +=
+            2 * (double)work.matmul_rows * (double)(part[PART_WEIGHT].rows * part[PART_WEIGHT].cols);
+    return work;
+}
+
 static Shape rope_table_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
     (void)attrs, (void)slot_count, (void)slot;
@@ -395,6 +405,13 @@ static const OpInfo head_loss_info = {
      CONSTANT("step"), LINEAR_PART},
     .gradient = GRADIENT_FUSED,
     .first_part = HEAD_LOSS_PART, .work = head_loss_work,
+};
+static const OpInfo preference_loss_info = {
+    "preference_loss",
+    {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("rows"), CONSTANT("ids"), CONSTANT("keys"),
+     CONSTANT("step"), CONSTANT("spans"), CONSTANT("reference"), RESULT("sums", KEEP_NEVER), LINEAR_PART},
+    .gradient = GRADIENT_FUSED,
+    .first_part = PREFERENCE_PART, .work = preference_loss_work,
 };
 static const OpInfo class_loss_info = {
     "class_loss", {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("ids"), CONSTANT("step")},

@@ -52,7 +52,8 @@
     BOTH(OP_DELTA_RULE, delta_rule) \
     BOTH(OP_ROUTE, route) \
     BOTH(OP_EXPERT_LINEAR, expert_linear) \
-    FORWARD(OP_BALANCE_LOSS, balance_loss)
+    FORWARD(OP_BALANCE_LOSS, balance_loss) \
+    FORWARD(OP_PREFERENCE_LOSS, preference_loss)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {
@@ -342,8 +343,33 @@ typedef struct {
 /* y: fp32 [1, 1] = loss_weight * the sum over targets t of the cross entropy between linear(x[rows[t]]) and
  * ids[t]. rows ascend. The linear has one part and fp32 logits. It has no backward pass: given gradient
  * operands, it fills them as it goes, and the rows of x's gradient that are no target get zeros. It adds
- * to its parameters' gradients a chunk of targets at a time, rounding each time as micro-batches do. */
+ * to its parameters' gradients a chunk of targets at a time, rounding each time as micro-batches do.
+ *
+ * y may go on to TOTAL_HITS: loss_weight * the targets whose logit is the first of the largest. They are
+ * counted only where there is no gradient operand, and are otherwise 0. */
 enum { HEAD_LOSS_ROWS = 2, HEAD_LOSS_IDS, HEAD_LOSS_KEYS, HEAD_LOSS_STEP, HEAD_LOSS_PART };
+enum {
+    TOTAL_LOSS,
+    TOTAL_HITS,
+    TOTAL_CHOSEN_TARGETS, /* it and those after it are OP_PREFERENCE_LOSS's */
+    TOTAL_WINS,
+    TOTAL_CHOSEN_REWARD,
+    TOTAL_REJECTED_REWARD,
+    TOTAL_COUNT
+};
+
+/* DPO's loss, with the head, the first slots and the gradients of OP_HEAD_LOSS. The spans, as attention's,
+ * come in pairs: chosen, then rejected. sums: fp32 [sequences, 1] = minus the sum of each one's cross
+ * entropies. Its reward is beta * (that, as stored, - reference), and a pair's margin is the first reward
+ * less the second. y: fp32 [1, TOTAL_COUNT] = loss_weight * the sums over the pairs of: -log sigmoid(margin);
+ * the chosen sequence's hits, and its targets; whether the margin is above 0; and the two rewards.
+ *
+ * A trained head computes its logits twice. With a frozen one, x's gradient may be rounded twice instead. */
+enum { PREFERENCE_SPANS = HEAD_LOSS_PART, PREFERENCE_REFERENCE, PREFERENCE_SUMS, PREFERENCE_PART };
+typedef struct {
+    LinearAttrs linear; /* first, so that it is attrs.linear too */
+    float beta;
+} PreferenceAttrs;
 
 /* y: fp32 [1, 1] = loss_weight * the sum over rows of the cross entropy between the fp32 logits x and ids,
  * of whose probability the share `smoothing` is spread evenly over all classes. Like OP_HEAD_LOSS, it fills
@@ -352,7 +378,7 @@ enum { CLASS_LOSS_IDS = 2, CLASS_LOSS_STEP };
 
 /* What changes from step to step. It lives in device memory, so that no launch depends on it. */
 typedef struct {
-    float loss_weight; /* one over the whole step's targets */
+    float loss_weight; /* one over the whole step's targets, or pairs */
     float learning_rate;
     int32_t step;         /* from 1 */
     float loss_scale;     /* A loss multiplies its gradients by it, but not y; OP_UPDATE divides the
@@ -430,6 +456,7 @@ typedef union {
     RouteAttrs route;
     ExpertLinearAttrs expert_linear;
     BalanceAttrs balance;
+    PreferenceAttrs preference;
     ConvolutionAttrs convolution;
     BatchNormAttrs batch_norm;
     Window window;

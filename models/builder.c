@@ -59,6 +59,7 @@ Tensor model_input(Builder *b, Input which)
         [INPUT_TYPES] = {"input.types", DTYPE_I32, EXTENT_TOKENS, 1},
         [INPUT_TARGET_KEYS] = {"input.target_keys", DTYPE_U64, EXTENT_TARGETS, 1},
         [INPUT_PIXELS] = {"input.pixels", .extent = EXTENT_SEQUENCES},
+        [INPUT_REFERENCE] = {"input.reference", DTYPE_F32, EXTENT_SEQUENCES, 1},
     };
     Tensor *tensor = &b->model->inputs[which];
     if (*tensor == NO_TENSOR) {

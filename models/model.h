@@ -70,6 +70,7 @@ typedef struct {
     int32_t seq_len;       /* the longest sequence; in generation, the cache's length */
     bool freeze_backbone;  /* a classifier with no adapter trains only its head, and a new pooler */
     float label_smoothing; /* a classifier's, in training only */
+    float dpo_beta;
     void (*head)(Builder *b, Tensor features); /* ends each program: see the heads in layers/layers.h */
 } Recipe;
 
@@ -87,6 +88,7 @@ typedef enum {
     INPUT_TYPES,       /* each token's type */
     INPUT_TARGET_KEYS, /* the random key of each target's token, for dropout on those rows alone */
     INPUT_PIXELS,      /* [sequences x height x width, channels], in the recipe's dtype */
+    INPUT_REFERENCE,   /* fp32: each sequence's log-probability under DPO's reference */
     INPUT_COUNT
 } Input;
 
@@ -100,7 +102,8 @@ typedef struct {
     Tensor inputs[INPUT_COUNT];
     Tensor embeddings, head; /* a language model's: one tensor, if they are tied */
     Tensor token_rows[TABLE_COUNT], token_places[TABLE_COUNT]; /* see layers/embeddings.c */
-    Tensor loss;                                               /* fp32 [1, 1] */
+    Tensor loss;                                               /* fp32 [1, any]: see TOTAL_LOSS */
+    Tensor log_probabilities; /* fp32 [sequences, 1]: of the answers in pairs */
     Tensor logits; /* fp32: [1, vocabulary] in generation, [targets, classes] in a classifier's evaluation */
 } Model;
 

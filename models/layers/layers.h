@@ -209,3 +209,6 @@ void class_head(Builder *b, Tensor features);
 
 /* For Recipe.head. It gives the loss of each target token, or in generation the next token's logits. */
 void language_head(Builder *b, Tensor features);
+
+/* The same with DPO's loss, on sequences that come in pairs. */
+void preference_head(Builder *b, Tensor features);

@@ -54,6 +54,7 @@ static DatasetOptions choose_options(int way)
                              : way == 4           ? LABELS_IGNORED
                                                   : LABELS_NONE;
     options.layout.text_column = way == 3 || way == 5 ? "1,2" : way == 6 ? "1" : NULL;
+    options.pairs = way == 7 ? PAIRS_AS_CHOSEN : PAIRS_IF_FOUND;
     options.layout.separator = way == 7 ? ";" : NULL;
     return options;
 }
@@ -67,8 +68,8 @@ static void check_dataset(const Dataset *dataset)
     int64_t tokens = 0, targets = 0;
     for (int32_t number = 0; number < counts.examples; number++) {
         IndexEntry entry;
-        int32_t ids[SEQ_LEN], second[SEQ_LEN];
-        REQUIRE(ACCEPTS(store_find(dataset, number, &entry)) && entry.tokens <= counts.longest);
+        int32_t ids[2 * SEQ_LEN], second[2 * SEQ_LEN];
+        REQUIRE(ACCEPTS(store_find(dataset, number, &entry)) && longest_sequence(&entry) <= counts.longest);
         REQUIRE(ACCEPTS(store_read(dataset, &entry, ids, second)));
         for (int32_t i = 0; i < entry.tokens; i++) {
             REQUIRE(ids[i] >= 0 && ids[i] < BYTE_TOKENIZER_SIZE);

@@ -17,9 +17,9 @@ static double objective(const Problem *given, int slot, Matrix direction, double
     matrix_add_scaled(p.values[slot], distance, direction);
     reference_forward(&p);
     bool is_loss = op_info(p.op)->gradient == GRADIENT_FUSED;
-    int step = p.op == OP_HEAD_LOSS      ? HEAD_LOSS_STEP
+    int step = p.op == OP_CLASS_LOSS     ? CLASS_LOSS_STEP
                : p.op == OP_BALANCE_LOSS ? BALANCE_STEP
-                                         : CLASS_LOSS_STEP;
+                                         : HEAD_LOSS_STEP;
     double value = is_loss ? *p.values[Y].data * reference_step(p.values[step]).loss_scale
                            : matrix_dot(p.values[Y], p.gradients[Y]);
     problem_free(&p);

@@ -46,6 +46,7 @@ static const Column COLUMNS[] = {
     {NULL, "gain", "gain", "%.2f%%", PERCENT, IF_NONZERO},
     {"accuracy", "before", "eval_accuracy_before", "%.2f%%", PERCENT, IF_PRESENT},
     {NULL, "after", "eval_accuracy", "%.2f%%", PERCENT, IF_PRESENT},
+    {"reward", "accuracy", "eval_reward_accuracy", "%.2f%%", PERCENT, IF_PRESENT},
 };
 
 /* A number of the run or of its "memory", or one that follows from them; NAN if it has none. */

@@ -214,8 +214,8 @@ static void print_listing(const Listing *l, const Options *o)
     const Settings *s = &l->setup->settings;
     printf("device   %s\n", l->setup->machine.device->description);
     printf("budget   %s\n", size_text(l->setup->machine.budget.bytes).text);
-    printf("step     %lld x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum, example_tokens(s),
-           s->ranks.count > 1 ? " per rank" : "");
+    printf("step     %lld%s x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum,
+           has_pairs(s) ? " pairs of 2" : "", example_tokens(s), s->ranks.count > 1 ? " per rank" : "");
     print_plans(l->rows, o);
     puts("\nThese are each method's largest presets that fit. Sizes are in GiB, and host is the RAM for "
          "offload.");

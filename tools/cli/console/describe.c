@@ -26,6 +26,9 @@ static void print_batch(FILE *to, const CompiledRun *compiled)
     fprintf(to, "batch    %lld", (long long)o->batch_size);
     if (config->takes_images)
         fprintf(to, " images of %d x %d", config->image.width, config->image.height);
+    else if (has_pairs(compiled->settings))
+        fprintf(to, " pair%s for DPO at beta %g, with at most %lld tokens in all", plural(o->batch_size),
+                o->dpo_beta, max);
     else if (max < o->batch_size * o->seq_len)
         fprintf(to, " %s, with at most %lld tokens in all", o->pack ? "packed rows" : "examples", max);
     else
@@ -175,7 +178,8 @@ Status load_or_explain(Setup *setup)
 
 Path data_size_text(DatasetCounts counts, const Classes *classes)
 {
-    Path text = path_format("%lld example%s of ", (long long)counts.examples, plural(counts.examples));
+    Path text = path_format("%lld %s%s of ", (long long)counts.examples, counts.pairs ? "pair" : "example",
+                            plural(counts.examples));
     if (classes)
         ADD_TEXT(text, "%d classes", classes_count(classes));
     else
@@ -211,7 +215,10 @@ Path example_text(const json_t *summary)
 
 Path batch_text(const json_t *summary, double examples)
 {
-    return path_format("%.0f %s %s", examples, json_member(summary, "image_shape") ? "images of" : "x",
+    return path_format("%.0f %s %s", examples,
+                       json_member(summary, "image_shape")                        ? "images of"
+                       : json_member(json_member(summary, "options"), "dpo-beta") ? "pairs of 2 x"
+                                                                                  : "x",
                        example_text(summary).text);
 }
 
@@ -220,7 +227,19 @@ Path held_out_text(const json_t *object)
     Path text = path_format("loss %.4f", number_in(object, "eval_loss"));
     if (json_member(object, "eval_accuracy"))
         ADD_TEXT(text, ", accuracy %.2f%%", 100 * number_in(object, "eval_accuracy"));
+    if (json_member(object, "eval_reward_accuracy"))
+        ADD_TEXT(text, ", reward accuracy %.2f%%, margin %.3f",
+                 100 * number_in(object, "eval_reward_accuracy"), number_in(object, "eval_reward_margin"));
+    if (json_member(object, "eval_token_accuracy"))
+        ADD_TEXT(text, ", token accuracy %.2f%%", 100 * number_in(object, "eval_token_accuracy"));
     return text;
+}
+
+void print_reference_progress(void *context, int64_t done, int64_t total)
+{
+    (void)context;
+    show_status(done == total, "scoring with the reference model: %lld/%lld pairs", (long long)done,
+                (long long)total);
 }
 
 static void add_profile_row(Table *table, const char *label, const json_t *row, double step_seconds)

@@ -22,5 +22,7 @@ Path batch_text(const json_t *summary, double examples);
 /* Of the "eval_" keys in a summary or a line of metrics.jsonl, as in "loss 0.3120, accuracy 91.50%". */
 Path held_out_text(const json_t *object);
 
+void print_reference_progress(void *context, int64_t done_pairs, int64_t total_pairs);
+
 /* The summary's "profile", if it has one. `step` is what to call a step. */
 void print_profile(FILE *to, const json_t *summary, const char *step);

@@ -14,7 +14,7 @@
 #include "tools/launch/launch.h"
 #include "tools/report/report.h"
 #include "tools/train/result/summary.h"
-#include "tools/train/stages/step.h"
+#include "tools/train/stages/reference.h"
 
 #define PROGRAM "heft"
 
@@ -119,6 +119,7 @@ static Status run_stages(const Trial *trial, Timetable *timetable, Setup **opene
         TRY(data_synthesise(&setup->settings, &setup->data));
     TRY(timetable_open(&setup->settings, &setup->data, timetable));
     TRY(setup_load(setup));
+    TRY(reference_compute(setup->loaded, timetable, (ReferenceProgress){0}));
     return take_steps(setup->loaded, timetable);
 }
 
