@@ -129,14 +129,23 @@ static Shape cached_attention_shape(const Attrs *attrs, const Shape *in, int slo
     return same_rows(in[X], in[X].dtype, attrs->attention.heads.queries * attrs->attention.heads.size);
 }
 
-/* At worst, the tokens fill the cache. */
-static OpWork cached_attention_work(const Call *call, const int32_t *positions)
+/* At worst, each sequence has its share of the tokens, and they fill its slot. */
+static OpWork cached_attention_work(const Call *call, const int32_t *layout)
 {
     const AttentionAttrs *a = &call->attrs->attention;
-    int64_t count = call->values[X].rows, first = positions && count ? positions[0] : a->longest - count;
-    OpWork work = pairs_work(call, pairs_within(a, first + count) - pairs_within(a, first));
+    const CachedSpan *spans = (const CachedSpan *)layout;
+    int64_t sequences = call->values[CACHED_ATTENTION_SPANS].rows, rows = 0;
+    double pairs = 0;
+    for (int64_t i = 0; i < sequences; i++) {
+        int64_t count =
+            spans ? spans[i].end - spans[i].first : MIN(call->values[X].rows / sequences, a->longest);
+        int64_t first = spans ? spans[i].position : a->longest - count;
+        pairs += pairs_within(a, first + count) - pairs_within(a, first);
+        rows += first + count - (a->window ? MAX(first + 1 - a->window, 0) : 0);
+    }
+    OpWork work = pairs_work(call, pairs);
     work.table_slot = CACHED_ATTENTION_CACHE;
-    work.table_rows = count ? first + count - (a->window ? MAX(first + 1 - a->window, 0) : 0) : 0;
+    work.table_rows = rows;
     return work;
 }
 
@@ -340,20 +349,20 @@ static const OpInfo attention_info = {
 };
 static const OpInfo cached_attention_info = {
     "cached_attention",
-    {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("positions"), UPDATED("cache"), CONSTANT("kv")},
+    {CONSTANT("x"), RESULT("y", KEEP_NEVER), CONSTANT("spans"), UPDATED("cache"), CONSTANT("kv")},
     .shape = cached_attention_shape,
-    .work = cached_attention_work, .layout_slot = CACHED_ATTENTION_POSITIONS,
+    .work = cached_attention_work, .layout_slot = CACHED_ATTENTION_SPANS,
 };
 static const OpInfo short_convolution_info = {
     "short_convolution",
     {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), WEIGHT("weight"), WEIGHT("bias"), CONSTANT("positions"),
-     UPDATED("state")},
+     UPDATED("state"), CONSTANT("spans")},
     .shape = short_convolution_shape, .gradient = GRADIENT_BACKWARD, .cheap = true,
 };
 static const OpInfo delta_rule_info = {
     "delta_rule",
     {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), INPUT("gates", KEEP_ALWAYS), WEIGHT("log_rate"),
-     WEIGHT("step_bias"), CONSTANT("spans"), CONSTANT("positions"), UPDATED("state")},
+     WEIGHT("step_bias"), CONSTANT("spans"), UPDATED("state")},
     .shape = delta_rule_shape, .gradient = GRADIENT_BACKWARD,
     .work = delta_rule_work,
 };

@@ -182,7 +182,7 @@ typedef struct {
 /* y[i] = [cos a | sin a] in fp32, where a[j] = x[i] * frequencies[j], rounded to fp32. x: int32 positions.
  *
  * With the optional spans, as attention's, frequencies has a second row, for the tokens of a span that is
- * longer than `short_length`. The last span may reach past the tokens. */
+ * longer than `short_length`. A span may start before its tokens, as a cached text does. */
 enum { ROPE_TABLE_FREQUENCIES = 2, ROPE_TABLE_SPANS };
 typedef struct {
     float magnitude; /* multiplies y, unless it is 0 */
@@ -220,20 +220,29 @@ typedef struct {
     DropoutAttrs dropout;
 } AttentionAttrs;
 
-/* Causal attention for consecutive tokens of one sequence, at int32 `positions`. Their keys and values go
- * into those rows of cache: [longest, keys | values], whose earlier rows they see too. x and kv are as above.
- * If x is the queries alone and there is no kv, another layer has filled those rows, and the cache is only
- * read. */
-enum { CACHED_ATTENTION_POSITIONS = 2, CACHED_ATTENTION_CACHE, CACHED_ATTENTION_KV };
+/* Generation's spans are int32 [sequences, 4], with one of these in a row. Each has at least one token, and
+ * goes on from what its own slot of a cache or a state holds. */
+typedef struct {
+    int32_t first, end; /* as in attention's spans */
+    int32_t slot;
+    int32_t position; /* of its first token, within its sequence */
+} CachedSpan;
+enum { CACHED_SPAN_COLS = 4 };
+
+/* Causal attention for CachedSpans. The tokens' keys and values go into their positions' rows of cache:
+ * [slots x longest, keys | values], and they see their slot's earlier rows too. x and kv are as above. If x
+ * is the queries alone and there is no kv, another layer has filled those rows, and the cache is only read.
+ */
+enum { CACHED_ATTENTION_SPANS = 2, CACHED_ATTENTION_CACHE, CACHED_ATTENTION_KV };
 
 /* A causal convolution of each channel alone, within each sequence. weight: [channels, size]; bias:
  * [1, channels], optional; positions: int32, each token's place in its sequence.
  *     c[i] = bias + the sum over d < size, where d <= positions[i], of weight[:, size - 1 - d] * u[i - d].
  * u = x and y = silu(c); or, if `gated`, x is [before | after | v], u = before * v and y = after * c.
  *
- * With the optional state: fp32 [size - 1, channels], the tokens are consecutive ones of one sequence, and
- * there is no backward pass. It holds the rows of u before the first token, and then those up to the last. */
-enum { SHORT_WEIGHT = 2, SHORT_BIAS, SHORT_POSITIONS, SHORT_STATE };
+ * With the optional state: fp32 [slots x (size - 1), channels], there are CachedSpans, and no backward pass.
+ * A slot holds the rows of u before its span's first token, and then those up to the last. */
+enum { SHORT_WEIGHT = 2, SHORT_BIAS, SHORT_POSITIONS, SHORT_STATE, SHORT_SPANS };
 #define SHORT_MAX_SIZE 4
 typedef struct {
     bool gated;
@@ -248,9 +257,9 @@ typedef struct {
  * Kernels take a chunk of tokens at a time, by matmuls whose factors may be rounded to x's dtype. S itself
  * stays fp32. Backward computes the chunks' states again, in the workspace.
  *
- * In place of the spans there may be positions and a state: fp32 [value_heads x key_size, value_size], as in
- * OP_SHORT_CONVOLUTION. It holds S, which is not read if the first position is 0. */
-enum { DELTA_GATES = 2, DELTA_LOG_RATE, DELTA_STEP_BIAS, DELTA_SPANS, DELTA_POSITIONS, DELTA_STATE };
+ * With the optional state: fp32 [slots x value_heads x key_size, value_size], the spans are CachedSpans, and
+ * there is no backward pass. A slot holds S, which is not read at position 0. */
+enum { DELTA_GATES = 2, DELTA_LOG_RATE, DELTA_STEP_BIAS, DELTA_SPANS, DELTA_STATE };
 typedef struct {
     int32_t key_heads, value_heads, key_size, value_size;
 } DeltaRuleAttrs;

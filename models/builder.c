@@ -53,6 +53,7 @@ Tensor model_input(Builder *b, Input which)
         [INPUT_POSITIONS] = {"input.positions", DTYPE_I32, EXTENT_TOKENS, 1},
         [INPUT_KEYS] = {"input.random_keys", DTYPE_U64, EXTENT_TOKENS, 1},
         [INPUT_SPANS] = {"input.spans", DTYPE_I32, EXTENT_SEQUENCES, 2},
+        [INPUT_CACHED_SPANS] = {"input.cached_spans", DTYPE_I32, EXTENT_SEQUENCES, CACHED_SPAN_COLS},
         [INPUT_TARGET_ROWS] = {"input.target_rows", DTYPE_I32, EXTENT_TARGETS, 1},
         [INPUT_TARGET_IDS] = {"input.target_ids", DTYPE_I32, EXTENT_TARGETS, 1},
         [INPUT_STEP] = {"input.step", DTYPE_BYTE, EXTENT_FIXED, sizeof(StepScalars)},
@@ -72,6 +73,13 @@ Tensor model_input(Builder *b, Input which)
         *tensor = graph_add_persistent(b->at.graph, inputs[which].name, shape, KIND_ACTIVATIONS, NO_LAYER);
     }
     return *tensor;
+}
+
+Tensor declare_cache(Builder *b, Name name, Dtype dtype, int64_t rows, int64_t cols)
+{
+    Graph *graph = b->at.graph;
+    Shape shape = fixed_shape(dtype, graph->capacity[EXTENT_SEQUENCES] * rows, cols);
+    return graph_add_persistent(graph, name.text, shape, KIND_ACTIVATIONS, b->at.layer);
 }
 
 static bool is_trained(Recipe recipe, Role role)

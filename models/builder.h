@@ -38,6 +38,9 @@ Name scoped(const Builder *b, const char *name, const char *suffix);
 int64_t width_of(const Builder *b, Tensor x);
 Tensor model_input(Builder *b, Input which);
 
+/* What generation keeps between runs, with so many rows in each sequence's slot. */
+Tensor declare_cache(Builder *b, Name name, Dtype dtype, int64_t rows, int64_t cols);
+
 /* A parameter with the `facts` given, and of `rank` in files. Its role decides whether it is trained. */
 Tensor declare_parameter(Builder *b, Name name, int rank, int64_t rows, int64_t cols, Parameter facts);
 

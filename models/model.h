@@ -67,7 +67,7 @@ typedef struct {
     bool host_embeddings;  /* the frozen table of tokens is offloaded */
     bool train;            /* the adapter if there is one, or else every parameter */
     const Lora *lora;      /* or null */
-    int32_t seq_len;       /* the longest sequence; in generation, the cache's length */
+    int32_t seq_len;       /* the longest sequence; in generation, the length of a slot of the cache */
     bool freeze_backbone;  /* a classifier with no adapter trains only its head, and a new pooler */
     float label_smoothing; /* a classifier's, in training only */
     float dpo_beta;
@@ -82,7 +82,8 @@ typedef enum {
     INPUT_POSITIONS,
     INPUT_KEYS, /* each token's random key */
     INPUT_SPANS,
-    INPUT_TARGET_ROWS, /* in generation, the one token whose logits are wanted */
+    INPUT_CACHED_SPANS, /* generation's. The cache has a slot for each of the graph's sequences */
+    INPUT_TARGET_ROWS,  /* in generation, the tokens whose logits are wanted */
     INPUT_TARGET_IDS,
     INPUT_STEP,
     INPUT_TYPES,       /* each token's type */
@@ -104,7 +105,7 @@ typedef struct {
     Tensor token_rows[TABLE_COUNT], token_places[TABLE_COUNT]; /* see layers/embeddings.c */
     Tensor loss;                                               /* fp32 [1, any]: see TOTAL_LOSS */
     Tensor log_probabilities; /* fp32 [sequences, 1]: of the answers in pairs */
-    Tensor logits; /* fp32: [1, vocabulary] in generation, [targets, classes] in a classifier's evaluation */
+    Tensor logits; /* fp32 [targets, vocabulary or classes], in generation and in a classifier's evaluation */
 } Model;
 
 /* The graph, the config and the recipe's adapter must outlive the model. */

@@ -47,18 +47,19 @@ typedef struct {
     int32_t step;          /* update */
     double centre, spread; /* of x's elements; spread 0 is unit variance */
 
-    CasePart parts[LINEAR_MAX_PARTS];  /* up to the first with no `out` */
-    int32_t lengths[CASE_MAX_LENGTHS]; /* of sequences, slices or pairs, up to the first 0 */
-    int32_t slices;                    /* if there are more than the lengths, which then repeat */
-    float loss_scale;                  /* the losses, update; 0 is 1 */
-    int64_t table_rows, places;        /* gather */
-    int64_t targets;                   /* head_loss */
-    int64_t first_position;            /* rope_table, cached_attention */
-    float squared_norm;                /* update */
-    Dtype quantised;                   /* linear, convolution: the format of its frozen weights */
-    unsigned options;                  /* flags that the op's own file defines */
-    bool eight_bit;                    /* update: the moments */
-    bool whole_x;                      /* x holds whole numbers, so some tie */
+    CasePart parts[LINEAR_MAX_PARTS];    /* up to the first with no `out` */
+    int32_t lengths[CASE_MAX_LENGTHS];   /* of sequences, slices or pairs, up to the first 0 */
+    int32_t slices;                      /* if there are more than the lengths, which then repeat */
+    float loss_scale;                    /* the losses, update; 0 is 1 */
+    int64_t table_rows, places;          /* gather */
+    int64_t targets;                     /* head_loss */
+    int64_t first_position;              /* rope_table, and the one CachedSpan of a case with `rows` */
+    int32_t positions[CASE_MAX_LENGTHS]; /* of the CachedSpans of a case with `lengths` */
+    float squared_norm;                  /* update */
+    Dtype quantised;                     /* linear, convolution: the format of its frozen weights */
+    unsigned options;                    /* flags that the op's own file defines */
+    bool eight_bit;                      /* update: the moments */
+    bool whole_x;                        /* x holds whole numbers, so some tie */
     bool no_slope;       /* finite differences do not give its gradients: it has ties, padding or an addend */
     bool on_host;        /* gather: the table; copy: one of each pair */
     bool fp8;            /* linear: it runs in STORAGE_FP8 alone */

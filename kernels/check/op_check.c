@@ -107,6 +107,27 @@ void put_spans(Maker *m, int slot)
     }
 }
 
+int64_t put_cached_spans(Maker *m, int slot)
+{
+    const Case *c = m->c;
+    int count = length_count(c);
+    Shape shape = {DTYPE_I32, EXTENT_SEQUENCES, count ? count : c->rows > 0, CACHED_SPAN_COLS};
+    Matrix spans = put_zeros(m, slot, shape);
+    for (int64_t s = 0, first = 0; s < spans.rows; first += c->lengths[s++]) {
+        *cell(spans, s, 0) = (double)first;
+        *cell(spans, s, 1) = (double)(first + c->lengths[s] + c->rows);
+        *cell(spans, s, 2) = (double)(count - s);
+        *cell(spans, s, 3) = (double)(c->positions[s] + c->first_position);
+    }
+    return count + 1;
+}
+
+CachedSpan reference_span(Matrix spans, int64_t index)
+{
+    const double *row = cell(spans, index, 0);
+    return (CachedSpan){(int32_t)row[0], (int32_t)row[1], (int32_t)row[2], (int32_t)row[3]};
+}
+
 void put_keys(Maker *m, int slot, float rate)
 {
     use_slot(m, slot);

@@ -67,6 +67,10 @@ void put_spans(Maker *m, int slot);            /* of the case's lengths */
 void put_keys(Maker *m, int slot, float rate); /* dropout's; absent at a rate of 0 */
 void put_step(Maker *m, int slot);
 
+/* CachedSpans. Several take their slots in reverse, and leave slot 0 alone. It returns the count of slots. */
+int64_t put_cached_spans(Maker *m, int slot);
+CachedSpan reference_span(Matrix spans, int64_t index);
+
 /* `group` is FROZEN_WEIGHTS or FROZEN_ADAPTERS. */
 void put_parameter(Maker *m, int slot, unsigned group, int64_t rows, int64_t cols, double spread);
 

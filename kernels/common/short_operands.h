@@ -12,6 +12,7 @@ typedef struct {
     ShortInput x, dx;
     View y, dy, weight, d_weight, bias, d_bias, state;
     const int32_t *positions;
+    View spans;
 } ShortOperands;
 
 static inline ShortInput short_input(View x, bool gated)
@@ -37,7 +38,8 @@ static inline ShortOperands short_operands(const Call *call)
                        v[SHORT_BIAS],
                        d[SHORT_BIAS],
                        call_optional(call, SHORT_STATE),
-                       (const int32_t *)v[SHORT_POSITIONS].data};
+                       (const int32_t *)v[SHORT_POSITIONS].data,
+                       call_optional(call, SHORT_SPANS)};
     return s;
 }
 

@@ -131,31 +131,55 @@ void cpu_attention_backward(Launch *launch, const Call *call)
     }
 }
 
+/* A span's lone token has `abreast` query heads from `index` on as its rows, which read their keys once. */
+static Head cached_head(const Call *call, const CachedSpan *span, int64_t index, int64_t abreast)
+{
+    const AttentionAttrs *attrs = &call->attrs->attention;
+    Heads heads = attrs->heads;
+    View cache = call->values[CACHED_ATTENTION_CACHE];
+    int64_t origin = (int64_t)span->slot * attrs->longest;
+    Range fresh = {span->first, span->end},
+          known = {origin, origin + span->position + span->end - span->first};
+    Head head = {
+        .attrs = attrs,
+        .first_query = span->position,
+        .is_one_token = span->end - span->first == 1,
+        .q = head_block(call->values[X], fresh, index, heads.size),
+        .k = head_block(cache, known, key_head(heads, index), heads.size),
+        .v = head_block(cache, known, heads.keys + key_head(heads, index), heads.size),
+        .y = head_block(call->values[Y], fresh, index, heads.size),
+    };
+    if (head.is_one_token) {
+        head.q.rows = head.y.rows = abreast;
+        head.q.stride = head.y.stride = heads.size;
+    }
+    return head;
+}
+
 void cpu_cached_attention(Launch *launch, const Call *call)
 {
     const AttentionAttrs *attrs = &call->attrs->attention;
     Heads heads = attrs->heads;
-    View x = call->values[X], cache = call->values[CACHED_ATTENTION_CACHE];
     View buffers = take_thread_rows(launch, head_buffer_floats(heads.size, false));
-    if (only_sizing(launch) || x.rows == 0)
+    if (only_sizing(launch))
         return;
-    int64_t first = *(const int32_t *)call->values[CACHED_ATTENTION_POSITIONS].data;
-    View kv = attention_operands(call, call->values).kv;
-    copy_view(view_cols(view_rows(cache, first, x.rows), 0, kv.cols), kv);
-
-    Range fresh = {0, x.rows}, known = {0, first + x.rows};
-    int64_t tile_count = divide_up(x.rows, QUERY_TILE);
-#pragma omp parallel for num_threads(threads_now(launch->threads)) schedule(dynamic)
-    for (int64_t task = 0; task < heads.queries * tile_count; task++) {
-        int64_t index = task / tile_count;
-        Head head = {
-            .attrs = attrs,
-            .first_query = first,
-            .q = head_block(x, fresh, index, heads.size),
-            .k = head_block(cache, known, key_head(heads, index), heads.size),
-            .v = head_block(cache, known, heads.keys + key_head(heads, index), heads.size),
-            .y = head_block(call->values[Y], fresh, index, heads.size),
-        };
-        head_forward(launch->simd, &head, task % tile_count * QUERY_TILE, my_row(buffers));
+    View spans = call->values[CACHED_ATTENTION_SPANS], kv = attention_operands(call, call->values).kv;
+    const CachedSpan *first = spans.data, *end = first + spans.rows;
+    for (const CachedSpan *span = first; span < end; span++) {
+        View fresh = view_rows(kv, span->first, span->end - span->first);
+        int64_t row = (int64_t)span->slot * attrs->longest + span->position;
+        copy_view(view_block(call->values[CACHED_ATTENTION_CACHE], row, fresh.rows, 0, fresh.cols), fresh);
+    }
+    bool has_few_groups = spans.rows * heads.keys < 2 * launch->threads; /* to keep the threads busy */
+#pragma omp parallel num_threads(threads_now(launch->threads))
+    for (const CachedSpan *span = first; span < end; span++) {
+        int64_t tokens = span->end - span->first;
+        int64_t abreast = tokens > 1 || has_few_groups ? 1 : heads.queries / heads.keys;
+        int64_t tile_count = divide_up(tokens * abreast, QUERY_TILE);
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t task = 0; task < heads.queries / abreast * tile_count; task++) {
+            Head head = cached_head(call, span, task / tile_count * abreast, abreast);
+            head_forward(launch->simd, &head, task % tile_count * QUERY_TILE, my_row(buffers));
+        }
     }
 }

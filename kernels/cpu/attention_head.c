@@ -76,6 +76,7 @@ static Range within(Range range, Range tile)
 static Range visible_keys(const Head *h, Range rows, Range keys)
 {
     int64_t window = h->attrs->window;
+    rows = h->is_one_token ? (Range){0, 1} : rows;
     int64_t first = window ? MAX(h->first_query + rows.first - window + 1, keys.first) : keys.first;
     int64_t ahead = h->attrs->causal ? 0 : window ? window - 1 : keys.end;
     int64_t end = MIN(h->first_query + rows.end + ahead, keys.end);
@@ -127,10 +128,23 @@ static View score(const Simd *simd, const Tiles *t, float *out, float scale, Vie
     return scores;
 }
 
+/* For one token, turning the keys would take longer than multiplying them. */
+static View score_in_place(const Simd *simd, const Head *h, const Tiles *t, Range rows, Range keys)
+{
+    View scores = view_dense(t->scores, DTYPE_F32, length(rows), length(keys)), k = rows_of(h->k, keys);
+    scores.stride = spread_stride(KEY_TILE);
+    for (int64_t i = 0; i < scores.rows; i++) {
+        float *s = view_at(scores, i, 0);
+        simd->dot_rows(s, view_at(t->q, rows.first - t->rows.first + i, 0), &k);
+        simd->scale(s, s, h->attrs->scale, scores.cols);
+    }
+    return scores;
+}
+
 static Tiles begin_tile(const Simd *simd, const Head *h, int64_t row, float *buffer, bool backward)
 {
     Tiles t = {.rows = {row, MIN(row + QUERY_TILE, h->q.rows)},
-               .in_bf16 = simd->pair_up && h->q.dtype == DTYPE_BF16};
+               .in_bf16 = simd->pair_up && h->q.dtype == DTYPE_BF16 && !h->is_one_token};
     lay_out(&t, buffer, h->q.cols, backward);
     widen_into(simd, t.q, h->q, t.rows);
     return t;
@@ -151,7 +165,8 @@ static void forward_strip(const Simd *simd, const Head *h, const Tiles *t, Range
     Range keys = visible_keys(h, rows, t->keys);
     if (length(keys) == 0)
         return;
-    View scores = score(simd, t, t->scores, h->attrs->scale, t->q, t->turned_k, rows, keys);
+    View scores = h->is_one_token ? score_in_place(simd, h, t, rows, keys)
+                                  : score(simd, t, t->scores, h->attrs->scale, t->q, t->turned_k, rows, keys);
     View sum = rows_of(t->sum, within(rows, t->rows));
     for (int64_t i = 0; i < scores.rows; i++, softmax++) {
         float *s = view_at(scores, i, 0);
@@ -181,7 +196,8 @@ void head_forward(const Simd *simd, const Head *h, int64_t row, float *buffer)
     Range all = visible_keys(h, t.rows, (Range){0, h->k.rows});
     for (int64_t key = all.first; key < all.end; key += KEY_TILE) {
         t.keys = (Range){key, MIN(key + KEY_TILE, all.end)};
-        turn_into(simd, t.turned_k, h->k, t.keys);
+        if (!h->is_one_token)
+            turn_into(simd, t.turned_k, h->k, t.keys);
         widen_into(simd, t.v, h->v, t.keys);
         for (int64_t at = row; at < t.rows.end; at += STRIP)
             forward_strip(simd, h, &t, (Range){at, MIN(at + STRIP, t.rows.end)}, &softmax[at - row]);

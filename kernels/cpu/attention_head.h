@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const AttentionAttrs *attrs;
     int64_t first_query;
+    bool is_one_token;        /* forward: q's rows are that query in heads which share their keys */
     View q, k, v, y, log_sum; /* log_sum is optional forward */
     View dy, dq, dk, dv;      /* dk and dv are fp32 sums, which no other thread adds to */
     const uint64_t *keys;

@@ -41,20 +41,16 @@ static Workspace take_workspace(Launch *launch, const Call *call, int64_t chunks
     return w;
 }
 
-/* With a state in place of spans, all the tokens are one sequence. */
 static int64_t sequence_count(const Call *call)
 {
-    View spans = call->values[DELTA_SPANS];
-    return view_exists(spans) ? spans.rows : call->values[X].rows > 0;
+    return call->values[DELTA_SPANS].rows;
 }
 
 /* Among the call's values, or its gradients. */
 static DeltaOperands operands_of(const Call *call, const View *slots, int64_t sequence, int64_t key_head)
 {
     const DeltaRuleAttrs *attrs = &call->attrs->delta_rule;
-    const int32_t whole[2] = {0, (int32_t)call->values[X].rows};
-    View spans = call->values[DELTA_SPANS];
-    const int32_t *span = view_exists(spans) ? view_at(spans, sequence, 0) : whole;
+    const int32_t *span = view_at(call->values[DELTA_SPANS], sequence, 0);
     int64_t first = span[0], count = span[1] - first, heads = group_size(attrs), head = key_head * heads;
     int64_t size = attrs->key_size, keys = attrs->key_heads * size, values = heads * attrs->value_size;
     return (DeltaOperands){
@@ -99,11 +95,12 @@ static void for_each_group(const Launch *launch, const Call *call, const Workspa
 static void group_forward(const Call *call, const Workspace *w, DeltaGroup *g, int64_t sequence,
                           int64_t key_head)
 {
-    (void)sequence;
-    View state = my_state(g->attrs, w, 0);
-    View stored = view_rows(call_optional(call, DELTA_STATE), key_head * state.rows, state.rows);
+    View state = my_state(g->attrs, w, 0), stored = call_optional(call, DELTA_STATE);
+    const CachedSpan *span = view_exists(stored) ? view_at(call->values[DELTA_SPANS], sequence, 0) : NULL;
+    if (span)
+        stored = view_rows(stored, (span->slot * g->attrs->key_heads + key_head) * state.rows, state.rows);
     DeltaChunk chunk = {.kept = my_row(w->kept)};
-    if (view_exists(stored) && *(const int32_t *)call->values[DELTA_POSITIONS].data > 0) {
+    if (span && span->position > 0) {
         g->simd->widen_rows(state.data, state.stride, &stored); /* in order, which memory does fastest */
         chunk.before = state;
     }

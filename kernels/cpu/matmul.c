@@ -165,6 +165,31 @@ static void add_dot_products(const Simd *simd, View sum, bool add, const Term *t
     }
 }
 
+/* It goes by the whole of a, so that the tiling changes no sum. */
+static bool streams_weights(const Simd *simd, const Term *term)
+{
+    View x = term->a.view, weights = term->b.view;
+    bool suits =
+        weights.dtype == DTYPE_F32 || (simd->pair_up && weights.dtype == DTYPE_BF16 && x.dtype == DTYPE_BF16);
+    return simd->multiply_few_rows && suits && !term->a.transposed && term->b.transposed &&
+           !term->scattered_a && !term->scattered_b && x.rows > 1 && x.rows <= STREAMED_ROWS &&
+           x.cols % 4 == 0;
+}
+
+/* sum (+)= the term's block at (row, col), in stretches of the sum that a's buffer holds. */
+static void add_streamed(const Simd *simd, View sum, bool add, const Term *term, int64_t row, int64_t col,
+                         const Buffers *buffers)
+{
+    View x = view_rows(term->a.view, row, sum.rows),
+         weights = view_rows(term->b.view, col + term->b_first_row, sum.cols);
+    int64_t step = buffers->floats / STREAMED_ROWS / 4 * (16 / dtype_bytes(weights.dtype, 1));
+    for (int64_t k = 0; k < x.cols; k += step) {
+        int64_t depth = MIN(step, x.cols - k);
+        simd->multiply_few_rows(sum, add || k > 0, term->scale, view_cols(x, k, depth),
+                                view_cols(weights, k, depth), buffers->a);
+    }
+}
+
 /* Share `index` of `count` of each term's sum. */
 typedef struct {
     int index, count;
@@ -180,6 +205,10 @@ static bool add_term(const Simd *simd, const Buffers *buffers, const Term *term,
     int64_t end = factor_cols(term->a) * (share.index + 1) / share.count, depth = end - first;
     if (depth == 0)
         return started;
+    if (streams_weights(simd, term)) {
+        add_streamed(simd, sum, started, term, row, col, buffers);
+        return true;
+    }
     bool by_dots = sum.rows <= FEW_ROWS && !term->a.transposed && term->b.transposed && !term->scattered_b;
     bool whole = by_dots && sum.rows * depth <= buffers->floats;
     bool pairs = simd->pair_up && is_in_bf16(term) && !by_dots;

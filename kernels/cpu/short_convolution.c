@@ -206,23 +206,35 @@ static void walk_backward(Strip *s, int64_t first, int64_t end)
     write_parameter_gradients(s);
 }
 
-/* A walk takes all the rows if it sums over them, or replaces the state. */
+/* The operands of one CachedSpan, as if it were the whole batch. */
+static ShortOperands span_operands(ShortOperands of, int64_t index)
+{
+    const CachedSpan *span = view_at(of.spans, index, 0);
+    View *by_rows[] = {&of.x.before, &of.x.after, &of.x.v, &of.y};
+    for (int i = 0; i < COUNT_OF(by_rows); i++)
+        *by_rows[i] = view_rows(*by_rows[i], span->first, span->end - span->first);
+    of.state = view_rows(of.state, span->slot * (of.weight.cols - 1), of.weight.cols - 1);
+    of.positions += span->first;
+    return of;
+}
+
+/* A walk takes all the rows if it sums over them, and all of a span's if it replaces their state. */
 static void each_walk(const Launch *launch, const Call *call, void (*walk)(Strip *, int64_t, int64_t))
 {
     if (only_sizing(launch))
         return;
     ShortOperands whole = short_operands(call);
+    bool by_spans = view_exists(whole.spans);
     int64_t rows = whole.x.v.rows, strips = (whole.weight.rows + STRIP - 1) / STRIP;
-    int64_t cuts = (rows + WALK_ROWS - 1) / WALK_ROWS;
-    if (short_trains(&whole) || (view_exists(whole.state) && rows > 0))
-        cuts = 1;
+    int64_t cuts = by_spans ? whole.spans.rows : short_trains(&whole) ? 1 : divide_up(rows, WALK_ROWS);
 #pragma omp parallel for num_threads(threads_for(launch, call->values[X]))
     for (int64_t task = 0; task < cuts * strips; task++) {
-        int64_t cut = task / strips, first = rows * cut / cuts;
+        int64_t cut = task / strips, first = by_spans ? 0 : rows * cut / cuts;
+        ShortOperands own = by_spans ? span_operands(whole, cut) : whole;
         Strip strip;
-        cut_strip(&strip, launch->simd, &whole, task % strips * STRIP);
+        cut_strip(&strip, launch->simd, &own, task % strips * STRIP);
         read_earlier(&strip, first);
-        walk(&strip, first, rows * (cut + 1) / cuts);
+        walk(&strip, first, by_spans ? own.y.rows : rows * (cut + 1) / cuts);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "kernels/cpu/simd_quantised.h"
 #include "kernels/cpu/simd_update.h"
 #ifdef __AVX2__
+#include "kernels/cpu/simd_few_rows.h"
 #include "kernels/cpu/simd_matmul.h"
 #else
 #include "kernels/cpu/simd_matmul_portable.h"
@@ -286,6 +287,9 @@ const Simd SIMD_TABLE = {
     .widen_turned = widen_turned,
     .multiply_matrices = multiply_matrices,
     .widens_b = WIDENS_B,
+#ifdef __AVX2__
+    .multiply_few_rows = multiply_few_rows,
+#endif
 #ifdef __AVX512BF16__
     .pair_up = pair_up,
 #endif

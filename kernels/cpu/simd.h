@@ -11,6 +11,8 @@
 /* A matmul's sum goes in runs of this length. */
 #define MATMUL_DEPTH 256
 
+#define STREAMED_ROWS 32 /* the most that multiply_few_rows() takes */
+
 /* The least stride for rows of floats that is an odd number of cache lines, so that a column of them spreads
  * over all the cache's sets. A matmul reads a short `b` of such a stride in place. */
 static inline int64_t spread_stride(int64_t cols)
@@ -65,6 +67,11 @@ typedef struct {
      * may be 16-bit. */
     void (*multiply_matrices)(View out, bool add, float scale, Factor a, Factor b);
     bool widens_b;
+
+    /* The same for x weights^T, where x has at most STREAMED_ROWS rows, and a multiple of 4 columns. The
+     * weights are fp32, or else both are bf16 and there is a `pair_up`. `buffer` has the bytes of
+     * STREAMED_ROWS rows of the weights. It is null where it would be no faster. */
+    void (*multiply_few_rows)(View out, bool add, float scale, View x, View weights, float *buffer);
 
     /* Null unless bf16 multiplies faster than fp32. Rounds an fp32 or bf16 factor into `buffer`, where it
      * takes a float for each two columns. With that as its `a`, multiply_matrices() rounds b to bf16 too, and

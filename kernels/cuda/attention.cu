@@ -97,10 +97,13 @@ void cuda_attention_backward(Launch &launch, const Call &call)
         sum_stacked(launch, result, sums);
 }
 
-static __global__ void append_to_cache(View cache, View fresh, const int32_t *position)
+/* The grid is [any, sequences]. */
+static __global__ void append_to_cache(View cache, View fresh, const CachedSpan *spans, int cache_rows)
 {
-    each_pack(fresh.rows, fresh.cols, [&](int64_t row, int64_t col) {
-        store_pack(cache, *position + row, col, load_pack(fresh, row, col));
+    CachedSpan span = spans[blockIdx.y];
+    int64_t first = span.slot * cache_rows + span.position;
+    each_pack(span.end - span.first, fresh.cols, [&](int64_t row, int64_t col) {
+        store_pack(cache, first + row, col, load_pack(fresh, span.first + row, col));
     });
 }
 
@@ -108,13 +111,16 @@ void cuda_cached_attention(Launch &launch, const Call &call)
 {
     if (call.values[X].rows == 0)
         return;
-    View cache = call.values[CACHED_ATTENTION_CACHE];
+    View cache = call.values[CACHED_ATTENTION_CACHE], spans = call.values[CACHED_ATTENTION_SPANS];
     Attention a = attention_over(call, cache);
-    a.sequences = 1;
-    a.position = (const int32_t *)call.values[CACHED_ATTENTION_POSITIONS].data;
+    a.spans = (const int32_t *)spans.data;
+    a.sequences = (int)spans.rows;
+    a.cache_rows = call.attrs->attention.longest;
     View fresh = attention_operands(&call, call.values).kv;
-    start_on_packs(launch, fresh, append_to_cache, cache, fresh, a.position);
-    if (fresh.rows == 1)
+    if (int64_t packs = divide_up(fresh.rows, a.sequences) * divide_up(fresh.cols, PACK))
+        start_kernel(append_to_cache, dim3(blocks_for(packs, PACK_THREADS), a.sequences), PACK_THREADS, 0,
+                     launch.stream, cache, fresh, (const CachedSpan *)spans.data, a.cache_rows);
+    if (fresh.rows == a.sequences)
         start_decoding(launch, a, take_attention_space(&launch.scratch, &call));
     else
         start_forward(launch, a);

@@ -27,9 +27,9 @@ struct Attention {
     uint32_t dropout_floor; /* the least random_bits() that is */
     const uint64_t *dropout_keys;
 
-    const int32_t *spans; /* null with a cache */
+    const int32_t *spans;
     int sequences;
-    const int32_t *position; /* of the first query, if k and v are a cache */
+    int cache_rows; /* of a slot, if k and v are a cache and the spans are CachedSpans; or 0 */
 
     View q, k, v, y, log_sum; /* log_sum is optional forward */
     View dy, dq, dk, dv;      /* dk and dv have each share's rows in turn */
@@ -62,13 +62,24 @@ static inline unsigned tile_blocks(const Attention &a, int rows, int heads)
     return (unsigned)(slot_count(a.q.rows, a.sequences, rows) * heads);
 }
 
+DEVICE CachedSpan cached_span(const Attention &a, int sequence)
+{
+    return ((const CachedSpan *)a.spans)[sequence];
+}
+
 DEVICE Tile tile_at(const Attention &a, int slot, int rows, int head)
 {
-    if (!a.spans) {
-        int position = *a.position, length = position + (int)a.q.rows, first = position + slot * rows;
-        return {{first, min(first + rows, length)}, length, head, -position, 0};
+    if (a.cache_rows) {
+        SpanSlot span = span_slot(a.spans, CACHED_SPAN_COLS, a.sequences, slot, rows);
+        CachedSpan cached = cached_span(a, span.sequence);
+        int length = cached.position + span.length, first = cached.position + span.first;
+        return {{first, min(first + rows, length)},
+                length,
+                head,
+                span.start - cached.position,
+                cached.slot * a.cache_rows};
     }
-    SpanSlot span = span_slot(a.spans, a.sequences, slot, rows);
+    SpanSlot span = span_slot(a.spans, 2, a.sequences, slot, rows);
     return {{span.first, min(span.first + rows, span.length)}, span.length, head, span.start, span.start};
 }
 

@@ -28,9 +28,9 @@ typedef struct {
     View notes;      /* QueryNote [query heads, tokens] */
     View share_sums; /* fp32 [shares x tokens, keys | values], if there are several shares */
     int shares;
-    View stretch_sums; /* fp32 [query heads x stretches, size | highest score, denominator] */
-    int stretches;
-    Qkv gradients; /* backward */
+    View stretch_sums; /* fp32 [sequences x query heads x stretches, size | highest score, denominator] */
+    int stretches;     /* at most */
+    Qkv gradients;     /* backward */
 } AttentionSpace;
 
 static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *call)
@@ -51,9 +51,10 @@ static inline AttentionSpace take_attention_space(Scratch *scratch, const Call *
                                   space.shares * tokens, (int64_t)2 * heads.keys * heads.size);
 
     int64_t stretches = MIN(divide_up(attrs->longest, STRETCH_KEYS), MAX_STRETCHES);
-    space.stretches = call->op == OP_CACHED_ATTENTION ? (int)stretches : 0;
+    int64_t sequences = call->op == OP_CACHED_ATTENTION ? call->values[CACHED_ATTENTION_SPANS].rows : 0;
+    space.stretches = (int)stretches;
     space.stretch_sums =
-        scratch_take(scratch, DTYPE_F32, (int64_t)heads.queries * space.stretches, heads.size + 2);
+        scratch_take(scratch, DTYPE_F32, sequences * heads.queries * stretches, heads.size + 2);
     space.gradients =
         call->backward ? take_attention_gradients(scratch, call) : attention_operands(call, call->gradients);
     return space;

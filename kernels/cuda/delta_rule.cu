@@ -1,16 +1,17 @@
 /* The delta rule's launchers, and the kernels that make T and Y and that walk the chunks (delta_rule.cuh). */
 #include "kernels/cuda/delta_rule.cuh"
 
-DEVICE bool resumes(const Delta &d)
+DEVICE bool resumes(const Delta &d, int sequence)
 {
-    return !d.spans && *d.position > 0;
+    return view_exists(d.state) && ((const CachedSpan *)d.spans)[sequence].position > 0;
 }
 
-/* The head's columns from `col` on, of the state that generation keeps. */
-DEVICE View lasting_state(const Delta &d, int head, int col)
+/* The head's columns from `col` on, of the state that generation keeps for a sequence. */
+DEVICE View lasting_state(const Delta &d, int sequence, int head, int col)
 {
-    return part_of<DTYPE_F32>(d.state, head * d.heads.key_size, d.heads.key_size, col,
-                              d.heads.value_size - col);
+    int64_t slot = ((const CachedSpan *)d.spans)[sequence].slot;
+    return part_of<DTYPE_F32>(d.state, (slot * d.heads.value_heads + head) * d.heads.key_size,
+                              d.heads.key_size, col, d.heads.value_size - col);
 }
 
 /* The grid is [parts, heads, Measured]. */
@@ -28,8 +29,9 @@ static __global__ void __launch_bounds__(PACK_THREADS) delta_measure(const __gri
     };
     const View &all = blockIdx.z == OF_VALUES ? d.values.v : d.gradients.y;
     measure(part_of<DTYPE_F16>(all, 0, (int)all.rows, head * size, size));
-    if (resumes(d))
-        measure(lasting_state(d, head, 0));
+    for (int sequence = 0; view_exists(d.state) && sequence < d.sequences; sequence++)
+        if (resumes(d, sequence))
+            measure(lasting_state(d, sequence, head, 0));
     largest = block_reduce(largest, Max(), by_warp);
     if (threadIdx.x == 0)
         store_one(d.space.measures, blockIdx.z * gridDim.y + head, blockIdx.x, largest);
@@ -195,7 +197,7 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_outputs_backward(const 
 /* One slice of one head's state goes along a sequence, or its gradient goes back. Both have the same steps.
  */
 struct Walk {
-    int head, start, end, col;
+    int head, sequence, start, end, col;
     bool back;
     float unit;
 };
@@ -219,7 +221,8 @@ template <Dtype F> struct WalkInputs {
 template <Dtype F> DEVICE Chunk walk_chunk(const Walk &w, int step)
 {
     int last = (w.end - w.start - 1) / CHUNK<F>;
-    return chunk_from<F>(w.head, w.start, w.end, w.start + (w.back ? last - step : step) * CHUNK<F>);
+    return chunk_from<F>(w.head, w.sequence, w.start, w.end,
+                         w.start + (w.back ? last - step : step) * CHUNK<F>);
 }
 
 template <Dtype F> DEVICE void fetch(WalkInputs<F> &inputs, const Delta &d, const Walk &w, const Chunk &c)
@@ -292,9 +295,8 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_const
 {
     auto &m = *(WalkMemory<F> *)dynamic_shared();
     int slices = (int)gridDim.x / d.sequences, sequence = (int)blockIdx.x / slices;
-    Walk w = {(int)blockIdx.y, d.spans ? d.spans[2 * sequence] : 0,
-              d.spans ? d.spans[2 * sequence + 1] : (int)d.values.q.rows, (int)blockIdx.x % slices * SLICE,
-              blockIdx.z > 0};
+    const int32_t *span = d.spans + sequence * d.span_cols;
+    Walk w = {(int)blockIdx.y, sequence, span[0], span[1], (int)blockIdx.x % slices * SLICE, blockIdx.z > 0};
     w.unit = unit_of<F>(d, w.back ? OF_GRADIENTS : OF_VALUES, w.head);
     int steps = (w.end - w.start + CHUNK<F> - 1) / CHUNK<F>;
     if (steps == 0)
@@ -303,13 +305,13 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_const
     fetch(inputs, d, w, walk_chunk<F>(w, 0));
     Sums<F, MAX_KEY_SIZE, SLICE> state = {d.heads.key_size, slice_cols(d, w.col)};
     auto each_lasting = [&](auto visit) {
-        View lasting = lasting_state(d, w.head, w.col);
+        View lasting = lasting_state(d, sequence, w.head, w.col);
         each_sum(state, [&](int i, int row, int col) {
             if (row < state.rows && col < state.cols)
                 visit(state[i], *(float *)address_of(lasting, row, col));
         });
     };
-    if (resumes(d))
+    if (resumes(d, sequence))
         each_lasting([&](float &sum, float &lasting) { sum = lasting / w.unit; });
     for (int step = 0; step < steps; step++) {
         put(m, inputs, w);
@@ -319,7 +321,7 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_const
             fetch(inputs, d, w, walk_chunk<F>(w, step + 1));
         take_step(state, m, d, w, walk_chunk<F>(w, step));
     }
-    if (!d.spans)
+    if (view_exists(d.state))
         each_lasting([&](float &sum, float &lasting) { lasting = sum * w.unit; });
 }
 
@@ -358,9 +360,9 @@ static Delta delta_of(Launch &launch, const Call &call)
     assert(d.heads.key_size <= MAX_KEY_SIZE);
     d.scale = 1 / sqrtf((float)d.heads.key_size);
     d.state = call_optional(&call, DELTA_STATE);
-    d.position = (const int32_t *)call_optional(&call, DELTA_POSITIONS).data;
     d.spans = (const int32_t *)call.values[DELTA_SPANS].data;
-    d.sequences = view_exists(d.state) ? 1 : (int)call.values[DELTA_SPANS].rows;
+    d.sequences = (int)call.values[DELTA_SPANS].rows;
+    d.span_cols = (int)call.values[DELTA_SPANS].cols;
     d.values = operands_among(call.values, d.heads);
     if (call.backward)
         d.gradients = operands_among(call.gradients, d.heads);

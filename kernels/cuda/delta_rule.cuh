@@ -31,9 +31,8 @@ struct DeltaOperands {
 struct Delta {
     DeltaRuleAttrs heads;
     float scale;          /* Y's factor */
-    const int32_t *spans; /* null with a state */
-    int sequences;
-    const int32_t *position;
+    const int32_t *spans; /* CachedSpans, with a state */
+    int sequences, span_cols;
     View state;
     DeltaOperands values, gradients;
     DeltaSpace space;
@@ -60,20 +59,19 @@ struct Chunk {
     int head;       /* of the values */
     int start, end; /* of the sequence */
     int first, rows;
+    int sequence;
 };
 
-template <Dtype F> DEVICE Chunk chunk_from(int head, int start, int end, int first)
+template <Dtype F> DEVICE Chunk chunk_from(int head, int sequence, int start, int end, int first)
 {
-    return {head, start, end, first, min(end - first, CHUNK<F>)};
+    return {head, start, end, first, min(end - first, CHUNK<F>), sequence};
 }
 
 /* A block has nothing to do unless this has rows. */
 template <Dtype F> DEVICE Chunk own_chunk(const Delta &d, int head)
 {
-    int slot = (int)blockIdx.x;
-    SpanSlot span = d.spans ? span_slot(d.spans, d.sequences, slot, CHUNK<F>)
-                            : SpanSlot{0, (int)d.values.q.rows, slot * CHUNK<F>};
-    return chunk_from<F>(head, span.start, span.start + span.length, span.start + span.first);
+    SpanSlot span = span_slot(d.spans, d.span_cols, d.sequences, (int)blockIdx.x, CHUNK<F>);
+    return chunk_from<F>(head, span.sequence, span.start, span.start + span.length, span.start + span.first);
 }
 
 /* Starts a block for each chunk and each of `heads`. */
@@ -126,8 +124,8 @@ template <Dtype F>
 DEVICE View state_at(const Delta &d, const View &states, const Chunk &c, Side side, int col)
 {
     int token = side == BEFORE ? c.first : c.first + c.rows, size = d.heads.key_size;
-    bool kept = token < c.end && (token > c.start || !d.spans);
-    int64_t place = kept ? token / CHUNK<F> : 0;
+    bool generates = view_exists(d.state), kept = token < c.end && (token > c.start || generates);
+    int64_t place = kept ? token / CHUNK<F> + (generates ? c.sequence : 0) : 0;
     return part_of<F>(states, place * size, kept ? size : 0, c.head * d.heads.value_size + col,
                       slice_cols(d, col));
 }

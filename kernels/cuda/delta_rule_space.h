@@ -19,9 +19,9 @@ typedef struct {
     float log_beta, log_decay;
 } GateGradients;
 
-/* A state is kept only where two chunks of a sequence meet, or where generation resumes. Such places are at
- * least a chunk apart, so token / chunk numbers them, however many sequences there are. The matrices have x's
- * dtype. */
+/* A state is kept only where two chunks of a sequence meet. Such places are at least a chunk apart, so token
+ * / chunk numbers them, however many sequences there are. Generation also keeps one where each span resumes,
+ * and so adds the span's number. The matrices have x's dtype. */
 typedef struct {
     View measures; /* fp32 [v and dy x heads, parts]: the largest magnitudes, if x is fp16 */
     View notes;    /* TokenNote [heads, tokens] */
@@ -38,6 +38,8 @@ static inline DeltaSpace take_delta_space(Scratch *scratch, const Call *call)
     DeltaSpace space;
     int64_t heads = n.value_heads, cols = heads * n.value_size,
             places = divide_up(x.rows, CHUNK_TOKENS(x.dtype));
+    if (view_exists(call_optional(call, DELTA_STATE)))
+        places += call->values[DELTA_SPANS].rows;
     int64_t measured = x.dtype != DTYPE_F16 ? 0 : call->backward ? 2 : 1;
     space.measures = scratch_take(scratch, DTYPE_F32, measured * heads, MIN(places, (int64_t)MAX_MEASURES));
     space.notes = scratch_take(scratch, DTYPE_BYTE, heads, x.rows * (int64_t)sizeof(TokenNote));

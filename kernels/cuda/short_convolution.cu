@@ -2,6 +2,7 @@
  * few rows in its registers, and the next row on its way. Backward computes c again. Each row of its gradient
  * then adds to the gradients of the rows that it read, and the oldest of those is complete. */
 #include "kernels/cuda/activated.cuh"
+#include "kernels/cuda/spans.cuh"
 
 #include "kernels/common/short_operands.h"
 #include "kernels/cuda/short_convolution_space.h"
@@ -57,17 +58,33 @@ struct FetchedRow {
     int32_t position;
 };
 
-template <Dtype FORMAT, bool BACKWARD> struct Walk {
+/* A walk's rows, and the CachedSpan that they lie in. Without a state, that is the batch at position 0. */
+struct WalkRows {
+    int first, end;
+    CachedSpan span;
+};
+
+/* A state is fp32, so it comes only with ANY_FORMAT. A walk that is to spare gets no rows. */
+template <bool MAY_HAVE_STATE> DEVICE WalkRows rows_of_walk(const Convolution &c, int64_t walk)
+{
+    if (!MAY_HAVE_STATE || !view_exists(c.state))
+        return {(int)(c.x.v.rows * walk / c.space.walks), (int)(c.x.v.rows * (walk + 1) / c.space.walks)};
+    SpanSlot at = span_slot((const int32_t *)c.spans.data, CACHED_SPAN_COLS, (int)c.spans.rows, (int)walk,
+                            SHORT_WALK_ROWS);
+    CachedSpan span = ((const CachedSpan *)c.spans.data)[at.sequence];
+    return {span.first + at.first, min(span.first + at.first + SHORT_WALK_ROWS, span.end), span};
+}
+
+template <Dtype FORMAT, bool BACKWARD> struct Walk : WalkRows {
     static constexpr bool FETCHES_AHEAD = FORMAT != ANY_FORMAT; /* fp32 has no registers for it */
     const Convolution &c;
-    int col, first, end;
+    int col;
     Taps taps = {}, u = {};
     Pack bias;
     FetchedRow next;
 
-    __device__ __forceinline__ Walk(const Convolution &convolution, int64_t walk, int64_t first_col)
-        : c(convolution), col((int)first_col), first((int)(c.x.v.rows * walk / c.space.walks)),
-          end((int)(c.x.v.rows * (walk + 1) / c.space.walks)), bias(load_pack<FORMAT>(c.bias, 0, col))
+    __device__ __forceinline__ Walk(const Convolution &convolution, const WalkRows &rows, int64_t first_col)
+        : WalkRows(rows), c(convolution), col((int)first_col), bias(load_pack<FORMAT>(c.bias, 0, col))
     {
         Taps packs = {};
         UNROLLED (k, SHORT_MAX_SIZE)
@@ -94,16 +111,21 @@ template <Dtype FORMAT, bool BACKWARD> struct Walk {
         return is_gated() ? multiplied(widened(before), widened(v)) : widened(v);
     }
 
+    __device__ __forceinline__ int state_end() const
+    {
+        return (span.slot + 1) * (c.size - 1);
+    }
+
     /* Fills u with the rows before `row`. Those before the sequence are zeros, whatever the state holds. */
     __device__ __forceinline__ void look_back(int row)
     {
         UNROLLED (d, OLDEST) {
             int at = row - 1 - d;
             u.at[d] = {};
-            if (d < c.size - 1 && at >= 0)
+            if (d < c.size - 1 && at >= span.first)
                 u.at[d] = u_of(fetch_pack<FORMAT>(c.x.before, at, col), fetch_pack<FORMAT>(c.x.v, at, col));
-            else if (FORMAT == ANY_FORMAT && d < c.size - 1 && -at <= c.positions[0])
-                u.at[d] = load_pack(c.state, c.size - 1 + at, col);
+            else if (FORMAT == ANY_FORMAT && d < c.size - 1 && span.first - at <= span.position)
+                u.at[d] = load_pack(c.state, state_end() + at - span.first, col);
         }
     }
 
@@ -140,21 +162,23 @@ template <Dtype FORMAT, bool BACKWARD> struct Walk {
     }
 };
 
-/* Only the first walk reads the state, so that one replaces it. */
+/* Only a span's first walk reads its state, so that one replaces it. */
 DEVICE void replace_state(Walk<ANY_FORMAT, false> &walk)
 {
-    View state = walk.c.state;
-    walk.look_back((int)walk.c.y.rows);
+    walk.look_back(walk.span.end);
     UNROLLED (d, OLDEST)
-        if (d < state.rows)
-            store_pack(state, state.rows - 1 - d, walk.col, walk.u.at[d]);
+        if (d < walk.c.size - 1)
+            store_pack(walk.c.state, walk.state_end() - 1 - d, walk.col, walk.u.at[d]);
 }
 
 template <Dtype FORMAT>
 static __global__ void __launch_bounds__(WALK_THREADS) short_kernel(const __grid_constant__ Convolution c)
 {
     each_pack(c.space.walks, c.y.cols, [&](int64_t number, int64_t col) {
-        Walk<FORMAT, false> walk(c, number, col);
+        WalkRows rows = rows_of_walk<FORMAT == ANY_FORMAT>(c, number);
+        if (rows.first >= rows.end)
+            return;
+        Walk<FORMAT, false> walk(c, rows, col);
 #pragma unroll 1
         for (int row = walk.first; row < walk.end; row++) {
             FetchedRow now = walk.take(row, walk.end - 1);
@@ -164,7 +188,7 @@ static __global__ void __launch_bounds__(WALK_THREADS) short_kernel(const __grid
                                                : activate_by(ACTIVATION_SILU, sum).value);
         }
         if constexpr (FORMAT == ANY_FORMAT)
-            if (number == 0 && view_exists(c.state))
+            if (view_exists(c.state) && walk.first == walk.span.first)
                 replace_state(walk);
     });
 }
@@ -222,7 +246,7 @@ static __global__ void __launch_bounds__(WALK_THREADS, TRAINS ? 2 : 3)
     short_backward_kernel(const __grid_constant__ Convolution c)
 {
     each_pack(c.space.walks, c.dy.cols, [&](int64_t number, int64_t col) {
-        Walk<FORMAT, true> walk(c, number, col);
+        Walk<FORMAT, true> walk(c, rows_of_walk<false>(c, number), col);
         int last_reader = min(walk.end + c.size - 1, (int)c.dy.rows) - 1;
         Taps du = {};
         WalkSums sums = {};

@@ -20,6 +20,7 @@ static inline ShortSpace take_short_space(Scratch *scratch, const Call *call)
     bool of_weight = view_exists(call->gradients[SHORT_WEIGHT]),
          of_bias = view_exists(call->gradients[SHORT_BIAS]);
     ShortSpace space = {divide_up(call->values[X].rows, SHORT_WALK_ROWS), none, none};
+    space.walks += call_optional(call, SHORT_SPANS).rows; /* each span's last walk may be short */
     int64_t most = MIN(divide_up(MAX_SUMMED_CHANNELS, weight.rows), MAX_SUMMING_WALKS);
     if (of_weight || of_bias)
         space.walks = MIN(space.walks, most);

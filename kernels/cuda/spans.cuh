@@ -13,19 +13,20 @@ static inline int64_t slot_count(int64_t tokens, int sequences, int rows)
 struct SpanSlot {
     int start, length; /* of the sequence */
     int first;         /* of the tile, within the sequence; a spare slot's is at or past the length */
+    int sequence;
 };
 
-/* It belongs to the last sequence whose slots start at or before it. */
-DEVICE SpanSlot span_slot(const int32_t *spans, int sequences, int slot, int rows)
+/* It belongs to the last sequence whose slots start at or before it. A span has `cols` numbers. */
+DEVICE SpanSlot span_slot(const int32_t *spans, int cols, int sequences, int slot, int rows)
 {
     int low = 0, high = sequences - 1;
     while (low < high) {
         int middle = (low + high + 1) / 2;
-        if (spans[2 * middle] / rows + middle <= slot)
+        if (spans[cols * middle] / rows + middle <= slot)
             low = middle;
         else
             high = middle - 1;
     }
-    int start = spans[2 * low];
-    return {start, spans[2 * low + 1] - start, (slot - start / rows - low) * rows};
+    int start = spans[cols * low];
+    return {start, spans[cols * low + 1] - start, (slot - start / rows - low) * rows, low};
 }

@@ -129,10 +129,9 @@ Tensor attention(Builder *b, const char *name, Tensor qkv, Attention how)
         Tensor spans = model_input(b, INPUT_SPANS), keys = keys_for(b, qkv, attrs.attention.dropout.rate);
         return NODE(b, OP_ATTENTION, name, &attrs, qkv, NEW_TENSOR, NEW_TENSOR, spans, keys);
     }
-    Shape shape = fixed_shape(recipe.dtype, recipe.seq_len, 2 * how.heads.keys * how.heads.size);
-    Tensor cache = graph_add_persistent(b->at.graph, scoped(b, name, ".cache").text, shape, KIND_ACTIVATIONS,
-                                        b->at.layer);
-    return NODE(b, OP_CACHED_ATTENTION, name, &attrs, qkv, NEW_TENSOR, model_input(b, INPUT_POSITIONS),
+    Tensor cache = declare_cache(b, scoped(b, name, ".cache"), recipe.dtype, recipe.seq_len,
+                                 2 * how.heads.keys * how.heads.size);
+    return NODE(b, OP_CACHED_ATTENTION, name, &attrs, qkv, NEW_TENSOR, model_input(b, INPUT_CACHED_SPANS),
                 cache);
 }
 

@@ -11,8 +11,7 @@ static Tensor state_of(Builder *b, const char *name, int64_t rows, int64_t cols)
 {
     if (b->pass != PASS_GENERATE)
         return NO_TENSOR;
-    return graph_add_persistent(b->at.graph, scoped(b, name, ".state").text,
-                                fixed_shape(DTYPE_F32, rows, cols), KIND_ACTIVATIONS, b->at.layer);
+    return declare_cache(b, scoped(b, name, ".state"), DTYPE_F32, rows, cols);
 }
 
 static Tensor short_convolution(Builder *b, const char *name, Tensor x, ShortConvolution how, bool gated)
@@ -23,7 +22,7 @@ static Tensor short_convolution(Builder *b, const char *name, Tensor x, ShortCon
     Tensor bias = how.bias ? declare_vector(b, name, ".bias", channels, 0) : NO_TENSOR;
     Tensor positions = model_input(b, INPUT_POSITIONS), state = state_of(b, name, how.size - 1, channels);
     return NODE(b, OP_SHORT_CONVOLUTION, name, &(Attrs){.short_convolution = {gated}}, x, NEW_TENSOR, weight,
-                bias, positions, state);
+                bias, positions, state, state != NO_TENSOR ? model_input(b, INPUT_CACHED_SPANS) : NO_TENSOR);
 }
 
 static Tensor projection(Builder *b, const char *name, Tensor x, int32_t width, float deviation, bool bias)
@@ -46,10 +45,7 @@ static Tensor delta_rule(Builder *b, const char *name, Tensor qkv, Tensor gates,
                                               (Parameter){.init = {INIT_UNIFORM, LOG_RATE_BOUND}});
     slots[DELTA_STEP_BIAS] = declare_vector(b, name, ".dt_bias", heads.value_heads, STEP_BIAS);
     slots[DELTA_STATE] = state_of(b, name, (int64_t)heads.value_heads * heads.key_size, heads.value_size);
-    if (slots[DELTA_STATE] != NO_TENSOR)
-        slots[DELTA_POSITIONS] = model_input(b, INPUT_POSITIONS);
-    else
-        slots[DELTA_SPANS] = model_input(b, INPUT_SPANS);
+    slots[DELTA_SPANS] = model_input(b, b->pass == PASS_GENERATE ? INPUT_CACHED_SPANS : INPUT_SPANS);
     Node *node = append_node(&b->at, OP_DELTA_RULE, scoped(b, name, "").text, &(Attrs){.delta_rule = heads},
                              slots, COUNT_OF(slots));
     return node->operands[Y].tensor;

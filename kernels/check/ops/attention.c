@@ -217,31 +217,36 @@ static const Case ATTENTION_CASES[] = {
 const OpCheck attention_check = {CASES(ATTENTION_CASES), attention_inputs, attention, attention_backward,
                                  .tolerance = attention_tolerance};
 
-static void cached_attention(const Problem *p)
+static void attend_to_cache(const Problem *p, CachedSpan span)
 {
     Heads heads = p->attrs.attention.heads;
-    Matrix x = p->values[X], cache = p->values[CACHED_ATTENTION_CACHE];
-    if (x.rows == 0)
-        return;
-    int64_t first = (int64_t)*cell(p->values[CACHED_ATTENTION_POSITIONS], 0, 0);
-    Matrix fresh = keys_and_values(p, p->values, CACHED_ATTENTION_KV);
-    matrix_assign(matrix_cols(matrix_rows(cache, first, x.rows), 0, fresh.cols), fresh);
-    Matrix seen = matrix_rows(cache, 0, first + x.rows);
+    int64_t count = span.end - span.first;
+    Matrix x = matrix_rows(p->values[X], span.first, count), y = matrix_rows(p->values[Y], span.first, count);
+    Matrix fresh = matrix_rows(keys_and_values(p, p->values, CACHED_ATTENTION_KV), span.first, count);
+    Matrix seen = matrix_rows(p->values[CACHED_ATTENTION_CACHE], span.slot * p->attrs.attention.longest,
+                              span.position + count);
+    matrix_assign(matrix_cols(matrix_rows(seen, span.position, count), 0, fresh.cols), fresh);
     for (int h = 0; h < heads.queries; h++) {
         Qkv in = split_heads(x, seen, heads, h);
         Matrix weights = probabilities(&p->attrs.attention, in, ABSENT_MATRIX);
-        matrix_add_matmul(matrix_cols(p->values[Y], h * heads.size, heads.size), 1, weights, in.v);
+        matrix_add_matmul(matrix_cols(y, h * heads.size, heads.size), 1, weights, in.v);
         matrix_free(weights);
     }
+}
+
+static void cached_attention(const Problem *p)
+{
+    for (int64_t s = 0; s < p->values[CACHED_ATTENTION_SPANS].rows; s++)
+        attend_to_cache(p, reference_span(p->values[CACHED_ATTENTION_SPANS], s));
 }
 
 static void cached_attention_inputs(Maker *m)
 {
     const AttentionAttrs *attrs = &m->c->attrs.attention;
-    Shape cache =
-        fixed_shape(m->formats.activations, attrs->longest, 2 * attrs->heads.keys * attrs->heads.size);
     put_qkv(m, CACHED_ATTENTION_KV);
-    put_positions(m, CACHED_ATTENTION_POSITIONS);
+    int64_t slots = put_cached_spans(m, CACHED_ATTENTION_SPANS);
+    Shape cache = fixed_shape(m->formats.activations, slots * attrs->longest,
+                              2 * attrs->heads.keys * attrs->heads.size);
     put_random(m, CACHED_ATTENTION_CACHE, cache, 0, UNIT_SPREAD);
 }
 
@@ -283,6 +288,17 @@ static const Case CACHED_ATTENTION_CASES[] = {
      .attrs = CAUSAL({1, 1, 256}, 0.0625f, .window = 40, .longest = 120), .first_position = 45},
     {OP_CACHED_ATTENTION, CASE_MEDIUM, "a prompt in another layer's cache, heads of 512", 35,
      .attrs = CAUSAL({1, 1, 512}, 0.044f, .longest = 60), .first_position = 21, .options = KV_CACHED},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "a batch's next tokens", .attrs = CAUSAL({4, 2, 8}, 0.35f, .longest = 20),
+     .lengths = {1, 1, 1}, .positions = {19, 0, 7}},
+    {OP_CACHED_ATTENTION, CASE_SMALL, "prompts beside next tokens", .attrs = CAUSAL({2, 1, 8}, 0.35f, .longest = 20),
+     .lengths = {1, 9, 3}, .positions = {12, 0, 17}},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "a batch's next tokens in a window",
+     .attrs = CAUSAL({3, 1, 24}, 0.2f, .window = 270, .longest = 300), .lengths = {1, 1, 1, 1, 1, 1},
+     .positions = {299, 3, 130, 270, 0, 31}},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "a batch over tiles", .attrs = CAUSAL({2, 1, 64}, 0.125f, .window = 50, .longest = 150),
+     .lengths = {70, 1, 1, 66}, .positions = {80, 149, 0, 0}},
+    {OP_CACHED_ATTENTION, CASE_MEDIUM, "a batch, heads of 256", .attrs = CAUSAL({1, 1, 256}, 0.0625f, .longest = 40),
+     .lengths = {1, 19}, .positions = {30, 4}, .options = KV_APART},
 };
 /* clang-format on */
 

@@ -186,20 +186,26 @@ static void delta_rule(const Problem *p)
 {
     DeltaRuleAttrs n = p->attrs.delta_rule;
     Matrix states = p->values[DELTA_STATE];
-    for_each_head(p, head_forward);
-    if (!matrix_exists(states) || p->values[X].rows == 0)
+    if (!matrix_exists(states)) {
+        for_each_head(p, head_forward);
         return;
-    if (*p->values[DELTA_POSITIONS].data == 0)
-        memset(states.data, 0, states.rows * states.cols * sizeof *states.data);
-    for (int h = 0; h < n.value_heads; h++) {
-        Head in = head_of(p, p->values, h, 0, p->values[X].rows);
-        advance(&in, matrix_rows(states, h * n.key_size, n.key_size));
+    }
+    for (int64_t s = 0; s < p->values[DELTA_SPANS].rows; s++) {
+        CachedSpan span = reference_span(p->values[DELTA_SPANS], s);
+        for (int h = 0; h < n.value_heads; h++) {
+            Matrix state = matrix_rows(states, (span.slot * n.value_heads + h) * n.key_size, n.key_size);
+            if (span.position == 0)
+                memset(state.data, 0, state.rows * state.cols * sizeof *state.data);
+            Head in = head_of(p, p->values, h, span.first, span.end - span.first);
+            advance(&in, state);
+        }
     }
 }
 
 static void delta_rule_backward(const Problem *p)
 {
-    for_each_head(p, head_backward);
+    if (!matrix_exists(p->values[DELTA_STATE]))
+        for_each_head(p, head_backward);
 }
 
 static void put_per_head(Maker *m, int slot, double centre)
@@ -209,18 +215,21 @@ static void put_per_head(Maker *m, int slot, double centre)
         want_gradient(m, slot, m->formats.gradients);
 }
 
+/* A state must not be read at position 0. */
 static void put_sequences(Maker *m)
 {
-    const Case *c = m->c;
-    DeltaRuleAttrs n = c->attrs.delta_rule;
-    if (c->options & WITH_STATE) {
-        put_positions(m, DELTA_POSITIONS);
-        bool is_read = c->first_position > 0 || c->rows == 0;
-        put_random(m, DELTA_STATE, fixed_shape(DTYPE_F32, n.value_heads * n.key_size, n.value_size),
-                   is_read ? 0 : NAN, 1);
+    DeltaRuleAttrs n = m->c->attrs.delta_rule;
+    if (!(m->c->options & WITH_STATE)) {
+        put_spans(m, DELTA_SPANS);
         return;
     }
-    put_spans(m, DELTA_SPANS);
+    int64_t rows = n.value_heads * n.key_size, slots = put_cached_spans(m, DELTA_SPANS);
+    put_random(m, DELTA_STATE, fixed_shape(DTYPE_F32, slots * rows, n.value_size), 0, 1);
+    for (int64_t s = 0; s < m->p->values[DELTA_SPANS].rows; s++) {
+        CachedSpan span = reference_span(m->p->values[DELTA_SPANS], s);
+        for (int64_t i = 0; span.position == 0 && i < rows * n.value_size; i++)
+            cell(m->p->values[DELTA_STATE], span.slot * rows, 0)[i] = NAN;
+    }
 }
 
 /* By default a state lasts for some tens of tokens, so that it reaches well into the next chunk. */
@@ -323,6 +332,10 @@ static const Case DELTA_RULE_CASES[] = {
      .options = FROZEN_GATES},
     {OP_DELTA_RULE, CASE_MEDIUM, "a few more tokens", 3, HEADS(1, 3, 33, 70), GENERATING(1), .spread = 20},
     {OP_DELTA_RULE, CASE_MEDIUM, "more of a prompt", 131, HEADS(2, 2, 20, 33), GENERATING(70)},
+    {OP_DELTA_RULE, CASE_SMALL, "a batch's next tokens", HEADS(1, 2, 6, 10), GENERATING(0), .lengths = {1, 1, 1},
+     .positions = {9, 0, 2}},
+    {OP_DELTA_RULE, CASE_MEDIUM, "prompts beside next tokens", HEADS(2, 2, 16, 40), GENERATING(0),
+     .lengths = {1, 70, 1, 5}, .positions = {4, 3, 80, 0}},
     {OP_DELTA_RULE, CASE_LARGE, "packed heads of 128", HEADS(1, 1, 128, 128), .lengths = {133, 30}},
     {OP_DELTA_RULE, CASE_LARGE, "long", HEADS(1, 2, 8, 6), .lengths = {1100, 512, 513}, .options = WEAK_DECAY},
 };

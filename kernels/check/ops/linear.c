@@ -275,6 +275,7 @@ static const Case LINEAR_CASES[] = {
     {OP_LINEAR, CASE_MEDIUM, "4,097 rows", 4097, 32, .frozen = FROZEN_X, .parts = {{32}}},
     {OP_LINEAR, CASE_MEDIUM, "one output past a tile", 19, 72, .parts = {{129, BIASED}, {7}}},
     {OP_LINEAR, CASE_MEDIUM, "two very long aligned rows", 2, 8456, .frozen = FROZEN_ALL, .parts = {{3}}},
+    {OP_LINEAR, CASE_MEDIUM, "a batch of answers", 29, 9300, LORA(0), FROZEN_ALL, .parts = {{37, 4, BIASED}}},
     {OP_LINEAR, CASE_MEDIUM, "nf4, two long rows", 2, 2112, .frozen = FROZEN_ALL, .parts = {{5, BIASED}}, NF4},
     {OP_LINEAR, CASE_MEDIUM, "several tiles", 131, 136, LORA(0.1f),
      .parts = {{144, 16, BIASED}, {72}, {72, 8}}},

@@ -9,12 +9,28 @@ static double *third(Matrix x, int part, int64_t row, int64_t channel)
     return cell(x, row, part * x.cols / 3 + channel);
 }
 
-/* Rows below 0 are the state's. */
-static double u_at(const Problem *p, int64_t row, int64_t channel)
+/* Without a state, the batch is one span. */
+static CachedSpan span_with(const Problem *p, int64_t row)
 {
-    Matrix x = p->values[X], state = p->values[SHORT_STATE];
-    if (row < 0)
-        return *cell(state, state.rows + row, channel);
+    CachedSpan span = {0};
+    for (int64_t s = 0; s < p->values[SHORT_SPANS].rows && span.end <= row; s++)
+        span = reference_span(p->values[SHORT_SPANS], s);
+    return span;
+}
+
+static double *state_at(const Problem *p, CachedSpan span, int64_t back, int64_t channel)
+{
+    return cell(p->values[SHORT_STATE], (span.slot + 1) * (p->values[SHORT_WEIGHT].cols - 1) - back, channel);
+}
+
+/* The row that lies d before `from`. Those before its span are the state's. */
+static double u_before(const Problem *p, int64_t from, int64_t d, int64_t channel)
+{
+    Matrix x = p->values[X];
+    CachedSpan span = span_with(p, from);
+    int64_t row = from - d;
+    if (row < span.first)
+        return *state_at(p, span, span.first - row, channel);
     return p->attrs.short_convolution.gated ? *third(x, BEFORE, row, channel) * *third(x, V, row, channel)
                                             : *cell(x, row, channel);
 }
@@ -34,7 +50,7 @@ static Tangent result_at(const Problem *p, int64_t row, int64_t channel, double 
 {
     *c = matrix_exists(p->values[SHORT_BIAS]) ? *cell(p->values[SHORT_BIAS], 0, channel) : 0;
     for (int64_t d = 0; reaches_back(p, row, d); d++)
-        *c += *tap(p->values[SHORT_WEIGHT], channel, d) * u_at(p, row - d, channel);
+        *c += *tap(p->values[SHORT_WEIGHT], channel, d) * u_before(p, row, d, channel);
     if (!p->attrs.short_convolution.gated)
         return reference_activation(ACTIVATION_SILU, *c);
     double after = *third(p->values[X], AFTER, row, channel);
@@ -44,14 +60,17 @@ static Tangent result_at(const Problem *p, int64_t row, int64_t channel, double 
 /* Each row of the state is read before it is replaced. Those before the sequence become zeros. */
 static void short_convolution(const Problem *p)
 {
-    Matrix y = p->values[Y], state = p->values[SHORT_STATE];
-    for (int64_t j = 0; y.rows > 0 && j < y.cols; j++) {
+    Matrix y = p->values[Y];
+    for (int64_t j = 0; j < y.cols; j++) {
         double c;
         for (int64_t i = 0; i < y.rows; i++)
             *cell(y, i, j) = result_at(p, i, j, &c).value;
-        for (int64_t d = state.rows - 1; d >= 0; d--)
-            *cell(state, state.rows - 1 - d, j) =
-                reaches_back(p, y.rows - 1, d) ? u_at(p, y.rows - 1 - d, j) : 0;
+        for (int64_t s = 0; s < p->values[SHORT_SPANS].rows; s++) {
+            CachedSpan span = reference_span(p->values[SHORT_SPANS], s);
+            for (int64_t d = p->values[SHORT_WEIGHT].cols - 2; d >= 0; d--)
+                *state_at(p, span, d + 1, j) =
+                    reaches_back(p, span.end - 1, d) ? u_before(p, span.end - 1, d, j) : 0;
+        }
     }
 }
 
@@ -79,7 +98,7 @@ static void short_convolution_backward(const Problem *p)
                 *cell(d_bias, 0, j) += dc;
             for (int64_t d = 0; reaches_back(p, i, d); d++) {
                 if (matrix_exists(d_weight))
-                    *tap(d_weight, j, d) += dc * u_at(p, i - d, j);
+                    *tap(d_weight, j, d) += dc * u_before(p, i, d, j);
                 if (matrix_exists(dx))
                     add_to_u_gradient(p, i - d, j, dc * *tap(p->values[SHORT_WEIGHT], j, d));
             }
@@ -92,9 +111,13 @@ enum { WITH_STATE = 1 };
 /* The state's rows from before the sequence must not be read. */
 static void put_state(Maker *m, int64_t rows)
 {
-    put_random(m, SHORT_STATE, fixed_shape(DTYPE_F32, rows, m->c->cols), 0, UNIT_SPREAD);
-    for (int64_t i = 0; i < (rows - m->c->first_position) * m->c->cols; i++)
-        m->p->values[SHORT_STATE].data[i] = NAN;
+    int64_t slots = put_cached_spans(m, SHORT_SPANS);
+    put_random(m, SHORT_STATE, fixed_shape(DTYPE_F32, slots * rows, m->c->cols), 0, UNIT_SPREAD);
+    for (int64_t s = 0; s < m->p->values[SHORT_SPANS].rows; s++) {
+        CachedSpan span = reference_span(m->p->values[SHORT_SPANS], s);
+        for (int64_t i = 0; i < (rows - span.position) * m->c->cols; i++)
+            cell(m->p->values[SHORT_STATE], span.slot * rows, 0)[i] = NAN;
+    }
 }
 
 /* A case's columns are its channels, and its part gives the size and the bias. */
@@ -109,7 +132,7 @@ static void short_convolution_inputs(Maker *m)
     put_positions(m, SHORT_POSITIONS);
     for (int64_t i = 0, row = 0; i < length_count(c); i++)
         for (int32_t position = 0; position < c->lengths[i]; position++)
-            *cell(m->p->values[SHORT_POSITIONS], row++, 0) = position;
+            *cell(m->p->values[SHORT_POSITIONS], row++, 0) = c->positions[i] + position;
     if (c->options & WITH_STATE)
         put_state(m, size - 1);
 }
@@ -134,6 +157,10 @@ static const Case SHORT_CONVOLUTION_CASES[] = {
     {OP_SHORT_CONVOLUTION, CASE_SMALL, "a second token", 1, 13, BIASED(4), STATE_AT(1)},
     {OP_SHORT_CONVOLUTION, CASE_SMALL, "a later token", 1, 16, GATED, SIZE(3), STATE_AT(9)},
     {OP_SHORT_CONVOLUTION, CASE_SMALL, "no tokens for the state", 0, 16, SIZE(4), STATE_AT(9)},
+    {OP_SHORT_CONVOLUTION, CASE_SMALL, "a batch's next tokens", 0, 13, BIASED(4), STATE_AT(0), .lengths = {1, 1, 1},
+     .positions = {9, 0, 2}},
+    {OP_SHORT_CONVOLUTION, CASE_SMALL, "prompts beside next tokens", 0, 16, GATED, SIZE(3), STATE_AT(0),
+     .lengths = {1, 35, 2, 16}, .positions = {4, 1, 0, 7}},
     {OP_SHORT_CONVOLUTION, CASE_LARGE, "more of a prompt", 131, 264, SIZE(4), STATE_AT(5)},
     {OP_SHORT_CONVOLUTION, CASE_LARGE, "long", 0, 264, BIASED(4), .lengths = {63, 2, 70}},
     {OP_SHORT_CONVOLUTION, CASE_LARGE, "long and frozen", 0, 264, .frozen = FROZEN_WEIGHTS, SIZE(4), .lengths = {31, 100}},
