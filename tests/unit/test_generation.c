@@ -7,13 +7,24 @@
 #include "tools/train/generate.h"
 #include "tools/train/stages/evaluate.h"
 
-static void generate(Setup *setup, Generation *g)
+static void finish(Generation *g, Reply *r)
 {
-    g->prompt_count = g->ids.count;
-    g->setup = setup;
-    assert_ok(generation_compile(g));
+    reply_start(g, r, 0);
+    assert_ok(generation_finish(g, r, NULL));
+}
+
+static Generation load_for(Setup *setup, int64_t longest_prompt, int64_t slots)
+{
+    Generation g = {setup};
+    assert_ok(generation_compile(&g, longest_prompt, slots));
     assert_ok(setup_load(setup));
-    assert_ok(generation_run(g, NULL));
+    return g;
+}
+
+static void generate(Setup *setup, Reply *r)
+{
+    AUTO(generation_free) Generation g = load_for(setup, r->ids.count, 1);
+    finish(&g, r);
 }
 
 static void check_continuation(const char *family, bool adapted)
@@ -22,17 +33,17 @@ static void check_continuation(const char *family, bool adapted)
     assert_ok(json_read_object(parity_path(family, "expected.json").text, &expected));
     const json_t *prompt = json_member(expected, "prompt");
     const json_t *wanted = json_member(json_member(expected, adapted ? "lora" : "full"), "continuation");
-    Generation g = {0};
+    Reply r = {0};
     for (size_t i = 0; i < json_array_size(prompt); i++)
-        ARRAY_PUSH(&g.ids, (int32_t)json_integer_value(json_array_get(prompt, i)));
+        ARRAY_PUSH(&r.ids, (int32_t)json_integer_value(json_array_get(prompt, i)));
     Setup *setup =
         open_parity_run(FOR_GENERATE, family, adapted, NULL, "max-tokens=%zu", json_array_size(wanted));
-    generate(setup, &g);
-    assert_int_equal(g.ids.count - g.prompt_count, json_array_size(wanted));
-    for (int64_t i = g.prompt_count; i < g.ids.count; i++)
-        assert_int_equal(g.ids.items[i], json_integer_value(json_array_get(wanted, i - g.prompt_count)));
+    generate(setup, &r);
+    assert_int_equal(r.ids.count - r.prompt_count, json_array_size(wanted));
+    for (int64_t i = r.prompt_count; i < r.ids.count; i++)
+        assert_int_equal(r.ids.items[i], json_integer_value(json_array_get(wanted, i - r.prompt_count)));
     setup_close(setup);
-    generation_free(&g);
+    reply_free(&r);
     json_decref(expected);
 }
 
@@ -80,12 +91,12 @@ static double uncached_loss(const char *family, const TokenIds *ids)
     return loss;
 }
 
-static Generation made_up_prompt(int length)
+static Reply made_up_prompt(int length)
 {
-    Generation g = {0};
+    Reply r = {0};
     for (int i = 0; i < length; i++)
-        ARRAY_PUSH(&g.ids, (i * i + i / 7) % 67);
-    return g;
+        ARRAY_PUSH(&r.ids, (i * i + i / 7) % 67);
+    return r;
 }
 
 TEST(a_prompt_of_several_chunks_is_read_as_one)
@@ -96,14 +107,14 @@ TEST(a_prompt_of_several_chunks_is_read_as_one)
     } lengths[] = {{256, 1}, {257, 1}, {255, 4}, {600, 1}, {600, 3}};
     for (int f = 0; f < COUNT_OF(families); f++) {
         for (int i = 0; i < COUNT_OF(lengths); i++) {
-            Generation g = made_up_prompt(lengths[i].prompt);
+            Reply r = made_up_prompt(lengths[i].prompt);
             Setup *setup = open_parity_run(FOR_GENERATE, families[f], true, NULL, "max-tokens=%d",
                                            lengths[i].new_tokens);
-            generate(setup, &g);
-            double wanted = uncached_loss(families[f], &g.ids);
-            assert_near(cached_loss(setup, &g.ids), wanted, 1e-5 * wanted);
+            generate(setup, &r);
+            double wanted = uncached_loss(families[f], &r.ids);
+            assert_near(cached_loss(setup, &r.ids), wanted, 1e-5 * wanted);
             setup_close(setup);
-            generation_free(&g);
+            reply_free(&r);
         }
     }
 }
@@ -117,19 +128,19 @@ typedef struct {
 static void check_texts(const char *family, int new_tokens, const Text *texts, int count)
 {
     Setup *setup = open_parity_run(FOR_GENERATE, family, true, NULL, "max-tokens=%d", new_tokens);
-    Generation g = made_up_prompt(300);
-    generate(setup, &g);
+    Reply r = made_up_prompt(300);
+    AUTO(generation_free) Generation g = load_for(setup, r.ids.count, 1);
+    finish(&g, &r);
     for (int i = 0; i < count; i++) {
-        free(g.ids.items);
-        g.ids = made_up_prompt(texts[i].prompt).ids;
-        g.prompt_count = g.ids.count;
-        assert_ok(generation_run(&g, NULL));
-        assert_int_equal(g.reused > 0, texts[i].reuses);
-        double wanted = uncached_loss(family, &g.ids);
-        assert_near(cached_loss(setup, &g.ids), wanted, 1e-5 * wanted);
+        free(r.ids.items);
+        r.ids = made_up_prompt(texts[i].prompt).ids;
+        finish(&g, &r);
+        assert_int_equal(r.reused > 0, texts[i].reuses);
+        double wanted = uncached_loss(family, &r.ids);
+        assert_near(cached_loss(setup, &r.ids), wanted, 1e-5 * wanted);
     }
     setup_close(setup);
-    generation_free(&g);
+    reply_free(&r);
 }
 
 /* The model's short factors serve up to 17 tokens. */
@@ -146,21 +157,85 @@ TEST(a_state_is_reused_only_by_a_text_that_goes_on_from_it)
     check_texts("lfm2", 1, texts, COUNT_OF(texts));
 }
 
+/* The prompts differ in their first tokens. The second is read over several steps where the model allows, and
+ * Phi's pass its short length on the way. */
+static Reply batch_prompt(const Setup *setup, int number)
+{
+    static const int lengths[] = {14, 600, 1, 5, 30, 2, 16};
+    const Config *config = &setup->settings.source.config;
+    Reply r = made_up_prompt(MIN(lengths[number], config->learned_positions ? 40 : 600));
+    r.ids.items[0] = number;
+    return r;
+}
+
+/* Each slot takes the next prompt as soon as it is free. Slot 0 starts a step early, so that steps hold
+ * prompts beside next tokens. */
+static void answer_in_slots(Setup *setup, int slots, TokenIds *texts, int count)
+{
+    AUTO(generation_free) Generation g = load_for(setup, 600, slots);
+    Reply *replies = host_zeroed(slots, sizeof *replies);
+    for (int started = 0, finished = 0; finished < count;) {
+        for (int slot = 0; slot < (g.steps ? slots : 1) && started < count; slot++) {
+            if (replies[slot].is_running)
+                continue;
+            replies[slot].ids = batch_prompt(setup, started).ids;
+            reply_start(&g, &replies[slot], started++);
+        }
+        assert_ok(generation_step(&g, replies));
+        for (Reply *r = replies; r < replies + slots; r++) {
+            if (r->is_running || !r->ids.items)
+                continue;
+            texts[r->number] = r->ids;
+            r->ids = (TokenIds){0};
+            finished++;
+        }
+    }
+    for (int slot = 0; slot < slots; slot++)
+        reply_free(&replies[slot]);
+    free(replies);
+    setup_close(setup);
+}
+
+static void check_batch(const char *family, int temperature)
+{
+    enum { COUNT = 7 };
+    TokenIds texts[2][COUNT];
+    for (int batched = 0; batched < 2; batched++)
+        answer_in_slots(
+            open_parity_run(FOR_GENERATE, family, true, NULL, "max-tokens=6 temperature=%d", temperature),
+            batched ? 5 : 1, texts[batched], COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        assert_int_equal(texts[1][i].count, texts[0][i].count);
+        assert_memory_equal(texts[1][i].items, texts[0][i].items, texts[0][i].count * sizeof(int32_t));
+        free(texts[0][i].items);
+        free(texts[1][i].items);
+    }
+}
+
+TEST(batched_greedy_answers_equal_single_ones)
+{
+    for (const char *const *family = parity_families(); *family; family++)
+        check_batch(*family, 0);
+}
+
+TEST(sampled_answers_do_not_depend_on_the_batch)
+{
+    check_batch("llama", 2);
+}
+
 TEST(learned_positions_end_the_text)
 {
-    Generation g = made_up_prompt(60);
+    Reply r = made_up_prompt(60);
     Setup *setup = open_parity_run(FOR_GENERATE, "gpt2", false, NULL, "max-tokens=50");
-    generate(setup, &g);
-    assert_int_equal(g.ids.count,
+    generate(setup, &r);
+    assert_int_equal(r.ids.count,
                      setup->settings.source.config.max_positions + 1); /* the last is never read */
     setup_close(setup);
 
-    g.prompt_count = g.ids.count;
     setup = open_parity_run(FOR_GENERATE, "gpt2", false, NULL, "max-tokens=1");
-    g.setup = setup;
-    assert_fails(generation_compile(&g), "65 tokens", "64 positions");
+    assert_fails(prompt_check_length(&(Generation){setup}, r.ids.count), "65 tokens", "64 positions");
     setup_close(setup);
-    generation_free(&g);
+    reply_free(&r);
 }
 
 /* An argument chooses tests by a glob. */
@@ -173,6 +248,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_prompt_of_several_chunks_is_read_as_one),
         cmocka_unit_test(long_rope_reads_the_text_again_when_its_factors_change),
         cmocka_unit_test(a_state_is_reused_only_by_a_text_that_goes_on_from_it),
+        cmocka_unit_test(batched_greedy_answers_equal_single_ones),
+        cmocka_unit_test(sampled_answers_do_not_depend_on_the_batch),
         cmocka_unit_test(learned_positions_end_the_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,9 +19,11 @@
 
 typedef struct {
     const Options *options;
-    Generation *generation; /* of the last answer */
-    json_t *messages;       /* the history, kept within the planned context */
-    int64_t dropped;        /* the exchanges that the last question pushed out */
+    Generation *generation;
+    Reply reply; /* the last */
+    int64_t replies;
+    json_t *messages; /* the history, kept within the planned context */
+    int64_t dropped;  /* the exchanges that the last question pushed out */
     bool at_terminal;
     SpanBuffer typed;
     int64_t lines, refused;
@@ -34,15 +36,15 @@ void print_piece(void *stream, const char *piece)
     fflush(stream);
 }
 
-json_t *generation_json(const Generation *g)
+json_t *reply_json(const Reply *r)
 {
     static const char *const endings[] = {[ENDED_BY_STOP] = "stop",
                                           [ENDED_BY_MAX_TOKENS] = "max-tokens",
                                           [ENDED_BY_CONTEXT] = "context",
                                           [ENDED_BY_USER] = "interrupt"};
-    return json_pack("{s:s, s:o, s:o, s:s}", "text", g->text, "token_ids",
-                     ids_json(g->ids.items + g->prompt_count, g->ids.count - g->prompt_count), "prompt_ids",
-                     ids_json(g->ids.items, g->prompt_count), "ended_by", endings[g->ending]);
+    return json_pack("{s:s, s:o, s:o, s:s}", "text", r->text, "token_ids",
+                     ids_json(r->ids.items + r->prompt_count, r->ids.count - r->prompt_count), "prompt_ids",
+                     ids_json(r->ids.items, r->prompt_count), "ended_by", endings[r->ending]);
 }
 
 static atomic_bool interrupted;
@@ -149,20 +151,21 @@ static bool is_made_of(Span text, const char *characters)
 static Status encode_within_context(Chat *chat, json_t *messages)
 {
     Generation *g = chat->generation;
+    TokenIds *ids = &chat->reply.ids;
     int64_t context = generation_context(g),
             limit = context - MIN(chat->options->max_tokens - 1, context / 2);
     size_t oldest = chat->options->system != NULL;
-    TRY(generation_from_messages(g, messages));
+    TRY(prompt_from_chat(g, (Conversation){messages}, ids));
     for (chat->dropped = 0; json_array_size(messages) > oldest + 1; chat->dropped++) {
-        if (g->prompt_count <= (chat->dropped ? limit - limit / 4 : limit))
+        if (ids->count <= (chat->dropped ? limit - limit / 4 : limit))
             break;
         json_array_remove(messages, oldest);
         json_array_remove(messages, oldest);
-        TRY(generation_from_messages(g, messages));
+        TRY(prompt_from_chat(g, (Conversation){messages}, ids));
     }
-    if (g->prompt_count > context)
+    if (ids->count > context)
         return FAIL("this message takes %lld tokens, and the chat holds %lld; shorten it, or raise --context",
-                    (long long)g->prompt_count, (long long)context);
+                    (long long)ids->count, (long long)context);
     if (chat->dropped > 0)
         report_note(&CONSOLE,
                     "the chat's %lld tokens are full, so the model forgets the oldest %lld exchange%s; "
@@ -190,6 +193,7 @@ static Status add_question(Chat *chat, Span question)
 static Status answer(Chat *chat, Span question)
 {
     Generation *g = chat->generation;
+    Reply *reply = &chat->reply;
     catch_interrupt(chat, SA_RESTART);
     if (add_question(chat, question) != STATUS_OK) {
         Path place = chat->at_terminal ? (Path){""} : path_format("line %lld: ", (long long)chat->lines);
@@ -198,20 +202,21 @@ static Status answer(Chat *chat, Span question)
         return STATUS_OK;
     }
     FILE *to = !chat->turns ? stdout : chat->at_terminal ? stderr : NULL;
-    TRY(generation_run(g, &(Listener){to ? print_piece : NULL, was_interrupted, to}));
-    if (g->ids.count > g->prompt_count)
-        messages_add(chat->messages, "assistant", g->text);
+    reply_start(g, reply, chat->replies++); /* the same question again gets another draw */
+    TRY(generation_finish(g, reply, &(Listener){to ? print_piece : NULL, was_interrupted, to}));
+    if (reply->ids.count > reply->prompt_count)
+        messages_add(chat->messages, "assistant", reply->text);
     else /* with no answer at all, the question goes too */
         json_array_remove(chat->messages, json_array_size(chat->messages) - 1);
     if (to)
         print_piece(to, "\n");
-    generation_note_ending(g);
+    generation_note_ending(g, reply->ending, "the answer", 1);
     fputs(chat->at_terminal ? "\n" : "", stderr);
     if (chat->turns) {
         json_t *turn =
             json_pack("{s:s%, s:I, s:I}", "prompt", question.bytes, (size_t)question.size, "reused_tokens",
-                      (json_int_t)g->reused, "dropped_exchanges", (json_int_t)chat->dropped);
-        json_object_update_new(turn, generation_json(g));
+                      (json_int_t)reply->reused, "dropped_exchanges", (json_int_t)chat->dropped);
+        json_object_update_new(turn, reply_json(reply));
         json_array_append_new(chat->turns, turn);
     }
     return STATUS_OK;
@@ -265,7 +270,7 @@ static Status compile_chat(Setup *setup)
     int32_t given = (int32_t)settings->options.context;
     int32_t wanted = given ? given : MIN(USUAL_CONTEXT, settings->source.config.max_positions);
     for (int32_t context = wanted;; context /= 2) {
-        settings->workload.generation = (GenerationSize){MIN(context, PROMPT_CHUNK), context};
+        settings->workload.generation = generation_size(context, context, 1);
         TRY(setup_compile(setup));
         bool fits = compiled_fits(setup->compiled, setup->machine.budget);
         if (fits && context < wanted)
@@ -283,7 +288,11 @@ Status hold_chat(Generation *generation)
     TRY(compile_chat(generation->setup));
     TRY(load_or_explain(generation->setup));
     clear_status();
-    Chat chat = {o, generation, messages_create(o), .at_terminal = isatty(STDIN_FILENO),
+    Chat chat = {o,
+                 generation,
+                 {.is_answer = true},
+                 .messages = messages_create(o),
+                 .at_terminal = isatty(STDIN_FILENO),
                  .turns = o->json ? json_array() : NULL};
     Status status = converse(&chat);
     json_t *result = json_pack("{s:o?, s:o}", "turns", chat.turns, "messages", chat.messages);
@@ -291,5 +300,6 @@ Status hold_chat(Generation *generation)
         print_json(result);
     json_decref(result);
     free(chat.typed.items);
+    reply_free(&chat.reply);
     return status;
 }
