@@ -152,7 +152,7 @@ def generation(options: argparse.Namespace, work: Workload) -> dict[str, Program
     ours, theirs = (precisions(options, work, of_heft=which) for which in (True, False))
     heft = heft_generation(options.heft, ours, work.model, options.new_tokens, work.threads)
     request = {"model": work.model, "tokens": options.new_tokens, "threads": work.threads}
-    request["prompt_ids"] = heft.take_turn()["prompt_ids"]
+    request |= {"prompts": [heft.take_turn()["prompt_ids"]], "batch_size": 1}
     return {"heft": heft, "transformers": pytorch(options.python, theirs, {"generate": request})}
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's side of compare.py and of the GPU check. It answers each line of JSON with another.
+"""PyTorch's side of compare.py, answers.py and the GPU check. It answers each line of JSON with another.
 
 A request has "device" and "precision", and either "generate" or "train" (a Workload, with "compile",
 "by_blocks" and "matmul_rate" beside it). A repeated request reuses the compiled model. A failed one answers
@@ -170,8 +170,18 @@ class Training:
         }
 
 
+def left_padded(prompts: list[list[int]], device: torch.device) -> Batch:
+    width = max(map(len, prompts))
+    ids = [[0] * (width - len(prompt)) + prompt for prompt in prompts]
+    mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+    return {
+        "input_ids": torch.tensor(ids, device=device),
+        "attention_mask": torch.tensor(mask, device=device),
+    }
+
+
 class Generation:
-    """Greedy, with a KV cache and SDPA. "generate" has "model", "prompt_ids", "tokens" and "threads"."""
+    """Greedy, with a KV cache and SDPA. "generate" has "model", "prompts", "batch_size", "tokens" and "threads"."""
 
     def __init__(self, request: Json, device: torch.device, dtype: torch.dtype) -> None:
         work = request["generate"]
@@ -179,20 +189,22 @@ class Generation:
         loader = transformers.AutoModelForCausalLM
         self.model = loader.from_pretrained(work["model"], dtype=dtype, attn_implementation="sdpa").to(device)
         self.model.generation_config = transformers.GenerationConfig(do_sample=False, use_cache=True)
-        self.prompt, self.tokens = torch.tensor([work["prompt_ids"]], device=device), work["tokens"]
-        self.speed(WARM_UP_TOKENS)
+        prompts, size = work["prompts"], work["batch_size"]
+        self.batches = [left_padded(prompts[at : at + size], device) for at in range(0, len(prompts), size)]
+        self.device, self.tokens = device, work["tokens"]
+        self.generate(self.batches[0], WARM_UP_TOKENS)
 
-    def speed(self, tokens: int) -> float:
-        start = time_when_idle(self.prompt.device)
+    def generate(self, batch: Batch, tokens: int) -> int:
         with torch.inference_mode():
-            ids = self.model.generate(self.prompt, max_new_tokens=tokens, eos_token_id=None)
-        seconds = time_when_idle(self.prompt.device) - start
-        if ids.shape[1] != self.prompt.shape[1] + tokens:
+            ids = self.model.generate(**batch, max_new_tokens=tokens, eos_token_id=None, pad_token_id=0)
+        if ids.shape[1] != batch["input_ids"].shape[1] + tokens:
             raise RuntimeError(f"transformers did not make {tokens} tokens")
-        return tokens / seconds
+        return len(ids) * tokens
 
     def __call__(self) -> Json:
-        return {"speed": self.speed(self.tokens)}
+        start = time_when_idle(self.device)
+        tokens = sum(self.generate(batch, self.tokens) for batch in self.batches)
+        return {"speed": tokens / (time_when_idle(self.device) - start)}
 
 
 def start(request: Json) -> Callable[[], Json]:
