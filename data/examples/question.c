@@ -43,10 +43,12 @@ static Status ask_tokens(void *asker, Encoded encoded)
 }
 
 /* Removes the marks by which training would drop the record, and returns whether there were any. */
-static bool remove_rejections(json_t *record)
+static bool remove_rejections(const Columns *columns, json_t *record)
 {
-    bool has_kto_form =
-        record_value_among(record, NAMES("completion", "messages", "conversations", "conversation"));
+    bool has_kto_form = !columns->text && record_value_among(record, NAMES("completion", "messages",
+                                                                           "conversations", "conversation"));
+    for (const char *const *key = (const char *const[]){columns->text, columns->pair, NULL}; *key; key++)
+        has_kto_form |= json_is_array(record_value(record, *key));
     bool found = false;
     const char *key;
     json_t *value;
@@ -85,7 +87,7 @@ Status encode_question(Encoder *encoder, json_t *record)
 {
     const Encoder before = *encoder;
     json_auto_t *usual = with_usual_keys(encoder, record);
-    Asker asker = {encoder, !remove_rejections(usual)};
+    Asker asker = {encoder, !remove_rejections(&encoder->columns, usual)};
     encoder->emit = ask_tokens;
     encoder->context = &asker;
     encoder->has_noted_chat = true; /* that note is about training */

@@ -45,6 +45,14 @@ class CompareTest(BenchmarkTestCase):
         self.assertEqual(log.read_text().count("--method lora"), 3)
 
 
+class AnswersTest(BenchmarkTestCase):
+    def test_a_preset_is_timed_in_batches_and_alone(self):
+        sizes = ["--batch-size", 3, "--singles", 1, "--new-tokens", 2, "--rounds", 1, "--precision", "fp32"]
+        output = self.script("answers.py", "--preset", "tiny", "--no-transformers", *sizes, "--json")
+        (turns,) = json.loads(output)["rounds"]
+        self.assertEqual([len(turn["prompts"]) for turn in turns.values()], [6, 1])
+
+
 class ClaimsTest(BenchmarkTestCase):
     @unittest.skipIf(SANITIZED, "other tests make such plans, which are slow here")
     def test_the_manuals_table_is_current(self):

@@ -1,4 +1,5 @@
 /* The share of draws that each token gets. */
+#include "engine/base/util.h"
 #include "tests/support/near.h"
 #include "tools/train/sampler.h"
 
@@ -52,6 +53,16 @@ TEST(top_p_is_a_share_of_what_top_k_left)
     check_shares((Sampling){1, 3, 0.75}, (double[]){0, 4, 0, 0, 3});
 }
 
+/* Each token is half as likely as the one after it, so those that are kept lie in several bands. */
+TEST(the_last_token_that_is_kept_may_be_far_less_likely_than_the_first)
+{
+    float logits[32];
+    for (int i = 0; i < COUNT_OF(logits); i++)
+        logits[i] = (float)(i * log(2));
+    assert_int_equal(sample_token(logits, 32, (Sampling){1, 11, 1}, 0.9999999), 32 - 11);
+    assert_int_equal(sample_token(logits, 32, (Sampling){1, 0, 0.999}, 0.9999999), 32 - 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -60,6 +71,7 @@ int main(void)
         cmocka_unit_test(top_k_keeps_the_likeliest),
         cmocka_unit_test(top_p_keeps_the_token_that_crosses_it),
         cmocka_unit_test(top_p_is_a_share_of_what_top_k_left),
+        cmocka_unit_test(the_last_token_that_is_kept_may_be_far_less_likely_than_the_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
