@@ -181,7 +181,10 @@ def left_padded(prompts: list[list[int]], device: torch.device) -> Batch:
 
 
 class Generation:
-    """Greedy, with a KV cache and SDPA. "generate" has "model", "prompts", "batch_size", "tokens" and "threads"."""
+    """Greedy, with a KV cache and SDPA.
+
+    "generate" has "model", "prompts" (lists of ids), "batch_size", "tokens" and "threads".
+    """
 
     def __init__(self, request: Json, device: torch.device, dtype: torch.dtype) -> None:
         work = request["generate"]
