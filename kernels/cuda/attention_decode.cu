@@ -40,7 +40,7 @@ DEVICE void join_groups(float *result, RunningSoftmax softmax, const Pack (&sum)
 
 /* The grid is [heads, stretches, sequences]. */
 template <int PACKS>
-static __global__ void __launch_bounds__(DECODE_THREADS)
+static __global__ void __launch_bounds__(DECODE_THREADS, 4 / PACKS)
     decode_stretches(const __grid_constant__ Attention a, View stretch_sums, int lanes)
 {
     int head = (int)blockIdx.x, group = (int)threadIdx.x / lanes,

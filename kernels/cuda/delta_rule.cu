@@ -289,14 +289,16 @@ DEVICE void take_step(Sums<F, MAX_KEY_SIZE, SLICE> &state, WalkMemory<F> &m, con
     __syncthreads();
 }
 
-/* The grid is [sequences x slices, heads, directions]. */
-template <Dtype F>
+/* The grid is [sequences x slices, heads, directions]. One kernel would have no registers for both a lasting
+ * state and the way back. */
+template <Dtype F, bool GENERATES>
 static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_constant__ Delta d)
 {
     auto &m = *(WalkMemory<F> *)dynamic_shared();
     int slices = (int)gridDim.x / d.sequences, sequence = (int)blockIdx.x / slices;
     const int32_t *span = d.spans + sequence * d.span_cols;
-    Walk w = {(int)blockIdx.y, sequence, span[0], span[1], (int)blockIdx.x % slices * SLICE, blockIdx.z > 0};
+    Walk w = {(int)blockIdx.y, GENERATES ? sequence : 0,         span[0],
+              span[1],         (int)blockIdx.x % slices * SLICE, !GENERATES && blockIdx.z > 0};
     w.unit = unit_of<F>(d, w.back ? OF_GRADIENTS : OF_VALUES, w.head);
     int steps = (w.end - w.start + CHUNK<F> - 1) / CHUNK<F>;
     if (steps == 0)
@@ -311,7 +313,7 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_const
                 visit(state[i], *(float *)address_of(lasting, row, col));
         });
     };
-    if (resumes(d, sequence))
+    if (GENERATES && resumes(d, sequence))
         each_lasting([&](float &sum, float &lasting) { sum = lasting / w.unit; });
     for (int step = 0; step < steps; step++) {
         put(m, inputs, w);
@@ -321,7 +323,7 @@ static __global__ void __launch_bounds__(BLOCK<F>) delta_walk(const __grid_const
             fetch(inputs, d, w, walk_chunk<F>(w, step + 1));
         take_step(state, m, d, w, walk_chunk<F>(w, step));
     }
-    if (view_exists(d.state))
+    if (GENERATES)
         each_lasting([&](float &sum, float &lasting) { lasting = sum * w.unit; });
 }
 
@@ -336,7 +338,8 @@ template <Dtype F> static void start_walks(const Launch &launch, const Delta &d)
     if (directions == 2)
         start_on_chunks<F, ScoreMemory<F>>(launch, delta_outputs_backward<F>, heads, d);
     dim3 walks((unsigned)(d.sequences * divide_up(d.heads.value_size, SLICE)), heads, directions);
-    start_tiles(launch, delta_walk<F>, walks, BLOCK<F>, sizeof(WalkMemory<F>), d);
+    start_tiles(launch, view_exists(d.state) ? delta_walk<F, true> : delta_walk<F, false>, walks, BLOCK<F>,
+                sizeof(WalkMemory<F>), d);
     if (directions == 1)
         start_on_chunks<F, ScoreMemory<F>>(launch, delta_outputs<F>, heads, d);
 }

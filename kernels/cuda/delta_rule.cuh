@@ -59,7 +59,7 @@ struct Chunk {
     int head;       /* of the values */
     int start, end; /* of the sequence */
     int first, rows;
-    int sequence;
+    int sequence; /* its number matters only with a state */
 };
 
 template <Dtype F> DEVICE Chunk chunk_from(int head, int sequence, int start, int end, int first)
