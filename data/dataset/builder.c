@@ -2,6 +2,7 @@
 #include "data/dataset/labels.h"
 #include "data/dataset/statistics.h"
 #include "data/dataset/store.h"
+#include "data/examples/question.h"
 #include "data/formats/limits.h"
 #include "data/formats/splits.h"
 #include "engine/base/random.h"
@@ -100,7 +101,7 @@ static DataSplit find_held_out_split(const char *path, const DatasetOptions *opt
     AUTO(reader_close) RecordReader reader = {0};
     json_auto_t *record = NULL;
     DataSplit found = SPLIT_NONE;
-    if (options->files.purpose < FILES_TO_EVALUATE || has_split_as_label(options) || !is_file(path) ||
+    if (options->files.purpose < FILES_TO_EVALUATE || has_split_as_label(options) || !file_bytes(path) ||
         reader_open(&at, read_options(options), &reader) != STATUS_OK || reader.format == &TEXT_FORMAT)
         return found;
     while (found != SPLIT_VALIDATION && reader_next(&reader, &record) == STATUS_OK && record) {
@@ -116,6 +117,8 @@ static Status add_record(DatasetBuilder *b, json_t *record)
                            ? split_of_record(record) > SPLIT_TRAIN && !has_split_as_label(b->options)
                            : b->held_out_split != SPLIT_NONE && split_of_record(record) != b->held_out_split;
     b->statistics.other_splits += is_left_out;
+    if (!is_left_out && b->options->on_question)
+        return encode_question(&b->encoder, record);
     return is_left_out ? STATUS_OK : example_type(b->options->labelling)->encode(&b->encoder, record);
 }
 
@@ -199,6 +202,10 @@ Status dataset_open_all(const StringList *paths, const DatasetOptions *options, 
     for (int64_t i = 0; i < files.count; i++)
         TRY(add_file(&b, files.items[i]));
     b.at = (Location){name.text, 0, reporter, b.at.said};
+    if (options->on_question && b.statistics.other_splits)
+        report_at(&b.at, false, "answering only the held-out records, by \"split\"");
+    if (options->on_question)
+        return STATUS_OK;
     TRY(statistics_finish(&b.statistics, options, &b.at, b.dataset));
     labels_take_order(&b.labels, b.declared);
     if (labels_count(&b.labels) > 0)

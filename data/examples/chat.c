@@ -1,4 +1,5 @@
 #include "data/examples/chat.h"
+#include "data/examples/question.h"
 
 static Status seek_template(Encoder *encoder)
 {
@@ -239,6 +240,8 @@ Status add_instruction(Encoder *encoder, const ChatRecord *record)
     TRY(seek_template(encoder));
     AUTO(chat_release) Chat chat = {json_array()};
     TRY_AT(encoder->at, collect(encoder, record, &chat));
+    if (encoder->options->on_question)
+        return ask(encoder, (Question){.chat = {chat.messages, chat.tools, chat.extras}});
     return (encoder->chat ? add_templated : add_untemplated)(encoder, &chat);
 }
 

@@ -1,4 +1,5 @@
 #include "data/examples/chat.h"
+#include "data/examples/question.h"
 
 static const ExampleType EXAMPLE_TYPES[] = {
     [LABELS_NONE] = {false, &TEXT_FORMAT, is_message, encode_record},
@@ -15,7 +16,8 @@ const ExampleType *example_type(Labelling labelling)
 ReadOptions read_options(const DatasetOptions *options)
 {
     const ExampleType *type = example_type(options->labelling);
-    return (ReadOptions){options->encoding, options->layout, type->fallback, key_role, type->is_message};
+    const RecordFormat *fallback = options->on_question ? &PROMPT_LINES_FORMAT : type->fallback;
+    return (ReadOptions){options->encoding, options->layout, fallback, key_role, type->is_message};
 }
 
 void encoder_release(Encoder *encoder)

@@ -28,6 +28,8 @@ typedef enum {
     PAIRS_REQUIRED
 } PairUse;
 
+typedef struct Question Question; /* question.h */
+
 typedef struct {
     int32_t seq_len;     /* the most tokens in an example, or in each sequence of a pair */
     int32_t text_window; /* and in one from a plain text file, if that is less; or 0 */
@@ -49,4 +51,7 @@ typedef struct {
     /* If set, it receives each labelled example's text, in order, with `context`. `pair` is null for a single
      * text, and both are for `input_ids`. */
     void (*on_text)(void *context, const char *text, const char *pair);
+
+    /* If set, a language model's records go to it, in order and with `context`, and make no dataset. */
+    Status (*on_question)(void *context, const Question *question);
 } DatasetOptions;

@@ -169,7 +169,7 @@ static Status add_side(Encoder *encoder, const PairRecord *pair, Member answer)
         note_unused_template(encoder, "the prompt \"instruction\"");
         return add_completion(encoder, span_of_json(pair->prompt.value), text);
     }
-    if (!encoder->holds_tokens)
+    if (!encoder->holds_tokens && !encoder->options->on_question)
         return add_text(encoder, text);
     return add_split_text(encoder, text,
                           shared_bytes(span_of_json(pair->chosen.value), span_of_json(pair->rejected.value)));
@@ -268,8 +268,9 @@ static Status emit_pair(Encoder *encoder, Sequence *chosen, const Sequence *reje
 Status add_pair(Encoder *encoder, const PairRecord *pair)
 {
     if (encoder->options->pairs == PAIRS_AS_CHOSEN) {
-        note_once(encoder->at,
-                  "using only the chosen answers of preference pairs, since the objective is sft");
+        if (!encoder->options->on_question)
+            note_once(encoder->at,
+                      "using only the chosen answers of preference pairs, since the objective is sft");
         return add_side(encoder, pair, pair->chosen);
     }
     AUTO(sequence_release) Sequence chosen = {0};

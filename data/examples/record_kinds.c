@@ -261,6 +261,7 @@ static const RecordKind KINDS[] = {
     {NAMES("text"), NAMES("labels", "label"), refuse_class, RATED_NEVER},
     {NAMES("text"), NULL, read_text, RATED_BY_WEIGHT},
     {NAMES(QUESTIONS), NAMES(ANSWERS), read_instruction, RATED_BY_WEIGHT},
+    {NAMES("instruction", QUESTIONS), NULL, read_instruction, RATED_NEVER}, /* only to be answered */
 };
 
 /* ---- What no kind reads ---- */
@@ -298,7 +299,8 @@ static void note_unused_keys(Encoder *encoder, Fields *fields)
         second = encoder->options->pairs == PAIRS_AS_CHOSEN ? NULL : fields->first->key;
     }
     if (unused.count > 0)
-        report_at(encoder->at, warns, "training on \"%s\"%s, and ignoring %s", first,
+        report_at(encoder->at, warns, "%s \"%s\"%s, and ignoring %s",
+                  encoder->options->on_question ? "reading" : "training on", first,
                   second ? path_format(" and \"%s\"", second).text : "", unused.text);
 }
 
@@ -345,7 +347,7 @@ static Status encode_by_keys(Encoder *encoder, json_t *record)
     TRY(find_fields(encoder, &fields));
     const RecordKind *kind = KINDS;
     while (!find(&fields, kind->first)->name || (kind->second && !find(&fields, kind->second)->name))
-        if (++kind == KINDS + COUNT_OF(KINDS))
+        if (++kind == KINDS + COUNT_OF(KINDS) - !encoder->options->on_question)
             return refuse_unknown_kind(encoder, record);
     if (kind->rating == RATED_AS_KTO && verdict_of(field(&fields, "label")->value) != VERDICT_NONE)
         take(&fields, NAMES("label"));

@@ -1,6 +1,7 @@
 /* Examples from plain text, and from prompts and completions. */
 
 #include "data/examples/kinds.h"
+#include "data/examples/question.h"
 #include "data/tokenizer/text_pieces.h"
 
 Status need_tokenizer(Encoder *encoder)
@@ -99,6 +100,8 @@ Status encode_plain_text(Encoder *encoder, RecordReader *reader)
 
 Status add_text(Encoder *encoder, Span text)
 {
+    if (encoder->options->on_question)
+        return ask(encoder, (Question){.text = text});
     TRY(need_tokenizer(encoder));
     TRY(tokenize(encoder, text, &encoder->ids));
     if (encoder->ids.count == 0)
@@ -135,6 +138,9 @@ static Status find_completion(Encoder *encoder, Span text, int64_t prompt_size, 
 
 Status add_split_text(Encoder *encoder, Span text, int64_t prompt_size)
 {
+    if (encoder->options->on_question)
+        return ask(encoder, (Question){.text = span_slice(text, 0, prompt_size),
+                                       .completion = span_slice(text, prompt_size, text.size)});
     int64_t shared;
     TRY(find_completion(encoder, text, prompt_size, &shared, &(bool){false}));
     return emit_completion(encoder, shared);
@@ -142,6 +148,8 @@ Status add_split_text(Encoder *encoder, Span text, int64_t prompt_size)
 
 Status add_completion(Encoder *encoder, Span prompt, Span completion)
 {
+    if (encoder->options->on_question)
+        return ask(encoder, (Question){.text = prompt, .completion = completion});
     AUTO_FREE SpanBuffer joined = {0};
     span_append(&joined, prompt);
     span_append(&joined, completion);

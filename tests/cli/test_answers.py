@@ -95,6 +95,19 @@ class PromptTest(RecordsTestCase):
         ]
         self.assertEqual(self.asked(self.rows([case[0] for case in cases])), [case[1:] for case in cases])
 
+    def test_a_preference_pair_is_scored_by_its_chosen_answer(self):
+        chat = ("<user>a$<assistant>", "b")
+        cases = [
+            ({"chosen": turns("a", "b"), "rejected": turns("a", "c")}, chat),
+            ({"prompt": "a", "chosen": turns("a", "b"), "rejected": turns("a", "c")}, chat),
+            ({"prompt": turns("a"), "chosen": turns("", "b")[1:], "rejected": turns("", "c")[1:]}, chat),
+            ({"question": "a", "chosen": "b", "rejected": "c"}, chat),
+            ({"prompt": "a:", "chosen": " b", "rejected": " c"}, ("a:", " b")),
+            ({"chosen": "a: b", "rejected": "a: c"}, ("a:", " b")),
+            ({"prompt_ids": [97], "chosen_ids": [98, 256], "rejected_ids": [99, 256]}, ("a", "b")),
+        ]
+        self.assertEqual(self.asked(self.rows([case[0] for case in cases])), [case[1] for case in cases])
+
     def test_raw_and_system_apply_as_to_one_prompt(self):
         data = self.rows([{"prompt": "a"}, {"prompt": "b", "system": "own"}])
         self.assertEqual(self.asked(data, "--raw"), [("a", None), ("own\n\nb", None)])

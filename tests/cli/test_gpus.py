@@ -109,7 +109,6 @@ class OneGpuTest(GpuTestCase):
             (["--card", "t4", "--tokens", 1e6, "--price", "t5=1"], ("unknown", "t5")),
             (["--card", "all", "--methods", "lora,qlroa"], "qlroa"),
             (["--methods", "lora+model=gpt2"], ("--methods", "share")),
-            (["--inference", "--batch-size", 2], ("--inference", "sequence")),
         ):
             self.assert_refused(["plan", "--model", "tiny", *options], fact, status=EXIT_USAGE)
 

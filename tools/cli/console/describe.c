@@ -88,8 +88,9 @@ void print_overview(const CompiledRun *compiled, const Machine *machine)
                    model->recipe.gradients != model->recipe.dtype ? " with fp32 gradients" : "",
                    figure((double)model_trainable_count(model), 0).text);
     if (o->inference)
-        print_line(to, "context  %lld tokens of generation in %s", (long long)o->seq_len,
-                   OPTION_TEXT(o, "precision"));
+        print_line(to, "context  %s%lld tokens of generation in %s",
+                   o->batch_size > 1 ? path_format("%lld x ", (long long)o->batch_size).text : "",
+                   (long long)o->seq_len, OPTION_TEXT(o, "precision"));
     else if (settings->goal.mode != MODE_GENERATE)
         print_batch(to, compiled);
     print_savings(to, o, trains(settings));

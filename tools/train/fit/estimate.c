@@ -60,7 +60,7 @@ static StepCost step_cost_of(const CompiledRun *run, Load load)
 
 StepCost step_cost_create(const CompiledRun *run)
 {
-    static const int64_t one_token[EXTENT_COUNT] = {1, 1, 1, 1};
+    int64_t slots = run->capacity.sequences, one_token[EXTENT_COUNT] = {1, slots, slots, slots};
     bool generates = run->settings->goal.mode == MODE_GENERATE;
     return step_cost_of(run, (Load){generates ? one_token : run->graph->capacity});
 }

@@ -55,7 +55,7 @@ static const char *needs_held_out(const Options *o)
 
 static Status check_prompt(const Options *o)
 {
-    if (o->raw && !o->prompt)
+    if (o->raw && !o->prompt && o->origin.data == UNSET)
         return FAIL_USAGE("--raw continues a text; give it with --prompt TEXT, or leave out --raw to chat");
     if (o->raw && (o->system || o->origin.chat_template == GIVEN))
         return FAIL_USAGE("--raw uses no chat template, and so no %s; leave one of the two out",

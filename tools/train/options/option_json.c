@@ -80,6 +80,12 @@ Status options_read_config(Options *options, const char *path)
         EACH_OPTION (info)
             if (info->flags & OF_METHOD)
                 json_object_del(file, info->name);
+    /* The data and the folder of a run are not what `generate` should answer and replace. */
+    if (options->sets == FOR_GENERATE && (json_object_get(file, "seq-len") || json_object_get(file, "lr")))
+        for (const char *const *name =
+                 NAMES("data", "split", "data-revision", "out", "overwrite", "batch-size");
+             *name; name++)
+            json_object_del(file, *name);
     Status status = options_take_config(options, file);
     if (status != STATUS_OK)
         status_describe("%s: %s", path, status_message());

@@ -24,19 +24,19 @@ TEXT(revision, "revision", ALL, "REV", .flags = MAY_CHANGE,
 TEXT(adapter, "adapter", ALL, "DIR", .flags = MAY_CHANGE | PER_RANK,
     .help = "a PEFT adapter to apply, or to continue training")
 SWITCH(from_scratch, "from-scratch", TRAINING | FOR_DATA, NULL, "false", .help = "start from random weights")
-PATHS(data, "data", SHOWING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
+PATHS(data, "data", LOADING, "PATH", .flags = MAY_CHANGE | PER_RANK, .elsewhere = {"dataset"},
     .help = "files or folders of text, JSON, CSV or TSV; or images, in class folders or in IDX or CIFAR files; or a Hub dataset's ORG/NAME")
-TEXT(subset, "subset", SHOWING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-config", "dataset-config-name"},
+TEXT(subset, "subset", LOADING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-config", "dataset-config-name"},
     .help = "a Hub dataset's subset (default: its default one)")
-TEXT(split, "split", SHOWING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-train-split"},
-    .help = "a Hub dataset's split (default: train; for eval and predict, validation or test)")
-TEXT(data_revision, "data-revision", SHOWING, "REV", .flags = MAY_CHANGE | STAYS | PER_RANK,
+TEXT(split, "split", LOADING, "NAME", .flags = MAY_CHANGE | STAYS, .elsewhere = {"dataset-train-split"},
+    .help = "a Hub dataset's split (default: train; for eval, predict and generate, validation or test)")
+TEXT(data_revision, "data-revision", LOADING, "REV", .flags = MAY_CHANGE | STAYS | PER_RANK,
     .help = "a Hub dataset's branch, tag or commit, or ORG/NAME@REV,... (default: main, or the resumed run's commit)")
-TEXT(encoding, "encoding", SHOWING, "NAME", .flags = MAY_CHANGE,
+TEXT(encoding, "encoding", LOADING, "NAME", .flags = MAY_CHANGE,
     .help = "the data's text encoding, as iconv names it (default: from the byte order mark, else UTF-8)")
-TEXT(out, "out", BATCHED | FOR_EXPORT, "DIR",
+TEXT(out, "out", BATCHED | FOR_EXPORT | GENERATING, "DIR",
     .flags = MAY_CHANGE | PER_RANK, .hint = ", the folder for the result", .elsewhere = {"output", "output-dir"},
-    .help = "the folder for the result or the report; export also takes a .gguf file")
+    .help = "the folder for the result or the report; export also takes a .gguf file, and generate a .jsonl file")
 TEXT(chat_template, "chat-template", CHATTING | FOR_EXPORT, "TEMPLATE", .flags = MAY_CHANGE | PER_RANK,
     .needs = {HAS_GENERATION, "is for conversations"},
     .help = "chatml, plain, a Jinja file, or another model's folder or Hub id, in place of the model's own")
@@ -99,9 +99,9 @@ NUMBER(warmup_ratio, "warmup-ratio", TRAINING, "SHARE", NULL, 0, 1, .rival = "wa
     .help = "the same, as a fraction of the run's steps")
 
 GROUP("Batches")
-INTEGER(batch_size, "batch-size", READING, "N", "4", 1, MAX_BATCH,
+INTEGER(batch_size, "batch-size", RUNNING, "N", "4", 1, MAX_BATCH,
     .flags = MAY_CHANGE, .elsewhere = {"per-device-train-batch-size"},
-    .help = "examples per micro-batch on each device: pairs in DPO, and rows with --pack")
+    .help = "examples per micro-batch on each device: pairs in DPO, and rows with --pack; generate's default is up to 16, or 64 on a GPU")
 INTEGER(grad_accum, "grad-accum", TRAINING, "N", "1", 1, MAX_BATCH,
     .flags = MAY_CHANGE, .elsewhere = {"gradient-accumulation-steps"},
     .help = "gradient accumulation: micro-batches per optimizer step")
@@ -151,16 +151,16 @@ SWITCH(pair, "pair", FOR_PREDICT, NULL, "false",
     .help = "classify pairs of texts: arguments two at a time, or lines with a tab between")
 
 GROUP("Columns")
-TEXT(text_column, "text-column", SHOWING, "NAME[,NAME]", .flags = MAY_CHANGE,
+TEXT(text_column, "text-column", LOADING, "NAME[,NAME]", .flags = MAY_CHANGE,
     .needs = {HAS_TEXT, "is for tables of text"},
     .help = "the column or key with the text; two are a prompt and its completion, or a classifier's pair")
 TEXT(label_column, "label-column", SHOWING, "NAME", .flags = MAY_CHANGE,
     .needs = {HAS_CLASSES, "is for a classifier's labels"},
     .help = "the column with the label")
-TEXT(separator, "separator", SHOWING, "CHARACTER|tab", .flags = MAY_CHANGE,
+TEXT(separator, "separator", LOADING, "CHARACTER|tab", .flags = MAY_CHANGE,
     .needs = {HAS_TEXT, "is for tables of text"},
     .help = "what separates a table's columns (default: detected)")
-SWITCH(header, "header", SHOWING, NULL, .flags = MAY_CHANGE,
+SWITCH(header, "header", LOADING, NULL, .flags = MAY_CHANGE,
     .needs = {HAS_TEXT, "is for tables of text"},
     .help = "a table's first row names its columns (default: detected)")
 
@@ -267,7 +267,7 @@ SWITCH(resume, "resume", KEEPING, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
     .help = "resume from the newest checkpoint in --out")
 TEXT(resume_from, "resume-from", KEEPING, "DIR", .flags = MAY_CHANGE | PER_RANK,
     .help = "resume from this checkpoint")
-SWITCH(overwrite, "overwrite", BATCHED | FOR_EXPORT, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
+SWITCH(overwrite, "overwrite", BATCHED | GENERATING | FOR_EXPORT, NULL, "false", .flags = MAY_CHANGE | PER_RANK,
     .help = "replace a result that is in --out")
 SWITCH(profile, "profile", BATCHED | GENERATING, NULL, "false", .flags = MAY_CHANGE,
     .help = "show each op's time, FLOP/s and bytes/s, and write a trace for Perfetto to --out")

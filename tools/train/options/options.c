@@ -19,6 +19,7 @@ enum {
     GENERATING = FOR_GENERATE,
     RUNNING = READING | GENERATING, /* that run a model, or plan to */
     SHOWING = READING | FOR_DATA,
+    LOADING = SHOWING | GENERATING,        /* that read data files */
     ALL = RUNNING | FOR_DATA | FOR_EXPORT, /* that take a model */
     CHATTING = BATCHED | GENERATING | FOR_DATA,
 };

@@ -88,7 +88,8 @@ static Status choose_splits(const Settings *s, Named *n)
     if (given && !hub_dataset_has_split(n->dataset, given))
         return FAIL("%s: it has no split %s; --split takes %s", n->id, quoted(given).text, choices.text);
     if (n->in_data) {
-        bool evaluates = s->goal.mode == MODE_EVALUATE || s->goal.mode == MODE_PREDICT;
+        bool evaluates =
+            s->goal.mode == MODE_EVALUATE || s->goal.mode == MODE_PREDICT || s->goal.mode == MODE_GENERATE;
         n->main = given || !evaluates ? given : hub_dataset_held_out_split(n->dataset, NULL);
         n->main = n->main ? n->main : hub_dataset_training_split(n->dataset);
         if (!n->main)

@@ -201,14 +201,12 @@ static Status resolve_evaluation(Settings *s)
 static Status resolve_inference(Settings *s)
 {
     Options *o = &s->options;
-    if (o->origin.batch_size == GIVEN && o->batch_size > 1)
-        return FAIL_USAGE("--inference plans what heft generate does, which is one sequence at a time; leave "
-                          "out --batch-size");
     if (s->ranks.count > 1)
         return FAIL_USAGE(
             "--inference plans what heft generate does, which uses one GPU; leave out --gpus, and "
             "try --base-bits 4 if the model is too large");
-    CHOOSE(o, batch_size, 1);
+    if (o->origin.batch_size != GIVEN)
+        CHOOSE(o, batch_size, 1);
     CHOOSE(o, grad_accum, 1);
     return STATUS_OK;
 }

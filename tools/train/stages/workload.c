@@ -86,13 +86,20 @@ static Status largest_batch(const Settings *s, BatchSize *largest)
     return STATUS_OK;
 }
 
+/* Each slot's next token goes beside the prompts' chunks, of which a few at once fill a GPU. */
+GenerationSize generation_size(int64_t unread, int64_t context, int64_t slots)
+{
+    int64_t chunk = MIN(unread * slots, PROMPT_CHUNK * MIN(slots, 4) + slots - 1);
+    return (GenerationSize){(int32_t)chunk, (int32_t)context, (int32_t)slots};
+}
+
 Status workload_capacity(const Settings *s, BatchSize *capacity)
 {
     if (s->goal.mode == MODE_GENERATE) {
         int32_t length = example_tokens(s);
         GenerationSize size =
-            s->goal.dry_run ? (GenerationSize){MIN(length, PROMPT_CHUNK), length} : s->workload.generation;
-        *capacity = (BatchSize){size.chunk, 1, 1, size.context};
+            s->goal.dry_run ? generation_size(length, length, s->options.batch_size) : s->workload.generation;
+        *capacity = (BatchSize){size.chunk, size.slots, size.slots, size.context};
         return STATUS_OK;
     }
     TRY(largest_batch(s, capacity));

@@ -7,10 +7,13 @@ typedef struct Settings Settings;
 
 #define PROMPT_CHUNK 256 /* tokens read at once, so that a long prompt costs only KV cache */
 
-/* What generation reads at once, and all that it will hold. */
+/* The tokens that generation reads at once, and those that each slot of its cache will hold. */
 typedef struct {
-    int32_t chunk, context;
+    int32_t chunk, context, slots;
 } GenerationSize;
+
+/* Where no slot lacks more than `unread` tokens at a time. */
+GenerationSize generation_size(int64_t unread, int64_t context, int64_t slots);
 
 /* The host memory of a tokenizer, which lies outside the plan. */
 typedef struct {
