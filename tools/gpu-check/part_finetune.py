@@ -1,5 +1,6 @@
 """The part `finetune`: the quickstart's first steps follow the CPU's, then it all runs and answers."""
 
+import json
 import statistics
 import time
 
@@ -73,6 +74,18 @@ def generate(harness: Harness) -> None:
     harness.expect(count > 0, f"generate: {count} tokens{speed}\n{QUESTION} {answer['text']!a}")
 
 
+def answer_file(harness: Harness) -> None:
+    job = ["--model", harness.scratch / "tuned", *DATA, "--precision", "fp32", "--max-tokens", 8]
+
+    def answers(*options: object) -> list[list[int]]:
+        lines = harness.run(harness.heft, "generate", *job, *options).splitlines()
+        return [json.loads(line)["token_ids"] for line in lines]
+
+    batched, single = answers("--device", harness.device), answers("--device", "cpu", "--batch-size", 1)
+    same = sum(ours == theirs for ours, theirs in zip(batched, single, strict=True))
+    harness.expect(same == len(single), f"generate --data: {same} of {len(single)} answers are the CPU's")
+
+
 def check_finetune(harness: Harness) -> None:
     job = [*choose_model(harness), *DATA, "--method", "lora", "--lr", 1e-3]
     with harness.case("against the CPU"):
@@ -82,3 +95,5 @@ def check_finetune(harness: Harness) -> None:
         return
     run_whole_job(harness, job)
     generate(harness)
+    if not harness.simulated:  # the test suite simulates it
+        answer_file(harness)

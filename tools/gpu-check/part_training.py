@@ -20,6 +20,7 @@ MORE_ENCODERS = ("distilbert", "roberta", "modernbert")
 ROWS = ["--lr", 1e-3, "--batch-size", 2, "--seq-len", 64]
 IMAGES = ["--data", PARITY / "images", "--lr", 1e-4, "--batch-size", 4]
 PAIRS = ["--text-column", "first,second", "--lr", 1e-3, "--batch-size", 4]
+PREFERENCES = ["--data", PARITY.parent / "dpo/pairs.jsonl", *ROWS]
 IMAGE_MODELS = ("vit", "resnet-basic")
 STEPS = ["--no-shuffle", "--steps", 5, "--threads", 1]
 # A sum that differs in its last bit can flip an FP8 rounding, so two right runs may be as far apart as
@@ -34,6 +35,7 @@ class Case(NamedTuple):
     family: str
     precision: str
     lora: bool
+    dpo: bool = False
 
 
 def in_each_precision(*families: str) -> list[Case]:
@@ -44,7 +46,10 @@ CASES = [
     *(Case(*each) for each in product(LANGUAGE_MODELS, PRECISIONS, (False, True))),
     *in_each_precision("bert", *IMAGE_MODELS),
 ]
-MORE_CASES = in_each_precision(*MORE_LANGUAGE_MODELS, *MORE_ENCODERS)
+MORE_CASES = [
+    *in_each_precision(*MORE_LANGUAGE_MODELS, *MORE_ENCODERS),
+    *(case._replace(dpo=True) for case in in_each_precision("llama")),
+]
 
 FP8_ARCHITECTURE, FP8_STEPS = 89, 12
 # The fixtures' widths are both multiples of 16 and not, which take different paths.
@@ -76,7 +81,7 @@ def train(harness: Harness, device: str, case: Case) -> list[Json]:
     method = "lora" if case.lora else "fp32" if case.precision == "fp32" else "mixed"
     inputs = ["--model", folder / "model", *(["--adapter", folder / "adapter"] if case.lora else [])]
     texts = ["--data", folder / "data.jsonl", *(PAIRS if case.family in ("bert", *MORE_ENCODERS) else ROWS)]
-    data = IMAGES if case.family in IMAGE_MODELS else texts
+    data = IMAGES if case.family in IMAGE_MODELS else PREFERENCES if case.dpo else texts
     how = ["--method", method, "--precision", case.precision, "--device", device]
     return harness.train(*inputs, *data, *STEPS, *how)[1]
 
@@ -106,6 +111,7 @@ def check_cases(harness: Harness, cases: list[Case]) -> None:
         ]
         for case, (gpu, cpu) in zip(cases, runs, strict=True):
             name = f"{case.family:<13}{case.precision:<5}{'lora' if case.lora else 'full'}"
+            name += " DPO" if case.dpo else ""
             with harness.case(name):
                 expect_follows(harness, name, gpu.result(), cpu.result(), limits(case))
 
