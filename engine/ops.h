@@ -155,7 +155,8 @@ enum { GATE_INPUT = 2 };
  * weight: [out, in]; bias: [1, out], optional; down: [rank, in] and up: [out, rank], optional together.
  * low = [low_0 | low_1 | ...] over the parts with an adapter; it is stored, and y reads it as stored.
  * dropout_p is OP_DROPOUT with sites[p], not rounded; `keys` is absent when its rate is 0.
- * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each matmul.
+ * The adapter's term may be rounded before it joins the rest of y; x's gradient, after each matmul; and an
+ * fp32 y's gradient, to x's dtype.
  * A frozen weight may be quantised. It is then expanded piece by piece in the workspace, where it may be
  * rounded to x's dtype; its view has no rows or columns to point into.
  *

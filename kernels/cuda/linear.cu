@@ -284,5 +284,7 @@ void cuda_linear_backward(Launch &launch, const Call &call)
     LinearSpace space = take_linear_space(&launch.scratch, &call);
     LinearOperands linear = linear_operands(&call);
     linear.d_low = space.d_low;
+    if (view_exists(space.narrow_dy))
+        copy_last_columns(launch, space.narrow_dy, std::exchange(linear.dy, space.narrow_dy), 0);
     linear_backward(launch, linear, space);
 }

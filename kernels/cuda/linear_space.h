@@ -59,10 +59,15 @@ typedef struct {
     View d_low;   /* [rows, ranks] */
     View dropped; /* [rows, in]: one adapter's input, or its input's gradient, at its dropout */
     View sums;    /* fp32 [BIAS_STRIPS, out]: partial sums of a bias's gradient */
-    Fp8Space fp8; /* OP_LINEAR's alone */
+    Fp8Space fp8; /* it and the next are OP_LINEAR's alone */
+    View narrow_dy;
 } LinearSpace;
 
 #define BIAS_STRIPS 32
+
+/* Tensor cores take no fp32 factor, so a gradient of fp32 logits with this many rows, as a router's has, is
+ * first rounded to x's dtype. */
+#define NARROWED_ROWS 256
 
 /* Room for the library to split a sum in four. A weight's gradient sums over the rows, and where it is a few
  * tiles under the millions of rows of a batch of images, only many more splits fill the GPU. */
@@ -98,6 +103,10 @@ static inline LinearSpace take_linear_space(Scratch *scratch, const Call *call)
                              call->gradients + LINEAR_PARTS, (call->slot_count - LINEAR_PARTS) / PART_SLOTS,
                              call->backward ? call->gradients[Y] : call->values[X], call->backward);
     space.fp8 = take_fp8_space(scratch, call);
+    View dy = call->gradients[Y], x = view_exists(call->values[X]) ? call->values[X] : call->gradients[X];
+    if (call->backward && dy.dtype == DTYPE_F32 && dy.rows >= NARROWED_ROWS && x.dtype != DTYPE_F32 &&
+        view_exists(x))
+        space.narrow_dy = scratch_take(scratch, x.dtype, dy.rows, dy.cols);
     return space;
 }
 

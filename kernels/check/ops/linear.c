@@ -196,6 +196,7 @@ Roundings linear_roundings(const Problem *p, Result r)
         roundings.intermediates = has_adapter(p) + dtype_is_quantised(p->values[first + PART_WEIGHT].dtype);
     else
         roundings.intermediates = r.gradient && (role == PART_DOWN || role == PART_UP);
+    roundings.intermediates += r.gradient && p->attrs.linear.fp32_result; /* y's gradient */
     if (r.slot == Y)
         roundings.stores += has_adapter(p) + (parts_with(p, PART_BIAS) > 0);
     if (r.slot == X)
@@ -268,6 +269,8 @@ static const Case LINEAR_CASES[] = {
     {OP_LINEAR, CASE_MEDIUM, "fp8, tensors of unlike sizes", 19, 272, .parts = {{100}, {108}}, FP8},
     {OP_LINEAR, CASE_MEDIUM, "faint adapters", 131, 72, FAINT_LORA, FROZEN_WEIGHTS,
      .parts = {{136, 16}, {64}, {64, 4}}, .advisory = true},
+    {OP_LINEAR, CASE_MEDIUM, "a router's logits", 300, 64, LOGITS, .parts = {{32}}},
+    {OP_LINEAR, CASE_MEDIUM, "many rows of odd logits", 256, 37, LOGITS, .parts = {{5, BIASED}}},
     {OP_LINEAR, CASE_MEDIUM, "a bias under many rows", 4203, 8, .parts = {{72, BIASED}}},
     /* cuBLASLt's split-K can drop the last of these counts of rows from a weight's gradient. */
     {OP_LINEAR, CASE_MEDIUM, "2,049 rows", 2049, 16, .frozen = FROZEN_X, .parts = {{64}}},
