@@ -133,10 +133,9 @@ class PixelsTest(HeftTestCase):
         return write_rows(self.scratch / f"{name}.png", [row] * len(self.LEVELS), **settings)
 
     def test_what_would_be_blank_is_shown_with_a_warning(self):
-        (light, dark), warnings = self.predict(
-            self.picture("light", lambda v: [v], kind=0), self.picture("dark", lambda v: [255 - v], kind=0)
-        )
-        self.assertEqual(warnings, "")
+        (light,), of_light = self.predict(self.picture("light", lambda v: [v], kind=0))
+        (dark,), of_dark = self.predict(self.picture("dark", lambda v: [255 - v], kind=0))
+        self.assertEqual(of_light + of_dark, "")
         for name, pixel, settings, wanted in (
             ("black-ink", lambda v: [0, 0, 0, v], {"kind": 6}, dark),
             ("white-ink", lambda v: [255, v], {"kind": 4}, light),

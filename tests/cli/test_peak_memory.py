@@ -71,7 +71,8 @@ class PeakMemoryTest(HeftTestCase):
 
     def test_many_classes(self):
         rows = [{"input_ids": [2, 3 + i % 20, 3], "label": f"class {i % 20_000}"} for i in range(60_000)]
-        arguments = [*training(BERT, self.rows(rows), "out"), "--steps", 1, "--batch-size", 4]
+        arguments = [*training(BERT, self.rows(rows), "out"), "--steps", 3, "--batch-size", 4]
+        arguments += ["--eval-every", 1]  # so that the best step's scores are held beside a later one's
         self.assert_within_prediction([*arguments, "--eval-data", self.rows(rows[:50])], 0.6)
 
 

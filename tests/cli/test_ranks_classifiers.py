@@ -18,6 +18,7 @@ class ClassifierTest(RanksParityTestCase):
     def check(self, name, ranks, stage):
         """15 examples make short steps, and the 5 that are held out leave a rank with none."""
         inputs = [model_of(name), *data_of(name), *FP32, *FIVE_STEPS, "--dropout", 0.1, "--eval-split", 0.25]
+        inputs += ["--eps", 1e-5]  # or Adam turns the rounding of a gradient near 1e-8 into a whole update
         alone = self.train(*inputs, "--batch-size", 2 * ranks)
         out = self.train_on_ranks(ranks, *inputs, "--batch-size", 2, "--zero", stage)
         self.assert_same_steps(out, alone)

@@ -121,7 +121,7 @@ class EvaluationTest(HeftTestCase):
         out = self.train(MODEL, DATA, *options, "--eval-data", held_out, "--eval-every", 2, "--keep", "last")
         lines = read_evaluations(out)
         self.assertEqual([line["step"] for line in lines], [0, 2, 4, 5])
-        self.assertEqual(set(lines[-1]), {"step", "eval_loss"})
+        self.assertEqual(set(lines[-1]), {"step", "eval_loss", "eval_token_accuracy"})
         self.assert_close(lines[-1]["eval_loss"], self.loss(out, held_out), relative=1e-6)
         self.assertEqual(
             (out / WEIGHTS).read_bytes(), (self.train(MODEL, DATA, *options) / WEIGHTS).read_bytes()

@@ -6,7 +6,7 @@ from ranks_support import MPI_VARIABLES, mpirun, needs_mpi
 from support import DATA, MODEL, main, read_steps, read_summary, warnings_in
 
 STEADY = ["--method", "fp32", "--warmup-steps", 0, "--batch-size", 4]
-DIVERGING = [*STEADY, "--lr", 1, "--steps", 10]
+DIVERGING = [*STEADY, "--lr", 1, "--schedule", "constant", "--steps", 10]
 
 
 def warnings(out):
