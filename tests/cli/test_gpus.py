@@ -265,6 +265,15 @@ class WholeRunTest(GpuTestCase):
             self.assert_says(plan["warnings"][0], ("tokenizer", "4 bytes"))
             self.assertEqual(plan.get("runs", [plan])[-1]["steps"], 20)  # 80,000 tokens, at 4,096 a step
 
+    def test_a_preset_plans_dpo_for_pairs_and_takes_the_options_of_held_out_data(self):
+        data = self.scratch / "pairs.jsonl"
+        write_jsonl(data, [{"prompt": "Well?", "chosen": "Yes. " * 99, "rejected": "No. " * 99}] * 40)
+        options = ("--card", "t4", "--data", data, "--methods", "lora", "--memory", "1GiB", "--eval-split=.1")
+        for model in (["--model", "gpt2"], []):
+            rows = self.plan(*options, *model, "--keep", "best", "--early-stopping", 2)["runs"]
+            self.assertGreater(rows[-1]["least_reference_hours"], 0)
+            self.assertEqual(rows, self.plan(*options, *model, "--objective", "dpo")["runs"])
+
 
 class LargestPresetsTest(GpuTestCase):
     SMALL_GPU = ("--card", "NVIDIA GeForce RTX 3060 Laptop GPU", "--memory", "2GiB")

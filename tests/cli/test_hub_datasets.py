@@ -121,6 +121,13 @@ class HubDatasetTest(HeftTestCase):
         paths = [request["path"] for request in self.hub.take_requests()]
         return {path.split("/", 6)[6] for path in paths if "/resolve/" in path} - {"README.md"}
 
+    def test_the_list_of_presets_counts_a_chosen_subset(self):
+        self.serve(CARD_FILES, CARD)
+        chosen = ("--subset", "flat", "--split", "train", "--data-revision", "main")
+        plan = self.heft_json("plan", "--card=t4", "--method=lora", "--memory=1GiB", "--data", SET, *chosen)
+        self.assert_says(plan["warnings"][0], "6 tokens")
+        self.assertEqual(plan["runs"][-1]["steps"], 1)
+
     def test_only_the_files_of_a_split_are_downloaded_and_read_in_order(self):
         self.hub.behave(page=3)
         for card, names, splits in LAYOUTS:

@@ -25,6 +25,7 @@ from support import (
     read_json,
     read_steps,
     weights_file,
+    write_jsonl,
 )
 
 JOB = {"model": str(MODEL), "data": str(DATA), "device": "cpu", "threads": 1, "batch_size": 2, "steps": 3}
@@ -102,6 +103,14 @@ class Module(PythonTestCase):
         self.assertAlmostEqual(before, summary["eval_loss_before"], 6)
         self.assertAlmostEqual(after, summary["eval_loss"], 6)
         self.assertLessEqual(set(summary), set(saved))
+
+    def test_a_presets_plan_for_a_card_counts_text_as_the_command_does(self):
+        write_jsonl(self.scratch / "texts.jsonl", [{"text": "word " * 800}] * 40)
+        options = {"model": "gpt2", "card": "NVIDIA GeForce RTX 3060", "data": "texts.jsonl"}
+        (plan,) = self.python(f"show(heft.Run(**{options}).plan().values())")
+        self.assert_says(self.stderr, ("RunWarning", "4 bytes"), ("8GB", "rtx3060"))
+        wanted = self.heft_json("plan", *(f"--{name}={value}" for name, value in options.items()))
+        self.assertEqual((plan["steps"], plan["least_hours"]), (10, wanted["least_hours"]))
 
     def test_options_and_values_have_pythons_types(self):
         shutil.copy(DATA, self.scratch / "more.jsonl")

@@ -4,6 +4,7 @@
 #include "tools/cli/presets.h"
 #include "tools/train/dry_run.h"
 #include "tools/train/fit/advice.h"
+#include "tools/train/preset_data.h"
 #include "tools/train/result/report.h"
 
 #define LABEL "%-18s"
@@ -132,8 +133,7 @@ Status command_plan(const Options *options, Setup **opened)
     if (!options->model)
         return list_presets(options, goal, opened);
     Options asked = *options;
-    if (options->card)
-        count_text_for_preset(&asked);
+    count_text_for_preset(&asked, &CONSOLE);
     TRY(open_run(&asked, goal, opened));
     Setup *setup = *opened;
     TRY(setup_read_data(setup));

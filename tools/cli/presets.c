@@ -1,6 +1,5 @@
 #include "tools/cli/presets.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,10 +9,10 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/compare.h"
 #include "tools/train/dry_run.h"
+#include "tools/train/preset_data.h"
 
 #define USUAL_METHODS "qlora,lora,adam8,mixed"
-#define SHOWN 3           /* presets for each method, beside one that needs offload */
-#define BYTES_PER_TOKEN 4 /* of English, in today's vocabularies */
+#define SHOWN 3 /* presets for each method, beside one that needs offload */
 
 /* A preset may take fewer bytes per parameter than a larger one, where much of it is offloaded embeddings;
  * but not fewer than this share. */
@@ -39,12 +38,6 @@ static int64_t count_parameters(const Config *config)
     return count;
 }
 
-static bool read_language_preset(const char *name, Config *config)
-{
-    json_auto_t *json = preset_config(name);
-    return json && config_read(name, json, config) == STATUS_OK && config->causal;
-}
-
 static int larger_first(const void *a, const void *b)
 {
     const Sized *x = a, *y = b;
@@ -66,66 +59,6 @@ static SizedPresets language_presets(void)
         qsort(presets.items, presets.count, sizeof *presets.items, larger_first);
     return presets;
 }
-
-/* Counting the data. */
-
-/* The preset that can take the most kinds of ids. */
-static const char *widest_preset(void)
-{
-    const char *widest = NULL;
-    Config config;
-    for (int i = 0, most = 0; preset_name(i); i++)
-        if (read_language_preset(preset_name(i), &config) && config.vocabulary >= most)
-            widest = preset_name(i), most = config.vocabulary;
-    return widest;
-}
-
-/* The tokens of one epoch, with text read as bytes. */
-static Status count_tokens(const Options *o, double *tokens, bool *is_text)
-{
-    Options reading = *o;
-    CHOOSE(&reading, model, widest_preset());
-    DEFAULT(&reading, chat_template, "plain");
-    CLEAR(&reading, seq_len);
-    Setup *setup;
-    Status status = setup_open(&reading, (Goal){MODE_INSPECT}, ONE_PROCESS, NULL, &setup);
-    if (status == STATUS_OK)
-        status = setup_read_data(setup);
-    if (status == STATUS_OK) {
-        *is_text = setup->text.uses_bytes;
-        *tokens =
-            ceil((double)setup->data.as_read.tokens * (1 - o->eval_split) / (*is_text ? BYTES_PER_TOKEN : 1));
-    }
-    setup_close(setup);
-    return status;
-}
-
-static void replace_data(Options *o, double tokens, bool is_text)
-{
-    report_warning(
-        &CONSOLE,
-        "a preset has no tokenizer, so --data is counted as %s tokens%s, and memory is planned for "
-        "full batches; for a plan of this data, give --model a Hub id or a folder",
-        figure(tokens, 0).text, is_text ? path_format(" of %d bytes", BYTES_PER_TOKEN).text : "");
-    CHOOSE(o, tokens, tokens * (double)MAX(o->epochs, 1));
-    option_unset(o, option_named("data"));
-    option_unset(o, option_named("eval-data"));
-    option_unset(o, option_named("eval-split"));
-    option_unset(o, option_named("eval-every"));
-}
-
-void count_text_for_preset(Options *o)
-{
-    Config config;
-    double tokens;
-    bool is_text;
-    if (o->origin.data != UNSET && !has_run_length(o) && !o->steps && !o->inference && !o->from_scratch &&
-        !o->adapter && !is_file(o->model) && !is_folder(o->model) &&
-        read_language_preset(o->model, &config) && count_tokens(o, &tokens, &is_text) == STATUS_OK && is_text)
-        replace_data(o, tokens, true);
-}
-
-/* The list. */
 
 typedef struct {
     const Setup *setup;
@@ -247,12 +180,8 @@ Status list_presets(const Options *options, Goal goal, Setup **setup)
                        ? path_format("%s", o.methods ? o.methods : USUAL_METHODS)
                        : option_text(&o, option_named("method"));
     TRY(check_methods(entries));
-    if (o.origin.data != UNSET && !has_run_length(&o)) {
-        double tokens;
-        bool is_text;
-        TRY(count_tokens(&o, &tokens, &is_text));
-        replace_data(&o, tokens, is_text);
-    }
+    if (o.origin.data != UNSET && !has_run_length(&o))
+        TRY(count_data_for_presets(&o, &CONSOLE));
     Options opened = o;
     CHOOSE(&opened, model, REFERENCE_PRESET); /* each plan puts its own in its place */
     DEFAULT(&opened, methods, USUAL_METHODS); /* so each takes its entry */

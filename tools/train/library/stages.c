@@ -1,6 +1,7 @@
 /* The calls that take a run from its options to its result, and the order that they must come in. */
 #include "tools/train/dry_run.h"
 #include "tools/train/library/run.h"
+#include "tools/train/preset_data.h"
 
 static Status check_not_ended(const HeftRun *run)
 {
@@ -116,6 +117,9 @@ static Status compile_anew(HeftRun *run, bool to_train)
     }
     if (goal.compares)
         return FAIL_USAGE("a plan is of one method on one GPU; plan each in turn, or run heft plan");
+    if (o->card)
+        gpus_note_sizes(o->card, &run->reporter);
+    count_text_for_preset(o, &run->reporter);
     TRY(setup_open(o, goal, ONE_PROCESS, &run->reporter, &run->setup));
     TRY(setup_read_data(run->setup));
     return setup_compile(run->setup);
