@@ -133,14 +133,29 @@ static int64_t find_named_header(const json_t *rows, const ReadOptions *options)
     return count_names(rows, at, options) > 0 ? (int64_t)at : NO_HEADER;
 }
 
+/* A lone column's "prompt" or "question" below a title. Only sentences under it tell it from one of a list of
+ * words, and it is too weak a sign to choose the separator by. */
+static int64_t find_lone_header(const json_t *rows, const ReadOptions *options)
+{
+    for (size_t at = 0; at < MAX_TITLE_ROWS && json_array_size(json_array_get(rows, at)) == 1; at++) {
+        Cell name = usual_name(cell_of(json_array_get(json_array_get(rows, at), 0)), options);
+        if (options->key_role(name.text) >= KEY_OF_RECORD &&
+            is_sentence(cell_of(json_array_get(json_array_get(rows, at + 1), 0)).text))
+            return (int64_t)at;
+    }
+    return NO_HEADER;
+}
+
 static int64_t find_header(const json_t *rows, const ReadOptions *options)
 {
     if (options->layout.header == HEADER_ABSENT || json_array_size(rows) == 0)
         return NO_HEADER;
     int64_t named = find_named_header(rows, options);
+    size_t at = skip_titles(rows, options);
+    if (named == NO_HEADER && at == 0)
+        named = find_lone_header(rows, options);
     if (named != NO_HEADER)
         return named;
-    size_t at = skip_titles(rows, options);
     if (is_numbered_header(json_array_get(rows, at)) || looks_like_header(rows, at))
         return (int64_t)at;
     return options->layout.header == HEADER_PRESENT ? 0 : NO_HEADER;
@@ -245,6 +260,7 @@ static Status csv_open(RecordReader *reader)
     const ReadOptions *options = &reader->options;
     CsvState *csv = reader->state;
     csv->rows.stream = reader->stream;
+    TRY(table_rows_skip_hint(&csv->rows));
     char separator = NO_SEPARATOR;
     TRY(options->layout.separator ? read_separator(options->layout.separator, &separator)
                                   : guess_separator(&csv->rows, options, &separator));

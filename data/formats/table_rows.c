@@ -196,8 +196,22 @@ Status table_rows_next(TableRows *rows, json_t **row)
                 (long long)(GAP_LIMIT / MIB));
 }
 
+Status table_rows_skip_hint(TableRows *rows)
+{
+    json_auto_t *row = NULL;
+    TRY(table_rows_next(rows, &row));
+    const char *text = row ? json_string_value(json_array_get(row, 0)) : "";
+    if (text_starts_with(text, "sep=") && strlen(text) == strlen("sep=;")) {
+        rows->start = rows->at;
+        rows->lines_before_start = rows->lines_read;
+    }
+    table_rows_rewind(rows);
+    return STATUS_OK;
+}
+
 void table_rows_rewind(TableRows *rows)
 {
     assert(!rows->forgets);
-    rows->at = rows->lines_read = 0;
+    rows->at = rows->start;
+    rows->lines_read = rows->lines_before_start;
 }

@@ -21,11 +21,15 @@ typedef struct {
 
     SpanBuffer text; /* taken from the stream */
     int64_t at, lines_read;
+    int64_t start, lines_before_start; /* what rewinding goes back to */
 } TableRows;
 
 /* The next row that is not blank: an array of strings to release with json_decref(), or null after the last.
  * A quote that opens no well-formed cell is plain text, so it never swallows the rows after it. */
 Status table_rows_next(TableRows *rows, json_t **row);
+
+/* Passes Excel's first line, "sep=;" or the like, for good. Call it before any row is read. */
+Status table_rows_skip_hint(TableRows *rows);
 
 void table_rows_rewind(TableRows *rows);
 

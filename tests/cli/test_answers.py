@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 from support import (
+    DATA,
     EXIT_DOES_NOT_FIT,
+    EXIT_FAILURE,
     EXIT_USAGE,
     FIXTURES,
     MODEL,
@@ -132,6 +134,18 @@ class PromptTest(RecordsTestCase):
         self.assertEqual(self.asked(self.save("a.txt", "é\r\n\r\nc\r\n")), unscored)
         parquet, twin = (self.asked(FIXTURES / "parquet" / name) for name in ("chats.parquet", "chats.jsonl"))
         self.assertEqual(parquet, twin)
+
+    def test_what_stands_above_a_lone_column_is_no_prompt(self):
+        wanted = self.asked(self.save("a.txt", "Why, then?\nHow?\n"))
+        for top in ("sep=,\n", "sep=;\r\nprompt\n", "My test\n\nprompt\n", "May, 2020\nQuestions\n"):
+            with self.subTest(top):
+                self.assertEqual(self.asked(self.save("a.csv", top + '"Why, then?"\nHow?\n')), wanted)
+        self.assertEqual(len(self.asked(self.save("a.csv", "apple\nquestion\nhouse\n"))), 3)
+
+    def test_token_ids_are_no_remedy_for_a_missing_tokenizer(self):
+        result = self.heft("generate", "--model", MODEL, "--data", DATA, status=EXIT_FAILURE)
+        self.assertIn("tokenizer.json", result.stderr)
+        self.assertNotIn("input_ids", result.stderr)
 
     def test_a_folder_or_a_hub_dataset_gives_its_held_out_split(self):
         for split in ("train", "test"):

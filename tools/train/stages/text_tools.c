@@ -73,9 +73,8 @@ static Status open_tokenizer(TextTools *text)
     }
     if (!text->settings->random_weights) {
         TRY(source_check_has_files(source));
-        return FAIL(
-            "%s: it has no tokenizer.json, which text needs; add the model's own, or give data as input_ids",
-            name);
+        return FAIL("%s: it has no tokenizer.json, which text needs; add the model's own%s", name,
+                    text->settings->goal.mode == MODE_GENERATE ? "" : ", or give data as input_ids");
     }
     if (source->config.vocabulary < BYTE_TOKENIZER_SIZE)
         return FAIL("%s: with no tokenizer, text is read as bytes, which needs a \"vocab_size\" of %d or "
