@@ -5,7 +5,7 @@ import re
 import shutil
 from xml.etree import ElementTree
 
-from support import DATA, MODEL, PARITY, SANITIZED, HeftTestCase, main, read_json, read_steps
+from support import DATA, FIXTURES, MODEL, PARITY, SANITIZED, HeftTestCase, main, read_json, read_steps
 
 PARTS = ("weights", "master", "gradients", "optimizer", "activations", "workspace", "padding", "overhead")
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -99,6 +99,13 @@ class ReportTest(HeftTestCase):
         for (_, y), step in zip(training, read_steps(out), strict=True):
             self.assertAlmostEqual(y + 5, place(step["loss"]), delta=0.1)  # a label's foot is below its line
         self.assertEqual([x for x, _ in held_out[-2:]], [training[2][0], training[5][0]])
+
+    def test_dpo_counts_pairs_and_explains_its_rewards(self):
+        for objective, batch in (("dpo", "3 pairs of 2 \u00d7 32 tokens"), ("sft", "3 \u00d7 32 tokens")):
+            options = ["--objective", objective, "--batch-size", 3, "--seq-len", 32]
+            page = self.page(self.train(MODEL, FIXTURES / "dpo/pairs.jsonl", *options))
+            self.assertIn(f"up to {batch}", words(page.find(".//header")))
+            self.assertEqual("0.693" in words(section(page, "losses")), objective == "dpo")
 
     def test_the_speed_is_in_examples_where_the_summary_counts_them(self):
         for model, data, unit in (

@@ -22,7 +22,11 @@ static ShortText batch_text(const json_t *run)
     if (image)
         return short_text("%lld images, %lld " TIMES " %lld", size, (long long)integer_at(image, 1),
                           (long long)integer_at(image, 0));
-    return length ? short_text("%lld " TIMES " %lld tokens", size, length) : (ShortText){""};
+    if (!length)
+        return (ShortText){""};
+    return tunes_on_pairs(options)
+               ? short_text("%lld pair%s of 2 " TIMES " %lld tokens", size, size == 1 ? "" : "s", length)
+               : short_text("%lld " TIMES " %lld tokens", size, length);
 }
 
 static int64_t zero_stage(const json_t *run)

@@ -40,6 +40,11 @@ static inline bool run_has(const ReportRun *run, const char *option)
     return json_is_true(json_member(run->options, option));
 }
 
+static inline bool tunes_on_pairs(const json_t *options)
+{
+    return text_equal(run_text(options, "objective"), "dpo");
+}
+
 bool run_is_simulated(const ReportRun *run);
 
 /* Offloaded bytes that the predicted peak leaves out: none on the CPU, whose memory is the host's. */

@@ -262,6 +262,15 @@ static void put_losses(const Losses *l, const Runs *runs)
     for (int m = METRIC_LOSS + 1; m < METRIC_COUNT; m++)
         any_score |= l->ranges[m].has[TRAINING] || l->ranges[m].has[HELD_OUT];
     html_section(l->to, "losses", any_score ? "Loss and accuracy" : "Loss", lesson_for(l));
+    if (tunes_on_pairs(l->series.items[0].run->options))
+        fputs(
+            "<p class='lesson'>In DPO, an answer's reward grows as the model makes it likelier than it was "
+            "at "
+            "the start. A pair's margin is the chosen answer's reward less the rejected one's, and the "
+            "reward "
+            "accuracy is the share of margins above 0. Both start at 0, and the loss at 0.693. If the token "
+            "accuracy falls fast, the model is losing what it knew.</p>\n",
+            l->to);
     if (l->series.count == 1)
         put_outcome(l);
     fputs("<figure>\n", l->to);
