@@ -92,6 +92,7 @@ class DpoTest(RanksParityTestCase):
                 out = self.train(model, PAIRS, *options, "--lr", 3e-3, "--epochs", 6, "--eval-data", PAIRS)
                 self.assertAlmostEqual(read_summary(out)["eval_loss_before"], math.log(2), delta=1e-6)
                 self.assertEqual(read_summary(out)["eval_reward_accuracy"], 1)
+                self.assertEqual("FP8" in str(read_summary(out)["warnings"]), "fp8" in options)
 
     def test_defaults(self):
         """The first loss is log 2 only if no dropout is left."""
@@ -145,17 +146,20 @@ class DpoTest(RanksParityTestCase):
 
         full = self.check("llama/full")
         self.assert_figures(evaluate(full, "--reference", MODEL), EXPECTED["llama/full"]["held_out"])
-        self.assert_says("\n".join(evaluate(full)["warnings"]), "--reference")
+        unnamed = ["eval", "--model", full, "--data", HELD_OUT]
+        self.assert_refused(unnamed, "--reference", "/model;", status=EXIT_USAGE)
+        self.assertIn("perplexity", self.heft_json(*unnamed, "--objective", "sft"))
+        self.assert_says("\n".join(evaluate(MODEL)["warnings"]), "--reference")
         first = self.train(MODEL, PAIRS, *AS_TRL, "--train-tokens", 5)
         second = self.train(first, PAIRS, *AS_TRL)
         for out, result in ((first, evaluate(first)), (second, evaluate(second, "--reference", first))):
             self.assertAlmostEqual(
                 result["reward_margin"], read_summary(out)["eval_reward_margin"], delta=1e-6
             )
+            self.assertNotIn("--reference", "\n".join(result["warnings"]))
+        self.assert_says("\n".join(evaluate(second)["warnings"]), "--reference", first.name)
         self.assert_refused(
-            ["eval", "--model", full, "--data", HELD_OUT, "--reference", PARITY / "bert/model"],
-            "--reference",
-            status=EXIT_USAGE,
+            [*unnamed, "--reference", PARITY / "bert/model"], "--reference", status=EXIT_USAGE
         )
 
     def test_a_plan_counts_pairs_and_the_reference(self):

@@ -2,6 +2,7 @@
 
 #include "tools/cli/commands.h"
 #include "tools/train/checkpoint/fingerprint.h"
+#include "tools/train/result/owned.h"
 #include "tools/train/result/profile.h"
 #include "tools/train/result/report.h"
 #include "tools/train/result/summary.h"
@@ -84,6 +85,37 @@ static Status present(const LoadedRun *loaded, const Evaluation *e, json_t *summ
     return status;
 }
 
+/* Without --reference, a result of DPO is measured as in its run only if it is an adapter that began anew. */
+static Status check_unnamed_reference(const Source *source)
+{
+    bool is_adapter = source_has_adapter(source);
+    const char *folder = (is_adapter ? source->adapter : source->base).folder.text;
+    json_auto_t *summary = NULL;
+    if (*folder)
+        (void)json_read_if_present(path_join(folder, SUMMARY_FILE).text, &summary); /* it may be anyone's */
+    const json_t *run = json_member(summary, "options");
+    const char *start =
+        json_string_value(json_member(run, json_member(run, "adapter") ? "adapter" : "model"));
+    bool was_dpo = start && text_equal(json_string_value(json_member(run, "objective")), "dpo");
+    if (was_dpo && !is_adapter)
+        return FAIL_USAGE("rewards are measured against the model that DPO started from, which was %s; give "
+                          "it with --reference, or score the chosen answers with --objective sft",
+                          start);
+    if (!is_adapter)
+        report_warning(&CONSOLE,
+                       "this model is its own reference, so every reward is 0; give --reference with "
+                       "the model that it was tuned from, or --objective sft to score the chosen answers");
+    else if (was_dpo && json_member(json_member(summary, "inputs"), "adapter"))
+        report_warning(&CONSOLE,
+                       "rewards are measured against the base model, but this adapter's run measured them "
+                       "against %s; give that with --reference",
+                       start);
+    else
+        report_note(&CONSOLE,
+                    "rewards are measured against the adapter's base model; --reference names another");
+    return STATUS_OK;
+}
+
 /* The reference goes first, so that only one model is held at a time. */
 static Status load_with_reference(Setup *setup)
 {
@@ -91,13 +123,8 @@ static Status load_with_reference(Setup *setup)
     const char *named = s->options.reference;
     ReferenceProgress progress = {print_reference_progress};
     bool is_own = has_pairs(s) && !named && !source_has_adapter(&s->source);
-    if (is_own)
-        report_warning(&CONSOLE,
-                       "this model is its own reference, so every reward is 0; give --reference with "
-                       "the model that it was tuned from, or --objective sft to score the chosen answers");
-    else if (has_pairs(s) && !named)
-        report_note(&CONSOLE,
-                    "rewards are measured against the adapter's base model; --reference names another");
+    if (has_pairs(s) && !named)
+        TRY(check_unnamed_reference(&s->source));
     if (has_pairs(s) && !is_own && compiled_fits(setup->compiled, setup->machine.budget))
         TRY(reference_compute_by(named, s, &setup->machine, &setup->data, progress));
     TRY(load_or_explain(setup));

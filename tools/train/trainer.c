@@ -59,6 +59,10 @@ static void note_odd_options(const Trainer *t)
     if (t->timetable.warmup_steps >= t->timetable.total_steps)
         report_warning(reporter, "--warmup-%s covers all %lld steps, so the rate never reaches --lr",
                        options_of(t)->warmup_steps ? "steps" : "ratio", (long long)t->timetable.total_steps);
+    /* A reference in FP8 would cancel the rounding only until a weight moves. */
+    if (has_pairs(t->timetable.settings) && options_of(t)->precision == PRECISION_FP8)
+        report_warning(reporter, "FP8's rounding is noise in every reward of DPO, and may exceed what the "
+                                 "model learns; use --precision bf16");
     if (t->timetable.settings->workload.only_reports)
         report_note(reporter, "a test part only reports, so the result is the last step; --eval-split 0.05 "
                               "would choose the best");
