@@ -267,6 +267,8 @@ static View operand_view(const Graph *graph, const Node *node, const Operand *op
 {
     const TensorInfo *info = graph_tensor(graph, operand->tensor);
     Shape shape = info->shape;
+    if (operand->as_rows)
+        return view_dense(NULL, shape.dtype, operand->count / shape.cols, shape.cols);
     if (operand->count)
         return view_dense(NULL, shape.dtype, 1, operand->count);
     if (shape.extent == EXTENT_TOKENS && node->chunk.count)

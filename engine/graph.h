@@ -49,7 +49,8 @@ typedef struct {
     Tensor tensor; /* NO_TENSOR where an optional operand is absent */
     Access access;
     bool later_writer;    /* ACCESS_ACCUMULATE: another node has written it already, so always add */
-    int64_t first, count; /* a slice of a fixed tensor, as one row; count 0 is the whole tensor */
+    int64_t first, count; /* a slice of a fixed tensor's elements, as one row; count 0 is the whole tensor */
+    bool as_rows;         /* the slice is whole rows, and is viewed as a matrix */
 } Operand;
 
 /* The part of a step that a node belongs to. */
