@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -231,4 +232,24 @@ Status refuse_lfs_pointer(const char *path, const void *head, size_t size)
         return FAIL("%s: this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
                     path);
     return STATUS_OK;
+}
+
+bool path_exists(const char *path)
+{
+    return lstat(path, &(struct stat){0}) == 0;
+}
+
+Path path_nearest_existing(const char *folder)
+{
+    Path existing = path_format("%s", folder);
+    while (!path_exists(existing.text) && !text_equal(existing.text, "."))
+        existing = path_parent(existing.text);
+    return existing;
+}
+
+int64_t folder_free_bytes(const char *folder)
+{
+    struct statvfs disk;
+    bool known = statvfs(path_nearest_existing(folder).text, &disk) == 0 && disk.f_blocks > 0;
+    return known ? (int64_t)(disk.f_bavail * disk.f_frsize) : INT64_MAX / 2;
 }

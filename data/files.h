@@ -13,7 +13,8 @@ const char *path_name(const char *path);              /* what follows the last s
 Path path_resolved(const char *path);
 Path path_resolved_name(const char *path); /* the last name in that, which for "." is the folder's own */
 
-bool is_file(const char *path); /* these two follow links */
+bool path_exists(const char *path); /* even as a link that leads nowhere */
+bool is_file(const char *path);     /* these two follow links */
 bool is_folder(const char *path);
 bool same_file(const char *a, const char *b); /* or folder; false if either is missing */
 
@@ -56,6 +57,9 @@ Status folder_sync(const char *folder);
 /* The size of a file, and of the files at a folder's top; 0 for what is missing. */
 int64_t file_bytes(const char *path);
 int64_t folder_bytes(const char *folder);
+
+Path path_nearest_existing(const char *folder); /* itself, or else the nearest thing above it that exists */
+int64_t folder_free_bytes(const char *folder);  /* it need not exist yet; vast where the disk does not say */
 
 /* An ordinary file that is open for reading. */
 typedef struct {

@@ -48,7 +48,7 @@ static inline View view_flat(View view)
     return view;
 }
 
-typedef enum { STREAM_MAIN, STREAM_SIDE, STREAM_COUNT } Stream;
+typedef enum { STREAM_MAIN, STREAM_TO_DEVICE, STREAM_TO_HOST, STREAM_COUNT } Stream;
 
 typedef struct {
     Op op;

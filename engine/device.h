@@ -38,7 +38,7 @@ bool target_supports_fp8(const Target *target);
 typedef struct Device Device;
 typedef struct Event Event;
 
-#define DEVICE_TABLE_VERSION 3
+#define DEVICE_TABLE_VERSION 4
 
 typedef struct {
     int version;

@@ -1,34 +1,14 @@
 #include "engine/executor.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/collectives.h"
-
-typedef struct {
-    Event *ready;    /* the main stream has reached the start */
-    Event *done;     /* the side stream has finished it */
-    bool collective; /* it was last started on the communicator instead, which numbered it `started` */
-    int64_t started;
-} TicketState;
-
-struct Executor {
-    const Plan *plan;
-    Device *device;
-    Communicator *communicator;
-    Profile *profile;
-    char *regions[REGION_COUNT];
-    View *views;             /* room for the operands of the largest node */
-    Collective *collectives; /* and for the collectives of any one node */
-    TicketState *tickets;
-    int ticket_count;
-};
+#include "engine/executor_state.h"
 
 static Status allocate_regions(Executor *e)
 {
-    for (Region region = 0; region < REGION_COUNT; region++) {
+    for (Region region = 0; region < REGION_DISK; region++) {
         int64_t bytes = e->plan->region_bytes[region];
         void *memory = NULL;
         const DeviceTable *table = e->device->table;
@@ -70,13 +50,16 @@ static Status prepare_for_nodes(Executor *e)
     return STATUS_OK;
 }
 
-Status executor_open(const Plan *plan, Device *device, Executor **executor)
+Status executor_open(const Plan *plan, Device *device, const char *folder, Executor **executor)
 {
     Executor *e = *executor = host_zeroed(1, sizeof *e);
     e->plan = plan;
     e->device = device;
     TRY(allocate_regions(e));
     TRY(prepare_for_nodes(e));
+    if (plan->graph->disk_buffer != NO_TENSOR)
+        TRY(disk_open(folder, plan->region_bytes[REGION_DISK],
+                      executor_address(e, &plan->graph->programs[0], plan->graph->disk_buffer), &e->disk));
     for (Tensor t = 1; t < plan->graph->tensors.count; t++) {
         const TensorInfo *info = graph_tensor(plan->graph, t);
         if (info->contents)
@@ -101,12 +84,13 @@ void executor_close(Executor *e)
 {
     if (!e)
         return;
+    disk_close(e->disk);
     const DeviceTable *table = e->device->table;
     for (int i = 0; i < e->ticket_count; i++) {
         table->event_destroy(e->device, e->tickets[i].ready);
         table->event_destroy(e->device, e->tickets[i].done);
     }
-    for (Region region = 0; region < REGION_COUNT; region++)
+    for (Region region = 0; region < REGION_DISK; region++)
         if (e->regions[region])
             (region == REGION_HOST ? table->release_host : table->release)(e->device, e->regions[region],
                                                                            e->plan->region_bytes[region]);
@@ -119,8 +103,20 @@ void executor_close(Executor *e)
 void *executor_address(const Executor *e, const Program *program, Tensor tensor)
 {
     int64_t offset = e->plan->offsets[program->index][tensor];
-    assert(offset != UNPLACED);
-    return e->regions[region_of(graph_tensor(e->plan->graph, tensor)->kind)] + offset;
+    Region region = region_of(graph_tensor(e->plan->graph, tensor)->kind);
+    assert(offset != UNPLACED && region != REGION_DISK);
+    return e->regions[region] + offset;
+}
+
+static bool is_on_disk(const Executor *e, const Operand *operand)
+{
+    return graph_tensor(e->plan->graph, operand->tensor)->kind == KIND_DISK;
+}
+
+static int64_t file_offset(const Executor *e, const Program *program, const Node *node,
+                           const Operand *operand)
+{
+    return e->plan->offsets[program->index][operand->tensor] + operand_offset(e->plan->graph, node, operand);
 }
 
 static Call bind_call(Executor *e, const Program *program, const Node *node, const Run *run)
@@ -129,7 +125,7 @@ static Call bind_call(Executor *e, const Program *program, const Node *node, con
     for (int i = 0; i < node_operand_count(node); i++) {
         const Operand *operand = &node->operands[i];
         View *view = &e->views[i];
-        if (operand->tensor == NO_TENSOR)
+        if (operand->tensor == NO_TENSOR || is_on_disk(e, operand))
             continue;
         view->data = (char *)executor_address(e, program, operand->tensor) +
                      operand_offset(e->plan->graph, node, operand);
@@ -141,26 +137,68 @@ static Call bind_call(Executor *e, const Program *program, const Node *node, con
     return call;
 }
 
+/* The disk's worker knows no streams, so the host first waits for all that is queued. A failure of the device
+ * shows at the next download. */
+static void start_on_disk(Executor *e, const Program *program, const Node *node, const Call *call)
+{
+    (void)e->device->table->synchronize(e->device);
+    TicketState *ticket = &e->tickets[node->attrs.ticket];
+    ticket->place = ON_DISK;
+    for (int slot = 0; slot < node->slot_count; slot += PAIR_SLOTS) {
+        bool writes = is_on_disk(e, &node->operands[slot + Y]);
+        View view = call->values[slot + (writes ? X : Y)];
+        int64_t offset = file_offset(e, program, node, &node->operands[slot + (writes ? Y : X)]);
+        ticket->number =
+            disk_start(e->disk, (DiskTransfer){view.data, offset,
+                                               dtype_bytes(view.dtype, view.rows * view.cols), writes});
+    }
+}
+
+/* OP_GATHER, which the host does for a table on the disk. */
+static Status look_up_on_disk(Executor *e, const Program *program, const Node *node, const Call *call)
+{
+    View ids = call->values[X], y = call->values[Y];
+    assert(!view_exists(call_optional(call, GATHER_PLACES)) && y.dtype == call->values[GATHER_TABLE].dtype);
+    int64_t table = file_offset(e, program, node, &node->operands[GATHER_TABLE]);
+    int64_t row_bytes = dtype_bytes(y.dtype, y.cols);
+    int32_t some[1024];
+    char piece[32 * KIB];
+    for (int64_t row = 0; row < y.rows; row++) {
+        if (row % COUNT_OF(some) == 0)
+            TRY(e->device->table->download(e->device, some, view_at(ids, row, 0),
+                                           dtype_bytes(DTYPE_I32, MIN(COUNT_OF(some), y.rows - row))));
+        for (int64_t done = 0; done < row_bytes; done += COUNT_OF(piece)) {
+            int64_t size = MIN(COUNT_OF(piece), row_bytes - done);
+            TRY(disk_run(e->disk,
+                         (DiskTransfer){piece, table + some[row % COUNT_OF(some)] * row_bytes + done, size}));
+            e->device->table->upload(e->device, (char *)view_at(y, row, 0) + done, piece, size);
+        }
+    }
+    return STATUS_OK;
+}
+
 static void start_aside(Executor *e, const Call *call)
 {
     Device *device = e->device;
     TicketState *ticket = &e->tickets[call->attrs->ticket];
-    ticket->collective = op_is_collective(call->op);
-    if (ticket->collective) {
+    ticket->place = op_is_collective(call->op) ? ON_COMMUNICATOR : ON_STREAM;
+    if (ticket->place == ON_COMMUNICATOR) {
         int count = list_collectives(call, e->communicator->ranks, e->collectives);
-        ticket->started = e->communicator->table->start(e->communicator, e->collectives, count);
+        ticket->number = e->communicator->table->start(e->communicator, e->collectives, count);
         return;
     }
     device->table->event_record(device, ticket->ready, STREAM_MAIN);
-    device->table->event_wait(device, ticket->ready, STREAM_SIDE);
+    device->table->event_wait(device, ticket->ready, call->stream);
     device->table->launch(device, call);
-    device->table->event_record(device, ticket->done, STREAM_SIDE);
+    device->table->event_record(device, ticket->done, call->stream);
 }
 
 static void wait_for(Executor *e, const TicketState *ticket)
 {
-    if (ticket->collective)
-        e->communicator->table->wait(e->communicator, ticket->started);
+    if (ticket->place == ON_COMMUNICATOR)
+        e->communicator->table->wait(e->communicator, ticket->number);
+    else if (ticket->place == ON_DISK)
+        e->stopped = disk_wait(e->disk, ticket->number) != STATUS_OK;
     else
         e->device->table->event_wait(e->device, ticket->done, STREAM_MAIN);
 }
@@ -175,6 +213,10 @@ static void run_node(Executor *e, const Program *program, int n, const Run *run)
     double start = profiled ? profile_clock(e->profile) : 0;
     if (node->op == OP_WAIT)
         wait_for(e, &e->tickets[node->attrs.ticket]);
+    else if (node->op == OP_COPY && (is_on_disk(e, &node->operands[X]) || is_on_disk(e, &node->operands[Y])))
+        start_on_disk(e, program, node, &call);
+    else if (node->op == OP_GATHER && is_on_disk(e, &node->operands[GATHER_TABLE]))
+        e->stopped = look_up_on_disk(e, program, node, &call) != STATUS_OK;
     else if (call.stream == STREAM_MAIN)
         e->device->table->launch(e->device, &call);
     else
@@ -187,7 +229,7 @@ void executor_run(Executor *e, const Program *program, const Run *run)
 {
     for (Extent extent = EXTENT_TOKENS; extent < EXTENT_COUNT; extent++)
         assert(run->counts[extent] >= 0 && run->counts[extent] <= e->plan->graph->capacity[extent]);
-    for (int n = 0; n < program->nodes.count; n++) {
+    for (int n = 0; n < program->nodes.count && !e->stopped; n++) {
         run_node(e, program, n, run);
         if (run->after_node)
             run->after_node(run->context, program, n);
@@ -196,157 +238,8 @@ void executor_run(Executor *e, const Program *program, const Run *run)
 
 int64_t executor_measure(const Executor *e, Region region)
 {
+    if (region == REGION_DISK)
+        return e->disk ? disk_used_bytes(e->disk) : 0;
     int64_t bytes = e->plan->region_bytes[region];
     return bytes ? e->device->table->used_bytes(e->device, e->regions[region], bytes) : 0;
-}
-
-/* The rest moves persistent tensors between the host and the device, or the ranks that shard them. */
-
-#define MAX_REQUEST_BYTES MIB
-#define MIN_PAGE_BYTES (4 * KIB)
-#define EVERY_RANK (-1)
-
-/* Bytes of the whole tensor. Rank 0 sends this to ask for them, with no tensor once it has finished. */
-typedef struct {
-    int64_t tensor, offset, size;
-} Span;
-
-static const TensorInfo *info_of(const Executor *e, Span span)
-{
-    return graph_tensor(e->plan->graph, (Tensor)span.tensor);
-}
-
-static int holder_of(const Executor *e, Span span)
-{
-    int64_t share = info_of(e, span)->share_bytes;
-    return share && span.offset / share < e->plan->graph->ranks.count ? (int)(span.offset / share)
-                                                                      : EVERY_RANK;
-}
-
-static bool is_held(const Executor *e, Span span)
-{
-    return holder_of(e, span) == EVERY_RANK || holder_of(e, span) == e->plan->graph->ranks.own;
-}
-
-/* The span's start, as far as it has one holder. */
-static Span first_piece(const Executor *e, Span span)
-{
-    int holder = holder_of(e, span);
-    if (holder != EVERY_RANK)
-        span.size = MIN(span.size, (holder + 1) * info_of(e, span)->share_bytes - span.offset);
-    return span;
-}
-
-static char *address_of(const Executor *e, Span held)
-{
-    const Graph *graph = e->plan->graph;
-    const TensorInfo *info = info_of(e, held);
-    assert(info->persistent && held.offset + held.size <= shape_bytes(info->shape));
-    return (char *)executor_address(e, &graph->programs[0], (Tensor)held.tensor) +
-           held_offset(graph, info, held.offset);
-}
-
-static void upload_held(Executor *e, Span span, const void *bytes)
-{
-    if (info_of(e, span)->kind != KIND_HOST)
-        e->device->table->upload(e->device, address_of(e, span), bytes, span.size);
-    else if (e->device->table->synchronize(e->device) == STATUS_OK) /* a failure shows at the next download */
-        memcpy(address_of(e, span), bytes, span.size);
-}
-
-static Status download_held(Executor *e, Span span, void *bytes)
-{
-    if (e->communicator) /* the device would wait for ever behind a collective that failed */
-        TRY(e->communicator->table->synchronize(e->communicator, INFINITY));
-    if (info_of(e, span)->kind != KIND_HOST)
-        return e->device->table->download(e->device, bytes, address_of(e, span), span.size);
-    TRY(e->device->table->synchronize(e->device));
-    memcpy(bytes, address_of(e, span), span.size);
-    return STATUS_OK;
-}
-
-static int64_t bytes_of(const Executor *e, Tensor tensor, int64_t elements)
-{
-    Dtype dtype = graph_tensor(e->plan->graph, tensor)->shape.dtype;
-    assert(!dtype_is_quantised(dtype));
-    return dtype_bytes(dtype, elements);
-}
-
-void executor_upload_bytes(Executor *e, Tensor tensor, int64_t offset, int64_t size, const void *bytes)
-{
-    for (int64_t done = 0; done < size;) {
-        Span piece = first_piece(e, (Span){tensor, offset + done, size - done});
-        if (is_held(e, piece))
-            upload_held(e, piece, (const char *)bytes + done);
-        done += piece.size;
-    }
-}
-
-void executor_upload(Executor *e, Tensor tensor, int64_t first, int64_t count, const void *elements)
-{
-    executor_upload_bytes(e, tensor, bytes_of(e, tensor, first), bytes_of(e, tensor, count), elements);
-}
-
-void executor_page_in(Executor *e, Tensor tensor)
-{
-    if (tensor == NO_TENSOR || !e->device->target.shares_host_memory)
-        return;
-    int64_t size = shape_bytes(graph_tensor(e->plan->graph, tensor)->shape);
-    for (int64_t offset = 0; offset < size; offset += MIN_PAGE_BYTES) {
-        Span byte = {tensor, offset, 1};
-        if (is_held(e, byte))
-            *address_of(e, byte) = 0;
-    }
-}
-
-void executor_reserve_upload(Executor *e, Tensor tensor)
-{
-    if (e->device->table->reserve_upload)
-        e->device->table->reserve_upload(e->device, shape_bytes(graph_tensor(e->plan->graph, tensor)->shape));
-}
-
-static Status request(Executor *e, Span span, void *bytes)
-{
-    assert(e->communicator && e->communicator->ranks.own == 0);
-    TRY(communicator_broadcast(e->communicator, 0, &span, sizeof span));
-    return communicator_broadcast(e->communicator, holder_of(e, span), bytes, span.size);
-}
-
-Status executor_download(Executor *e, Tensor tensor, int64_t first, int64_t count, void *elements)
-{
-    int64_t offset = bytes_of(e, tensor, first), size = bytes_of(e, tensor, count), done = 0;
-    do {
-        Span piece = first_piece(e, (Span){tensor, offset + done, size - done});
-        if (!is_held(e, piece))
-            piece.size = MIN(piece.size, MAX_REQUEST_BYTES);
-        TRY((is_held(e, piece) ? download_held : request)(e, piece, (char *)elements + done));
-        done += piece.size;
-    } while (done < size);
-    return STATUS_OK;
-}
-
-static Status serve_requests(Executor *e, void *buffer)
-{
-    for (;;) {
-        Span span = {0};
-        TRY(communicator_broadcast(e->communicator, 0, &span, sizeof span));
-        if (span.tensor == NO_TENSOR)
-            return STATUS_OK;
-        if (is_held(e, span))
-            TRY(download_held(e, span, buffer));
-        TRY(communicator_broadcast(e->communicator, holder_of(e, span), buffer, span.size));
-    }
-}
-
-Status executor_serve_downloads(Executor *e)
-{
-    void *buffer = host_resize(NULL, MAX_REQUEST_BYTES, 1);
-    Status status = serve_requests(e, buffer);
-    free(buffer);
-    return status;
-}
-
-Status executor_end_downloads(Executor *e)
-{
-    return communicator_broadcast(e->communicator, 0, &(Span){NO_TENSOR}, sizeof(Span));
 }

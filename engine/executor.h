@@ -1,4 +1,5 @@
-/* Allocates a plan on a device and runs its programs. Running allocates nothing and waits for nothing. */
+/* Allocates a plan on a device and runs its programs. Running allocates nothing, and waits only for the disk.
+ */
 #pragma once
 
 #include "engine/communicator.h"
@@ -17,8 +18,9 @@ typedef struct {
     void *context;
 } Run;
 
-/* The plan and the device must outlive the executor. Call executor_close() whatever this returns. */
-Status executor_open(const Plan *plan, Device *device, Executor **executor);
+/* `folder` is for the plan's disk region, if it has one. The plan and the device must outlive the executor.
+ * Call executor_close() whatever this returns. */
+Status executor_open(const Plan *plan, Device *device, const char *folder, Executor **executor);
 void executor_close(Executor *executor); /* null is fine */
 
 /* A plan for several ranks needs their communicator before it runs. Null is a single rank. */
@@ -50,7 +52,7 @@ void executor_reserve_upload(Executor *executor, Tensor tensor);
  * clobbers its contents. Threads may call it concurrently for different tensors. */
 void executor_page_in(Executor *executor, Tensor tensor);
 
-/* The device address of a tensor in a program. */
+/* The device address of a tensor in a program. One on the disk has none. */
 void *executor_address(const Executor *executor, const Program *program, Tensor tensor);
 
 /* The bytes of a region that the operating system or the driver finds in use. */

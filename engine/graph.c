@@ -271,6 +271,8 @@ static View operand_view(const Graph *graph, const Node *node, const Operand *op
         return view_dense(NULL, shape.dtype, operand->count / shape.cols, shape.cols);
     if (operand->count)
         return view_dense(NULL, shape.dtype, 1, operand->count);
+    if (node->op == OP_COPY && (info->share_bytes || dtype_is_quantised(shape.dtype)))
+        return view_dense(NULL, DTYPE_BYTE, 1, held_bytes(graph, info));
     if (shape.extent == EXTENT_TOKENS && node->chunk.count)
         shape.rows = rows_per_token(graph, node, info) *
                      MIN(MAX(counts[EXTENT_TOKENS] - node->chunk.first, 0), node->chunk.count);
@@ -290,6 +292,14 @@ int64_t operand_offset(const Graph *graph, const Node *node, const Operand *oper
     return dtype_bytes(shape.dtype, operand->first);
 }
 
+static Stream stream_of(const Graph *graph, const Node *node)
+{
+    if (!op_info(node->op)->starts_side)
+        return STREAM_MAIN;
+    bool leaves = node->op == OP_COPY && graph_tensor(graph, node->operands[Y].tensor)->kind >= KIND_HOST;
+    return leaves ? STREAM_TO_HOST : STREAM_TO_DEVICE;
+}
+
 Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EXTENT_COUNT], View *views)
 {
     for (int i = 0; i < node_operand_count(node); i++)
@@ -302,7 +312,7 @@ Call describe_call(const Graph *graph, const Node *node, const int64_t counts[EX
         .values = views,
         .gradients = views + node->slot_count,
         .workspace = views[2 * node->slot_count],
-        .stream = op_info(node->op)->starts_side ? STREAM_SIDE : STREAM_MAIN,
+        .stream = stream_of(graph, node),
     };
 }
 
@@ -319,7 +329,9 @@ Cost call_cost(const Graph *graph, const Node *node, const Call *call, const int
         if (slot != X && slot == work.table_slot)
             view.rows = MIN(view.rows, work.table_rows);
         double bytes = (double)dtype_bytes(view.dtype, view.rows * view.cols);
-        if (graph_tensor(graph, operand->tensor)->kind == KIND_HOST)
+        if (graph_tensor(graph, operand->tensor)->kind == KIND_DISK)
+            cost.disk_bytes += bytes;
+        else if (graph_tensor(graph, operand->tensor)->kind == KIND_HOST)
             cost.host_bytes += bytes;
         else
             cost.bytes += work.rewrites && operand->access == ACCESS_UPDATE ? 2 * bytes : bytes;

@@ -19,7 +19,8 @@ typedef enum {
     KIND_OPTIMIZER,
     KIND_ACTIVATIONS,
     KIND_WORKSPACE,
-    KIND_HOST, /* whatever is offloaded */
+    KIND_HOST, /* whatever is offloaded to RAM */
+    KIND_DISK, /* or to a file. Only copies and lookups may use it */
     KIND_COUNT
 } Kind;
 
@@ -101,7 +102,8 @@ typedef struct {
     Program programs[GRAPH_MAX_PROGRAMS];
     int program_count;
     int64_t capacity[EXTENT_COUNT];
-    Ranks ranks; /* one, unless it is set before the passes */
+    Ranks ranks;        /* one, unless it is set before the passes */
+    Tensor disk_buffer; /* what the disk region is read and written through, if there is one */
 } Graph;
 
 /* Where new nodes go, and what they are marked with. Their results are counted under the same layer. */
@@ -199,8 +201,8 @@ int64_t operand_offset(const Graph *graph, const Node *node, const Operand *oper
 
 /* What a call costs. Time estimates, a model's FLOPs and the profile all count this way. */
 typedef struct {
-    double flops, model_flops; /* as in OpWork; a recomputed node has no model FLOPs */
-    double bytes, host_bytes;  /* moved to and from device memory, and host memory */
+    double flops, model_flops;            /* as in OpWork; a recomputed node has no model FLOPs */
+    double bytes, host_bytes, disk_bytes; /* moved to and from device memory, host memory and the disk */
     int64_t matmul_rows;
     bool fp8;
 } Cost;

@@ -73,6 +73,7 @@ Ledger ledger_of(const Plan *plan)
         ledger.planned += plan->region_bytes[region];
     ledger.padding = ledger.planned;
     ledger.bytes[KIND_HOST] = plan->region_bytes[REGION_HOST];
+    ledger.bytes[KIND_DISK] = plan->region_bytes[REGION_DISK];
     for (Kind kind = 0; kind < KIND_HOST; kind++) {
         ledger.bytes[kind] = fullest[region_of(kind)].of[kind];
         ledger.padding -= ledger.bytes[kind];
@@ -83,6 +84,6 @@ Ledger ledger_of(const Plan *plan)
 const char *kind_name(Kind kind)
 {
     static const char *const names[] = {"weights",     "master",    "gradients", "optimizer",
-                                        "activations", "workspace", "host"};
+                                        "activations", "workspace", "host",      "disk"};
     return names[kind];
 }

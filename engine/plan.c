@@ -241,6 +241,7 @@ void plan_free(Plan *plan)
 
 const char *region_name(Region region)
 {
-    static const char *const names[] = {"weights", "master", "gradients", "optimizer", "arena", "host"};
+    static const char *const names[] = {"weights", "master", "gradients", "optimizer",
+                                        "arena",   "host",   "disk"};
     return names[region];
 }

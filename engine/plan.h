@@ -11,13 +11,14 @@ typedef enum {
     REGION_GRADIENTS,
     REGION_OPTIMIZER,
     REGION_ARENA, /* activations and workspace */
-    REGION_HOST,  /* what is offloaded */
+    REGION_HOST,  /* what is offloaded to RAM */
+    REGION_DISK,  /* and to a file */
     REGION_COUNT
 } Region;
 
 static inline Region region_of(Kind kind)
 {
-    return kind == KIND_WORKSPACE ? REGION_ARENA : kind == KIND_HOST ? REGION_HOST : (Region)kind;
+    return (Region)(kind < KIND_WORKSPACE ? kind : kind - 1); /* the arena holds two kinds */
 }
 
 #define UNPLACED (-1) /* the offset of a tensor that a program does not use */

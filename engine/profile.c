@@ -107,7 +107,7 @@ void profile_record(Profile *p, const Program *program, int node, const Call *ca
     /* Of work on another stream only the start is timed, so a rate would mean nothing. */
     Cost cost =
         call->stream == STREAM_MAIN ? call_cost(p->graph, ran, call, read_layout(p, call)) : (Cost){0};
-    double bytes = cost.bytes + cost.host_bytes;
+    double bytes = cost.bytes + cost.host_bytes + cost.disk_bytes;
     usage_add(&p->usage[program->index][node],
               (Usage){1, end - start, cost.flops, cost.model_flops, bytes, (double)cost.matmul_rows});
     trace(p, (Launch){ran, start, end, (float)cost.flops, (float)bytes});

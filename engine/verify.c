@@ -23,7 +23,7 @@ typedef struct {
     const Node *node;
     int64_t persistent_end[REGION_COUNT];
     Ranges intact;   /* transient tensors that were written, and not overwritten since */
-    bool *updated;   /* by Tensor: a parameter that has had its update */
+    Range *updated;  /* by Tensor: the part of a parameter that has had its update */
     ARRAY(int) side; /* nodes started on the side stream, and not yet waited for */
     ARRAY(SideUse) side_uses;
 } Verifier;
@@ -101,7 +101,7 @@ static bool is_held(const Verifier *v, const Operand *operand)
     const TensorInfo *info = info_of(v, operand->tensor);
     Ranks ranks = v->plan->graph->ranks;
     if (operand->count == 0)
-        return v->node->op == OP_ALL_GATHER && operand->access == ACCESS_READ;
+        return v->node->op == OP_COPY || (v->node->op == OP_ALL_GATHER && operand->access == ACCESS_READ);
     int64_t share = info->share_bytes / dtype_bytes(info->shape.dtype, 1), first = operand->first;
     return first >= ranks.count * share ||
            (first >= ranks.own * share && first + operand->count <= (ranks.own + 1) * share);
@@ -116,8 +116,10 @@ static Status check_use(const Verifier *v, const Operand *operand)
         return fault(v, tensor, "has a bad slice", NO_TENSOR);
     if (info->share_bytes && !is_held(v, operand))
         return fault(v, tensor, "is used beyond this rank's share", NO_TENSOR);
+    if (info->kind == KIND_DISK && v->node->op != OP_COPY && (v->node->op != OP_GATHER || v->node->backward))
+        return fault(v, tensor, "is used where it lies on the disk", NO_TENSOR);
     if (info->persistent) {
-        bool stale = operand->access == ACCESS_READ && v->updated[tensor];
+        bool stale = operand->access == ACCESS_READ && overlap(touched(v, operand), v->updated[tensor]);
         return stale ? fault(v, tensor, "is read after its update", NO_TENSOR) : STATUS_OK;
     }
     Range range = range_of(v, tensor);
@@ -160,7 +162,11 @@ static void note_write(Verifier *v, const Operand *operand)
 {
     const TensorInfo *info = info_of(v, operand->tensor);
     if (info->persistent) {
-        v->updated[operand->tensor] |= info->gradient != NO_TENSOR;
+        Range now = touched(v, operand), *all = &v->updated[operand->tensor];
+        if (all->tensor != NO_TENSOR)
+            now.begin = MIN(now.begin, all->begin), now.end = MAX(now.end, all->end);
+        if (info->gradient != NO_TENSOR)
+            *all = now;
         return;
     }
     Range written = range_of(v, operand->tensor);

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "engine/passes/passes.h"
 #include "optim/updater.h"
 
 /* Trained parameters that a backward pass finishes with together. */
@@ -132,7 +131,8 @@ static void update_and_gather(Reducer *r, const Cursor *at, TrainedList members)
     Tensors weights = {0};
     for (int64_t i = 0; (zero == ZERO_STATE || zero == ZERO_GRADIENTS) && i < members.count; i++) {
         Tensor weight = members.items[i].slots[UPDATE_WEIGHT];
-        if (share_bytes(graph_tensor(at->graph, weight)->shape, at->graph->ranks) > 0)
+        const TensorInfo *info = graph_tensor(at->graph, weight);
+        if (!info->share_bytes && share_bytes(info->shape, at->graph->ranks) > 0)
             ARRAY_PUSH(&weights, weight);
     }
     append_wait(at, &r->gathering);
@@ -246,8 +246,6 @@ Tensor add_updates(Graph *graph, Training training, const Optimizer *optimizer)
         update_in_backward(graph, training.step, &updater, all);
     else
         update_group(&updater, &(Cursor){graph, training.step, NO_LAYER, PHASE_UPDATE}, &(Group){all});
-    if (optimizer->offloaded)
-        stage_updates(graph, training.step);
     free(all.items);
     return updater.squared_norm;
 }

@@ -4,7 +4,7 @@
 
 #include "engine/base/random.h"
 
-/* Offloaded state is copied in pieces, two of which are on the device at once. */
+/* Offloaded weights and state are copied in pieces, two of which are on the device at once. */
 #define MIN_PIECES 16
 #define USUAL_PIECE (8 * MIB) /* elements */
 #define MAX_PIECES 1024       /* since the time to plan grows with their square */
@@ -47,6 +47,7 @@ static Slices updated_slices(const Graph *graph, TrainedList members, const Opti
 static int64_t piece_elements(const Graph *graph, Slices all, const Optimizer *optimizer)
 {
     int64_t total = 0, in_layer = 0, largest_layer = 0;
+    bool offloaded = optimizer->offloaded;
     for (int64_t i = 0; i < all.count; i++) {
         int layer = weight_of(graph, all.items[i].of)->layer;
         int64_t elements = round_up(all.items[i].count, SLICE_GRANULE);
@@ -54,8 +55,9 @@ static int64_t piece_elements(const Graph *graph, Slices all, const Optimizer *o
         in_layer = layer == NO_LAYER ? 0 : elements + (same_layer ? in_layer : 0);
         largest_layer = MAX(largest_layer, in_layer);
         total += elements;
+        offloaded |= weight_of(graph, all.items[i].of)->kind == KIND_HOST;
     }
-    if (!optimizer->offloaded)
+    if (!offloaded)
         return total;
     if (optimizer->in_backward && largest_layer > 0)
         return largest_layer;

@@ -1,63 +1,7 @@
-#include "engine/passes/passes.h"
-
 #include <stdlib.h>
 
-/* One tensor, or a slice of one, and its place in host memory. */
-typedef struct {
-    Operand device, host;
-} Pair;
-
-typedef ARRAY(Pair) Pairs;
-
-typedef enum { TO_HOST, TO_DEVICE } Direction;
-
-typedef struct {
-    Cursor at;
-    Ticket next_ticket;
-    Ticket pending[2]; /* by Direction */
-} Copier;
-
-static Copier copier_for(Graph *graph, Program *program)
-{
-    return (Copier){{graph, program}, first_free_ticket(program), {NO_TICKET, NO_TICKET}};
-}
-
-/* The copies that follow count as part of this node's layer and phase. */
-static void move_beside(Copier *c, const Node *node)
-{
-    c->at.layer = node->layer;
-    c->at.phase = node->phase;
-}
-
-static void finish_copy(Copier *c, Direction direction)
-{
-    append_wait(&c->at, &c->pending[direction]);
-}
-
-/* The last copy in that direction must be finished. */
-static void start_copy(Copier *c, Direction direction, Pairs pairs)
-{
-    if (pairs.count == 0)
-        return;
-    c->pending[direction] = c->next_ticket++;
-    Node *node = append_bare_node(&c->at, OP_COPY, direction == TO_HOST ? "to_host" : "to_device",
-                                  &(Attrs){.ticket = c->pending[direction]}, PAIR_SLOTS * (int)pairs.count);
-    for (int64_t i = 0; i < pairs.count; i++) {
-        Operand *pair = node->operands + PAIR_SLOTS * i;
-        pair[X] = direction == TO_HOST ? pairs.items[i].device : pairs.items[i].host;
-        pair[Y] = direction == TO_HOST ? pairs.items[i].host : pairs.items[i].device;
-        pair[X].access = ACCESS_READ;
-        pair[Y].access = ACCESS_WRITE;
-    }
-}
-
-static Tensor add_twin(Graph *graph, Tensor tensor, const char *suffix, Shape shape, Kind kind)
-{
-    char *name = text_format("%s.%s", graph_tensor(graph, tensor)->name, suffix);
-    Tensor twin = graph_add_transient(graph, name, shape, kind, graph_tensor(graph, tensor)->layer);
-    free(name);
-    return twin;
-}
+#include "engine/passes/copies.h"
+#include "engine/passes/passes.h"
 
 typedef struct {
     Pairs out;   /* what leaves after a layer's forward pass */
@@ -92,7 +36,7 @@ static void read_copies(const Uses *u, int first, int end, Pairs *out, Pairs *ba
             if (!is_kept_for(u, tensor, first, end))
                 continue;
             int64_t i = 0;
-            while (i < out->count && out->items[i].device.tensor != tensor)
+            while (i < out->count && out->items[i].copy.tensor != tensor)
                 i++;
             if (i == out->count) {
                 Shape shape = graph_tensor(u->graph, tensor)->shape;
@@ -101,7 +45,7 @@ static void read_copies(const Uses *u, int first, int end, Pairs *out, Pairs *ba
                 ARRAY_PUSH(back,
                            (Pair){{add_twin(u->graph, tensor, "fetched", shape, KIND_ACTIVATIONS)}, host});
             }
-            operand->tensor = back->items[i].device.tensor;
+            operand->tensor = back->items[i].copy.tensor;
         }
     }
 }
@@ -163,20 +107,28 @@ void offload_activations(Graph *graph, Program *program)
     free(old.nodes.items);
 }
 
-/* Points an update at copies of its state. */
+static Kind kind_on_device(const TensorInfo *info, const Node *update, int slot)
+{
+    if (info->rank > 0)
+        return KIND_WEIGHTS;
+    bool is_master = update->op == OP_UPDATE && (slot - UPDATE_SLICES) % UPDATE_SLOTS == UPDATE_MASTER;
+    return is_master ? KIND_MASTER : KIND_OPTIMIZER;
+}
+
+/* Points an update at copies of its offloaded operands. */
 static Pairs stage(Graph *graph, Node *update)
 {
     Pairs pairs = {0};
-    for (int slot = UPDATE_SLICES; slot < update->slot_count; slot++) {
+    for (int slot = 0; slot < update->slot_count; slot++) {
         Operand *operand = &update->operands[slot];
         const TensorInfo *info = graph_tensor(graph, operand->tensor);
         if (info->kind != KIND_HOST)
             continue;
         Shape shape = operand->count ? fixed_shape(info->shape.dtype, 1, operand->count) : info->shape;
-        Kind kind = (slot - UPDATE_SLICES) % UPDATE_SLOTS == UPDATE_MASTER ? KIND_MASTER : KIND_OPTIMIZER;
+        Kind kind = kind_on_device(info, update, slot);
         Pair pair = {{add_twin(graph, operand->tensor, "staged", shape, kind), ACCESS_UPDATE}, *operand};
         ARRAY_PUSH(&pairs, pair);
-        *operand = pair.device;
+        *operand = pair.copy;
     }
     return pairs;
 }
@@ -186,7 +138,7 @@ static Pairs stage_next(Graph *graph, const Program *program, int *n)
 {
     for (; *n < program->nodes.count; ++*n) {
         Node *node = program->nodes.items[*n];
-        Pairs pairs = node->op == OP_UPDATE ? stage(graph, node) : (Pairs){0};
+        Pairs pairs = node->phase == PHASE_UPDATE && node->op != OP_COPY ? stage(graph, node) : (Pairs){0};
         if (pairs.count > 0)
             return pairs;
     }

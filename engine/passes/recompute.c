@@ -68,7 +68,7 @@ static void recompute_layer(Recompute *r, int first, int end)
     memset(r->replays, 0, r->tensor_count * sizeof *r->replays); /* a layer's own, and no other's to read */
 }
 
-void recompute_layers(Graph *graph, Program *program)
+void recompute_layers(Graph *graph, Program *program, int64_t layers)
 {
     int64_t tensors = graph->tensors.count;
     Recompute r = {graph, program, take_nodes(program), tensors, host_zeroed(tensors, sizeof(int))};
@@ -80,7 +80,7 @@ void recompute_layers(Graph *graph, Program *program)
     for (int first = 0, end; first < r.old.nodes.count; first = end) {
         end = layer_end(&r.old, first);
         bool forward = nodes[first]->phase == PHASE_FORWARD;
-        if (!forward && nodes[first]->layer != NO_LAYER)
+        if (!forward && nodes[first]->layer != NO_LAYER && nodes[first]->layer < layers)
             recompute_layer(&r, first, end);
         for (int n = first; n < end; n++) {
             if (forward && nodes[n]->slot_count > Y)

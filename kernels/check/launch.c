@@ -138,7 +138,7 @@ static Call call_of(const Launch *l, const View *views)
         .values = views,
         .gradients = views + p->slot_count,
         .workspace = views[l->workspace],
-        .stream = op_info(p->op)->starts_side ? STREAM_SIDE : STREAM_MAIN,
+        .stream = op_info(p->op)->starts_side ? STREAM_TO_DEVICE : STREAM_MAIN,
     };
 }
 

@@ -203,7 +203,7 @@ static void check_sharded_tensor(Kind kind)
     Executor *executor;
     assert_ok(plan_create(graph, &cpu->target, PLAN_REUSE, &plan));
     assert_int_equal(plan.region_bytes[region_of(kind)], round_up(4 * (share + rest), plan.alignment));
-    assert_ok(executor_open(&plan, cpu, &executor));
+    assert_ok(executor_open(&plan, cpu, ".", &executor));
     executor_join(executor, communicator);
 
     float *values = host_resize(NULL, count, sizeof *values);

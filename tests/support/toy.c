@@ -156,7 +156,7 @@ static void fill_parameter(Toy *toy, Tensor parameter)
 void toy_start(Toy *toy, Reuse reuse)
 {
     assert_ok(toy_plan(toy, reuse));
-    assert_ok(executor_open(&toy->plan, toy->device, &toy->executor));
+    assert_ok(executor_open(&toy->plan, toy->device, ".", &toy->executor));
     for (Tensor t = 1; t < toy->graph->tensors.count; t++)
         if (graph_tensor(toy->graph, t)->kind == KIND_WEIGHTS)
             fill_parameter(toy, t);

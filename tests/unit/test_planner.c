@@ -40,15 +40,15 @@ static void late_event_destroy(Device *device, Event *event)
 static void late_event_record(Device *device, Event *event, Stream stream)
 {
     (void)device;
-    ((int *)event)[stream] = stream == STREAM_SIDE ? late.queued : late.launched;
+    ((int *)event)[stream] = stream != STREAM_MAIN ? late.queued : late.launched;
 }
 
 static void late_event_wait(Device *device, Event *event, Stream stream)
 {
     const int *recorded = (const int *)event;
-    if (stream == STREAM_SIDE)
+    if (stream != STREAM_MAIN)
         late.followed = recorded[STREAM_MAIN];
-    while (stream == STREAM_MAIN && late.done < recorded[STREAM_SIDE])
+    while (stream == STREAM_MAIN && late.done < MAX(recorded[STREAM_TO_DEVICE], recorded[STREAM_TO_HOST]))
         late.real->launch(device, &late.copies[late.done++].call);
 }
 

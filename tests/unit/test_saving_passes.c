@@ -7,16 +7,30 @@
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"
 
-#define GRAPHS 60
+#define GRAPHS 63
 
-enum { RECOMPUTE = 1, HOST_ACTIVATIONS = 2, HOST_STATE = 4, IN_BACKWARD = 8, ALL_EXACT = 15, CHUNKS = 16 };
+enum {
+    RECOMPUTE = 1,
+    HOST_ACTIVATIONS = 2,
+    HOST_STATE = 4,
+    IN_BACKWARD = 8,
+    HOST_WEIGHTS = 16,
+    ON_DISK = 32,
+    ALL_EXACT = 63,
+    CHUNKS = 64,
+    FIRST_TWO_LAYERS = 128, /* are recomputed */
+    THROUGH_PINNED = 256    /* as between a disk and a GPU */
+};
 
 static Toy with_passes(Toy toy, unsigned switches, const char *type)
 {
     Program *program = toy.at.program;
+    for (Tensor t = 1; switches & HOST_WEIGHTS && t < toy.graph->tensors.count; t++)
+        if (graph_tensor(toy.graph, t)->rank >= 2)
+            graph_tensor(toy.graph, t)->kind = KIND_HOST;
     append_backward(toy.graph, program);
     if (switches & RECOMPUTE)
-        recompute_layers(toy.graph, program);
+        recompute_layers(toy.graph, program, switches & FIRST_TWO_LAYERS ? 2 : INT64_MAX);
     fold_residuals(toy.graph, program);
     if (switches & HOST_ACTIVATIONS)
         offload_activations(toy.graph, program);
@@ -27,6 +41,10 @@ static Toy with_passes(Toy toy, unsigned switches, const char *type)
                            .in_backward = switches & IN_BACKWARD,
                            .offloaded = switches & HOST_STATE};
     add_updates(toy.graph, (Training){program, .scalars = toy.step}, &optimizer);
+    stream_weights(toy.graph, program);
+    stage_updates(toy.graph, program);
+    if (switches & ON_DISK)
+        move_to_disk(toy.graph, &(Target){.shares_host_memory = !(switches & THROUGH_PINNED)});
     return toy;
 }
 
@@ -69,8 +87,10 @@ TEST(recompute_offload_and_updates_in_backward_change_no_byte)
 {
     for (uint64_t seed = 0; seed < GRAPHS; seed++) {
         unsigned chunks = seed % 4 < 2 ? CHUNKS : 0, some = 1 + (unsigned)seed % ALL_EXACT;
+        unsigned variant = (seed % 3 == 0 ? FIRST_TWO_LAYERS : 0) | (seed % 5 < 2 ? THROUGH_PINNED : 0);
         uint64_t plain = digest_with(seed, chunks);
-        if (digest_with(seed, chunks | some) != plain || digest_with(seed, chunks | ALL_EXACT) != plain)
+        if (digest_with(seed, chunks | variant | some) != plain ||
+            digest_with(seed, chunks | variant | ALL_EXACT) != plain)
             fail_msg("graph %d gives other bytes with switches %u, or with all", (int)seed, some);
     }
 }

@@ -227,7 +227,7 @@ static void add_tensors(json_t *profile, const Plan *plan, const Program *progra
     Groups state = {0}, activations = {0};
     for (Tensor t = 1; t < plan->graph->tensors.count; t++) {
         const TensorInfo *info = graph_tensor(plan->graph, t);
-        if (lifetimes[t].first <= node && node <= lifetimes[t].last && info->kind != KIND_HOST)
+        if (lifetimes[t].first <= node && node <= lifetimes[t].last && info->kind < KIND_HOST)
             count_tensor(region_of(info->kind) == REGION_ARENA ? &activations : &state,
                          group_of(plan->graph, info));
     }

@@ -38,6 +38,11 @@ static void print_batch(FILE *to, const CompiledRun *compiled)
     fputc('\n', to);
 }
 
+static Path of_blocks(Origin origin, int64_t count)
+{
+    return origin == UNSET ? (Path){""} : path_format(" (%lld block%s)", (long long)count, plural(count));
+}
+
 static void print_savings(FILE *to, const Options *o, bool training)
 {
     Path line = {""};
@@ -50,11 +55,16 @@ static void print_savings(FILE *to, const Options *o, bool training)
     if (training && o->freeze_backbone)
         ADD_TEXT(line, ", frozen backbone");
     if (training && o->grad_checkpoint)
-        ADD_TEXT(line, ", gradient checkpointing");
+        ADD_TEXT(line, ", gradient checkpointing%s",
+                 of_blocks(o->origin.checkpoint_layers, o->checkpoint_layers).text);
     if (training && o->step_in_backward)
         ADD_TEXT(line, ", step in backward");
-    if (training ? o->offload : o->offload & OFFLOAD_EMBEDDINGS)
-        ADD_TEXT(line, ", offload of %s", training ? OPTION_TEXT(o, "offload") : "embeddings");
+    Options used = *o;
+    used.offload &= training ? ~0u : OFFLOAD_EMBEDDINGS | OFFLOAD_WEIGHTS;
+    if (used.offload)
+        ADD_TEXT(line, ", offload of %s%s%s", OPTION_TEXT(&used, "offload"),
+                 of_blocks(o->origin.offload_layers, o->offload_layers).text,
+                 o->offload_dir ? " to disk" : "");
     if (line.text[0])
         fprintf(to, "savings  %s\n", line.text + strlen(", "));
 }
@@ -145,6 +155,8 @@ static void print_memory_rows(FILE *to, const CompiledRun *run, const Measured *
     add_memory_row(&table, run, "peak", run->predicted, measured ? measured->peak : NOT_MEASURED);
     if (host > 0 && !run->settings->target.shares_host_memory)
         add_memory_row(&table, run, "host RAM", host, regions[REGION_HOST]);
+    if (ledger->bytes[KIND_DISK] > 0)
+        add_memory_row(&table, run, "disk", ledger->bytes[KIND_DISK], regions[REGION_DISK]);
     table_print(&table, to, 2);
 }
 

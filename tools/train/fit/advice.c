@@ -246,6 +246,10 @@ static bool offer_more_gpus(Advice *advice)
 static Path shortfall(const CompiledRun *compiled, const Machine *machine)
 {
     const Options *o = &compiled->settings->options;
+    if (compiled->ledger.bytes[KIND_DISK] > machine->budget.disk_bytes)
+        return path_format("it offloads %s, and --offload-dir %s has %s free",
+                           size_text(compiled->ledger.bytes[KIND_DISK]).text, o->offload_dir,
+                           size_text(machine->budget.disk_bytes).text);
     if (compiled->predicted <= machine->budget.bytes)
         return path_format("it offloads %s, and the host's free memory is %s",
                            size_text(compiled->ledger.bytes[KIND_HOST]).text,

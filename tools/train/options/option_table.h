@@ -180,11 +180,17 @@ GROUP("Memory")
 SWITCH(grad_checkpoint, "grad-checkpoint", TRAINING, NULL, "false",
     .flags = MAY_CHANGE | IN_LABEL, .elsewhere = {"gradient-checkpointing"},
     .help = "gradient checkpointing: keep only each block's input, and recompute the rest in backward")
+INTEGER(checkpoint_layers, "checkpoint-layers", TRAINING, "N", NULL, 0, BILLION, .flags = MAY_CHANGE | IN_LABEL,
+    .help = "the same for only N blocks (default: all, with --grad-checkpoint)")
 SWITCH(step_in_backward, "step-in-backward", TRAINING, NULL, "false", .flags = MAY_CHANGE | IN_LABEL,
     .help = "update each layer as soon as its gradient is ready, and reuse that gradient's memory")
-SET(offload, "offload", RUNNING, "optimizer,activations,embeddings", "none",
+SET(offload, "offload", RUNNING, "optimizer,activations,embeddings,weights", "none",
     .flags = MAY_CHANGE | IN_LABEL | IS_LIST,
-    .help = "what to keep in host RAM instead of VRAM")
+    .help = "what to keep in host RAM instead of VRAM; weights are the base model's, embeddings and head included")
+INTEGER(offload_layers, "offload-layers", RUNNING, "N", NULL, 0, BILLION, .flags = MAY_CHANGE | IN_LABEL,
+    .help = "offload the weights of only N blocks, with the embeddings and the head (default: all, with --offload weights)")
+TEXT(offload_dir, "offload-dir", RUNNING, "DIR", .flags = MAY_CHANGE | PER_RANK,
+    .help = "keep what is offloaded in a file there and not in RAM, on the CPU too (with no --offload: the weights)")
 SWITCH(fit, "fit", TRAINING, NULL, "false", .flags = MAY_CHANGE,
     .help = "choose the fastest batch split, checkpointing, offload and ZeRO stage that fit")
 BYTES(memory, "memory", RUNNING, "SIZE", NULL, 1, 1e18, .flags = MAY_CHANGE | PER_RANK,

@@ -32,7 +32,12 @@ typedef enum { GRADIENTS_SAME, GRADIENTS_FP32 } GradientPrecision;
 typedef enum { MASTER_ON, MASTER_OFF } MasterWeights;
 typedef enum { ROUNDING_STOCHASTIC, ROUNDING_NEAREST } Rounding;
 typedef enum { BASE_16_BITS, BASE_8_BITS, BASE_4_BITS } BaseBits;
-typedef enum { OFFLOAD_OPTIMIZER = 1, OFFLOAD_ACTIVATIONS = 2, OFFLOAD_EMBEDDINGS = 4 } Offload;
+typedef enum {
+    OFFLOAD_OPTIMIZER = 1,
+    OFFLOAD_ACTIVATIONS = 2,
+    OFFLOAD_EMBEDDINGS = 4,
+    OFFLOAD_WEIGHTS = 8
+} Offload;
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
 typedef enum { OBJECTIVE_SFT, OBJECTIVE_DPO } Objective;

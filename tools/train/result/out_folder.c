@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "tools/report/report.h"
@@ -246,28 +245,12 @@ Path out_place_now(const OutFolder *out)
     return !text_equal(moved.text, link.text) ? moved : path_exists(out->path.text) ? (Path){""} : out->path;
 }
 
-/* The folder, or else the nearest thing above it that exists. */
-static Path nearest_existing(const char *folder)
-{
-    Path existing = path_format("%s", folder);
-    while (!path_exists(existing.text) && !text_equal(existing.text, "."))
-        existing = path_parent(existing.text);
-    return existing;
-}
-
 Status folder_check_writable(const char *folder)
 {
-    Path existing = nearest_existing(folder);
+    Path existing = path_nearest_existing(folder);
     if (!is_folder(existing.text))
         return FAIL("%s is not a folder; choose another --out", existing.text);
     if (access(existing.text, W_OK | X_OK) != 0)
         return FAIL("%s: cannot write there: %s; choose another --out", existing.text, strerror(errno));
     return STATUS_OK;
-}
-
-int64_t folder_free_bytes(const char *folder)
-{
-    struct statvfs disk;
-    bool known = statvfs(nearest_existing(folder).text, &disk) == 0 && disk.f_blocks > 0;
-    return known ? (int64_t)(disk.f_bavail * disk.f_frsize) : INT64_MAX / 2;
 }

@@ -52,7 +52,6 @@ Path out_place_now(const OutFolder *out);
 
 /* Fails unless the folder can be written, or made. */
 Status folder_check_writable(const char *folder);
-int64_t folder_free_bytes(const char *folder); /* vast where the disk does not say */
 
 /* A link to what is open, whatever has become of its name. */
 Path descriptor_path(int descriptor);

@@ -45,11 +45,6 @@ bool is_weights_file(const char *name)
     return is_result_file(name) && (strstr(name, ".safetensors") || text_equal(name, ADAPTER_CONFIG));
 }
 
-bool path_exists(const char *path)
-{
-    return lstat(path, &(struct stat){0}) == 0;
-}
-
 static Path checksum_line(Span text, const char *subject)
 {
     return path_format(CHECKSUM_LINE,

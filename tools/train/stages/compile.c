@@ -85,23 +85,54 @@ static void set_head_rate(const Model *model, double factor)
     }
 }
 
+/* The base's matrices: those outside the blocks, and those of --offload-layers blocks. These are evenly
+ * spaced, so that each copy has as long as possible to arrive. */
+static void offload_weights(const Model *model, const Options *o)
+{
+    int64_t blocks = model_block_count(model);
+    int64_t chosen = o->origin.offload_layers == UNSET ? blocks : MIN(o->offload_layers, blocks);
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        const Parameter *parameter = &model->parameters.items[i];
+        TensorInfo *info = graph_tensor(model->graph, parameter->tensor);
+        bool in_base = parameter->role != ROLE_LORA && parameter->role != ROLE_TOKENS;
+        if (in_base && info->rank >= 2 &&
+            (info->layer == NO_LAYER || (info->layer + 1) * chosen / blocks > info->layer * chosen / blocks))
+            info->kind = KIND_HOST;
+    }
+}
+
+/* The first program declares the parameters, which then get their places. */
+static Program *add_program(CompiledRun *c, const char *name, Pass pass)
+{
+    const Settings *s = c->settings;
+    Program *program = model_add_program(&c->model, name, pass);
+    if (program->index == 0 && s->options.offload & OFFLOAD_WEIGHTS)
+        offload_weights(&c->model, &s->options);
+    if (program->index == 0 && zero_stage(s) != ZERO_OFF)
+        shard_weights(c->graph, program, zero_stage(s) == ZERO_WEIGHTS);
+    return program;
+}
+
+static void split_and_gather(CompiledRun *c, Program *program)
+{
+    split_into_chunks(c->graph, program, c->settings->target.chunk);
+    gather_weights(c->graph, program);
+}
+
 static Status add_training(CompiledRun *c, const Settings *s)
 {
     const Options *o = &s->options;
     Model *model = &c->model;
-    c->step = model_add_program(model, "step", PASS_TRAIN);
+    c->step = add_program(c, "step", PASS_TRAIN);
     TRY(model_check_adapter(model));
     append_backward(c->graph, c->step);
     if (o->grad_checkpoint)
-        recompute_layers(c->graph, c->step);
+        recompute_layers(c->graph, c->step,
+                         o->origin.checkpoint_layers == UNSET ? INT64_MAX : o->checkpoint_layers);
     fold_residuals(c->graph, c->step);
     if (o->offload & OFFLOAD_ACTIVATIONS)
         offload_activations(c->graph, c->step);
-    split_into_chunks(c->graph, c->step, s->target.chunk);
-    if (zero_stage(s) == ZERO_WEIGHTS) {
-        shard_weights(c->graph, c->step);
-        gather_weights(c->graph, c->step);
-    }
+    split_and_gather(c, c->step);
     if (o->grad_accum > 1)
         c->accumulate = graph_add_program(c->graph, "accumulate", c->step);
     if (o->origin.head_lr != UNSET && o->head_lr != o->lr)
@@ -114,15 +145,20 @@ static Status add_training(CompiledRun *c, const Settings *s)
 
 static void add_forward(CompiledRun *c, const Settings *s)
 {
-    c->forward = s->goal.mode == MODE_GENERATE ? model_add_program(&c->model, "generate", PASS_GENERATE)
-                                               : model_add_program(&c->model, "evaluate", PASS_EVALUATE);
+    c->forward = s->goal.mode == MODE_GENERATE ? add_program(c, "generate", PASS_GENERATE)
+                                               : add_program(c, "evaluate", PASS_EVALUATE);
     fold_residuals(c->graph, c->forward);
-    split_into_chunks(c->graph, c->forward, s->target.chunk);
-    if (zero_stage(s) != ZERO_WEIGHTS)
-        return;
-    if (!c->step)
-        shard_weights(c->graph, c->forward);
-    gather_weights(c->graph, c->forward);
+    split_and_gather(c, c->forward);
+}
+
+static void add_offloading(Graph *graph, const Settings *s)
+{
+    for (int i = 0; s->options.offload && i < graph->program_count; i++) {
+        stream_weights(graph, &graph->programs[i]);
+        stage_updates(graph, &graph->programs[i]);
+    }
+    if (s->options.offload_dir)
+        move_to_disk(graph, &s->target);
 }
 
 /* On the CPU, all else that the process holds counts too. */
@@ -170,6 +206,7 @@ Status compile(const Settings *s, CompiledRun **compiled)
         TRY(add_training(c, s));
     c->model.recipe.fp8 &= !trains(s); /* evaluation during training runs as the saved model will */
     add_forward(c, s);
+    add_offloading(c->graph, s);
     TRY(plan_create(c->graph, &s->target, PLAN_REUSE, &c->plan));
     predict_peak(c, s);
     return STATUS_OK;

@@ -31,7 +31,8 @@ void compiled_free(CompiledRun *compiled); /* null is fine */
 
 static inline bool compiled_fits(const CompiledRun *compiled, Budget budget)
 {
-    return compiled->predicted <= budget.bytes && compiled->ledger.bytes[KIND_HOST] <= budget.host_bytes;
+    return compiled->predicted <= budget.bytes && compiled->ledger.bytes[KIND_HOST] <= budget.host_bytes &&
+           compiled->ledger.bytes[KIND_DISK] <= budget.disk_bytes;
 }
 
 static inline const Program *compiled_program(const CompiledRun *compiled, int32_t micro_batch,

@@ -57,7 +57,7 @@ static Status find_operand(const Search *s, const Program *program, const Node *
     for (int i = 0; status == STATUS_OK && !*found && i < 2 * node->slot_count; i++) {
         const Operand *operand = &node->operands[i];
         const TensorInfo *info = graph_tensor(graph, operand->tensor);
-        if (operand->tensor == NO_TENSOR || !is_among(among, operand, info))
+        if (operand->tensor == NO_TENSOR || info->kind == KIND_DISK || !is_among(among, operand, info))
             continue;
         views[i].data = (char *)executor_address(s->loaded->executor, program, operand->tensor) +
                         operand_offset(graph, node, operand);

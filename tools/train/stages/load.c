@@ -1,11 +1,28 @@
 #include "tools/train/stages/load.h"
 
+#include <linux/magic.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <sys/vfs.h>
 
+#include "data/files.h"
 #include "models/io/stored.h"
 #include "models/io/weights.h"
 #include "tools/train/stages/task.h"
+
+static Status prepare_offload_dir(const Settings *s)
+{
+    const char *folder = s->options.offload_dir;
+    if (folder_make(folder) != STATUS_OK)
+        return FAIL("%s; give another --offload-dir", status_message());
+    struct statfs system;
+    if (statfs(folder, &system) == 0 && system.f_type == TMPFS_MAGIC)
+        report_warning(
+            s->reporter,
+            "--offload-dir %s is a tmpfs, which lies in RAM, so it saves none; name a folder on a disk",
+            folder);
+    return STATUS_OK;
+}
 
 Status load(const CompiledRun *compiled, const Machine *machine, const Data *data, const BaseWeights *base,
             LoadedRun **loaded)
@@ -20,7 +37,9 @@ Status load(const CompiledRun *compiled, const Machine *machine, const Data *dat
         TRY(check_copies(model, files, adapter));
     }
     malloc_trim(0); /* what reading files freed goes back to the system before the peak */
-    TRY(executor_open(&compiled->plan, machine->device, &l->executor));
+    if (compiled->plan.region_bytes[REGION_DISK] > 0)
+        TRY(prepare_offload_dir(s));
+    TRY(executor_open(&compiled->plan, machine->device, s->options.offload_dir, &l->executor));
     executor_join(l->executor, machine->communicator);
     if (s->options.profile && is_rank_0(machine->communicator))
         l->profile = profile_create(compiled->graph, machine->device);

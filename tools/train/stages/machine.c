@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "data/files.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/target.h"
 #include "kernels/devices/gpu_check.h"
@@ -190,11 +191,14 @@ static Status agree_on_options(const Options *o, Communicator *communicator)
     return status;
 }
 
-/* The ranks of a host share its memory. */
+/* The ranks of a host share its memory and its disks. */
 static Budget own_budget(const Options *o, const Machine *m, int sharers)
 {
     Device *device = m->device;
-    Budget budget = {o->card ? gpu_usable_bytes(m->gpu) : device->table->free_bytes(device), INT64_MAX};
+    Budget budget = {o->card ? gpu_usable_bytes(m->gpu) : device->table->free_bytes(device), INT64_MAX,
+                     INT64_MAX};
+    if (o->offload_dir && !o->card)
+        budget.disk_bytes = folder_free_bytes(o->offload_dir) / sharers;
     if (m->on_gpu) { /* the overhead is taken already, and is counted in the prediction */
         budget.bytes +=
             device->target.overhead + (m->communicator ? device->target.communicator_overhead : 0);
@@ -213,12 +217,13 @@ static Budget own_budget(const Options *o, const Machine *m, int sharers)
 static Status agree_on_budget(Machine *m)
 {
     int64_t overhead = m->device->target.overhead + m->device->target.communicator_overhead;
-    Budget spare = {m->budget.bytes - overhead, m->budget.host_bytes};
+    Budget spare = {m->budget.bytes - overhead, m->budget.host_bytes, m->budget.disk_bytes};
     Budget *all = host_zeroed(m->communicator->ranks.count, sizeof *all);
     Status status = communicator_gather(m->communicator, &spare, sizeof spare, all);
     for (int rank = 0; status == STATUS_OK && rank < m->communicator->ranks.count; rank++) {
         m->budget.bytes = MIN(m->budget.bytes, all[rank].bytes + overhead);
         m->budget.host_bytes = MIN(m->budget.host_bytes, all[rank].host_bytes);
+        m->budget.disk_bytes = MIN(m->budget.disk_bytes, all[rank].disk_bytes);
     }
     free(all);
     return status;

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     int64_t bytes;      /* --memory, or what was free at the start plus what heft already held of a GPU */
     int64_t host_bytes; /* for what a real GPU offloads; else INT64_MAX */
+    int64_t disk_bytes; /* free in --offload-dir; INT64_MAX without one, and under --card */
 } Budget;
 
 typedef struct {

@@ -98,14 +98,33 @@ const char *why_not_offload_embeddings(const Settings *s)
                                                                        : NULL;
 }
 
-static Status check_offload(const Settings *s)
+/* A count of blocks turns its switch on, unless the command line has overruled a --config's count. */
+static void resolve_block_counts(Options *o)
 {
+    if (!o->grad_checkpoint && o->origin.grad_checkpoint > o->origin.checkpoint_layers)
+        CLEAR(o, checkpoint_layers);
+    if (o->origin.checkpoint_layers != UNSET && o->grad_checkpoint != (o->checkpoint_layers > 0))
+        CHOOSE(o, grad_checkpoint, o->checkpoint_layers > 0);
+    if (!(o->offload & OFFLOAD_WEIGHTS) && o->origin.offload > o->origin.offload_layers)
+        CLEAR(o, offload_layers);
+    bool implied = o->offload_dir && !o->offload && o->origin.offload <= DEFAULTED && !o->fit;
+    if ((implied || o->origin.offload_layers != UNSET) && !(o->offload & OFFLOAD_WEIGHTS))
+        CHOOSE(o, offload, o->offload | OFFLOAD_WEIGHTS);
+}
+
+static Status resolve_offload(Settings *s)
+{
+    Options *o = &s->options;
+    resolve_block_counts(o);
     const char *why = why_not_offload_embeddings(s);
-    if (s->options.offload & OFFLOAD_EMBEDDINGS && why)
+    if (o->offload & OFFLOAD_EMBEDDINGS && !(o->offload & OFFLOAD_WEIGHTS) && why)
         return FAIL_USAGE(
-            "--offload embeddings needs embeddings that are frozen and untied, but %s; leave it out", why);
-    if (s->options.offload && s->target.shares_host_memory)
-        report_note(s->reporter, "--offload saves nothing on the CPU, whose memory is the host's");
+            "--offload embeddings needs embeddings that are frozen and untied, but %s; leave it out, "
+            "or use --offload weights",
+            why);
+    if (o->offload && s->target.shares_host_memory && !o->offload_dir)
+        report_note(s->reporter,
+                    "--offload saves nothing on the CPU, whose memory is the host's; add --offload-dir");
     return STATUS_OK;
 }
 
@@ -215,7 +234,7 @@ static Status resolve_run(Settings *s)
 {
     Options *o = &s->options;
     TRY(resolve_method(s));
-    TRY(check_offload(s));
+    TRY(resolve_offload(s));
     DEFAULT(o, top_k, s->goal.mode == MODE_PREDICT);
     if (s->goal.mode == MODE_GENERATE && !s->goal.dry_run)
         return check_positions(s, "context", o->context);
