@@ -78,6 +78,29 @@ static OpWork preference_loss_work(const Call *call, const int32_t *layout)
     return work;
 }
 
+static Shape head_piece_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
+{
+    (void)attrs, (void)slot_count;
+    return same_rows(in[HEAD_LOSS_IDS], DTYPE_F32, slot == Y ? SCORE_COLS : SOFTMAX_COLS);
+}
+
+/* Backward computes the logits again, and all but the first piece repeat the work of the adapter's `down`. */
+static OpWork head_piece_work(const Call *call, const int32_t *layout)
+{
+    OpWork work = head_loss_work(call, layout);
+    double matmuls[PART_SLOTS];
+    for (int slot = 0; slot < PART_SLOTS; slot++) {
+        View matrix = call->values[HEAD_PIECE_PART + slot];
+        matmuls[slot] = 2 * (double)work.matmul_rows * (double)(matrix.rows * matrix.cols);
+    }
+    if (call->backward)
+        work.flops += matmuls[PART_WEIGHT] + matmuls[PART_DOWN] + matmuls[PART_UP];
+    if (call->attrs->head_piece.first > 0)
+        work.model_flops -= matmuls[PART_DOWN] * (!call->backward + view_exists(call->gradients[X]) +
+                                                  view_exists(call->gradients[HEAD_PIECE_PART + PART_DOWN]));
+    return work;
+}
+
 static Shape rope_table_shape(const Attrs *attrs, const Shape *in, int slot_count, int slot)
 {
     (void)attrs, (void)slot_count, (void)slot;
@@ -421,6 +444,13 @@ static const OpInfo preference_loss_info = {
      CONSTANT("step"), CONSTANT("spans"), CONSTANT("reference"), RESULT("sums", KEEP_NEVER), LINEAR_PART},
     .gradient = GRADIENT_FUSED,
     .first_part = PREFERENCE_PART, .work = preference_loss_work,
+};
+static const OpInfo head_piece_info = {
+    "head_piece",
+    {INPUT("x", KEEP_ALWAYS), RESULT("y", KEEP_NEVER), CONSTANT("rows"), CONSTANT("ids"), CONSTANT("keys"),
+     {"earlier", ACCESS_READ}, RESULT("softmax", KEEP_ALWAYS), LINEAR_PART},
+    .shape = head_piece_shape, .gradient = GRADIENT_BACKWARD,
+    .first_part = HEAD_PIECE_PART, .work = head_piece_work,
 };
 static const OpInfo class_loss_info = {
     "class_loss", {INPUT("x", KEEP_NEVER), {"y", ACCESS_ACCUMULATE}, CONSTANT("ids"), CONSTANT("step")},

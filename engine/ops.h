@@ -53,7 +53,8 @@
     BOTH(OP_ROUTE, route) \
     BOTH(OP_EXPERT_LINEAR, expert_linear) \
     FORWARD(OP_BALANCE_LOSS, balance_loss) \
-    FORWARD(OP_PREFERENCE_LOSS, preference_loss)
+    FORWARD(OP_PREFERENCE_LOSS, preference_loss) \
+    BOTH(OP_HEAD_PIECE, head_piece)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {
@@ -356,7 +357,9 @@ typedef struct {
  * to its parameters' gradients a chunk of targets at a time, rounding each time as micro-batches do.
  *
  * y may go on to TOTAL_HITS: loss_weight * the targets whose logit is the first of the largest. They are
- * counted only where there is no gradient operand, and are otherwise 0. */
+ * counted only where there is no gradient operand, and are otherwise 0.
+ *
+ * With no weight, the head has run already, and x is the targets' scores, as OP_HEAD_PIECE gives them. */
 enum { HEAD_LOSS_ROWS = 2, HEAD_LOSS_IDS, HEAD_LOSS_KEYS, HEAD_LOSS_STEP, HEAD_LOSS_PART };
 enum {
     TOTAL_LOSS,
@@ -380,6 +383,26 @@ typedef struct {
     LinearAttrs linear; /* first, so that it is attrs.linear too */
     float beta;
 } PreferenceAttrs;
+
+/* A piece of OP_HEAD_LOSS's head, with its first slots. The part holds the words from `first` on.
+ * softmax: fp32 [targets, SOFTMAX_COLS] sums up their logits, and those of the optional `earlier`, which is
+ * the softmax of the words before them. y: fp32 [targets, SCORE_COLS] is what that makes of each target.
+ *
+ * Backward computes the logits again. Given the last piece's softmax and the gradient of its y, it gives this
+ * piece's share of the whole head's gradients. x's is fp32, and may be added to. */
+enum { HEAD_PIECE_EARLIER = HEAD_LOSS_STEP, HEAD_PIECE_SOFTMAX, HEAD_PIECE_PART };
+enum {
+    SOFTMAX_PEAK,
+    SOFTMAX_SUM,    /* of e^(logit - peak) */
+    SOFTMAX_CHOSEN, /* the target's logit, or 0 until its piece */
+    SOFTMAX_HIT,    /* 1 if that is the first of the largest, or else 0 */
+    SOFTMAX_COLS
+};
+enum { SCORE_LOSS /* log(sum) + peak - chosen */, SCORE_HIT, SCORE_COLS };
+typedef struct {
+    LinearAttrs linear; /* first, so that it is attrs.linear too */
+    int32_t first;
+} HeadPieceAttrs;
 
 /* y: fp32 [1, 1] = loss_weight * the sum over rows of the cross entropy between the fp32 logits x and ids,
  * of whose probability the share `smoothing` is spread evenly over all classes. Like OP_HEAD_LOSS, it fills
@@ -467,6 +490,7 @@ typedef union {
     ExpertLinearAttrs expert_linear;
     BalanceAttrs balance;
     PreferenceAttrs preference;
+    HeadPieceAttrs head_piece;
     ConvolutionAttrs convolution;
     BatchNormAttrs batch_norm;
     Window window;

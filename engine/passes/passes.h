@@ -29,6 +29,12 @@ void offload_activations(Graph *graph, Program *program);
  * Parameters' gradients are rounded once a chunk, so the chunks depend only on shapes and the device. */
 void split_into_chunks(Graph *graph, Program *program, ChunkSize size);
 
+/* Replaces the node that multiplies by `head`, a loss or generation's linear, by nodes that each read one
+ * slice of its rows: a multiple of SLICE_GRANULE rows, of at most `piece_bytes` if that allows. One sweep
+ * over the slices gives the loss or the logits, and a second any gradients. Sums change their order. It does
+ * nothing if the head fits in one piece, and must follow autodiff and recompute. */
+void split_head(Graph *graph, Program *program, Tensor head, int64_t piece_bytes);
+
 /* Shards the offloaded parameters that are trained, since no rank could gather its update into them. With
  * `all`, as in ZeRO 3, it shards the others too, but for offloaded tables and what `program` writes. */
 void shard_weights(Graph *graph, const Program *program, bool all);

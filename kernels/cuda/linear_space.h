@@ -131,12 +131,13 @@ static inline HeadSpace take_head_space(Scratch *scratch, const Call *call)
 {
     const View *part = head_part(call, call->values), *d_part = head_part(call, call->gradients);
     View x = call->values[X];
-    int64_t words = part[PART_WEIGHT].rows, padded = round_up(words, 64),
+    int64_t words = part[PART_WEIGHT].rows, padded = round_up(MAX(words, 1), 64),
             targets = call->values[HEAD_LOSS_ROWS].rows;
     int64_t fitting = MAX_LOGIT_BYTES / (4 * padded) / 128 * 128;
     if (view_exists(d_part[PART_WEIGHT]))
         fitting = MAX(fitting, targets / MAX_HEAD_CHUNKS / 128 * 128);
-    int64_t rows = MIN(targets, MIN(MAX(fitting, 128), words < 4 * KIB ? 256 : 2048));
+    int64_t rows =
+        takes_scores(call) ? 0 : MIN(targets, MIN(MAX(fitting, 128), words < 4 * KIB ? 256 : 2048));
 
     HeadSpace space;
     space.training = view_exists(call->gradients[X]) || trains_head(call);
@@ -173,5 +174,6 @@ static inline View take_class_losses(Scratch *scratch, const Call *call)
 }
 
 WORKSPACE_RULE(head_loss, take_head_space(scratch, call))
+WORKSPACE_RULE(head_piece, take_head_space(scratch, call))
 WORKSPACE_RULE(preference_loss, take_preference_space(scratch, call))
 WORKSPACE_RULE(class_loss, take_class_losses(scratch, call))

@@ -146,7 +146,9 @@ class BlameTest(LibraryTestCase):
         self.assertIn("CUDA 13.2", report["why_no_fp8"])
         self.assertIsNone(report["refusals"])
         failing = {op["op"]: op for op in report["ops"] if op["failed"]}
-        self.assertEqual(set(failing), {"linear", "convolution", "head_loss", "preference_loss"})
+        self.assertEqual(
+            set(failing), {"linear", "convolution", "head_loss", "preference_loss", "head_piece"}
+        )
         self.assertGreater(len(set(failing["linear"]["faults"])), 10)
         for op in failing.values():
             self.assertGreater(op["passed"], op["failed"])
