@@ -217,7 +217,6 @@ static void run_chunks(const Launch *launch, const Call *call, Head *h, RowRule 
 static void score_row(const Simd *simd, const Call *call, const Head *h, int64_t t, float *logits,
                       const Weights *weights)
 {
-    assert(h->losses && h->hits);
     float cap = call->attrs->linear.logit_cap, product = weight_of(weights, t);
     const float *weight = weights ? &product : NULL;
     int64_t words = h->linear.of.y.cols;
@@ -230,12 +229,12 @@ static void score_row(const Simd *simd, const Call *call, const Head *h, int64_t
 /* Fills the losses, and either the hits or, given `weights`, the gradients. */
 static void sweep(const Launch *launch, const Call *call, Head *h, const Weights *weights)
 {
+    assert(call->values[HEAD_LOSS_ROWS].rows == 0 || (h->losses && h->hits));
     if (!takes_scores(call)) {
         run_chunks(launch, call, h, score_row, weights);
         return;
     }
-    for (int64_t t = 0; t < call->values[X].rows; t++) {
-        assert(h->losses && h->hits);
+    for (int64_t t = 0; t < call->values[HEAD_LOSS_ROWS].rows; t++) {
         const float *score = view_at(call->values[X], t, 0);
         h->losses[t] = score[SCORE_LOSS];
         if (!h->training)

@@ -95,7 +95,7 @@ static PieceRows piece_rows(const Call &call, int64_t first)
             (float *)view_at(call.backward ? call.gradients[Y] : v[Y], first, 0)};
 }
 
-static __global__ void __launch_bounds__(MAX_THREADS) fold_kernel(PieceRows rows, View logits)
+static __global__ void __launch_bounds__(MAX_THREADS) piece_softmax_kernel(PieceRows rows, View logits)
 {
     __shared__ float shared[MAX_THREADS / WARP];
     View row = row_of_block(logits);
@@ -116,13 +116,13 @@ void cuda_head_piece(Launch &launch, const Call &call)
 {
     each_chunk(launch, call, take_head_space(&launch.scratch, &call), false,
                [&](const LinearOperands &head, int64_t first) {
-                   start_on_rows(launch, head.y, fold_kernel, piece_rows(call, first), head.y);
+                   start_on_rows(launch, head.y, piece_softmax_kernel, piece_rows(call, first), head.y);
                });
 }
 
 template <bool CAPPED>
 static __global__ void __launch_bounds__(MAX_THREADS)
-    unfold_kernel(PieceRows rows, View d_logits, View logits, float inverse_cap)
+    piece_gradient_kernel(PieceRows rows, View d_logits, View logits, float inverse_cap)
 {
     View row = row_of_block(logits);
     int64_t t = blockIdx.x;
@@ -140,7 +140,8 @@ void cuda_head_piece_backward(Launch &launch, const Call &call)
     float cap = call.attrs->linear.logit_cap;
     each_chunk(launch, call, take_head_space(&launch.scratch, &call), true,
                [&](const LinearOperands &head, int64_t first) {
-                   start_on_rows(launch, head.y, cap > 0 ? unfold_kernel<true> : unfold_kernel<false>,
+                   start_on_rows(launch, head.y,
+                                 cap > 0 ? piece_gradient_kernel<true> : piece_gradient_kernel<false>,
                                  piece_rows(call, first), head.dy, head.y, cap > 0 ? 1 / cap : 0.0f);
                });
 }
