@@ -16,6 +16,7 @@
 
 #define LM_HEAD "lm_head"            /* the module that gives a causal model's logits */
 #define TEXT_MODEL "language_model." /* in a multimodal model's names, it follows the family's prefix */
+#define QUANTISATION "quantization_config"
 #define PER_LAYER "per_layer_config" /* the key of a config.json for settings that differ by layer */
 
 typedef struct Builder Builder;
@@ -57,6 +58,9 @@ typedef struct {
     bool overflows_fp16;  /* once trained, such models have activations or gradients beyond 65504 */
     bool overrides_dropout;
     float dropout; /* the rate that then replaces all of the model's */
+
+    bool stored_in_nf4;        /* by bitsandbytes */
+    const json_t *unquantised; /* its "llm_int8_skip_modules", within the JSON that was read; or null */
 
     /* A padding token's position is its id, and the other tokens' count on from there. */
     bool positions_follow_padding;

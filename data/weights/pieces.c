@@ -30,21 +30,21 @@ static bool is_alike(const StoredTensor *piece, const StoredTensor *first)
            piece->shape[1] == first->shape[1];
 }
 
-static void gather_pieces(const StoredTensor *first, TensorFinder *find, const void *context,
-                          StoredTensor *whole)
+static void gather_pieces(const StoredTensor *first, const StoredTensors *sorted, StoredTensor *whole)
 {
     ARRAY(StoredTensor) pieces = {0};
     for (const StoredTensor *piece = first; is_alike(piece, first);
-         piece = find(context, piece_name(whole, pieces.count).text))
+         piece = stored_find(sorted, piece_name(whole, pieces.count).text))
         ARRAY_PUSH(&pieces, *piece);
     whole->pieces = pieces.items;
+    whole->packed = NULL;
     whole->rank = 3;
     whole->shape[0] = pieces.count / whole->parting->count;
     whole->shape[1] = first->shape[0] * whole->parting->count;
     whole->shape[2] = first->shape[1];
 }
 
-bool pieces_join(const StoredTensor *first, TensorFinder *find, const void *context, StoredTensor *whole)
+bool pieces_join(const StoredTensor *first, const StoredTensors *sorted, StoredTensor *whole)
 {
     const Parting *const partings[] = {NUMBERED_PIECES, NUMBERED_PIECES + 1, NAMED_PIECES, NAMED_PIECES + 1};
     const char *experts = strstr(first->name, ".experts.0.");
@@ -59,7 +59,7 @@ bool pieces_join(const StoredTensor *first, TensorFinder *find, const void *cont
         if (!text_equal(piece_name(&candidate, 0).text, first->name))
             continue;
         candidate.name = text_copy(name.text);
-        gather_pieces(first, find, context, &candidate);
+        gather_pieces(first, sorted, &candidate);
         *whole = candidate;
         return true;
     }

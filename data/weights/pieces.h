@@ -19,8 +19,6 @@ int64_t piece_count(const StoredTensor *whole);
 Path piece_name(const StoredTensor *whole, int64_t index);
 StoredTensor piece_form(const StoredTensor *whole, const char *name); /* the shape and dtype of each */
 
-typedef const StoredTensor *TensorFinder(const void *context, const char *name);
-
-/* If `first` is the first piece of a tensor, fills `whole` with as many experts as `find` has alike. */
-bool pieces_join(const StoredTensor *first, TensorFinder *find, const void *context, StoredTensor *whole);
+/* If `first` is the first piece of a tensor, fills `whole` with as many experts as `sorted` has alike. */
+bool pieces_join(const StoredTensor *first, const StoredTensors *sorted, StoredTensor *whole);
 void pieces_free(const StoredTensor *whole);

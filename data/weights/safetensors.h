@@ -8,6 +8,7 @@
 #define STORED_MAX_RANK 8
 
 typedef struct Parting Parting; /* pieces.h */
+typedef struct Packed Packed;   /* packed.h */
 
 typedef struct StoredTensor {
     const char *name;
@@ -24,8 +25,13 @@ typedef struct StoredTensor {
     /* Where the file has the experts' matrices apart, and not this tensor of them all. */
     const Parting *parting;
     const struct StoredTensor *pieces; /* the reader's; a created file has them end to end */
+
+    const Packed *packed; /* where the file has it in 4 bits, so that `offset` leads to no elements */
 } StoredTensor;
 typedef ARRAY(StoredTensor) StoredTensors;
+
+void stored_sort(StoredTensors *tensors);                                       /* by name */
+const StoredTensor *stored_find(const StoredTensors *sorted, const char *name); /* or null */
 
 typedef struct Safetensors Safetensors;
 
@@ -56,3 +62,7 @@ stored_bytes(const StoredTensor *tensor); /* by its dtype_name; -1 if they overf
 /* Elements `first` to `first + count` of a tensor, in its own dtype. */
 Status stored_read(const StoredTensor *tensor, int64_t first, int64_t count, void *elements);
 Status stored_write(const StoredTensor *tensor, int64_t first, int64_t count, const void *elements);
+
+/* The same as floats, so that packed ones are not rounded. `spare` has room for as many. */
+Status stored_read_floats(const StoredTensor *tensor, int64_t first, int64_t count, float *values,
+                          void *spare);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "data/weights/packed.h"
 #include "data/weights/pieces.h"
 
 #define SINGLE_FILE "model.safetensors"
@@ -137,26 +138,16 @@ static Status explain_missing_weights(const char *folder, HubRepo *repo)
                 model);
 }
 
-static int compare_names(const void *left, const void *right)
+/* The tensors must be sorted. A piece may be packed. */
+static Status join_tensors(WeightFiles *files)
 {
-    return strcmp(((const StoredTensor *)left)->name, ((const StoredTensor *)right)->name);
-}
-
-static const StoredTensor *find_among(const void *sorted, const char *name)
-{
-    const StoredTensors *tensors = sorted;
-    StoredTensor key = {.name = name};
-    return bsearch(&key, tensors->items, tensors->count, sizeof key, compare_names);
-}
-
-static void sort_tensors(WeightFiles *files)
-{
-    qsort(files->tensors.items, files->tensors.count, sizeof *files->tensors.items, compare_names);
+    TRY(packed_join(&files->tensors));
     StoredTensor whole;
     for (int64_t i = 0; i < files->tensors.count; i++)
-        if (pieces_join(&files->tensors.items[i], find_among, &files->tensors, &whole))
+        if (pieces_join(&files->tensors.items[i], &files->tensors, &whole))
             ARRAY_PUSH(&files->wholes, whole);
-    qsort(files->wholes.items, files->wholes.count, sizeof(StoredTensor), compare_names);
+    stored_sort(&files->wholes);
+    return STATUS_OK;
 }
 
 /* Opens a file and takes the tensors that `weight_map` puts in `shard_name`: with no map, all of them. */
@@ -213,7 +204,7 @@ static Status add_shards(WeightFiles *files, const char *folder, HubRepo *repo, 
                         path.text);
         TRY(add_shard(files, path.text, weight_map, name));
     }
-    sort_tensors(files);
+    stored_sort(&files->tensors);
     json_object_foreach (weight_map, name, value) {
         if (!weight_files_find(files, name))
             return FAIL("%s: it lacks tensor %s, which " INDEX_FILE " puts there; take the index and the "
@@ -240,8 +231,10 @@ static WeightFiles *make_empty(const char *path)
     return files;
 }
 
-static Status keep_if_ok(Status status, WeightFiles *opened, WeightFiles **files)
+static Status finish_opening(Status status, WeightFiles *opened, WeightFiles **files)
 {
+    if (status == STATUS_OK)
+        status = join_tensors(opened);
     if (status == STATUS_OK)
         *files = opened;
     else
@@ -265,15 +258,15 @@ Status weight_files_open_named(const char *folder, HubRepo *repo, const char *na
     if (!text_ends_with(name, ".json"))
         return weight_files_open_one(path.text, files);
     WeightFiles *opened = make_empty(path.text);
-    return keep_if_ok(follow_index(opened, folder, repo), opened, files);
+    return finish_opening(follow_index(opened, folder, repo), opened, files);
 }
 
 Status weight_files_open_one(const char *path, WeightFiles **files)
 {
     WeightFiles *opened = make_empty(path);
     Status status = add_shard(opened, path, NULL, NULL);
-    sort_tensors(opened);
-    return keep_if_ok(status, opened, files);
+    stored_sort(&opened->tensors);
+    return finish_opening(status, opened, files);
 }
 
 void weight_files_close(WeightFiles *files)
@@ -284,6 +277,8 @@ void weight_files_close(WeightFiles *files)
         safetensors_close(files->shards[i]);
     for (int64_t i = 0; i < files->wholes.count; i++)
         pieces_free(&files->wholes.items[i]);
+    for (int64_t i = 0; i < files->tensors.count; i++)
+        packed_free(&files->tensors.items[i]);
     free(files->wholes.items);
     free(files->shards);
     free(files->tensors.items);
@@ -292,8 +287,8 @@ void weight_files_close(WeightFiles *files)
 
 const StoredTensor *weight_files_find(const WeightFiles *files, const char *name)
 {
-    const StoredTensor *tensor = find_among(&files->tensors, name);
-    return tensor ? tensor : find_among(&files->wholes, name);
+    const StoredTensor *tensor = stored_find(&files->tensors, name);
+    return tensor ? tensor : stored_find(&files->wholes, name);
 }
 
 int weight_files_count(const WeightFiles *files)

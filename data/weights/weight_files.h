@@ -24,7 +24,7 @@ Status weight_files_open_one(const char *path, WeightFiles **files);
 void weight_files_close(WeightFiles *files); /* null is fine */
 
 /* Or null. It also finds a tensor of experts that the files hold in pieces, but only the pieces are counted.
- */
+ * A packed weight is one tensor, and its parts are none. */
 const StoredTensor *weight_files_find(const WeightFiles *files, const char *name);
 int weight_files_count(const WeightFiles *files);
 const StoredTensor *weight_files_at(const WeightFiles *files, int index);

@@ -84,14 +84,25 @@ static void refuse_other_heads(Fields fields, const char *usual)
             class);
 }
 
-static void refuse_quantised(Fields fields)
+/* The defaults are those of transformers' BitsAndBytesConfig. */
+static void read_quantisation(Fields fields, Config *config)
 {
-    if (field_is_set(fields, "quantization_config"))
+    if (!field_is_set(fields, QUANTISATION))
+        return;
+    Fields how = field_object(fields, QUANTISATION);
+    const char *tool = field_text(how, "quant_method", "another tool");
+    bool is_bitsandbytes = text_equal(tool, "bitsandbytes");
+    bool four_bits = field_flag(how, "load_in_4bit", field_flag(how, "_load_in_4bit", false));
+    const char *format = four_bits ? field_text(how, "bnb_4bit_quant_type", "fp4") : "LLM.int8";
+    if (!is_bitsandbytes || !text_equal(format, "nf4"))
         fields_refuse(
             fields,
-            "weights quantised by \"%s\" are not supported; use the model's 16-bit original, which "
-            "--base-bits 4 or 8 quantises as it loads",
-            field_text(field_object(fields, "quantization_config"), "quant_method", "another tool"));
+            "weights quantised by \"%s\"%s%s are not supported; use the model in bitsandbytes' NF4, "
+            "or its 16-bit original, which --base-bits 4 or 8 quantises as it loads",
+            tool, is_bitsandbytes ? " to " : "", is_bitsandbytes ? format : "");
+    config->stored_in_nf4 = true;
+    config->unquantised = json_member(how.object, SKIP_LIST);
+    skip_list_check(how);
 }
 
 /* Keys that transformers obeys in every family. */
@@ -135,7 +146,6 @@ static Status read_model(const char *path, const json_t *json, bool multimodal, 
     fields.object = settings;
     *config = (Config){family, family->causal, family->takes_images, multimodal};
     config->embeddings = name_in_model(config, family->embeddings ? family->embeddings : "");
-    refuse_quantised(fields);
     refuse_general_variants(fields, config);
     if (family->head) {
         read_classes(fields, config);
@@ -155,7 +165,6 @@ static Status read_multimodal(const char *path, const json_t *json, const char *
 {
     Status status = STATUS_OK;
     Fields whole = {path, json, &status};
-    refuse_quantised(whole);
     refuse_other_heads(whole, "ForConditionalGeneration");
     if (!json_is_object(json_member(json, "text_config")))
         fields_refuse(whole, "\"text_config\" must hold the text model's settings");
@@ -168,12 +177,22 @@ static Status read_multimodal(const char *path, const json_t *json, const char *
     return status;
 }
 
-Status config_read(const char *path, const json_t *json, Config *config)
+static Status read_any_model(const char *path, const json_t *json, Config *config)
 {
     for (int i = 0; i < COUNT_OF(MULTIMODAL); i++)
         if (text_equal(json_string_value(json_member(json, "model_type")), MULTIMODAL[i].model_type))
             return read_multimodal(path, json, MULTIMODAL[i].text_type, config);
     return read_model(path, json, false, config);
+}
+
+Status config_read(const char *path, const json_t *json, Config *config)
+{
+    Status status = read_any_model(path, json, config);
+    if (status == STATUS_OK && config->multimodal)
+        read_quantisation((Fields){path, json_member(json, "text_config"), &status}, config);
+    if (status == STATUS_OK)
+        read_quantisation((Fields){path, json, &status}, config);
+    return status;
 }
 
 /* The preset at `index` among all the families', or null; and its family. */

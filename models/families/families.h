@@ -3,7 +3,7 @@
 
 #include "models/config.h"
 
-/* `path` is for messages. What heft cannot build is refused by name. */
+/* `path` is for messages. What heft cannot build is refused by name. `json` must outlive `config`. */
 Status config_read(const char *path, const json_t *json, Config *config);
 
 /* The config.json of a preset, whatever the case of its name; or null. */

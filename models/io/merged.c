@@ -275,6 +275,9 @@ Status merged_read(const Merged *merged, const MergedTensor *tensor, int threads
                    void *context)
 {
     Reading r = {merged, tensor, merged_shape(merged, tensor), threads, .visit = visit, .context = context};
+    const StoredTensor *stored = weights_find_source(&merged->model, tensor->parameter, merged->base);
+    if (is_copied_from(tensor->parameter, r.shape.dtype, stored))
+        r.shape.dtype = DTYPE_F32; /* it is read as training had it */
     Status status = r.shape.dtype == DTYPE_NF4 ? find_nf4_scales(&r) : STATUS_OK;
     if (status == STATUS_OK && tensor->down)
         status = tensor->parameter->experts ? read_adapter_of_experts(&r) : read_adapter(&r);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "data/weights/packed.h"
+
 /* A quantised parameter's slices must start at blocks. */
 static int64_t rows_per_slice(Shape shape, int64_t elements)
 {
@@ -53,6 +55,16 @@ static int64_t kernel_pixels(const Parameter *parameter)
 bool is_reordered(const Parameter *parameter)
 {
     return parameter->transposed || parameter->experts_last || kernel_pixels(parameter) > 1;
+}
+
+bool is_transposed_in(const Parameter *parameter, const StoredTensor *stored)
+{
+    return parameter->transposed && !stored->packed;
+}
+
+bool is_copied_from(const Parameter *parameter, Dtype dtype, const StoredTensor *stored)
+{
+    return dtype == DTYPE_NF4 && packed_is_nf4(stored) && kernel_pixels(parameter) == 1;
 }
 
 static bool is_one_slice(const Parameter *parameter)
@@ -108,11 +120,8 @@ Status slice_read(const Parameter *parameter, const StoredTensor *stored, const 
         transpose_rows(slice->values, slice->coded, slice, slice->cols / kernel_pixels(parameter));
         return STATUS_OK;
     }
-    if (!parameter->transposed) {
-        TRY(stored_read(stored, slice->first_row * slice->cols, count, slice->coded));
-        dtype_to_floats(slice->values, slice->coded, dtype, count);
-        return STATUS_OK;
-    }
+    if (!is_transposed_in(parameter, stored))
+        return stored_read_floats(stored, slice->first_row * slice->cols, count, slice->values, slice->coded);
     for (int64_t col = 0; col < slice->cols; col++)
         TRY(stored_read(stored, col * stored->shape[1] + slice->first_row, slice->rows,
                         (char *)slice->values + dtype_bytes(dtype, col * slice->rows)));

@@ -22,6 +22,10 @@ Status slices_each(Shape shape, SliceVisitor *visit, void *context);
 
 /* Whether files hold its elements in another order than a slice does. */
 bool is_reordered(const Parameter *parameter);
+bool is_transposed_in(const Parameter *parameter, const StoredTensor *stored);
+
+/* Whether `stored` has the very codes and scales that the parameter has in `dtype`. */
+bool is_copied_from(const Parameter *parameter, Dtype dtype, const StoredTensor *stored);
 
 /* The size to ask for a parameter's slices: `wanted`, but an adapter's reordered experts must be one slice.
  */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/files.h"
+#include "models/io/slices.h"
 #include "models/io/towers.h"
 
 #define COMPARED_ELEMENTS (64 * KIB) /* at a time */
@@ -175,7 +176,9 @@ Status weights_find_checked(const Model *model, const Parameter *parameter, cons
                             const StoredTensor **found)
 {
     const StoredTensor *stored = *found = weights_find(model, parameter, files);
-    StoredTensor wanted = stored_form(model, parameter);
+    Parameter as_stored = *parameter;
+    as_stored.transposed = stored && is_transposed_in(parameter, stored);
+    StoredTensor wanted = stored_form(model, &as_stored);
     wanted.name = stored ? stored->name : name_in_source(model, parameter);
     wanted.parting = stored ? stored->parting : wanted.parting;
     if (wanted.parting && (!stored || stored_elements(stored) != stored_elements(&wanted)))

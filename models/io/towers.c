@@ -73,13 +73,17 @@ int64_t tower_bytes(const Config *config, const char *folder)
     return bytes;
 }
 
-/* As bytes, so the dtype may be one that heft does not compute with. */
+/* As bytes, so the dtype may be one that heft does not compute with. A packed one is dequantised. */
 static Status copy_tensor(const StoredTensor *to, const StoredTensor *from)
 {
     AUTO_FREE char *buffer = host_resize(NULL, COPIED_BYTES, 1);
     for (int64_t done = 0, total = stored_bytes(from); done < total; done += COPIED_BYTES) {
         int64_t size = MIN(COPIED_BYTES, total - done);
-        TRY(read_at(from->descriptor, from->path, buffer, size, from->offset + done));
+        if (from->packed)
+            TRY(stored_read(from, dtype_elements(from->dtype, done), dtype_elements(from->dtype, size),
+                            buffer));
+        else
+            TRY(read_at(from->descriptor, from->path, buffer, size, from->offset + done));
         TRY(write_at(to->descriptor, to->path, buffer, size, to->offset + done));
     }
     return STATUS_OK;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "data/files.h"
+#include "data/weights/packed.h"
 #include "engine/base/quantised.h"
 #include "engine/base/random.h"
 #include "engine/base/threads.h"
@@ -17,6 +18,8 @@
 /* Saving adds its buffers to a run's peak. A transposed tensor takes a write for each column of each slice,
  * so it keeps the usual size. */
 #define SAVED_ELEMENTS (64 * KIB)
+
+#define COPIED_BYTES MIB /* at a time, of a weight that its file has in NF4 */
 
 typedef struct {
     const Parameter *parameter;
@@ -145,9 +148,25 @@ static Status load_quantised(Transfer t)
     return status;
 }
 
+static Status copy_quantised(const Transfer *t)
+{
+    float bound;
+    TRY(packed_bound(t->stored, &bound));
+    TRY(check_values(t, &(Slice){0, 1, 1, &bound}));
+    AUTO_FREE char *bytes = host_resize(NULL, COPIED_BYTES, 1);
+    for (int64_t done = 0, total = shape_bytes(t->info->shape); done < total; done += COPIED_BYTES) {
+        int64_t size = MIN(COPIED_BYTES, total - done);
+        TRY(packed_read_nf4(t->stored, done, size, bytes));
+        executor_upload_bytes(t->executor, t->parameter->tensor, done, size, bytes);
+    }
+    return STATUS_OK;
+}
+
 static Status load(Transfer t, int threads)
 {
     t.threads = threads;
+    if (t.stored && is_copied_from(t.parameter, t.info->shape.dtype, t.stored))
+        return copy_quantised(&t);
     if (dtype_is_quantised(t.info->shape.dtype))
         return load_quantised(t);
     return slices_each_within(t.info->shape, slice_elements(t.parameter, SLICE_ELEMENTS), load_slice, &t);

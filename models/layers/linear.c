@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <math.h>
 
+#include "models/layers/selection.h"
 #include "models/layers/shared.h"
 
 #define LINEAR_MAX_SLOTS (LINEAR_PARTS + LINEAR_MAX_PARTS * PART_SLOTS)
@@ -88,6 +89,18 @@ bool add_lora(Builder *b, const Projection *parts, int count, Style style, Tenso
     return true;
 }
 
+/* Whether the base's files keep one of the parts unquantised. A kernel takes them all in one format. */
+static bool has_unquantised_part(const Builder *b, const Projection *parts, int count, Style style)
+{
+    const json_t *list = b->model->config->unquantised;
+    for (int p = 0; list && p < count; p++) {
+        Module module = module_of(b, parts[p], style);
+        if (skip_list_has(list, module.name.text) || skip_list_has(list, module.alias.text))
+            return true;
+    }
+    return false;
+}
+
 /* Parameters lie in the order in which they are declared. With the weights, the biases and each half of the
  * adapters end to end, a back end can take the parts in one matmul. */
 Tensor append_matmul(Builder *b, Matmul matmul, const Projection *parts, int count, Style style)
@@ -95,6 +108,7 @@ Tensor append_matmul(Builder *b, Matmul matmul, const Projection *parts, int cou
     assert(count <= LINEAR_MAX_PARTS);
     Tensor slots[LINEAR_MAX_SLOTS] = {[X] = matmul.x, [Y] = matmul.y}, *of_parts = slots + LINEAR_PARTS;
     int64_t side = MAX(style.weight.kernel, 1), in = side * side * width_of(b, matmul.x);
+    style.quantisable &= b->declaring && !has_unquantised_part(b, parts, count, style);
     for (int p = 0; p < count; p++)
         of_parts[p * PART_SLOTS + PART_WEIGHT] = weight_of(b, parts[p], in, style);
     for (int p = 0; p < count; p++)

@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "engine/base/util.h"
+#include "models/config.h"
+
+#define MAX_SKIPPED 4096
 
 bool names_module(const char *name, size_t length, const char *module)
 {
@@ -127,4 +130,36 @@ bool selection_has(const json_t *config, const char *module, bool usual)
         if (text_equal(json_string_value(json_array_get(targets, i)), module))
             return true;
     return is_named(targets, module) && is_in_layers(config, module);
+}
+
+void skip_list_check(Fields f)
+{
+    const json_t *list = json_member(f.object, SKIP_LIST);
+    bool sound = !list || (json_is_array(list) && json_array_size(list) <= MAX_SKIPPED);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        sound &= json_is_string(json_array_get(list, i));
+    if (!sound)
+        fields_refuse(f, "\"" SKIP_LIST "\" must be a list of at most %d names", MAX_SKIPPED);
+}
+
+/* In transformers 4 an entry names the module or one around it. In 5 it is the end of the path, or a regular
+ * expression for its start. */
+static bool is_skipped_by(const char *entry, const char *module)
+{
+    if (text_starts_with(module, entry) || text_ends_with(module, entry) ||
+        strstr(module, name_format("%s.", entry).text))
+        return true;
+    return strpbrk(entry, "*+?[(|^$\\{") &&
+           match_whole(name_format("(?:%s).*", entry).text, module, NULL) == MATCH_FOUND;
+}
+
+/* The two versions put TEXT_MODEL in different places. */
+bool skip_list_has(const json_t *list, const char *module)
+{
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (list, i, entry)
+        if (is_skipped_by(name_in_text_model(json_string_value(entry)).text, name_in_text_model(module).text))
+            return true;
+    return false;
 }

@@ -98,7 +98,7 @@ class BadWeightsTest(HeftTestCase):
         arguments = [*training(model, DATA, "out"), *OPTIONS[4], "--precision", "fp16"]
         self.assert_refused(arguments, UP, "--precision bf16")
 
-    def test_models_that_are_quantised_already_are_refused_with_the_remedy(self):
+    def test_models_that_are_quantised_otherwise_are_refused_with_the_remedy(self):
         for tool in ("bitsandbytes", "gptq", "awq"):
             model = self.copy_model("llama", quantization_config={"quant_method": tool})
             self.assert_refused(training(model, DATA, "out"), tool, "16-bit", "--base-bits")

@@ -54,7 +54,7 @@ BYTES(shard_size, "shard-size", FOR_EXPORT, "SIZE", "4GiB", 1, 1e18, .help = "th
 
 GROUP("Method and precision")
 CHOICE(Method, method, "method", RUNNING, "fp32|mixed|adam8|lora|qlora",
-    .help = "what is trained, and how it is stored (default: lora; mixed for a classifier or from scratch)")
+    .help = "what is trained, and how it is stored (default: lora; qlora for a model in NF4; mixed for a classifier or from scratch)")
 CHOICE(Precision, precision, "precision", RUNNING, "bf16|fp16|fp32|fp8", .flags = OF_METHOD | IN_LABEL,
     .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, with fp16 for bf16 before sm_80; for inference, the stored dtype)")
 CHOICE(GradientPrecision, grad_precision, "grad-precision", TRAINING, "same|fp32", .flags = IN_LABEL,
@@ -64,7 +64,7 @@ CHOICE(MasterWeights, master_weights, "master-weights", TRAINING, "on|off", .fla
 CHOICE(Rounding, rounding, "rounding", TRAINING, "stochastic|nearest", "stochastic", .flags = IN_LABEL,
     .help = "how updated weights are rounded to 16 bits; nearest loses the small updates")
 CHOICE(BaseBits, base_bits, "base-bits", RUNNING, "16|8|4", .flags = OF_METHOD | IN_LABEL,
-    .help = "quantise the frozen base model's linear layers (default: 4 in qlora, else the adapter's or 16)")
+    .help = "quantise the frozen base model's linear layers (default: 4 in qlora, else the adapter's or the model's)")
 
 GROUP("Preferences")
 CHOICE(Objective, objective, "objective", BATCHED | FOR_DATA, "sft|dpo",

@@ -41,8 +41,8 @@ static void update_config(const ModelFiles *files, json_t *config)
     const char *dtype = names[files->dtype];
     json_object_set_new(config, "dtype", json_string(dtype));       /* transformers 5 */
     json_object_set_new(config, "torch_dtype", json_string(dtype)); /* and 4 */
-    /* These name the base's folder, and files that the result lacks. */
-    static const char *const stale[] = {"_name_or_path", WEIGHTS_KEY, "auto_map"};
+    /* These name the base's folder, and files and a format that the result lacks. */
+    static const char *const stale[] = {"_name_or_path", WEIGHTS_KEY, "auto_map", QUANTISATION};
     for (int i = 0; i < COUNT_OF(stale); i++)
         json_object_del(config, stale[i]);
     if (files->text->uses_bytes) {

@@ -15,10 +15,19 @@ Dtype precision_dtype(const Options *o)
                                             : DTYPE_BF16;
 }
 
+/* Those that an adapter of heft's records, or else those of a frozen base's files. */
+static int usual_bits(const Settings *s)
+{
+    const Source *source = &s->source;
+    if (source_has_adapter(source) && weight_files_metadata(source->lora.files, ADAPTER_BASE_BITS))
+        return source->lora.base_bits;
+    return source->config.stored_in_nf4 && (!trains(s) || uses_lora(&s->options)) ? 4 : 16;
+}
+
 static Status resolve_base_bits(Settings *s)
 {
     Options *o = &s->options;
-    int trained_at = source_has_adapter(&s->source) ? s->source.lora.base_bits : 16;
+    int trained_at = usual_bits(s);
     DEFAULT(o, base_bits,
             o->method == METHOD_QLORA || trained_at == 4 ? BASE_4_BITS
             : trained_at == 8                            ? BASE_8_BITS

@@ -72,8 +72,10 @@ static Status resolve_text(Settings *s)
 
 Method settings_default_method(const Settings *s)
 {
+    bool in_nf4 = s->source.config.stored_in_nf4 && !s->asked.freeze_backbone;
     return s->asked.from_scratch            ? METHOD_MIXED
            : source_has_adapter(&s->source) ? METHOD_LORA
+           : in_nf4                         ? METHOD_QLORA
                                             : s->task->usual_method;
 }
 
