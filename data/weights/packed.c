@@ -191,7 +191,7 @@ static Status check_scale(const StoredTensor *tensor, float scale)
 static Status read_scales(const StoredTensor *tensor, int64_t first, int64_t count, float *scales)
 {
     const Packed *packed = tensor->packed;
-    uint8_t codes[SCALE_GROUP];
+    uint8_t codes[SCALE_GROUP] = {0};
     float group_scale = 0;
     TRY(stored_read(&packed->scales, first, count, packed->nested ? (void *)codes : scales));
     if (packed->nested)
@@ -211,7 +211,7 @@ static Status read_values(const StoredTensor *tensor, int64_t first, int64_t cou
 {
     int64_t skipped = first % QUANTISED_BLOCK, start = first - skipped, span = skipped + count;
     uint8_t codes[GROUP_ELEMENTS / 2];
-    float scales[SCALE_GROUP];
+    float scales[SCALE_GROUP] = {0};
     TRY(read_bytes(&tensor->packed->codes, start / 2, divide_up(span, 2), codes));
     TRY(read_scales(tensor, start / QUANTISED_BLOCK, quantised_blocks(span), scales));
     for (int64_t i = skipped; i < span; i++)

@@ -45,6 +45,11 @@ class HubTest(HeftTestCase):
             path for request in self.hub.take_requests() if (path := request["path"]).endswith(".safetensors")
         }
 
+    def test_an_adapter_fetches_its_base_in_nf4(self):
+        base = shutil.copytree(PARITY.parent / "quantised/llama", self.scratch / "hub/org/llama-bnb-4bit")
+        adapter = self.copy_adapter(base_model_name_or_path="org/llama-bnb-4bit")
+        self.assertEqual(self.loss(adapter), self.loss(base, DATA, "--adapter", adapter))
+
     def test_an_adapter_trained_from_the_hub_works_offline(self):
         options = ["--precision", "fp32", "--lr", 0.01, "--eval-data", DATA]
         out = self.train(REPO, DATA, *options)

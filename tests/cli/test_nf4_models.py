@@ -106,7 +106,9 @@ class TrainingTest(Nf4TestCase):
         options = [*FP32, "--schedule", "constant", "--warmup-steps", 0, "--save-every", 1]
         out = self.train(BASE, DATA, *options, "--steps", 1)
         self.heft(*training(BASE, DATA, out), *options, "--resume")
-        self.assertEqual(read_steps(out)[-1]["loss"], read_steps(self.train(BASE, DATA, *options))[-1]["loss"])
+        self.assertEqual(
+            read_steps(out)[-1]["loss"], read_steps(self.train(BASE, DATA, *options))[-1]["loss"]
+        )
 
     def test_full_training_and_export_give_a_plain_model(self):
         plain = self.exported(BASE)

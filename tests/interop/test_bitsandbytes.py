@@ -63,8 +63,13 @@ class BitsAndBytesTest(InteropTestCase):
         self.auto_class = transformers.AutoModelForImageTextToText
         vision = SIZES | {"image_size": 8, "patch_size": 2}
         original = self.original(transformers.Mistral3Config(text_config=TEXT, vision_config=vision))
-        base = self.quantised(original, llm_int8_skip_modules=["lm_head", "model.language_model.layers.0.mlp"])
-        towers = [model.model.vision_tower.state_dict() for model in (self.check(base), self.load(base).dequantize())]
+        base = self.quantised(
+            original, llm_int8_skip_modules=["lm_head", "model.language_model.layers.0.mlp"]
+        )
+        towers = [
+            model.model.vision_tower.state_dict()
+            for model in (self.check(base), self.load(base).dequantize())
+        ]
         torch.testing.assert_close(*towers)
 
     def test_without_double_quantisation(self):
@@ -80,11 +85,10 @@ class BitsAndBytesTest(InteropTestCase):
         self.assert_judged(adapted, adapter)
 
     def test_experts_that_are_quantised_one_by_one_as_transformers_4_did(self):
-        config = transformers.Qwen3MoeConfig(**TEXT, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
-        base, plain = self.original(config), self.original(config)
+        base, plain = self.copy_model("qwen3_moe"), self.copy_model("qwen3_moe")
         packed = safetensors.torch.load((base / "model.safetensors").read_bytes())
         widened = dict(packed)
-        for name in [name for name in packed if name.endswith("_proj.weight")]:
+        for name in [name for name in packed if ".experts." in name]:
             packed[name], state = bitsandbytes.functional.quantize_4bit(
                 packed[name], quant_type="nf4", compress_statistics=True
             )
@@ -93,6 +97,6 @@ class BitsAndBytesTest(InteropTestCase):
         safetensors.torch.save_file(packed, base / "model.safetensors")
         safetensors.torch.save_file(widened, plain / "model.safetensors")
         update_json(base / "config.json", {"quantization_config": NF4 | {"quant_method": "bitsandbytes"}})
-        wanted = self.loss(plain, self.data)
-        self.assertAlmostEqual(self.loss(base, self.data, "--base-bits", 16), wanted, delta=1e-6)
-        print(self.loss(base, self.data), self.loss(plain, self.data), self.loss(self.original(config), self.data, "--base-bits", 4))
+        for bits in (16, 4):
+            losses = [self.loss(model, self.data, "--base-bits", bits) for model in (base, plain)]
+            self.assertAlmostEqual(*losses, delta=1e-6)
