@@ -10,6 +10,8 @@
 #include "tools/train/stages/precision.h"
 #include "tools/train/stages/task.h"
 
+#define MAX_HEAD_PIECE (64 * MIB)
+
 /* The adapter that the model gets, or null. */
 static const Lora *choose_lora(const Settings *s, Lora *lora)
 {
@@ -113,9 +115,23 @@ static Program *add_program(CompiledRun *c, const char *name, Pass pass)
     return program;
 }
 
+/* No larger than a block's weights, so that a piece can take a block's place on the device. */
+static int64_t head_piece_bytes(const Model *model)
+{
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < model->parameters.count; i++) {
+        const TensorInfo *info = graph_tensor(model->graph, model->parameters.items[i].tensor);
+        bytes += info->layer == 0 ? shape_bytes(info->shape) : 0;
+    }
+    return MIN(bytes, MAX_HEAD_PIECE);
+}
+
 static void split_and_gather(CompiledRun *c, Program *program)
 {
     split_into_chunks(c->graph, program, c->settings->target.chunk);
+    const TensorInfo *head = graph_tensor(c->graph, c->model.head);
+    if (head->kind == KIND_HOST && !head->share_bytes)
+        split_head(c->graph, program, c->model.head, head_piece_bytes(&c->model));
     gather_weights(c->graph, program);
 }
 
