@@ -40,7 +40,8 @@ typedef struct {
     int64_t share_bytes;
 
     /* A parameter is a persistent tensor with a rank. It is trained if it has a gradient. */
-    int rank; /* its dimensions in a model's files */
+    int rank;         /* its dimensions in a model's files */
+    int64_t matrices; /* the first of three dimensions, whose matrices lie one below another; else 1 */
     Tensor gradient, master;
     float rate_factor; /* of the run's learning rate; 0 stands for 1 */
 } TensorInfo;

@@ -468,6 +468,13 @@ static const OpInfo update_info = {
     .group_start = UPDATE_SLICES, .group_size = UPDATE_SLOTS,
     .work = update_work,
 };
+static const OpInfo adafactor_info = {
+    "adafactor",
+    {CONSTANT("step"), CONSTANT("squared_norm"), CONSTANT("origins"), UPDATED("weight"), CONSTANT("gradient"),
+     UPDATED("master"), UPDATED("rows"), UPDATED("columns")},
+    .group_start = UPDATE_SLICES, .group_size = ADAFACTOR_SLOTS,
+    .work = update_work,
+};
 static const OpInfo accumulate_info = {
     "accumulate", {CONSTANT("x"), {"y", ACCESS_ACCUMULATE}}, .group_size = PAIR_SLOTS,
 };

@@ -54,7 +54,8 @@
     BOTH(OP_EXPERT_LINEAR, expert_linear) \
     FORWARD(OP_BALANCE_LOSS, balance_loss) \
     FORWARD(OP_PREFERENCE_LOSS, preference_loss) \
-    BOTH(OP_HEAD_PIECE, head_piece)
+    BOTH(OP_HEAD_PIECE, head_piece) \
+    FORWARD(OP_ADAFACTOR, adafactor)
 
 #define OP_ENUMERATOR(op, name) op,
 typedef enum {
@@ -455,6 +456,17 @@ typedef struct {
     float rate_factor; /* of the step's learning rate; 0 stands for 1 */
 } UpdateAttrs;
 
+/* PyTorch's Adafactor, with its constants for fp32, on any number of whole tensors. Each is one or more
+ * matrices, one below another. It shares OP_UPDATE's slots up to the master, its scaling, clipping and
+ * rounding, and its attributes other than Adam's. With g for a matrix's gradient and t for the step,
+ *     rows:    fp32 [matrices, rows of each] move toward the mean of g^2 in each row, by the share t^-0.8,
+ *     columns: fp32 [matrices, columns] likewise,
+ *     u[i, j] = g[i, j] / sqrt(max(rows[i] columns[j] / max(mean(rows), epsilon), epsilon^2)).
+ * A vector has no `rows`, and their factor is 1. Then, with each root mean square over the whole tensor,
+ *     weight = weight (1 - rate decay) - min(rate, 1 / sqrt(t)) max(rms(weight), 0.001) u / max(rms(u), 1).
+ * A tensor's result does not depend on the others in its call, or on the count of threads. */
+enum { ADAFACTOR_ROWS = UPDATE_MASTER + 1, ADAFACTOR_COLUMNS, ADAFACTOR_SLOTS };
+
 /* OP_ACCUMULATE: y = x, or y + x if y's view says so, for any number of pairs of slices of one dtype. */
 enum { PAIR_SLOTS = 2 };
 
@@ -497,6 +509,6 @@ typedef union {
     int32_t pixels;
     PrependAttrs prepend;
     float smoothing;
-    UpdateAttrs update;
+    UpdateAttrs update; /* and OP_ADAFACTOR */
     Ticket ticket;
 } Attrs;

@@ -107,6 +107,9 @@ Tensor declare_parameter(Builder *b, Name name, int rank, int64_t rows, int64_t 
     Shape shape = fixed_shape(facts.role == ROLE_STATISTIC ? DTYPE_F32 : recipe.dtype, rows, cols);
     facts.tensor = graph_add_persistent(graph, name.text, shape, KIND_WEIGHTS, b->at.layer);
     graph_tensor(graph, facts.tensor)->rank = rank;
+    graph_tensor(graph, facts.tensor)->matrices = facts.depthwise ? rows
+                                                  : rank == 3     ? MAX(facts.experts, 1)
+                                                                  : 1;
     if (is_trained(recipe, facts.role)) {
         Tensor gradient =
             graph_add_companion(graph, facts.tensor, "gradient", recipe.gradients, KIND_GRADIENTS);

@@ -5,6 +5,7 @@
 
 static const OptimizerType ADAMW = {
     "adamw",
+    OP_UPDATE,
     RULE_ADAMW,
     {[UPDATE_MEAN] = {"mean", DTYPE_F32}, [UPDATE_VARIANCE] = {"variance", DTYPE_F32}},
 };
@@ -12,6 +13,7 @@ static const OptimizerType ADAMW = {
 /* As in bitsandbytes, small tensors keep fp32 moments: they are the sensitive ones, and cost little. */
 static const OptimizerType ADAMW8 = {
     "adamw8",
+    OP_UPDATE,
     RULE_ADAMW,
     {
         [UPDATE_MEAN] = {"mean", DTYPE_BYTE},
@@ -24,11 +26,18 @@ static const OptimizerType ADAMW8 = {
 };
 
 static const OptimizerType SGD = {
-    "sgd", RULE_SGD, {[UPDATE_MEAN] = {"mean", DTYPE_F32, .is_momentum = true}}};
+    "sgd", OP_UPDATE, RULE_SGD, {[UPDATE_MEAN] = {"mean", DTYPE_F32, .is_momentum = true}}};
+
+static const OptimizerType ADAFACTOR = {
+    "adafactor",
+    OP_ADAFACTOR,
+    .state = {[ADAFACTOR_ROWS] = {"row_variance", DTYPE_F32, .per = PER_ROW},
+              [ADAFACTOR_COLUMNS] = {"column_variance", DTYPE_F32, .per = PER_COLUMN}},
+};
 
 const OptimizerType *optimizer_type(const char *name)
 {
-    static const OptimizerType *const types[] = {&ADAMW, &ADAMW8, &SGD, NULL};
+    static const OptimizerType *const types[] = {&ADAMW, &ADAMW8, &SGD, &ADAFACTOR, NULL};
     const OptimizerType *const *type = types;
     while (*type && strcmp((*type)->name, name) != 0)
         type++;
@@ -38,11 +47,19 @@ const OptimizerType *optimizer_type(const char *name)
 static Tensor add_state(Graph *graph, Tensor parameter, const Optimizer *optimizer, StateInfo state,
                         Kind kind)
 {
-    bool on_host = optimizer->offloaded && graph_tensor(graph, parameter)->rank >= 2;
+    TensorInfo of = *graph_tensor(graph, parameter);
+    if (state.per == PER_ROW && of.rank < 2)
+        return NO_TENSOR;
+    bool on_host = optimizer->offloaded && of.rank >= 2 && state.per == PER_ELEMENT;
     Tensor tensor =
         graph_add_companion(graph, parameter, state.suffix, state.dtype, on_host ? KIND_HOST : kind);
     TensorInfo *info = graph_tensor(graph, tensor);
     info->evolves = true;
+    if (state.per != PER_ELEMENT) {
+        int64_t matrices = MAX(of.matrices, 1);
+        info->shape = fixed_shape(state.dtype, matrices,
+                                  state.per == PER_ROW ? of.shape.rows / matrices : of.shape.cols);
+    }
     if (optimizer->zero >= ZERO_STATE)
         graph_shard(graph, tensor);
     if (state.block) {

@@ -9,13 +9,15 @@ typedef struct {
     Dtype dtype;
     int block;        /* if not 0, it has one value for each so many elements */
     bool is_momentum; /* so it exists only if beta1 > 0 */
+    enum { PER_ELEMENT, PER_ROW /* so a vector has none */, PER_COLUMN } per; /* of each matrix */
 } StateInfo;
 
 typedef struct OptimizerType OptimizerType;
 struct OptimizerType {
     const char *name; /* as --optimizer gives it */
+    Op op;            /* OP_UPDATE, or else one that takes whole tensors, and so cannot be sharded */
     UpdateRule rule;
-    StateInfo state[UPDATE_SLOTS]; /* by OP_UPDATE's slot */
+    StateInfo state[UPDATE_SLOTS]; /* by the op's slot */
 
     /* A parameter with fewer than `min_elements` gets the state of `fallback`, which has the same rule. */
     int64_t min_elements;
@@ -35,7 +37,7 @@ typedef struct {
     bool stochastic;   /* a 16-bit parameter is rounded at random, by `seed` */
     uint64_t seed;
     bool in_backward; /* each layer is updated once its gradients are whole, and then they are freed */
-    bool offloaded;   /* the matrices' state, master copies included, is kept in host memory */
+    bool offloaded;   /* the matrices' PER_ELEMENT state, master copies included, is kept in host memory */
     Zero zero;
 } Optimizer;
 

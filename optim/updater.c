@@ -132,6 +132,11 @@ static Tensor add_origins(Graph *graph, const Optimizer *optimizer, Slices slice
     return constant;
 }
 
+static bool takes_whole_tensors(const Updater *u)
+{
+    return u->optimizer->type->op != OP_UPDATE;
+}
+
 /* Appends one node for the slices, if there are any, and empties the list. */
 static void flush(const Updater *u, const Cursor *at, Slices *slices, bool matrices)
 {
@@ -142,13 +147,18 @@ static void flush(const Updater *u, const Cursor *at, Slices *slices, bool matri
     attrs.update.rate_factor = weight_of(at->graph, slices->items[0].of)->rate_factor;
     if (!matrices)
         attrs.update.weight_decay = 0;
-    Node *node = append_bare_node(at, OP_UPDATE, matrices ? "update.matrices" : "update.vectors", &attrs,
-                                  UPDATE_SLICES + (int)slices->count * UPDATE_SLOTS);
+    Op op = u->optimizer->type->op;
+    int slots = op_info(op)->group_size;
+    Node *node = append_bare_node(at, op, matrices ? "update.matrices" : "update.vectors", &attrs,
+                                  UPDATE_SLICES + (int)slices->count * slots);
     node->operands[UPDATE_STEP].tensor = u->scalars;
     node->operands[UPDATE_SQUARED_NORM].tensor = u->squared_norm;
     node->operands[UPDATE_ORIGINS].tensor = add_origins(at->graph, u->optimizer, *slices);
-    for (int i = 0; i < slices->count * UPDATE_SLOTS; i++)
-        node->operands[UPDATE_SLICES + i] = slice_operand(slices->items[i / UPDATE_SLOTS], i % UPDATE_SLOTS);
+    for (int i = 0; i < slices->count * slots; i++) {
+        Operand operand = slice_operand(slices->items[i / slots], i % slots);
+        node->operands[UPDATE_SLICES + i] =
+            takes_whole_tensors(u) ? (Operand){operand.tensor, operand.access} : operand;
+    }
     slices->count = 0;
 }
 
@@ -159,15 +169,16 @@ static void update_in_pieces(const Updater *u, const Cursor *at, Slices all, boo
     for (const Slice *slice = all.items; slice < all.items + all.count; slice++) {
         if ((weight_of(at->graph, slice->of)->rank >= 2) != matrices)
             continue;
-        if (piece.count && weight_of(at->graph, piece.items[0].of)->rate_factor !=
-                               weight_of(at->graph, slice->of)->rate_factor) {
+        bool other_rate = piece.count && weight_of(at->graph, piece.items[0].of)->rate_factor !=
+                                             weight_of(at->graph, slice->of)->rate_factor;
+        if (other_rate || (takes_whole_tensors(u) && slice->count > left)) {
             flush(u, at, &piece, matrices);
             left = u->piece;
         }
         for (int64_t done = 0, count; done < slice->count; done += count) {
-            count = MIN(left, slice->count - done);
+            count = takes_whole_tensors(u) ? slice->count : MIN(left, slice->count - done);
             ARRAY_PUSH(&piece, (Slice){slice->of, slice->first + done, count});
-            if ((left -= round_up(count, SLICE_GRANULE)) == 0) {
+            if ((left -= round_up(count, SLICE_GRANULE)) <= 0) {
                 flush(u, at, &piece, matrices);
                 left = u->piece;
             }

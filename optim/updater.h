@@ -4,7 +4,7 @@
 
 #include "optim/optimizer.h"
 
-/* A parameter's tensors, by OP_UPDATE's slots. */
+/* A parameter's tensors, by the slots of its optimizer's op. */
 typedef struct {
     Tensor slots[UPDATE_SLOTS];
     Tensor summed; /* the gradient that the update reads: that slot's, or else a sharded sum of them */

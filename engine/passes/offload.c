@@ -111,7 +111,8 @@ static Kind kind_on_device(const TensorInfo *info, const Node *update, int slot)
 {
     if (info->rank > 0)
         return KIND_WEIGHTS;
-    bool is_master = update->op == OP_UPDATE && (slot - UPDATE_SLICES) % UPDATE_SLOTS == UPDATE_MASTER;
+    int group = op_info(update->op)->group_size;
+    bool is_master = group > UPDATE_MASTER && (slot - UPDATE_SLICES) % group == UPDATE_MASTER;
     return is_master ? KIND_MASTER : KIND_OPTIMIZER;
 }
 

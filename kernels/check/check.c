@@ -79,6 +79,8 @@ static bool is_used(const Case *c, const UsedFormats *used)
 {
     if (!case_runs_in(c, used->storage) && !(c->fp8 && used->fp8))
         return false;
+    if (c->op == OP_ADAFACTOR && !used->adafactor)
+        return false;
     return (!c->fp32_gradients || used->fp32_gradients) && (!c->eight_bit || used->eight_bit_moments) &&
            (c->quantised != DTYPE_NF4 || used->nf4) && (c->quantised != DTYPE_INT8 || used->int8);
 }

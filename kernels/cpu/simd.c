@@ -321,4 +321,6 @@ const Simd SIMD_TABLE = {
     .sgd = sgd,
     .adamw = adamw,
     .adamw_coded = adamw_coded,
+    .add_squares = add_squares,
+    .adafactor_directions = adafactor_directions,
 };

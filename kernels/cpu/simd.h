@@ -134,6 +134,12 @@ typedef struct {
                   int64_t n);
     void (*adamw_coded)(float *weight, CodedBlock mean, CodedBlock variance, const float *gradient,
                         UpdateStep step, int64_t n);
+
+    void (*add_squares)(float *sums, const float *x, int64_t n);
+
+    /* Each element's adafactor_direction(). */
+    void (*adafactor_directions)(float *u, const float *gradient, float gradient_scale, float row_factor,
+                                 const float *columns, int64_t n);
 } Simd;
 
 extern const Simd simd_portable, simd_avx2, simd_avx512, simd_avx512_bf16;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/util.h"
+#include "kernels/common/adafactor.h"
 #include "kernels/cpu/each.h"
 #include "kernels/cpu/simd.h"
 
@@ -86,4 +87,17 @@ static void adamw_coded(float *weight, CodedBlock mean, CodedBlock variance, con
     }
     encode_block(mean, m, max_m, true, n);
     encode_block(variance, v, max_v, false, n);
+}
+
+static void add_squares(float *sums, const float *x, int64_t n)
+{
+    EACH (i, n)
+        sums[i] += x[i] * x[i];
+}
+
+static void adafactor_directions(float *u, const float *gradient, float gradient_scale, float row_factor,
+                                 const float *columns, int64_t n)
+{
+    EACH (i, n)
+        u[i] = adafactor_direction(gradient[i] * gradient_scale, row_factor, columns[i]);
 }

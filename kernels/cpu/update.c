@@ -1,8 +1,7 @@
 /* The gradient's norm and the update, each in one pass over many slices. */
 #include <pthread.h>
 
-#include "engine/base/random.h"
-#include "kernels/cpu/launch.h"
+#include "kernels/cpu/updated_weights.h"
 
 static MomentCodes mean_table, variance_table;
 static pthread_once_t built = PTHREAD_ONCE_INIT;
@@ -75,22 +74,14 @@ void cpu_squared_norm(Launch *launch, const Call *call)
 
 typedef struct {
     const View *slots;
-    bool stochastic;
-    uint64_t key;   /* of this step's rounding */
-    int64_t origin; /* within the parameter */
+    Weights weights; /* as one row */
 } Slice;
 
 static Slice slice_of(const Call *call, int index, int32_t step)
 {
-    Slice slice = {call->values + UPDATE_SLICES + index * UPDATE_SLOTS};
-    slice.stochastic =
-        view_exists(call->values[UPDATE_ORIGINS]) && slice.slots[UPDATE_WEIGHT].dtype != DTYPE_F32;
-    if (slice.stochastic) {
-        const uint64_t *origin = view_at(call->values[UPDATE_ORIGINS], index, 0);
-        slice.key = random_fold(origin[0], step);
-        slice.origin = (int64_t)origin[1];
-    }
-    return slice;
+    const View *slots = call->values + UPDATE_SLICES + index * UPDATE_SLOTS;
+    return (Slice){slots, weights_to_update(view_flat(slots[UPDATE_WEIGHT]), view_flat(slots[UPDATE_MASTER]),
+                                            call->values[UPDATE_ORIGINS].data, index, step)};
 }
 
 /* Every rule goes block by block. An element then meets the same instructions, in a loop's vector body or in
@@ -100,29 +91,23 @@ static void update_block(const Simd *simd, const Slice *slice, int64_t block, co
     const View *slots = slice->slots;
     int64_t first = block * MOMENT_BLOCK;
     float weight_buffer[MOMENT_BLOCK], gradient_buffer[MOMENT_BLOCK];
-    View weight = run_of(slots[UPDATE_WEIGHT], first, MOMENT_BLOCK);
-    View exact =
-        view_exists(slots[UPDATE_MASTER]) ? run_of(slots[UPDATE_MASTER], first, MOMENT_BLOCK) : weight;
-    float *values = load_tile(simd, exact, weight_buffer).data;
+    int64_t count = MIN(MOMENT_BLOCK, slice->weights.working.cols - first);
+    Weights weights = weights_in_row(slice->weights, 0, first, count);
+    float *values = load_tile(simd, weights.exact, weight_buffer).data;
     const float *gradient =
         load_row(simd, run_of(slots[UPDATE_GRADIENT], first, MOMENT_BLOCK), 0, gradient_buffer);
     void *mean = view_at(slots[UPDATE_MEAN], 0, first), *variance = view_at(slots[UPDATE_VARIANCE], 0, first);
 
     if (step->rule == RULE_SGD) {
-        simd->sgd(values, mean, gradient, *step, weight.cols);
+        simd->sgd(values, mean, gradient, *step, count);
     } else if (slots[UPDATE_MEAN].dtype == DTYPE_F32) {
-        simd->adamw(values, mean, variance, gradient, *step, weight.cols);
+        simd->adamw(values, mean, variance, gradient, *step, count);
     } else {
         CodedBlock means = {mean_codes(), mean, view_at(slots[UPDATE_MEAN_SCALES], 0, block)};
         CodedBlock variances = {variance_codes(), variance, view_at(slots[UPDATE_VARIANCE_SCALES], 0, block)};
-        simd->adamw_coded(values, means, variances, gradient, *step, weight.cols);
+        simd->adamw_coded(values, means, variances, gradient, *step, count);
     }
-
-    if (slice->stochastic)
-        simd->narrow_stochastically(weight.data, weight.dtype, values, slice->key, slice->origin + first,
-                                    weight.cols);
-    else
-        store_row(simd, weight, 0, values);
+    store_weights(simd, weights, values);
 }
 
 void cpu_update(Launch *launch, const Call *call)

@@ -1,5 +1,6 @@
 #include "kernels/cuda/target.h"
 
+#include "kernels/cuda/adafactor_space.h"
 #include "kernels/cuda/attention_space.h"
 #include "kernels/cuda/convolution_space.h"
 #include "kernels/cuda/delta_rule_space.h"

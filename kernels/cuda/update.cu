@@ -2,6 +2,7 @@
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/slices.cuh"
+#include "kernels/cuda/updated_weights.cuh"
 
 #include "kernels/cuda/rows_space.h"
 
@@ -78,39 +79,10 @@ struct Update {
     const uint64_t *origins; /* may be null */
 };
 
-/* A slice's weights, and how they are rounded. */
-struct Weights {
-    View working, exact; /* the same, if there is no master */
-    bool stochastic;
-    uint64_t key, first;
-};
-
 DEVICE Weights weights_of(const Update &update, const UpdateSlices &slices, int slice)
 {
-    View working = slices.operand(slice, UPDATE_WEIGHT), master = slices.operand(slice, UPDATE_MASTER);
-    Weights w = {working, view_exists(master) ? master : working};
-    w.stochastic = update.origins && working.dtype != DTYPE_F32;
-    if (w.stochastic) {
-        const uint64_t *origin = update.origins + 2 * slices.numbers[slice];
-        w.key = random_fold(origin[0], (uint64_t)update.scalars->step);
-        w.first = origin[1];
-    }
-    return w;
-}
-
-DEVICE void store_weights(const Weights &w, int64_t col, Pack pack)
-{
-    if (w.exact.data != w.working.data)
-        store_pack(w.exact, 0, col, pack);
-    auto noise = [&](int i) { return random_bits(w.key, (uint32_t)(w.first + col + i)); };
-    if (w.stochastic && w.working.dtype == DTYPE_BF16) {
-        EACH_IN_PACK (i)
-            pack.v[i] = bf16_to_float(bf16_from_float_stochastic(pack.v[i], noise(i)));
-    } else if (w.stochastic) {
-        EACH_IN_PACK (i)
-            pack.v[i] = widen_f16(f16_from_float_stochastic(pack.v[i], noise(i)));
-    }
-    store_pack(w.working, 0, col, pack);
+    return weights_to_update(slices.operand(slice, UPDATE_WEIGHT), slices.operand(slice, UPDATE_MASTER),
+                             update.origins, slices.numbers[slice], update.scalars->step);
 }
 
 /* SGD, or AdamW with fp32 moments. An absent moment loads as zeros. */

@@ -199,7 +199,7 @@ static Status check_in(Storage storage, Op op, Fault fault)
     planted.fault = fault;
     table.launch = faulty_launch;
     device->table = &table;
-    UsedFormats used = {storage, .nf4 = true, .int8 = true, .eight_bit_moments = true};
+    UsedFormats used = {storage, .nf4 = true, .int8 = true, .eight_bit_moments = true, .adafactor = true};
     Status status = check_formats(device, &used, check_case);
     table.close(device);
     return status;

@@ -34,7 +34,8 @@ static void print_limits(const CompiledRun *compiled, const json_t *summary)
     if (json_member(summary, "longest_seq_len"))
         print_max_sequence(compiled, summary);
     if (gpus == 0)
-        printf(LABEL "no number is enough, since each holds a whole batch and whole layers\n", "min GPUs");
+        printf(LABEL "no number is enough, since each holds a whole batch and %s\n", "min GPUs",
+               can_shard(compiled->settings) ? "whole layers" : "Adafactor cannot shard the model");
     else if (gpus > 1)
         printf(LABEL "%s, with --zero %.0f\n", "min GPUs", figure(gpus, 0).text,
                number_in(summary, "fewest_gpus_zero"));

@@ -1,16 +1,9 @@
 /* The optimizers. The reference leaves each 8-bit moment as a fractional index between two codes. */
-#include "engine/base/codes.h"
-#include "kernels/check/op_check.h"
+#include "kernels/check/ops/update.h"
 
-enum { WITH_MASTER = 1, STOCHASTIC = 2 };
+#include "engine/base/codes.h"
 
 #define NEAREST_CODE 0.51 /* from a place in the table, which fp32 arithmetic may move a little */
-
-typedef struct {
-    UpdateAttrs attrs;
-    StepScalars step;
-    double gradient_scale;
-} Update;
 
 static void sgd(const Update *u, const Matrix *slice, Matrix weights)
 {
@@ -80,15 +73,22 @@ static void coded_adamw(const Update *u, const Matrix *slice, Matrix weights)
     encode(slice[UPDATE_VARIANCE], slice[UPDATE_VARIANCE_SCALES], codes_unsigned());
 }
 
-static void update(const Problem *p)
+Update reference_update(const Problem *p)
 {
     Update u = {p->attrs.update, reference_step(p->values[UPDATE_STEP])};
     if (u.attrs.rate_factor > 0)
         u.step.learning_rate *= u.attrs.rate_factor;
     double norm = sqrt(*cell(p->values[UPDATE_SQUARED_NORM], 0, 0)) / u.step.loss_scale;
-    if (!isfinite(norm))
-        return;
+    u.skipped = !isfinite(norm);
     u.gradient_scale = (u.attrs.clip > 0 ? fmin(1, u.attrs.clip / (norm + 1e-6)) : 1) / u.step.loss_scale;
+    return u;
+}
+
+static void update(const Problem *p)
+{
+    Update u = reference_update(p);
+    if (u.skipped)
+        return;
     for (const Matrix *slice = p->values + UPDATE_SLICES; slice < p->values + p->slot_count;
          slice += UPDATE_SLOTS) {
         Matrix exact = matrix_exists(slice[UPDATE_MASTER]) ? slice[UPDATE_MASTER] : slice[UPDATE_WEIGHT];
@@ -133,17 +133,22 @@ static void put_coded_moments(Maker *m, int first, int64_t count)
     matrix_round(slice[UPDATE_GRADIENT]);
 }
 
-/* The weight differs from its master, so that a kernel that reads the wrong one shows. As in a model, the
- * shortest slices keep fp32 moments among 8-bit ones. */
+/* The weight differs from its master, so that a kernel that reads the wrong one shows. */
+void put_updated_weight(Maker *m, int first, int64_t rows, int64_t cols)
+{
+    put_random(m, first + UPDATE_WEIGHT, fixed_shape(m->formats.weights, rows, cols), 0, 0.2);
+    put_random(m, first + UPDATE_GRADIENT, fixed_shape(m->formats.gradients, rows, cols), 0, 0.1);
+    if (m->c->options & WITH_MASTER)
+        put_random(m, first + UPDATE_MASTER, fixed_shape(DTYPE_F32, rows, cols), 0, 0.2);
+}
+
+/* As in a model, the shortest slices keep fp32 moments among 8-bit ones. */
 static void put_slice(Maker *m, int first, int64_t count)
 {
     UpdateAttrs attrs = m->c->attrs.update;
     Shape state = fixed_shape(DTYPE_F32, 1, count);
     use_slot(m, first + UPDATE_SLOTS - 1);
-    put_random(m, first + UPDATE_WEIGHT, fixed_shape(m->formats.weights, 1, count), 0, 0.2);
-    put_random(m, first + UPDATE_GRADIENT, fixed_shape(m->formats.gradients, 1, count), 0, 0.1);
-    if (m->c->options & WITH_MASTER)
-        put_random(m, first + UPDATE_MASTER, state, 0, 0.2);
+    put_updated_weight(m, first, 1, count);
     if (m->c->eight_bit && count >= 8) {
         put_coded_moments(m, first, count);
         return;
@@ -154,20 +159,26 @@ static void put_slice(Maker *m, int first, int64_t count)
         put_random(m, first + UPDATE_VARIANCE, state, 1e-4, 1e-4);
 }
 
-static void update_inputs(Maker *m)
+void put_update_step(Maker *m)
 {
     put_step(m, UPDATE_STEP);
     *put_zeros(m, UPDATE_SQUARED_NORM, fixed_shape(DTYPE_F32, 1, 1)).data = m->c->squared_norm;
     if (m->c->options & STOCHASTIC)
         put_origins(m);
+}
+
+static void update_inputs(Maker *m)
+{
+    put_update_step(m);
     for (int i = 0; i < slice_count(m->c); i++)
         put_slice(m, UPDATE_SLICES + i * UPDATE_SLOTS, slice_shape(m->c, i, DTYPE_F32).cols);
 }
 
-static Tolerance update_tolerance(const Problem *p, Result r)
+Tolerance update_tolerance(const Problem *p, Result r)
 {
     Matrix result = p->values[r.slot], origins = p->values[UPDATE_ORIGINS];
-    int slice = (r.slot - UPDATE_SLICES) / UPDATE_SLOTS, role = (r.slot - UPDATE_SLICES) % UPDATE_SLOTS;
+    int slots = op_info(p->op)->group_size;
+    int slice = (r.slot - UPDATE_SLICES) / slots, role = (r.slot - UPDATE_SLICES) % slots;
     if (result.dtype == DTYPE_BYTE)
         return (Tolerance){.absolute = NEAREST_CODE};
     if (!matrix_exists(origins) || role != UPDATE_WEIGHT || result.dtype == DTYPE_F32)

@@ -45,11 +45,13 @@ static Path of_blocks(Origin origin, int64_t count)
 
 static void print_savings(FILE *to, const Options *o, bool training)
 {
+    static const char *const optimizers[] = {
+        [OPTIMIZER_ADAMW8] = "8-bit AdamW", [OPTIMIZER_SGD] = "SGD", [OPTIMIZER_ADAFACTOR] = "Adafactor"};
     Path line = {""};
     if (base_bits(o) < 16)
         ADD_TEXT(line, ", %d-bit base", base_bits(o));
     if (training && o->optimizer != OPTIMIZER_ADAMW)
-        ADD_TEXT(line, ", %s", o->optimizer == OPTIMIZER_SGD ? "SGD" : "8-bit AdamW");
+        ADD_TEXT(line, ", %s", optimizers[o->optimizer]);
     if (training && o->master_weights == MASTER_OFF && o->precision != PRECISION_FP32)
         ADD_TEXT(line, ", no master copy (%s rounding)", OPTION_TEXT(o, "rounding"));
     if (training && o->freeze_backbone)

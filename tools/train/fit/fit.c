@@ -37,7 +37,7 @@ static bool may_take_stage(const Fitter *f, Zero zero)
     const Options *o = &f->settings.options;
     if (zero <= o->zero)
         return zero == o->zero;
-    return f->settings.ranks.count > 1 && may_change(f, o->origin.zero) &&
+    return f->settings.ranks.count > 1 && can_shard(&f->settings) && may_change(f, o->origin.zero) &&
            (trains(&f->settings) || zero == ZERO_WEIGHTS);
 }
 

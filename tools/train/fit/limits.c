@@ -149,6 +149,8 @@ MinGpus find_min_gpus(const CompiledRun *run, int64_t budget)
     if (best.predicted <= budget)
         return best;
     best = (MinGpus){0};
+    if (!can_shard(settings))
+        return best;
     for (Zero zero = ZERO_WEIGHTS; zero >= (run->step ? ZERO_STATE : ZERO_WEIGHTS); zero--) {
         MinGpus first = plan_on(settings, best.ranks ? best.ranks : 2, zero);
         if (best.ranks && first.predicted > budget)

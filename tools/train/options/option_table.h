@@ -54,13 +54,13 @@ BYTES(shard_size, "shard-size", FOR_EXPORT, "SIZE", "4GiB", 1, 1e18, .help = "th
 
 GROUP("Method and precision")
 CHOICE(Method, method, "method", RUNNING, "fp32|mixed|adam8|lora|qlora",
-    .help = "what is trained, and how it is stored (default: lora; qlora for a model in NF4; mixed for a classifier or from scratch)")
+    .help = "what is trained, and how it is stored (default: lora; qlora for a model in NF4; mixed for a classifier, from scratch or with adafactor)")
 CHOICE(Precision, precision, "precision", RUNNING, "bf16|fp16|fp32|fp8", .flags = OF_METHOD | IN_LABEL,
     .help = "the dtype of weights and activations; fp8 is bf16 with FP8 matmuls (default: the method's, with fp16 for bf16 before sm_80; for inference, the stored dtype)")
 CHOICE(GradientPrecision, grad_precision, "grad-precision", TRAINING, "same|fp32", .flags = IN_LABEL,
     .help = "the dtype of the parameters' gradients (default: same; fp32 for a --grad-accum over 96, or 768 in fp16)")
 CHOICE(MasterWeights, master_weights, "master-weights", TRAINING, "on|off", .flags = OF_METHOD | IN_LABEL,
-    .help = "keep an fp32 copy of each trained 16-bit parameter (default: on; off in adam8)")
+    .help = "keep an fp32 copy of each trained 16-bit parameter (default: on; off in adam8 and with adafactor)")
 CHOICE(Rounding, rounding, "rounding", TRAINING, "stochastic|nearest", "stochastic", .flags = IN_LABEL,
     .help = "how updated weights are rounded to 16 bits; nearest loses the small updates")
 CHOICE(BaseBits, base_bits, "base-bits", RUNNING, "16|8|4", .flags = OF_METHOD | IN_LABEL,
@@ -78,10 +78,10 @@ TEXT(reference, "reference", FOR_EVAL, "MODEL", .flags = MAY_CHANGE | PER_RANK,
     .help = "the model or adapter that DPO's rewards are measured against (default: an adapter's base model)")
 
 GROUP("Optimizer")
-CHOICE(OptimizerChoice, optimizer, "optimizer", TRAINING, "adamw|adamw8|sgd", .flags = OF_METHOD | IN_LABEL,
-    .help = "adamw8 is 8-bit AdamW (default: adamw; adamw8 in adam8)")
+CHOICE(OptimizerChoice, optimizer, "optimizer", TRAINING, "adamw|adamw8|sgd|adafactor", .flags = OF_METHOD | IN_LABEL,
+    .help = "adamw8 is 8-bit AdamW; adafactor keeps almost no state (default: adamw; adamw8 in adam8)")
 NUMBER(lr, "lr", TRAINING, "RATE", NULL, 0, 1e3, .elsewhere = {"learning-rate"},
-    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; in DPO 5e-5 and 2e-6; a classifier's depends on the model)")
+    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; in DPO 5e-5 and 2e-6; a classifier's depends on the model; adafactor's are higher)")
 PAIR(betas, "betas", TRAINING, "B1,B2", "0.9,0.999", 0, 0.999999, .flags = IS_LIST,
     .help = "Adam's two decay rates")
 NUMBER(eps, "eps", TRAINING, "X", "1e-8", 1e-30, 1e3, .help = "added to Adam's denominator")

@@ -27,7 +27,7 @@ typedef enum {
 
 /* In the order of their choices in the table. */
 typedef enum { METHOD_FP32, METHOD_MIXED, METHOD_ADAM8, METHOD_LORA, METHOD_QLORA } Method;
-typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_ADAMW8, OPTIMIZER_SGD } OptimizerChoice;
+typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_ADAMW8, OPTIMIZER_SGD, OPTIMIZER_ADAFACTOR } OptimizerChoice;
 typedef enum { GRADIENTS_SAME, GRADIENTS_FP32 } GradientPrecision;
 typedef enum { MASTER_ON, MASTER_OFF } MasterWeights;
 typedef enum { ROUNDING_STOCHASTIC, ROUNDING_NEAREST } Rounding;

@@ -112,6 +112,7 @@ static UsedFormats used_formats(const Settings *s)
         .nf4 = o->fit || o->base_bits == BASE_4_BITS,
         .int8 = o->fit || o->base_bits == BASE_8_BITS,
         .eight_bit_moments = trains(s) && (o->fit || o->optimizer == OPTIMIZER_ADAMW8),
+        .adafactor = trains(s) && o->optimizer == OPTIMIZER_ADAFACTOR,
     };
 }
 

@@ -70,13 +70,26 @@ static Status resolve_text(Settings *s)
     return STATUS_OK;
 }
 
+static bool gives_lora_options(const Options *o)
+{
+    return o->origin.lora_rank == GIVEN || o->origin.lora_alpha == GIVEN || o->origin.lora_dropout == GIVEN ||
+           o->origin.lora_targets == GIVEN;
+}
+
+/* Adafactor is for training everything: beside an adapter's base, any optimizer's state is small. */
+static bool asks_for_full_training(const Options *o)
+{
+    return o->optimizer == OPTIMIZER_ADAFACTOR && !gives_lora_options(o) && base_bits(o) == 16;
+}
+
 Method settings_default_method(const Settings *s)
 {
     bool in_nf4 = s->source.config.stored_in_nf4 && !s->asked.freeze_backbone;
-    return s->asked.from_scratch            ? METHOD_MIXED
-           : source_has_adapter(&s->source) ? METHOD_LORA
-           : in_nf4                         ? METHOD_QLORA
-                                            : s->task->usual_method;
+    return s->asked.from_scratch               ? METHOD_MIXED
+           : source_has_adapter(&s->source)    ? METHOD_LORA
+           : in_nf4                            ? METHOD_QLORA
+           : asks_for_full_training(&s->asked) ? METHOD_MIXED
+                                               : s->task->usual_method;
 }
 
 static Status resolve_method(Settings *s)
@@ -145,18 +158,44 @@ static Status check_step_in_backward(Options *o)
     return STATUS_OK;
 }
 
+/* Adafactor's rate is a share of each tensor's own size. docs/comparison.md has the runs behind these. */
+double default_rate(const Options *o, double of_adamw)
+{
+    return o->optimizer != OPTIMIZER_ADAFACTOR ? of_adamw : of_adamw * (uses_lora(o) ? 100 : 20);
+}
+
+bool can_shard(const Settings *s)
+{
+    return !trains(s) || s->options.optimizer != OPTIMIZER_ADAFACTOR;
+}
+
+static Status check_adafactor(const Settings *s)
+{
+    const Options *o = &s->options;
+    if (o->zero != ZERO_OFF && s->ranks.count > 1)
+        return FAIL_USAGE(
+            "--optimizer adafactor scales each step by sums over a whole tensor, and --zero %d gives "
+            "each rank only a part of it; leave out --zero, or use --optimizer adamw8",
+            o->zero);
+    if (o->origin.betas == GIVEN || o->origin.eps == GIVEN || o->origin.momentum == GIVEN)
+        report_note(s->reporter, "--betas, --eps and --momentum do nothing with --optimizer adafactor");
+    return STATUS_OK;
+}
+
 static Status resolve_optimizer(Settings *s)
 {
     Options *o = &s->options;
     bool lean = o->method == METHOD_ADAM8;
     DEFAULT(o, optimizer, lean ? OPTIMIZER_ADAMW8 : OPTIMIZER_ADAMW);
-    DEFAULT(o, master_weights, lean ? MASTER_OFF : MASTER_ON);
-    DEFAULT(o, lr, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5);
+    DEFAULT(o, master_weights, lean || o->optimizer == OPTIMIZER_ADAFACTOR ? MASTER_OFF : MASTER_ON);
+    DEFAULT(o, lr, default_rate(o, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5));
     if (o->origin.steps == UNSET)
         DEFAULT(o, epochs, 1);
     if (o->origin.warmup_ratio != UNSET)
         CLEAR(o, warmup_steps);
-    if (o->origin.momentum == GIVEN && o->optimizer != OPTIMIZER_SGD)
+    if (o->optimizer == OPTIMIZER_ADAFACTOR)
+        TRY(check_adafactor(s));
+    else if (o->origin.momentum == GIVEN && o->optimizer != OPTIMIZER_SGD)
         report_note(s->reporter,
                     "--momentum does nothing with --optimizer %s; its own is the first of --betas",
                     OPTION_TEXT(o, "optimizer"));
@@ -189,9 +228,7 @@ static Status resolve_lora(Settings *s)
             report_note(s->reporter,
                         "--method lora with --from-scratch adapts a random base that is not saved: "
                         "good only for measuring");
-    } else if (o->origin.lora_rank == GIVEN || o->origin.lora_alpha == GIVEN ||
-               o->origin.lora_dropout == GIVEN ||
-               o->origin.lora_targets == GIVEN) { /* they stay set, for advice to switch to LoRA */
+    } else if (gives_lora_options(o)) { /* they stay set, for advice to switch to LoRA */
         report_note(s->reporter,
                     "the --lora options do nothing with --method %s, which trains every parameter",
                     OPTION_TEXT(o, "method"));

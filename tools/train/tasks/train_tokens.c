@@ -10,7 +10,7 @@
 #define MAX_NAMED 6
 
 /* A row has to move by about its own size, so its learning rate is --lr times this, times the deviation of
- * its table's elements: 30 times LoRA's in SmolLM2-135M. */
+ * its table's elements: 30 times LoRA's in SmolLM2-135M. Adafactor's rate follows that size by itself. */
 #define RATE_PER_DEVIATION 300
 
 static bool has_token(TokenIds tokens, int32_t token)
@@ -198,7 +198,7 @@ static Status choose_for(Choosing *c, Settings *s, TokenTable table)
     float deviation = 0;
     if (found.count || own->tokens.count)
         TRY(keep_untrained(c->model, table, c->base, &found, &deviation));
-    own->rate_factor = RATE_PER_DEVIATION * deviation;
+    own->rate_factor = s->options.optimizer == OPTIMIZER_ADAFACTOR ? 1 : RATE_PER_DEVIATION * deviation;
     for (int64_t i = 0; i < found.count; i++)
         add_token(chooses ? &c->trained : &c->left, found.items[i]);
     if (!chooses)
