@@ -102,6 +102,9 @@ class ResumeTest(CheckpointTestCase):
             ["--method", "fp32", "--optimizer", "sgd", "--dropout", 0.1], model=PARITY / "gpt2/model"
         )
 
+    def test_adafactor_on_experts(self):
+        self.check_resume(["--optimizer", "adafactor", "--lr", 0.02], model=PARITY / "mixtral/model")
+
     def test_an_adapter_that_was_trained_further(self):
         self.check_resume(["--adapter", PARITY / "llama/adapter"])
 

@@ -53,6 +53,7 @@ class CudaSavingsTest(CudaTestCase):
             ("sm_89", "--method adam8 --precision bf16"),
             ("sm_75", "--method adam8 --precision fp16"),
             ("sm_89", "--method mixed --optimizer sgd --grad-precision fp32 --lr 0.1"),
+            ("sm_89", "--method mixed --optimizer adafactor --step-in-backward --lr 0.05"),
             ("sm_89", "--method qlora --precision bf16"),
             ("sm_75", "--method lora --base-bits 8 --precision fp16"),
         ]

@@ -178,7 +178,12 @@ class MeasureTest(HeftTestCase):
     def test_slopes(self):
         """The methods shrink as they go, so a peak that one run left to the next would show."""
         model = write_json(self.scratch / "narrow.json", NARROW)
-        expected = {"mixed": 16, "adam8+step-in-backward": 4.03, "qlora": 0.516}
+        expected = {
+            "mixed": 16,
+            "adam8+step-in-backward": 4.03,
+            "mixed+optimizer=adafactor+step-in-backward": 2,
+            "qlora": 0.516,
+        }
         options = ["--methods", ",".join(expected), "--threads", 1, "--steps", 1]
 
         def gaps():

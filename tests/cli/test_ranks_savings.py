@@ -14,10 +14,11 @@ NORM = "model.norm.weight"
 
 
 class SavingsTestCase(RanksParityTestCase):
-    def check(self, method, *variants):
+    def check(self, method, *variants, optimizer=()):
         """Each variant saves the checkpoint of plain data parallelism, which follows one process."""
         model = self.wide_model()
         options = ["--method", method, *FIVE_STEPS, "--clip", 0, "--dropout", 0.1, "--save-every", 5]
+        options += optimizer
         plain = self.train_on(2, model, DATA, *options, "--batch-size", 2)
         self.assert_same_steps(plain, self.train(model, DATA, *options, "--batch-size", 4), relative=0.01)
         for variant in variants:
@@ -38,6 +39,9 @@ class MpiTest(SavingsTestCase):
             ["--zero", 2, IN_BACKWARD],
             ["--zero", 3, IN_BACKWARD, RECOMPUTE, *OFFLOAD],
         )
+
+    def test_adafactor(self):
+        self.check("mixed", [IN_BACKWARD, RECOMPUTE, *OFFLOAD], optimizer=["--optimizer", "adafactor"])
 
     def test_lora(self):
         self.check("lora", ["--zero", 2, RECOMPUTE], ["--zero", 3, "--offload", "embeddings"])

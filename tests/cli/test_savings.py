@@ -45,6 +45,8 @@ class SameBytesTest(HeftTestCase):
             ["fp32"],
             ["adam8"],
             ["qlora"],
+            ["mixed", "--optimizer", "adafactor"],
+            ["mixed", "--optimizer", "adafactor", "--master-weights", "on"],
             ["mixed", "--optimizer", "sgd", "--grad-precision", "fp32"],
         ):
             options = ["--from-scratch", "--method", *method, "--batch-size", 2, "--threads", 2]
@@ -132,6 +134,8 @@ class PlanTest(HeftTestCase):
             "mixed --optimizer adamw8": (2, 2, 4, 2.03, 0),
             "mixed --optimizer sgd": (2, 2, 4, 4, 0),
             "mixed --optimizer sgd --momentum 0": (2, 2, 4, 0, 0),
+            "mixed --optimizer adafactor --step-in-backward --offload optimizer": (2, 0.13, 0, 0, 0),
+            "mixed --optimizer adafactor --master-weights on": (2, 2, 4, 0, 0),
             "mixed --offload optimizer": (2, 2, 0.01, 0.02, 12),
             "adam8": (2, 2, 0, 2.03, 0),
             "adam8 --master-weights on": (2, 2, 4, 2.03, 0),

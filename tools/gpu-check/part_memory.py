@@ -51,6 +51,7 @@ SLOPES = {  # bytes per parameter, and the tolerance
     "mixed": (16.0, 0.02 * 16.0),
     "adam8": (6.03, 0.02 * 6.03),
     "adam8+step-in-backward+precision=bf16": (4.03, 0.02 * 4.03),  # it refuses an older GPU's fp16
+    "mixed+optimizer=adafactor+step-in-backward+precision=bf16": (2, 0.03 * 2),
     "lora": (2.02, 0.03),
     "qlora": (0.53, 0.03),
 }

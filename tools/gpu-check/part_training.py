@@ -36,6 +36,7 @@ class Case(NamedTuple):
     precision: str
     lora: bool
     dpo: bool = False
+    adafactor: bool = False
 
 
 def in_each_precision(*families: str) -> list[Case]:
@@ -45,10 +46,12 @@ def in_each_precision(*families: str) -> list[Case]:
 CASES = [
     *(Case(*each) for each in product(LANGUAGE_MODELS, PRECISIONS, (False, True))),
     *in_each_precision("bert", *IMAGE_MODELS),
+    Case("llama", "bf16", False, adafactor=True),
 ]
 MORE_CASES = [
     *in_each_precision(*MORE_LANGUAGE_MODELS, *MORE_ENCODERS),
     *(case._replace(dpo=True) for case in in_each_precision("llama")),
+    *(case._replace(adafactor=True) for case in in_each_precision("qwen3_5_moe")),
 ]
 
 FP8_ARCHITECTURE, FP8_STEPS = 89, 12
@@ -83,6 +86,7 @@ def train(harness: Harness, device: str, case: Case) -> list[Json]:
     texts = ["--data", folder / "data.jsonl", *(PAIRS if case.family in ("bert", *MORE_ENCODERS) else ROWS)]
     data = IMAGES if case.family in IMAGE_MODELS else PREFERENCES if case.dpo else texts
     how = ["--method", method, "--precision", case.precision, "--device", device]
+    how += ["--optimizer", "adafactor", "--lr", 0.02] if case.adafactor else []
     return harness.train(*inputs, *data, *STEPS, *how)[1]
 
 
@@ -111,7 +115,7 @@ def check_cases(harness: Harness, cases: list[Case]) -> None:
         ]
         for case, (gpu, cpu) in zip(cases, runs, strict=True):
             name = f"{case.family:<13}{case.precision:<5}{'lora' if case.lora else 'full'}"
-            name += " DPO" if case.dpo else ""
+            name += " DPO" if case.dpo else " Adafactor" if case.adafactor else ""
             with harness.case(name):
                 expect_follows(harness, name, gpu.result(), cpu.result(), limits(case))
 

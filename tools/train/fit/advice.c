@@ -166,8 +166,8 @@ static bool offer_smaller_batches(Advice *advice, Change change)
 static bool offer_adam8(Advice *advice, Change *change)
 {
     const Options *o = &advice->settings->options;
-    change->method = "adam8";
-    if (o->method != METHOD_ADAM8 && offer(advice, *change))
+    change->method = o->optimizer == OPTIMIZER_ADAFACTOR ? NULL : "adam8";
+    if (change->method && o->method != METHOD_ADAM8 && offer(advice, *change))
         return true;
     Change in_backward = *change;
     in_backward.step_in_backward = true;

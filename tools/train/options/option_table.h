@@ -81,7 +81,7 @@ GROUP("Optimizer")
 CHOICE(OptimizerChoice, optimizer, "optimizer", TRAINING, "adamw|adamw8|sgd|adafactor", .flags = OF_METHOD | IN_LABEL,
     .help = "adamw8 is 8-bit AdamW; adafactor keeps almost no state (default: adamw; adamw8 in adam8)")
 NUMBER(lr, "lr", TRAINING, "RATE", NULL, 0, 1e3, .elsewhere = {"learning-rate"},
-    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; in DPO 5e-5 and 2e-6; a classifier's depends on the model; adafactor's are higher)")
+    .help = "the peak learning rate (default: 2e-4 with adapters, 1e-3 from scratch, else 5e-5; in DPO 5e-5 and 2e-6; a classifier's depends on the model; adafactor's is 5e-2 with adapters, 3e-2 from scratch, else 2e-4)")
 PAIR(betas, "betas", TRAINING, "B1,B2", "0.9,0.999", 0, 0.999999, .flags = IS_LIST,
     .help = "Adam's two decay rates")
 NUMBER(eps, "eps", TRAINING, "X", "1e-8", 1e-30, 1e3, .help = "added to Adam's denominator")

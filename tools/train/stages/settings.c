@@ -158,10 +158,15 @@ static Status check_step_in_backward(Options *o)
     return STATUS_OK;
 }
 
-/* Adafactor's rate is a share of each tensor's own size. docs/comparison.md has the runs behind these. */
-double default_rate(const Options *o, double of_adamw)
+/* Adafactor's rate is a share of each tensor's own size. That is largest in a trained language model, and
+ * least in an adapter, half of which starts as zeros. */
+double default_rate(const Settings *s, double of_adamw)
 {
-    return o->optimizer != OPTIMIZER_ADAFACTOR ? of_adamw : of_adamw * (uses_lora(o) ? 100 : 20);
+    const Options *o = &s->options;
+    if (o->optimizer != OPTIMIZER_ADAFACTOR)
+        return of_adamw;
+    double times = uses_lora(o) ? 250 : o->from_scratch ? 30 : s->task->features & HAS_CLASSES ? 10 : 4;
+    return MIN(of_adamw * times, 0.1);
 }
 
 bool can_shard(const Settings *s)
@@ -188,7 +193,7 @@ static Status resolve_optimizer(Settings *s)
     bool lean = o->method == METHOD_ADAM8;
     DEFAULT(o, optimizer, lean ? OPTIMIZER_ADAMW8 : OPTIMIZER_ADAMW);
     DEFAULT(o, master_weights, lean || o->optimizer == OPTIMIZER_ADAFACTOR ? MASTER_OFF : MASTER_ON);
-    DEFAULT(o, lr, default_rate(o, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5));
+    DEFAULT(o, lr, default_rate(s, uses_lora(o) ? 2e-4 : o->from_scratch ? 1e-3 : 5e-5));
     if (o->origin.steps == UNSET)
         DEFAULT(o, epochs, 1);
     if (o->origin.warmup_ratio != UNSET)

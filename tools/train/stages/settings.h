@@ -44,7 +44,7 @@ Status settings_resolve(const Settings *from, const Options *asked, bool reports
 Method settings_default_method(const Settings *settings);
 
 /* The learning rate that does for the run's optimizer what `of_adamw` does for AdamW. */
-double default_rate(const Options *options, double of_adamw);
+double default_rate(const Settings *settings, double of_adamw);
 
 /* Whether the run's optimizer allows a --zero above 0. */
 bool can_shard(const Settings *settings);

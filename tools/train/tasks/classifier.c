@@ -177,9 +177,9 @@ Status classifier_choose_defaults(Settings *s, const Machine *machine)
     Options *o = &s->asked;
     if (!trains(s) || o->origin.lr != UNSET || !s->workload.examples)
         return STATUS_OK;
-    CHOOSE(o, lr, default_rate(&s->options, backbone_rate(&s->options, &s->source.config)));
+    CHOOSE(o, lr, default_rate(s, backbone_rate(&s->options, &s->source.config)));
     DEFAULT(o, head_lr,
-            s->source.config.new_head && !o->from_scratch ? default_rate(&s->options, NEW_HEAD_RATE) : o->lr);
+            s->source.config.new_head && !o->from_scratch ? default_rate(s, NEW_HEAD_RATE) : o->lr);
     if (s->goal.trial) /* whose runs must all have the same batches */
         return STATUS_OK;
     int64_t batch_size = o->batch_size;

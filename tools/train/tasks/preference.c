@@ -35,7 +35,7 @@ static Status resolve(Settings *s)
     if (o->origin.lora_dropout == DEFAULTED)
         o->lora_dropout = 0;
     if (o->origin.lr == DEFAULTED && !o->from_scratch)
-        o->lr = default_rate(o, uses_lora(o) ? LORA_RATE : FULL_RATE);
+        o->lr = default_rate(s, uses_lora(o) ? LORA_RATE : FULL_RATE);
     return STATUS_OK;
 }
 
