@@ -106,14 +106,15 @@ SCALAR int64_t factored_rows(const Factored *f)
 
 SCALAR View factored_view(const Factored *f, void *data, Dtype dtype)
 {
-    View view = {data, data ? dtype : DTYPE_NONE, false, factored_rows(f), f->width, f->width};
+    View view = {data, dtype, false, factored_rows(f), f->width, f->width};
     return view;
 }
 
 SCALAR Weights factored_weights(const Factored *f, const uint64_t *origins, int number, int32_t step)
 {
     return weights_to_update(factored_view(f, f->weight, f->weight_dtype),
-                             factored_view(f, f->master, DTYPE_F32), origins, number, step);
+                             factored_view(f, f->master, f->master ? DTYPE_F32 : DTYPE_NONE), origins, number,
+                             step);
 }
 
 typedef struct {

@@ -86,7 +86,7 @@ def train(harness: Harness, device: str, case: Case) -> list[Json]:
     texts = ["--data", folder / "data.jsonl", *(PAIRS if case.family in ("bert", *MORE_ENCODERS) else ROWS)]
     data = IMAGES if case.family in IMAGE_MODELS else PREFERENCES if case.dpo else texts
     how = ["--method", method, "--precision", case.precision, "--device", device]
-    how += ["--optimizer", "adafactor", "--lr", 0.02] if case.adafactor else []
+    how += ["--optimizer", "adafactor", "--lr", "0.02"] if case.adafactor else []
     return harness.train(*inputs, *data, *STEPS, *how)[1]
 
 
