@@ -23,12 +23,3 @@ SCALAR Weights weights_to_update(View working, View master, const uint64_t *orig
     }
     return w;
 }
-
-/* Some elements of one row. */
-SCALAR Weights weights_in_row(Weights w, int64_t row, int64_t col, int64_t count)
-{
-    w.first += row * w.working.stride + col;
-    w.working = view_cols(view_rows(w.working, row, 1), col, count);
-    w.exact = view_cols(view_rows(w.exact, row, 1), col, count);
-    return w;
-}

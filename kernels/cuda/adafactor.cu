@@ -156,18 +156,18 @@ static __global__ void adafactor_move_kernel(const __grid_constant__ Table table
     AdafactorStep step = *table.step;
     if (step.skipped)
         return;
-    Weights all = factored_weights(&f, table.origins, table.first + (int)blockIdx.y, step.count);
+    Weights w = factored_weights(&f, table.origins, table.first + (int)blockIdx.y, step.count);
     float size = *f.step_size;
     for (int32_t index = (int32_t)blockIdx.x; index < f.tiles; index += (int32_t)gridDim.x) {
         FactoredTile t = factored_tile(&f, index);
         Pack columns = load_columns(t);
+        int32_t col = t.col + lane_index() * PACK;
         for (int32_t row = t.first_row + warp_index(); row < t.end_row; row += WARPS) {
-            Weights w = weights_in_row(all, row, t.col, t.width);
-            Fetched fetched = fetch_pack(w.exact, 0, lane_index() * PACK);
+            Fetched fetched = fetch_pack(w.exact, row, col);
             Pack directions = directions_in(f, t, row, columns, step.gradient_scale);
             Pack weight = scaled(unpack(w.exact.dtype, fetched), step.decay);
             add_pack(weight, scaled(directions, -size));
-            store_weights(w, lane_index() * PACK, weight);
+            store_weights(w, row, col, weight);
         }
     }
 }

@@ -107,7 +107,7 @@ DEVICE void update_pack(const UpdateSlices &slices, int slice, int64_t col, cons
     }
     if (view_exists(means))
         store_pack(means, 0, col, mean);
-    store_weights(weights, col, weight);
+    store_weights(weights, 0, col, weight);
 }
 
 static __global__ void update_kernel(Update update, const __grid_constant__ UpdateSlices slices)
@@ -203,7 +203,7 @@ DEVICE void update_coded_pack(const UpdateSlices &slices, int slice, int64_t col
     __syncwarp(); /* every lane has read the old scales */
     EACH_IN_PACK (i)
         adamw_coded_update(&step, gradient.v[i], &weight.v[i], &mean.v[i], &variance.v[i]);
-    store_weights(weights, col, weight);
+    store_weights(weights, 0, col, weight);
     store_moments(means, mean,
                   [&](float m, float inverse) { return code_encode(&tables.with_sign, m * inverse); });
     store_moments(variances, variance,
