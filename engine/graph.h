@@ -9,6 +9,18 @@ typedef int32_t Tensor;
 #define NO_TENSOR 0
 #define NEW_TENSOR (-1) /* in a result's slot: make one by the op's shape rule */
 #define NO_LAYER (-1)
+
+/* `chosen` of `count` layers, evenly spaced so that each one's copies have as long as possible to arrive, and
+ * all that lies outside the layers. A zeroed one has every layer. */
+typedef struct {
+    int64_t chosen, count;
+} LayerSet;
+
+static inline bool layer_set_has(LayerSet set, int layer)
+{
+    return layer == NO_LAYER || set.chosen >= set.count ||
+           (layer + 1) * set.chosen / set.count > layer * set.chosen / set.count;
+}
 #define NO_TICKET (-1)
 
 /* What the ledger counts a tensor as. */

@@ -45,14 +45,6 @@ int64_t model_parameter_count(const Model *model)
     return count;
 }
 
-int64_t model_block_count(const Model *model)
-{
-    int64_t count = 0;
-    for (int64_t i = 0; i < model->parameters.count; i++)
-        count = MAX(count, graph_tensor(model->graph, model->parameters.items[i].tensor)->layer + 1);
-    return count;
-}
-
 int64_t model_active_count(const Model *model)
 {
     return model_parameter_count(model) - model->idle_parameters;

@@ -121,5 +121,4 @@ const Parameter *model_table(const Model *model, TokenTable table);
 /* Elements of the base model's parameters (tied ones once), and of the trained ones, unless `reserved`. */
 int64_t model_parameter_count(const Model *model);
 int64_t model_trainable_count(const Model *model);
-int64_t model_block_count(const Model *model);
 int64_t model_active_count(const Model *model); /* those of the base model that one token uses */

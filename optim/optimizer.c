@@ -50,7 +50,8 @@ static Tensor add_state(Graph *graph, Tensor parameter, const Optimizer *optimiz
     TensorInfo of = *graph_tensor(graph, parameter);
     if (state.per == PER_ROW && of.rank < 2)
         return NO_TENSOR;
-    bool on_host = optimizer->offloaded && of.rank >= 2 && state.per == PER_ELEMENT;
+    bool on_host = optimizer->offloaded && layer_set_has(optimizer->offloaded_layers, of.layer) &&
+                   of.rank >= 2 && state.per == PER_ELEMENT;
     Tensor tensor =
         graph_add_companion(graph, parameter, state.suffix, state.dtype, on_host ? KIND_HOST : kind);
     TensorInfo *info = graph_tensor(graph, tensor);

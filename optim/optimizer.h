@@ -38,6 +38,7 @@ typedef struct {
     uint64_t seed;
     bool in_backward; /* each layer is updated once its gradients are whole, and then they are freed */
     bool offloaded;   /* the matrices' PER_ELEMENT state, master copies included, is kept in host memory */
+    LayerSet offloaded_layers;
     Zero zero;
 } Optimizer;
 

@@ -51,7 +51,7 @@ static void read_copies(const Uses *u, int first, int end, Pairs *out, Pairs *ba
 }
 
 /* A new array, by layer. The layer that backward starts with keeps its own, since it needs them at once. */
-static Traffic *find_traffic(Graph *graph, const Program *program, int layers)
+static Traffic *find_traffic(Graph *graph, const Program *program, int layers, LayerSet offloaded)
 {
     Node **nodes = program->nodes.items;
     Uses u = {graph, *program, find_lifetimes(graph, program),
@@ -66,7 +66,7 @@ static Traffic *find_traffic(Graph *graph, const Program *program, int layers)
         if (nodes[first]->phase == PHASE_FORWARD || nodes[first]->layer == NO_LAYER)
             continue;
         Traffic *own = &traffic[nodes[first]->layer];
-        if (before)
+        if (before && layer_set_has(offloaded, nodes[first]->layer))
             read_copies(&u, first, end, &own->out, &before->ahead);
         before = own;
     }
@@ -75,12 +75,12 @@ static Traffic *find_traffic(Graph *graph, const Program *program, int layers)
     return traffic;
 }
 
-void offload_activations(Graph *graph, Program *program)
+void offload_activations(Graph *graph, Program *program, LayerSet offloaded)
 {
     int layers = 0;
     for (int n = 0; n < program->nodes.count; n++)
         layers = MAX(layers, program->nodes.items[n]->layer + 1);
-    Traffic *traffic = find_traffic(graph, program, layers);
+    Traffic *traffic = find_traffic(graph, program, layers, offloaded);
     Copier c = copier_for(graph, program);
     Program old = take_nodes(program);
     for (int first = 0, end; first < old.nodes.count; first = end) {

@@ -19,7 +19,7 @@ void fold_residuals(const Graph *graph, Program *program);
 
 /* Keeps a layer's saved activations (with recompute, its input) in host memory. They leave during the next
  * layer and return during its backward pass. The copies run on side streams and change no result. */
-void offload_activations(Graph *graph, Program *program);
+void offload_activations(Graph *graph, Program *program, LayerSet offloaded);
 
 /* Takes a long batch through each run of nodes that are marked by_chunks one chunk of tokens at a time. A
  * tensor that only such nodes use becomes one tensor a chunk, so that with recompute the wide ones never

@@ -33,7 +33,7 @@ static Toy with_passes(Toy toy, unsigned switches, const char *type)
         recompute_layers(toy.graph, program, switches & FIRST_TWO_LAYERS ? 2 : INT64_MAX);
     fold_residuals(toy.graph, program);
     if (switches & HOST_ACTIVATIONS)
-        offload_activations(toy.graph, program);
+        offload_activations(toy.graph, program, (LayerSet){0});
     split_into_chunks(toy.graph, program, (ChunkSize){switches & CHUNKS ? 7 : TOY_TOKENS});
     Optimizer optimizer = {optimizer_type(type),
                            {0.9, 0.999, 1e-8f, 0.01f},

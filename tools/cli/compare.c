@@ -71,7 +71,7 @@ Status plan_row(const Machine *machine, Fitter *fitter, const GpuSpec *named, Se
     if (named && fitter->settings.options.origin.memory == UNSET)
         budget.bytes = gpu_usable_bytes(named);
     const GpuSpec *gpu = named ? named : machine->gpu;
-    bool as_given = !fitter->settings.options.fit && fitter_fits_as_given(fitter, budget);
+    bool as_given = !fitter->settings.options.fit && candidate_fits(fitter_as_given(fitter), budget);
     const Candidate *chosen = as_given ? fitter_as_given(fitter) : fitter_choose(fitter, budget, gpu);
     TRY(fitter_settings(fitter, chosen->choice, settings));
     if (named)
@@ -181,6 +181,14 @@ static bool any_has(const json_t *rows, const char *key)
     return false;
 }
 
+static bool any_on_disk(const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (number_in(json_member(json_array_get(rows, i), "memory"), "disk") > 0)
+            return true;
+    return false;
+}
+
 void print_plans(const json_t *rows, const Options *o)
 {
     const char *const estimates[][2] = {
@@ -192,6 +200,9 @@ void print_plans(const json_t *rows, const Options *o)
     table_row(&table, "method");
     table_cell(&table, LEFT, o->model ? "GPU" : "preset");
     table_titles(&table, o->model ? "fits|budget|peak|headroom|host" : "parameters|peak|headroom|host");
+    bool on_disk = any_on_disk(rows);
+    if (on_disk)
+        table_titles(&table, "disk");
     for (int i = 0; i < shown; i++)
         table_cell(&table, RIGHT, estimates[i][0]);
     table_cell(&table, OVERFLOW, "switches needed");
@@ -214,6 +225,8 @@ void print_plans(const json_t *rows, const Options *o)
         table_figure(&table, number_in(memory, "predicted") / GIB, 2);
         table_figure(&table, number_in(row, "headroom") / GIB, 2);
         table_figure(&table, number_in(memory, "host") / GIB, 2);
+        if (on_disk)
+            table_figure(&table, number_in(memory, "disk") / GIB, 2);
         for (int i = 0; i < shown; i++)
             table_cell(&table, RIGHT, rough_figure(fits(row) ? number_in(row, estimates[i][1]) : NAN).text);
         table_cell(&table, OVERFLOW, fits(row) ? text_in(row, "switches") : "");

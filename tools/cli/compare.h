@@ -3,7 +3,7 @@
  * only "method", "card", "fits" and "error". */
 #pragma once
 
-#include "tools/train/fit/fit.h"
+#include "tools/train/fit/search.h"
 
 /* `heft plan` for several GPUs or --methods: a row for each method on each GPU. */
 Status compare_plans(const Settings *settings, const Machine *machine);

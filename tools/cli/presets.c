@@ -12,7 +12,9 @@
 #include "tools/train/preset_data.h"
 
 #define USUAL_METHODS "qlora,lora,adam8,mixed"
-#define SHOWN 3 /* presets for each method, beside one that needs offload */
+#define SHOWN 3 /* presets for each method, beside those that need offload */
+
+static const int64_t HOST_SIZES[] = {16 * GIB, 64 * GIB}; /* of RAM for offload, each of which gets a row */
 
 /* A preset may take fewer bytes per parameter than a larger one, where much of it is offloaded embeddings;
  * but not fewer than this share. */
@@ -68,44 +70,50 @@ typedef struct {
 
 /* A walk down the presets, for one method. */
 typedef struct {
-    const char *entry; /* of --methods */
-    bool offloads;
-    double bytes_per_parameter; /* the least of the plans so far, batch apart; 0 before the first */
+    const char *entry;          /* of --methods */
+    int64_t host_bytes;         /* 0 allows only the offload that was asked for */
+    double bytes_per_parameter; /* the least of the plans so far, in VRAM and RAM, batch apart; 0 at first */
     int64_t first;              /* the index of the largest that fits */
     json_t *rows;
 } Walk;
 
 static Status try_preset(const Listing *l, const Sized *preset, Walk *walk)
 {
-    const Machine *machine = &l->setup->machine;
+    Machine machine = l->setup->machine;
     Settings common = l->setup->settings, chosen;
     common.source.config = preset->config;
     common.source.name = path_format("%s", preset->name);
     CHOOSE(&common.asked, model, preset->name);
-    if (!walk->offloads)
+    if (walk->host_bytes)
+        machine.budget.host_bytes = walk->host_bytes;
+    else
         common.asked.origin.offload = GIVEN;
     Fitter fitter = {0};
     Status status = STATUS_OK;
     if (start_fitter(&common, walk->entry, &fitter) == STATUS_OK) { /* another family may take the options */
         const Candidate *leanest = fitter_leanest(&fitter);
-        double own = (double)leanest->fixed / (double)preset->parameters;
+        double own =
+            (double)(leanest->predicted - leanest->arena + leanest->host) / (double)preset->parameters;
         walk->bytes_per_parameter = walk->bytes_per_parameter > 0 ? MIN(walk->bytes_per_parameter, own) : own;
-        if (candidate_fits(leanest, machine->budget)) {
+        if (fitter_can_fit(&fitter, machine.budget)) {
             json_t *row = json_pack("{s:s, s:s, s:s}", "method", walk->entry, "preset", preset->name,
                                     "hub_id", preset_hub_id(preset->name));
             json_array_append_new(walk->rows, row);
-            status = plan_row(machine, &fitter, machine->gpu, &chosen, row);
+            status = plan_row(&machine, &fitter, machine.gpu, &chosen, row);
         }
     }
     fitter_free(&fitter);
     return status;
 }
 
-/* What 4-bit weights alone would take on each rank. */
+/* What 4-bit weights alone would take on each rank, unless they were asked to go elsewhere. */
 static double least_bytes_per_parameter(const Listing *l, const char *entry)
 {
     Options o = l->setup->settings.asked;
-    return options_set_method(&o, entry) == STATUS_OK ? 0.5 / (double)MAX(o.gpus, 1) : 0;
+    return options_set_method(&o, entry) == STATUS_OK && !o.offload && !o.offload_dir &&
+                   o.origin.offload_layers == UNSET
+               ? 0.5 / (double)MAX(o.gpus, 1)
+               : 0;
 }
 
 /* Adds rows for the `most` largest that fit, of the first `count` presets. One that is far too large gets no
@@ -118,7 +126,7 @@ static Status walk_presets(const Listing *l, int64_t count, size_t most, Walk *w
         if (json_array_size(walk->rows) == 0)
             walk->first = i;
         double least = LEAST_SHARE * MAX(walk->bytes_per_parameter, lowest) * (double)preset->parameters;
-        if (least <= (double)l->setup->machine.budget.bytes || i + 1 == l->presets.count)
+        if (least <= (double)(l->setup->machine.budget.bytes + walk->host_bytes) || i + 1 == l->presets.count)
             TRY(try_preset(l, preset, walk));
     }
     return STATUS_OK;
@@ -127,13 +135,21 @@ static Status walk_presets(const Listing *l, int64_t count, size_t most, Walk *w
 static Status add_method(const Listing *l, const char *entry)
 {
     json_auto_t *on_gpu = json_array(), *rows = json_array();
-    Walk plain = {entry, .rows = on_gpu}, offloading = {entry, .offloads = true, .rows = rows};
+    Walk plain = {entry, .rows = on_gpu};
     TRY(walk_presets(l, l->presets.count, SHOWN, &plain));
     bool planned = plain.bytes_per_parameter > 0;
     Path why = path_format("%s", planned ? "no preset fits" : status_message());
-    if (planned)
-        TRY(walk_presets(l, json_array_size(on_gpu) ? plain.first : l->presets.count, 1, &offloading));
+    int64_t larger = json_array_size(on_gpu) ? plain.first : l->presets.count;
     json_array_extend(rows, on_gpu);
+    for (int i = 0; planned && i < COUNT_OF(HOST_SIZES); i++) {
+        json_auto_t *found = json_array();
+        Walk offloading = {entry, HOST_SIZES[i], .rows = found};
+        TRY(walk_presets(l, larger, 1, &offloading));
+        if (json_array_size(found) == 0)
+            continue;
+        json_array_insert(rows, 0, json_array_get(found, 0));
+        larger = offloading.first;
+    }
     if (json_array_size(rows) == 0)
         json_array_append_new(rows,
                               json_pack("{s:s, s:o, s:b, s:s}", "method", entry, "card",
@@ -150,9 +166,12 @@ static void print_listing(const Listing *l, const Options *o)
     printf("step     %lld%s x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum,
            has_pairs(s) ? " pairs of 2" : "", example_tokens(s), s->ranks.count > 1 ? " per rank" : "");
     print_plans(l->rows, o);
-    puts("\nThese are each method's largest presets that fit. Sizes are in GiB, and host is the RAM for "
-         "offload.");
-    puts("Times are lower bounds, estimated from the GPU's peak rates: a real run takes more.");
+    printf(
+        "\nThese are each method's largest presets that fit, with up to %lld, %lld or no GiB of host RAM for "
+        "offload.\n",
+        (long long)(HOST_SIZES[1] / GIB), (long long)(HOST_SIZES[0] / GIB));
+    puts("Sizes are in GiB. Times are lower bounds, estimated from the GPU's peak rates: a real run takes "
+         "more.");
     puts("Add --model and --method for the whole plan of one.");
 }
 

@@ -6,7 +6,7 @@
 #include "models/io/weights.h"
 #include "tools/train/checkpoint/recorded.h"
 #include "tools/train/fit/advice.h"
-#include "tools/train/fit/fit.h"
+#include "tools/train/fit/search.h"
 #include "tools/train/tasks/tasks.h"
 
 /* Inspecting data and benchmarks take a model with no weights as one that starts from scratch. */
@@ -127,7 +127,8 @@ static Status fit(Settings *s, const Machine *machine)
     const Candidate *chosen = fitter_choose(&fitter, machine->budget, machine->gpu);
     Path flags = fitter_flags(&fitter, chosen->choice);
     if (candidate_fits(chosen, machine->budget))
-        report_note(s->reporter, "--fit chose %s", flags.text[0] ? flags.text : "to change nothing");
+        report_note(s->reporter, "--fit chose %s%s", flags.text[0] ? flags.text : "to change nothing",
+                    s->options.offload_dir && !chosen->choice.on_disk ? ", with no --offload-dir" : "");
     Choice choice = chosen->choice;
     Status status = communicator_broadcast(machine->communicator, 0, &choice, sizeof choice);
     if (status == STATUS_OK)

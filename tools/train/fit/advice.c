@@ -4,17 +4,18 @@
 
 #include "data/size_text.h"
 #include "kernels/cpu/system.h"
-#include "tools/train/fit/fit.h"
 #include "tools/train/fit/limits.h"
+#include "tools/train/fit/search.h"
 #include "tools/train/stages/precision.h"
 #include "tools/train/stages/task.h"
 
 #define MIN_USEFUL_TOKENS 64
 #define MIN_USEFUL_IMAGES 2 /* for BatchNorm */
 
-/* What --fit would not do, since it changes the result. Null or 0 leaves an option as it is. */
+/* What --fit would not do, since it changes the result or needs a folder. Null or 0 leaves an option as it
+ * is. */
 typedef struct {
-    const char *method, *precision, *base_bits;
+    const char *method, *precision, *base_bits, *offload_dir;
     bool step_in_backward, freeze_backbone;
     int64_t batch_size, grad_accum, seq_len;
 } Change;
@@ -25,6 +26,7 @@ typedef struct {
     const Machine *machine;
     char text[2048];
     int64_t smallest;
+    bool streams; /* a way that streams weights is listed, and those after it do without */
 } Advice;
 
 /* Sets an option as the command line would, and notes that in `flags`, unless it would resolve to `value`
@@ -52,8 +54,9 @@ static void ask_for_count(const Settings *settings, Options *asked, const char *
 }
 
 /* For the run with a change, whose options are written to `flags`. Free it whatever this returns. */
-static Status changed_fitter(const Settings *settings, Change change, Path *flags, Fitter *fitter)
+static Status changed_fitter(const Advice *advice, Change change, Path *flags, Fitter *fitter)
 {
+    const Settings *settings = advice->settings;
     Options o = settings->asked;
     *flags = (Path){""};
     ask_for(settings, &o, "method", change.method, flags);
@@ -64,7 +67,8 @@ static Status changed_fitter(const Settings *settings, Change change, Path *flag
     ask_for_count(settings, &o, "batch-size", change.batch_size, flags);
     ask_for_count(settings, &o, "grad-accum", change.grad_accum, flags);
     ask_for_count(settings, &o, "seq-len", change.seq_len, flags);
-    *fitter = (Fitter){.overrules = true};
+    ask_for(settings, &o, "offload-dir", change.offload_dir, flags);
+    *fitter = (Fitter){.overrules = true, .keeps_weights = advice->streams};
     return settings_resolve(settings, &o, false, &fitter->settings);
 }
 
@@ -72,8 +76,8 @@ static bool leanest_fits(const Advice *advice, Change change)
 {
     Path flags;
     Fitter fitter;
-    bool fits = changed_fitter(advice->settings, change, &flags, &fitter) == STATUS_OK &&
-                candidate_fits(fitter_leanest(&fitter), advice->machine->budget);
+    bool fits = changed_fitter(advice, change, &flags, &fitter) == STATUS_OK &&
+                fitter_can_fit(&fitter, advice->machine->budget);
     fitter_free(&fitter);
     return fits;
 }
@@ -98,16 +102,19 @@ static bool is_hopeless(const Advice *advice, Change change)
 }
 
 /* `flags` starts with a space. */
-static void list(Advice *advice, bool fits, int64_t predicted, int64_t host, Path flags)
+static void list(Advice *advice, bool fits, int64_t predicted, int64_t host, int64_t disk, Path flags)
 {
     text_append(advice->text, sizeof advice->text, "\n  %12s  %s %s", size_text(predicted).text,
                 fits ? "fits     " : "too large", flags.text);
-    if (host)
+    if (disk)
+        text_append(advice->text, sizeof advice->text, "  (and %s of disk)", size_text(disk).text);
+    else if (host)
         text_append(advice->text, sizeof advice->text, "  (and %s of host RAM)", size_text(host).text);
 }
 
 /* Lists a change, with what --fit would add to it, if that fits or is the smallest run yet. Returns whether
- * it fits. */
+ * it fits with no weights streamed unasked: streaming can be slow, so the changes after it are worth knowing.
+ */
 static bool offer(Advice *advice, Change change)
 {
     if (!change.seq_len && is_hopeless(advice, change))
@@ -116,20 +123,34 @@ static bool offer(Advice *advice, Change change)
     Path flags;
     Fitter fitter;
     bool fits = false;
-    if (changed_fitter(advice->settings, change, &flags, &fitter) == STATUS_OK) {
+    if (changed_fitter(advice, change, &flags, &fitter) == STATUS_OK) {
         const Candidate *candidate = fitter_choose(&fitter, budget, advice->machine->gpu);
         fits = candidate_fits(candidate, budget);
         Path choice = fitter_flags(&fitter, candidate->choice);
         if (advice->settings->chose_batch && !change.batch_size && !strstr(choice.text, "--batch-size"))
             text_append(flags.text, sizeof flags.text, " --batch-size %lld",
                         (long long)candidate->choice.batch_size);
-        if (fits || (candidate->predicted > budget.bytes && candidate->predicted < advice->smallest))
-            list(advice, fits, candidate->predicted, candidate->host,
+        if (fits || (!advice->streams && candidate->predicted > budget.bytes &&
+                     candidate->predicted < advice->smallest))
+            list(advice, fits, candidate->predicted, candidate->host, candidate->disk,
                  path_format("%s%s%s", flags.text, choice.text[0] ? " " : "", choice.text));
         advice->smallest = MIN(advice->smallest, candidate->predicted);
+        if (fits && candidate->choice.offload & ~advice->settings->options.offload & OFFLOAD_WEIGHTS) {
+            fitter.keeps_weights = advice->streams = true;
+            fits = !change.offload_dir && fitter_can_fit(&fitter, budget);
+        }
     }
     fitter_free(&fitter);
     return fits;
+}
+
+/* Only where RAM is short. A plan for a --card takes it as endless. */
+static bool offer_disk(Advice *advice, Change change)
+{
+    change.offload_dir = "DIR";
+    const Options *o = &advice->settings->options;
+    return !advice->streams && !o->offload_dir && !o->card && leanest_fits(advice, change) &&
+           offer(advice, change);
 }
 
 /* The last resort: less data in a step. */
@@ -207,10 +228,10 @@ static bool gather_advice(Advice *advice)
 {
     const Options *o = &advice->settings->options;
     Change change = {0};
-    bool fits = offer(advice, change);
+    bool fits = offer(advice, change) || offer_disk(advice, change);
     if (o->resume &&
         advice->settings->asked.origin.method == CONFIGURED) /* a resumed run allows no other change */
-        return fits;
+        return fits || advice->streams;
     if (o->precision == PRECISION_FP32 || o->precision == PRECISION_FP8)
         change.precision = o->step_in_backward || advice->settings->source.config.overflows_fp16 ||
                                    half_precision(&advice->settings->target) == PRECISION_BF16
@@ -228,7 +249,9 @@ static bool gather_advice(Advice *advice)
         fits |= !o->from_scratch && offer_adapters(advice, &change);
         fits |= !o->from_scratch && offer_head_alone(advice, same_method);
     }
-    return fits || offer_smaller_steps(advice, change);
+    bool changed = change.method || change.base_bits || change.precision;
+    fits = fits || (changed && offer_disk(advice, change));
+    return fits || advice->streams || offer_smaller_steps(advice, change);
 }
 
 static bool offer_more_gpus(Advice *advice)
@@ -239,7 +262,8 @@ static bool offer_more_gpus(Advice *advice)
     MinGpus min = find_min_gpus(advice->compiled, advice->machine->budget.bytes);
     if (min.ranks <= settings->ranks.count)
         return false;
-    list(advice, true, min.predicted, min.host, path_format(" %s", min_gpus_flags(min.ranks, min.zero).text));
+    list(advice, true, min.predicted, min.host, 0,
+         path_format(" %s", min_gpus_flags(min.ranks, min.zero).text));
     return true;
 }
 

@@ -23,7 +23,10 @@ static NodeCost node_cost(const Graph *graph, const Node *node, Load load)
     Call call = describe_call(graph, node, load.counts, views);
     Cost cost = call_cost(graph, node, &call, node->op == OP_ATTENTION ? load.spans : NULL);
     free(views);
-    return (NodeCost){node->op, node->op == OP_COPY || node->op == OP_WAIT ? node->attrs.ticket : 0, cost};
+    if (node->op != OP_COPY)
+        return (NodeCost){node->op, node->op == OP_WAIT ? node->attrs.ticket : 0, cost};
+    return (NodeCost){node->op, node->attrs.ticket, cost,
+                      graph_tensor(graph, node->operands[Y].tensor)->kind == KIND_HOST};
 }
 
 static ProgramCost program_cost(const Graph *graph, const Program *program, Load load)
@@ -113,17 +116,26 @@ void step_cost_free(StepCost *cost)
     free(cost->reference.items);
 }
 
-static double program_seconds(const ProgramCost *program, double flops_per_second, Rates rates)
+static double peak_flops(const StepCost *cost, Rates rates)
 {
-    double now = 0, link_free = 0, peers_free = 0;
+    return (cost->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
+}
+
+/* The link carries both directions at once, and the disk one transfer at a time. */
+static double program_seconds(const ProgramCost *program, double flops_per_second, Rates rates, bool offloads)
+{
+    double now = 0, link_free[2] = {0}, disk_free = 0, peers_free = 0;
     double *arrivals = host_zeroed(program->count + 1, sizeof *arrivals); /* by Ticket */
     for (int64_t n = 0; n < program->count; n++) {
         const NodeCost *node = &program->items[n];
-        double crossing = node->cost.host_bytes / (rates.link_gigabytes * 1e9);
+        double crossing = !offloads                   ? 0
+                          : node->cost.disk_bytes > 0 ? node->cost.disk_bytes / (DISK_GIGABYTES * 1e9)
+                                                      : node->cost.host_bytes / (rates.link_gigabytes * 1e9);
+        double *way_free = node->cost.disk_bytes > 0 ? &disk_free : &link_free[node->outward];
         double moving = node->cost.bytes / (rates.memory_gigabytes * 1e9);
         double multiplying = node->cost.flops / (flops_per_second * (node->cost.fp8 ? FP8_SPEED_UP : 1));
         if (node->op == OP_COPY)
-            arrivals[node->ticket] = link_free = MAX(link_free, now) + crossing;
+            arrivals[node->ticket] = *way_free = MAX(*way_free, now) + crossing;
         else if (op_is_collective(node->op))
             arrivals[node->ticket] = peers_free =
                 MAX(peers_free, now) + (double)node->sent_bytes / (rates.peer_gigabytes * 1e9);
@@ -136,19 +148,25 @@ static double program_seconds(const ProgramCost *program, double flops_per_secon
     return now;
 }
 
-static double peak_flops(const StepCost *cost, Rates rates)
+static double micro_batches_seconds(const StepCost *cost, Rates rates, bool offloads)
 {
-    return (cost->on_tensor_cores ? rates.tensor_teraflops : rates.fp32_teraflops) * 1e12;
+    return (double)(cost->micro_batches - 1) *
+               program_seconds(&cost->earlier, peak_flops(cost, rates), rates, offloads) +
+           program_seconds(&cost->last, peak_flops(cost, rates), rates, offloads);
 }
 
 double step_seconds(const StepCost *cost, Rates rates)
 {
-    return (double)(cost->micro_batches - 1) *
-               program_seconds(&cost->earlier, peak_flops(cost, rates), rates) +
-           program_seconds(&cost->last, peak_flops(cost, rates), rates);
+    return micro_batches_seconds(cost, rates, true);
+}
+
+double work_seconds(const StepCost *cost, Rates rates)
+{
+    return micro_batches_seconds(cost, rates, false);
 }
 
 double reference_seconds(const StepCost *cost, Rates rates)
 {
-    return (double)cost->micro_batches * program_seconds(&cost->reference, peak_flops(cost, rates), rates);
+    return (double)cost->micro_batches *
+           program_seconds(&cost->reference, peak_flops(cost, rates), rates, true);
 }

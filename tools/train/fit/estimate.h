@@ -5,10 +5,13 @@
 #include "kernels/devices/gpus.h"
 #include "tools/train/stages/compile.h"
 
+#define DISK_GIGABYTES 2.0 /* a second: an ordinary NVMe drive, since a plan does not know yours */
+
 typedef struct {
     Op op;
     Ticket ticket;
     Cost cost;
+    bool outward;       /* a copy that leaves the device */
     int64_t sent_bytes; /* to the next rank */
 } NodeCost;
 
@@ -40,4 +43,5 @@ typedef struct {
 RunCost run_cost_create(const CompiledRun *run); /* free its `mean` */
 
 double step_seconds(const StepCost *cost, Rates rates);
+double work_seconds(const StepCost *cost, Rates rates);      /* the same, if offloading took no time */
 double reference_seconds(const StepCost *cost, Rates rates); /* for a step's pairs; 0 but in DPO */

@@ -188,11 +188,11 @@ SET(offload, "offload", RUNNING, "optimizer,activations,embeddings,weights", "no
     .flags = MAY_CHANGE | IN_LABEL | IS_LIST,
     .help = "what to keep in host RAM instead of VRAM; weights are the base model's, embeddings and head included")
 INTEGER(offload_layers, "offload-layers", RUNNING, "N", NULL, 0, BILLION, .flags = MAY_CHANGE | IN_LABEL,
-    .help = "offload the weights of only N blocks, with the embeddings and the head (default: all, with --offload weights)")
+    .help = "offload from only N blocks, and from the embeddings and the head (default: all; with no --offload, the weights go)")
 TEXT(offload_dir, "offload-dir", RUNNING, "DIR", .flags = MAY_CHANGE | PER_RANK,
     .help = "keep what is offloaded in a file there and not in RAM, on the CPU too (with no --offload: the weights)")
 SWITCH(fit, "fit", TRAINING, NULL, "false", .flags = MAY_CHANGE,
-    .help = "choose the fastest batch split, checkpointing, offload and ZeRO stage that fit")
+    .help = "choose the fastest batch split, ZeRO stage, and blocks to recompute and offload that fit")
 BYTES(memory, "memory", RUNNING, "SIZE", NULL, 1, 1e18, .flags = MAY_CHANGE | PER_RANK,
     .help = "the most memory that the run may take, such as 8GiB (default: what is free)")
 

@@ -38,6 +38,8 @@ typedef enum {
     OFFLOAD_EMBEDDINGS = 4,
     OFFLOAD_WEIGHTS = 8
 } Offload;
+#define BLOCK_OFFLOADS                                                                                       \
+    (OFFLOAD_OPTIMIZER | OFFLOAD_ACTIVATIONS | OFFLOAD_WEIGHTS) /* under --offload-layers */
 typedef enum { PRECISION_BF16, PRECISION_FP16, PRECISION_FP32, PRECISION_FP8 } Precision;
 typedef enum { EXPORT_HF, EXPORT_GGUF } ExportFormat;
 typedef enum { OBJECTIVE_SFT, OBJECTIVE_DPO } Objective;

@@ -53,6 +53,11 @@ static Zero zero_stage(const Settings *s)
     return s->ranks.count > 1 ? s->options.zero : ZERO_OFF;
 }
 
+static LayerSet offloaded_layers(const Settings *s)
+{
+    return (LayerSet){offloaded_blocks(s), s->source.config.layers};
+}
+
 static Optimizer optimizer_of(const Settings *s)
 {
     const Options *o = &s->options;
@@ -72,6 +77,7 @@ static Optimizer optimizer_of(const Settings *s)
         .seed = o->seed,
         .in_backward = o->step_in_backward,
         .offloaded = o->offload & OFFLOAD_OPTIMIZER,
+        .offloaded_layers = offloaded_layers(s),
         .zero = zero_stage(s),
     };
 }
@@ -87,18 +93,14 @@ static void set_head_rate(const Model *model, double factor)
     }
 }
 
-/* The base's matrices: those outside the blocks, and those of --offload-layers blocks. These are evenly
- * spaced, so that each copy has as long as possible to arrive. */
-static void offload_weights(const Model *model, const Options *o)
+/* The base's matrices. */
+static void offload_weights(const Model *model, LayerSet offloaded)
 {
-    int64_t blocks = model_block_count(model);
-    int64_t chosen = o->origin.offload_layers == UNSET ? blocks : MIN(o->offload_layers, blocks);
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const Parameter *parameter = &model->parameters.items[i];
         TensorInfo *info = graph_tensor(model->graph, parameter->tensor);
         bool in_base = parameter->role != ROLE_LORA && parameter->role != ROLE_TOKENS;
-        if (in_base && info->rank >= 2 &&
-            (info->layer == NO_LAYER || (info->layer + 1) * chosen / blocks > info->layer * chosen / blocks))
+        if (in_base && info->rank >= 2 && layer_set_has(offloaded, info->layer))
             info->kind = KIND_HOST;
     }
 }
@@ -109,7 +111,7 @@ static Program *add_program(CompiledRun *c, const char *name, Pass pass)
     const Settings *s = c->settings;
     Program *program = model_add_program(&c->model, name, pass);
     if (program->index == 0 && s->options.offload & OFFLOAD_WEIGHTS)
-        offload_weights(&c->model, &s->options);
+        offload_weights(&c->model, offloaded_layers(s));
     if (program->index == 0 && zero_stage(s) != ZERO_OFF)
         shard_weights(c->graph, program, zero_stage(s) == ZERO_WEIGHTS);
     return program;
@@ -143,11 +145,10 @@ static Status add_training(CompiledRun *c, const Settings *s)
     TRY(model_check_adapter(model));
     append_backward(c->graph, c->step);
     if (o->grad_checkpoint)
-        recompute_layers(c->graph, c->step,
-                         o->origin.checkpoint_layers == UNSET ? INT64_MAX : o->checkpoint_layers);
+        recompute_layers(c->graph, c->step, recomputed_blocks(s));
     fold_residuals(c->graph, c->step);
     if (o->offload & OFFLOAD_ACTIVATIONS)
-        offload_activations(c->graph, c->step);
+        offload_activations(c->graph, c->step, offloaded_layers(s));
     split_and_gather(c, c->step);
     if (o->grad_accum > 1)
         c->accumulate = graph_add_program(c->graph, "accumulate", c->step);

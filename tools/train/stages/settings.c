@@ -120,11 +120,30 @@ static void resolve_block_counts(Options *o)
         CLEAR(o, checkpoint_layers);
     if (o->origin.checkpoint_layers != UNSET && o->grad_checkpoint != (o->checkpoint_layers > 0))
         CHOOSE(o, grad_checkpoint, o->checkpoint_layers > 0);
-    if (!(o->offload & OFFLOAD_WEIGHTS) && o->origin.offload > o->origin.offload_layers)
+    if (o->offload & BLOCK_OFFLOADS)
+        return;
+    if (o->origin.offload > o->origin.offload_layers)
         CLEAR(o, offload_layers);
-    bool implied = o->offload_dir && !o->offload && o->origin.offload <= DEFAULTED && !o->fit;
-    if ((implied || o->origin.offload_layers != UNSET) && !(o->offload & OFFLOAD_WEIGHTS))
+    bool for_folder = !o->offload && o->origin.offload < o->origin.offload_dir && !o->fit;
+    if (for_folder || o->origin.offload_layers != UNSET)
         CHOOSE(o, offload, o->offload | OFFLOAD_WEIGHTS);
+}
+
+static int64_t block_count(const Settings *s, bool on, Origin origin, int64_t count)
+{
+    return !on ? 0 : MIN(origin == UNSET ? INT64_MAX : count, s->source.config.layers);
+}
+
+int64_t recomputed_blocks(const Settings *s)
+{
+    const Options *o = &s->options;
+    return block_count(s, o->grad_checkpoint, o->origin.checkpoint_layers, o->checkpoint_layers);
+}
+
+int64_t offloaded_blocks(const Settings *s)
+{
+    const Options *o = &s->options;
+    return block_count(s, o->offload & BLOCK_OFFLOADS, o->origin.offload_layers, o->offload_layers);
 }
 
 static Status resolve_offload(Settings *s)

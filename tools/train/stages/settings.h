@@ -46,6 +46,10 @@ Method settings_default_method(const Settings *settings);
 /* The learning rate that does for the run's optimizer what `of_adamw` does for AdamW. */
 double default_rate(const Settings *settings, double of_adamw);
 
+/* How many of the model's blocks the run recomputes, and how many it offloads from. */
+int64_t recomputed_blocks(const Settings *settings);
+int64_t offloaded_blocks(const Settings *settings);
+
 /* Whether the run's optimizer allows a --zero above 0. */
 bool can_shard(const Settings *settings);
 

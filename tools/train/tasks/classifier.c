@@ -2,7 +2,7 @@
 #include "tools/train/tasks/classifier.h"
 
 #include "models/io/classes.h"
-#include "tools/train/fit/fit.h"
+#include "tools/train/fit/search.h"
 
 /* For a class's name, and its scores, in the forms that config.json, the summary and the report take. They
  * are the most that was measured, with 100,000 classes. */
@@ -154,7 +154,7 @@ static bool batch_fits(const Settings *s, Budget budget, int64_t batch_size)
     Options o = with_batch(s, batch_size);
     Fitter fitter = {0};
     bool fits = settings_resolve(s, &o, false, &fitter.settings) == STATUS_OK &&
-                candidate_fits(o.fit ? fitter_leanest(&fitter) : fitter_as_given(&fitter), budget);
+                (o.fit ? fitter_can_fit(&fitter, budget) : candidate_fits(fitter_as_given(&fitter), budget));
     fitter_free(&fitter);
     return fits;
 }
