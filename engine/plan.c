@@ -218,7 +218,7 @@ static Status add_workspace(Graph *graph, Node *node, const Target *target)
     return status;
 }
 
-Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
+Status plan_place(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
 {
     assert(graph->program_count > 0);
     *plan = (Plan){.graph = graph, .alignment = target->alignment};
@@ -229,6 +229,12 @@ Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
                 TRY(add_workspace(graph, program->nodes.items[n], target));
     for (int i = 0; i < graph->program_count; i++)
         place_program(plan, &graph->programs[i], reuse);
+    return STATUS_OK;
+}
+
+Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan)
+{
+    TRY(plan_place(graph, target, reuse, plan));
     return verify_plan(plan);
 }
 

@@ -36,6 +36,7 @@ typedef enum { PLAN_REUSE, PLAN_NO_REUSE } Reuse;
 /* Adds workspaces to a finished graph, places every tensor and verifies the result. It fails if the target
  * does not support a node. The graph must outlive the plan. Call plan_free() whatever this returns. */
 Status plan_create(Graph *graph, const Target *target, Reuse reuse, Plan *plan);
+Status plan_place(Graph *graph, const Target *target, Reuse reuse, Plan *plan); /* the same, unverified */
 void plan_free(Plan *plan);
 
 /* Proves that a plan is safe to run, or names the node and the tensors at fault. It shares nothing with the

@@ -139,7 +139,8 @@ static Candidate *plan_candidate(Fitter *f, Choice choice)
     ARRAY_PUSH(&f->candidates, candidate); /* NOLINT(bugprone-sizeof-expression): an array of pointers */
     Settings settings;
     CompiledRun *run = NULL;
-    if (fitter_settings(f, choice, &settings) == STATUS_OK && compile(&settings, &run) == STATUS_OK) {
+    if (fitter_settings(f, choice, &settings) == STATUS_OK &&
+        compile_for_sizes(&settings, &run) == STATUS_OK) {
         candidate->predicted = run->predicted;
         candidate->arena = run->plan.region_bytes[REGION_ARENA];
         candidate->host = run->plan.region_bytes[REGION_HOST];
@@ -162,7 +163,7 @@ const RunCost *fitter_run_cost(Fitter *f, Choice choice)
     Settings settings;
     CompiledRun *run = NULL;
     if (!cost->steps && f->settings.workload.examples && fitter_settings(f, choice, &settings) == STATUS_OK &&
-        compile(&settings, &run) == STATUS_OK)
+        compile_for_sizes(&settings, &run) == STATUS_OK)
         *cost = run_cost_create(run);
     compiled_free(run);
     return cost;

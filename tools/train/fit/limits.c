@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "tools/train/fit/dial.h"
+#define GUESSES 6 /* after so many, bisection finishes a search */
 
 /* The predicted peak under other options; INT64_MAX if they are refused. */
 static int64_t predict(const Settings *from, const Options *options, int64_t *host)
@@ -10,35 +10,77 @@ static int64_t predict(const Settings *from, const Options *options, int64_t *ho
     Settings settings;
     CompiledRun *run = NULL;
     bool planned = settings_resolve(from, options, false, &settings) == STATUS_OK &&
-                   compile(&settings, &run) == STATUS_OK;
+                   compile_for_sizes(&settings, &run) == STATUS_OK;
     int64_t predicted = planned ? run->predicted : INT64_MAX;
     *host = planned ? run->ledger.bytes[KIND_HOST] : 0;
     compiled_free(run);
     return predicted;
 }
 
+/* One value of the option that grows, and the size of its plan. */
+typedef struct {
+    int64_t value, bytes;
+} Point;
+
 typedef struct {
     const Settings *settings;
     const char *option;
-} Growing;
+    int64_t budget;
+    Point fitting, too_large;
+} Search;
 
-static int64_t predict_at(void *context, int64_t value)
+static void note(Search *s, Point point)
 {
-    const Growing *growing = context;
-    Options o = growing->settings->options;
-    Status status =
-        option_set(&o, option_named(growing->option), path_format("%lld", (long long)value).text, GIVEN);
-    int64_t host;
-    return status == STATUS_OK ? predict(growing->settings, &o, &host) : INT64_MAX;
+    *(point.bytes <= s->budget ? &s->fitting : &s->too_large) = point;
 }
 
+static Point plan_at(const Search *s, int64_t value)
+{
+    Options o = s->settings->options;
+    int64_t host;
+    if (option_set(&o, option_named(s->option), path_format("%lld", (long long)value).text, GIVEN) !=
+        STATUS_OK)
+        return (Point){value, INT64_MAX};
+    return (Point){value, predict(s->settings, &o, &host)};
+}
+
+/* Where the line through two plans meets the budget; or half way, if they give no line. */
+static double guess(const Search *s, Point a, Point b)
+{
+    double slope = (double)(b.bytes - a.bytes) / (double)(b.value - a.value);
+    if (a.bytes == INT64_MAX || b.bytes == INT64_MAX || !(slope > 0))
+        return (double)(s->fitting.value + s->too_large.value) / 2;
+    return (double)b.value + (double)(s->budget - b.bytes) / slope;
+}
+
+/* Memory is nearly a straight line of either option, so a few guesses come close. Within a page it is flat,
+ * and there bisection finishes the search. */
 static int64_t search(const CompiledRun *run, int64_t budget, const char *option, int64_t own, int64_t min,
                       int64_t max)
 {
-    Growing growing = {run->settings, option};
-    Dial dial = {predict_at, &growing, min, max};
-    int64_t largest = largest_that_fits(dial, (DialPoint){own, run->predicted}, budget);
-    return largest < min ? 0 : largest;
+    Search s = {run->settings, option, budget, {0}, {max + 1, INT64_MAX}};
+    Point before = plan_at(&s, min), last = {own, run->predicted};
+    if (before.bytes > budget)
+        return 0;
+    note(&s, before);
+    note(&s, last);
+    int64_t stride = 1;
+    for (int guesses = 0; s.too_large.value - s.fitting.value > 1;) {
+        double low = (double)s.fitting.value, high = (double)s.too_large.value, half = (high - low) / 2;
+        double next = guess(&s, before, last);
+        if (guesses < GUESSES && before.bytes != last.bytes) {
+            guesses++;
+            stride = 1;
+        } else {
+            stride = MIN(2 * stride, max);
+            next = last.value == s.fitting.value ? low + MIN((double)stride, half)
+                                                 : high - MIN((double)stride, half);
+        }
+        before = last;
+        last = plan_at(&s, (int64_t)MIN(MAX(next, low + 1), high - 1));
+        note(&s, last);
+    }
+    return s.fitting.value;
 }
 
 int64_t find_max_batch(const CompiledRun *run, int64_t budget)

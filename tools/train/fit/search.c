@@ -1,8 +1,7 @@
 #include "tools/train/fit/search.h"
 
 #include <math.h>
-
-#include "tools/train/fit/dial.h"
+#include <stddef.h>
 
 /* The estimate cannot tell nearer times apart, so a plainer choice stands unless another takes less than this
  * share of its time. */
@@ -55,90 +54,133 @@ static void consider(Search *s, Choice choice)
     }
 }
 
-/* A count in `choice`, as a Dial whose value is the blocks that are spared. */
+/* One of a choice's counts of blocks. */
 typedef struct {
-    Fitter *fitter;
-    Choice *choice;
-    int64_t *count, most;
-} Sparing;
+    size_t field;
+    int64_t least, most;
+    double saving; /* of each block, roughly; 0 if unknown */
+} Count;
 
-static int64_t predict_sparing(void *context, int64_t spared)
+static int64_t *count_in(Choice *choice, Count count)
 {
-    const Sparing *s = context;
-    *s->count = s->most - spared;
-    return fitter_plan(s->fitter, *s->choice)->predicted;
+    return (int64_t *)((char *)choice + count.field);
 }
 
-/* Lowers a count in `choice` as far as the device's memory allows. Returns whether that fits. */
-static bool lower(const Search *s, Choice *choice, int64_t *count, int64_t least)
+/* Its saving is that in `sample`. */
+static Count measure_count(const Search *s, Count count, Choice sample)
 {
-    Sparing sparing = {s->fitter, choice, count, *count};
-    Dial dial = {predict_sparing, &sparing, 0, *count - least};
-    if (predict_sparing(&sparing, 0) > s->budget.bytes)
-        return false;
-    DialPoint all = {dial.max, predict_sparing(&sparing, dial.max)};
-    *count = sparing.most - largest_that_fits(dial, all, s->budget.bytes);
-    return true;
+    if (count.least == count.most)
+        return count;
+    *count_in(&sample, count) = count.least;
+    count.saving = (double)fitter_plan(s->fitter, sample)->predicted;
+    *count_in(&sample, count) = count.most;
+    count.saving -= (double)fitter_plan(s->fitter, sample)->predicted;
+    count.saving /= (double)(count.most - count.least);
+    return count;
+}
+
+/* Moves a count to the least at which the device's memory is enough, and returns whether there is one. Memory
+ * is nearly a straight line of it, so a guess or two find that. Only `exact` tries one less to be sure. */
+static bool settle(const Search *s, Choice *choice, Count count, bool exact)
+{
+    int64_t *blocks = count_in(choice, count), too_few = count.least - 1, enough = count.most + 1;
+    for (double last_over = NAN, last_blocks = NAN; enough - too_few > 1;) {
+        *blocks = MIN(MAX(*blocks, too_few + 1), enough - 1);
+        double over = (double)(fitter_plan(s->fitter, *choice)->predicted - s->budget.bytes);
+        double saving = (last_over - over) / ((double)*blocks - last_blocks);
+        count.saving = saving > 0 ? saving : MAX(count.saving, 1);
+        *(over > 0 ? &too_few : &enough) = *blocks;
+        if (!exact && over <= 0 && -over < count.saving)
+            break;
+        last_over = over, last_blocks = (double)*blocks;
+        *blocks += (int64_t)MIN(ceil(over / count.saving), (double)count.most);
+    }
+    *blocks = MIN(enough, count.most);
+    return enough <= count.most;
 }
 
 /* Unasked, activations are offloaded only with every block recomputed: all of them would pin ten times more.
  */
-static int64_t least_recomputed(const Search *s, Choice choice)
+static Count recomputed_count(const Search *s, Choice choice)
 {
-    return choice.offload & ~s->plainest.offload & OFFLOAD_ACTIVATIONS ? s->utmost.recomputed
-                                                                       : s->plainest.recomputed;
+    bool all = choice.offload & ~s->plainest.offload & OFFLOAD_ACTIVATIONS;
+    return (Count){offsetof(Choice, recomputed), all ? s->utmost.recomputed : s->plainest.recomputed,
+                   s->utmost.recomputed};
 }
 
-static bool lower_recomputed(const Search *s, Choice *choice)
+static Count offloaded_count(const Search *s, Choice choice)
 {
-    return lower(s, choice, &choice->recomputed, least_recomputed(s, *choice));
+    return (Count){offsetof(Choice, offloaded), s->plainest.offloaded,
+                   choice.offload & BLOCK_OFFLOADS ? s->utmost.offloaded : 0};
 }
 
-static bool lower_offloaded(const Search *s, Choice *choice)
+/* With its batch and its ZeRO stage, but only the offload that was asked for. */
+static Choice plain_twin(const Search *s, Choice choice, int64_t recomputed)
 {
-    return lower(s, choice, &choice->offloaded, s->plainest.offloaded);
+    Choice twin = s->plainest;
+    twin.batch_size = choice.batch_size, twin.zero = choice.zero, twin.recomputed = recomputed;
+    return twin;
 }
 
 /* The most blocks that a choice can recompute and still win, if it waits so long for its copies. Its work
  * grows in a straight line with them. */
 static int64_t recomputed_to_win(const Search *s, Choice choice, double waiting)
 {
-    Choice few = s->plainest, many = s->plainest;
-    few.batch_size = many.batch_size = choice.batch_size;
-    few.zero = many.zero = choice.zero;
-    many.recomputed = s->utmost.recomputed;
+    int64_t few = s->plainest.recomputed, many = s->utmost.recomputed;
     if (!s->best)
-        return many.recomputed;
-    double least = work_seconds(&fitter_plan(s->fitter, few)->cost, s->rates) + waiting;
+        return many;
+    double least =
+        work_seconds(&fitter_plan(s->fitter, plain_twin(s, choice, few))->cost, s->rates) + waiting;
     if (least >= s->to_beat)
         return -1;
-    double most = work_seconds(&fitter_plan(s->fitter, many)->cost, s->rates) + waiting;
+    double most =
+        work_seconds(&fitter_plan(s->fitter, plain_twin(s, choice, many))->cost, s->rates) + waiting;
     double share = most < s->to_beat ? 1 : (s->to_beat - least) / (most - least);
-    return few.recomputed + (int64_t)(share * (double)(many.recomputed - few.recomputed));
+    return few + (int64_t)(share * (double)(many - few));
 }
 
 /* Trades recomputing for offloading, with the rest of the choice fixed. Recomputing least wins if the copies
  * hide. Else this walks there from the other extreme, and the wait for copies only grows on the way. */
 static void consider_counts(Search *s, Choice choice)
 {
-    choice.recomputed = recomputed_to_win(s, choice, 0);
-    Choice end = choice;
-    if (choice.recomputed < least_recomputed(s, choice) || !lower_recomputed(s, &end))
+    Count recomputed = recomputed_count(s, choice), offloaded = offloaded_count(s, choice);
+    choice.recomputed = recomputed.most, choice.offloaded = offloaded.most;
+    const Candidate *most = fitter_plan(s->fitter, choice);
+    if (most->predicted > s->budget.bytes)
         return;
-    lower_offloaded(s, &end);
+    recomputed = measure_count(s, recomputed, plain_twin(s, choice, 0));
+    double spare = (double)(s->budget.bytes - most->predicted);
+    recomputed.most = recomputed_to_win(s, choice, 0);
+    if ((double)(choice.recomputed - recomputed.most - 1) * recomputed.saving > spare)
+        return;
+    offloaded = measure_count(s, offloaded, choice);
+    Choice end = choice;
+    end.recomputed -= (int64_t)(spare / MAX(recomputed.saving, 1));
+    if (!settle(s, &end, recomputed, false))
+        return;
+    settle(s, &end, offloaded, false);
     consider(s, end);
-    int64_t stride = divide_up(choice.recomputed - end.recomputed, TRADES), next = choice.recomputed;
-    for (double waiting = 0; choice.offloaded > s->plainest.offloaded;) {
-        Choice trade = choice;
-        trade.recomputed = MIN(next, recomputed_to_win(s, choice, waiting));
-        if (trade.recomputed <= end.recomputed || !lower_offloaded(s, &trade))
+    int64_t stride = divide_up(recomputed.most - end.recomputed, TRADES), next = recomputed.most;
+    for (double waiting = 0; offloaded.saving > 0;) {
+        choice.recomputed = MIN(next, recomputed_to_win(s, choice, waiting));
+        double freed = (double)(choice.recomputed - end.recomputed) * recomputed.saving;
+        choice.offloaded = end.offloaded - (int64_t)(freed / offloaded.saving);
+        if (choice.recomputed <= end.recomputed || !settle(s, &choice, offloaded, false))
             return;
-        lower_recomputed(s, &trade);
-        consider(s, trade);
-        const StepCost *cost = &fitter_plan(s->fitter, trade)->cost;
+        settle(s, &choice, recomputed, false);
+        consider(s, choice);
+        const StepCost *cost = &fitter_plan(s->fitter, choice)->cost;
         waiting = step_seconds(cost, s->rates) - work_seconds(cost, s->rates);
-        next = trade.recomputed - stride;
+        next = choice.recomputed - stride;
     }
+}
+
+/* Offloading saves no more than it moves. */
+static bool is_hopeless(const Search *s, Choice choice)
+{
+    int64_t over =
+        fitter_plan(s->fitter, plain_twin(s, choice, s->utmost.recomputed))->predicted - s->budget.bytes;
+    return over > (choice.on_disk ? s->budget.disk_bytes : s->budget.host_bytes);
 }
 
 /* Each batch size that divides a step's examples, largest first. A smaller one never saves work. */
@@ -147,15 +189,12 @@ static void consider_splits(Search *s, Choice choice)
     int64_t examples = fitter_step_examples(s->fitter);
     int64_t min = MAX(s->utmost.batch_size, divide_up(examples, MAX_BATCH));
     int64_t max = trains_batch_norm(&s->fitter->settings) ? s->plainest.batch_size : MIN(examples, MAX_BATCH);
-    Choice lean = leaner_plan(s->fitter, s->utmost)->choice;
     for (choice.batch_size = max; choice.batch_size >= min; choice.batch_size--) {
         if (examples % choice.batch_size != 0)
             continue;
-        if (recomputed_to_win(s, choice, 0) < least_recomputed(s, choice))
+        if (recomputed_to_win(s, choice, 0) < recomputed_count(s, choice).least)
             return;
-        lean.batch_size = choice.batch_size;
-        if (choice.offload == s->plainest.offload ||
-            fitter_plan(s->fitter, lean)->predicted <= s->budget.bytes)
+        if (!is_hopeless(s, choice))
             consider_counts(s, choice);
     }
 }
@@ -164,10 +203,8 @@ static void consider_splits(Search *s, Choice choice)
 static void consider_offloads(Search *s, Choice choice)
 {
     unsigned optional = s->utmost.offload & ~s->plainest.offload;
-    consider(s, choice);
     for (unsigned added = 0; added <= optional; added++) {
         choice.offload = s->plainest.offload | added;
-        choice.offloaded = choice.offload & BLOCK_OFFLOADS ? s->utmost.offloaded : 0;
         unsigned embeddings = choice.offload & OFFLOAD_WEIGHTS ? 0 : optional & OFFLOAD_EMBEDDINGS;
         if (!(added & ~optional) && (!added || (added & OFFLOAD_EMBEDDINGS) == embeddings))
             consider_splits(s, choice);
@@ -177,9 +214,11 @@ static void consider_offloads(Search *s, Choice choice)
 static void consider_stages(Search *s)
 {
     s->utmost = fitter_utmost(s->fitter, s->plainest.on_disk);
+    consider(s, s->plainest);
     for (Choice choice = s->plainest; choice.zero <= ZERO_WEIGHTS; choice.zero++) {
         s->utmost.zero = choice.zero;
-        if (fitter_may_take_stage(s->fitter, choice.zero))
+        if (fitter_may_take_stage(s->fitter, choice.zero) &&
+            leaner_plan(s->fitter, s->utmost)->predicted <= s->budget.bytes)
             consider_offloads(s, choice);
     }
 }
@@ -193,7 +232,13 @@ const Candidate *fitter_choose(Fitter *f, Budget budget, const GpuSpec *gpu)
         s.plainest.on_disk = true;
         consider_stages(&s);
     }
-    return s.best ? s.best : fitter_leanest(f);
+    if (!s.best)
+        return fitter_leanest(f);
+    Choice choice = s.best->choice;
+    Count offloaded = measure_count(&s, offloaded_count(&s, choice), choice);
+    settle(&s, &choice, measure_count(&s, recomputed_count(&s, choice), plain_twin(&s, choice, 0)), true);
+    settle(&s, &choice, offloaded, true);
+    return fitter_plan(f, choice);
 }
 
 bool fitter_can_fit(Fitter *f, Budget budget)

@@ -202,7 +202,7 @@ static void predict_peak(CompiledRun *c, const Settings *s)
     c->predicted = c->ledger.planned + c->overhead + (target->shares_host_memory ? bytes[REGION_HOST] : 0);
 }
 
-Status compile(const Settings *s, CompiledRun **compiled)
+Status compile_for_sizes(const Settings *s, CompiledRun **compiled)
 {
     CompiledRun *c = *compiled = host_zeroed(1, sizeof *c);
     c->settings = s;
@@ -224,9 +224,15 @@ Status compile(const Settings *s, CompiledRun **compiled)
     c->model.recipe.fp8 &= !trains(s); /* evaluation during training runs as the saved model will */
     add_forward(c, s);
     add_offloading(c->graph, s);
-    TRY(plan_create(c->graph, &s->target, PLAN_REUSE, &c->plan));
+    TRY(plan_place(c->graph, &s->target, PLAN_REUSE, &c->plan));
     predict_peak(c, s);
     return STATUS_OK;
+}
+
+Status compile(const Settings *s, CompiledRun **compiled)
+{
+    TRY(compile_for_sizes(s, compiled));
+    return verify_plan(&(*compiled)->plan);
 }
 
 void compiled_free(CompiledRun *c)

@@ -27,6 +27,8 @@ typedef struct {
 
 /* The settings must outlive the result, which must be freed whatever this returns. */
 Status compile(const Settings *settings, CompiledRun **compiled);
+/* The same in half the time, for a plan that will not be run: it is not verified. */
+Status compile_for_sizes(const Settings *settings, CompiledRun **compiled);
 void compiled_free(CompiledRun *compiled); /* null is fine */
 
 static inline bool compiled_fits(const CompiledRun *compiled, Budget budget)
