@@ -81,7 +81,9 @@ class AdviceTest(FittingTestCase):
     def test_a_resnet_is_offered_a_smaller_batch(self):
         budget = self.needs(*RESNET, "--batch-size", 64, "--grad-accum", 4, "--grad-checkpoint")
         text, changes = self.advice(*RESNET, "--batch-size", 256, "--memory", budget)
-        self.assertEqual(changes[0], "--batch-size 64 --grad-accum 4 --grad-checkpoint")
+        self.assertRegex(
+            changes[0], r"^--batch-size 64 --grad-accum 4 --grad-checkpoint --checkpoint-layers \d+$"
+        )
         self.assert_says(text, ("--fit", "BatchNorm"))
 
     def test_a_transformer_is_offered_its_head_alone(self):

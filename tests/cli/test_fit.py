@@ -3,7 +3,17 @@
 import itertools
 
 from cuda_support import CudaTestCase, simulated
-from support import DATA, EXIT_DOES_NOT_FIT, MODEL, HeftTestCase, main, read_summary, training, write_json
+from support import (
+    DATA,
+    EXIT_DOES_NOT_FIT,
+    MODEL,
+    HeftTestCase,
+    advice_in,
+    main,
+    read_summary,
+    training,
+    write_json,
+)
 
 CHOSEN = ("batch-size", "grad-accum", "grad-checkpoint", "offload")
 RUN = ("--model", MODEL, "--method", "mixed", "--seq-len", 64, "--threads", 1)
@@ -62,22 +72,78 @@ class FitTest(HeftTestCase):
         model = self.copy_model("llama", **sizes, num_hidden_layers=6, tie_word_embeddings=False)
         common = ["plan", "--model", model / "config.json", "--card", "4090"]
         common += ["--seq-len", 512, "--lora-rank", 128]
-        parts = ("optimizer", "activations", "embeddings")
+        parts = ("optimizer", "activations", "embeddings", "weights")
         methods = [
             f"lora+batch-size={batch}+grad-accum={4 // batch}+{checkpoint}"
             f"+offload={':'.join(offload) or 'none'}"
             for batch in (1, 2, 4)
             for checkpoint in ("no-grad-checkpoint", "grad-checkpoint")
-            for count in range(4)
+            for count in range(5)
             for offload in itertools.combinations(parts, count)
             if checkpoint == "grad-checkpoint" or "activations" not in offload
         ]
-        rows = self.heft_json(*common, "--methods", ",".join(methods))["runs"]
-        for budget in sorted({row["memory"]["predicted"] for row in rows})[::2]:
+        rows = [self.heft_json(*common, "--methods", method)["runs"][0] for method in methods]
+        for budget in sorted({row["memory"]["predicted"] for row in rows})[::3]:
             (fitted,) = self.heft_json(*common, "--methods", "lora", "--fit", "--memory", budget)["runs"]
             fastest = min(row["least_step_seconds"] for row in rows if row["memory"]["predicted"] <= budget)
             self.assertIs(fitted["fits"], True, budget)
-            self.assert_close(fitted["least_step_seconds"], fastest, relative=0.0102, what=fitted["switches"])
+            self.assertLessEqual(fitted["least_step_seconds"], fastest / 0.99, fitted["switches"])
+
+
+class AsMuchAsNeededTest(HeftTestCase):
+    def row(self, *options):
+        (row,) = self.heft_json("plan", *options)["runs"]
+        return row
+
+    def test_it_fills_a_budget_with_the_fewest_blocks(self):
+        for run, budgets in (
+            ("llama-3.2-3b --methods qlora --card 4060 --batch-size 1 --seq-len 2048", (1.2, 2, 3, 4.5)),
+            ("llama-3.2-1b --methods mixed --card 4090", (5, 9, 14)),
+            ("llama-3.2-1b --methods lora --batch-size 1", (2.8, 3.2)),
+        ):
+            for gib in budgets:
+                with self.subTest(run=run, gib=gib):
+                    self.check_budget(["--model", *run.split(), "--memory", f"{gib}GiB"])
+
+    def check_budget(self, run):
+        fitted, checkpointed = self.row(*run, "--fit"), self.row(*run, "--fit", "--grad-checkpoint")
+        memory, switches = fitted["memory"], fitted["switches"].split()
+        self.assertTrue(0.85 * memory["budget"] <= memory["predicted"] <= memory["budget"], switches)
+        self.assertLessEqual(fitted.get("least_step_seconds", 0), checkpointed.get("least_step_seconds", 0))
+        repeated = self.row(*run, *switches)
+        self.assertEqual((repeated["switches"], repeated["memory"]), ("", memory))
+        for count in ("checkpoint-layers", "offload-layers"):
+            if fitted["options"].get(count):
+                fewer = [*switches, f"--{count}", fitted["options"][count] - 1]
+                self.assertGreater(
+                    self.row(*run, *fewer, "--memory", "1TiB")["memory"]["predicted"], memory["budget"]
+                )
+
+    def test_copies_hide_behind_a_large_micro_batch(self):
+        run = ("--model", "llama-3.1-70b", "--methods", "lora", "--card", "4090", "--seq-len", 256)
+        options = self.row(*run, "--batch-size", 1, "--grad-accum", 8, "--fit")["options"]
+        self.assertEqual((options["batch-size"], "weights" in options["offload"]), (8, True))
+
+    def test_a_given_count_stays(self):
+        run = ("--model", "llama-3.2-1b", "--methods", "lora", "--card", "4060", "--fit", "--memory", 1)
+        options = self.row(*run, "--checkpoint-layers", 3, "--offload-layers", 5)["options"]
+        self.assertEqual((options["checkpoint-layers"], options["offload-layers"]), (3, 5))
+
+    def test_the_disk_comes_last_and_only_with_a_folder(self):
+        run = ("--model", "llama-3.2-1b", "--methods", "lora", "--fit")
+        in_ram = self.row(*run, "--memory", "3GiB", "--offload-dir", "x")
+        self.assertEqual(in_ram["memory"], self.row(*run, "--memory", "3GiB")["memory"])
+        self.assertIs(self.row(*run, "--memory", "1GiB")["fits"], False)
+        on_disk = self.row(*run, "--memory", "1GiB", "--offload-dir", "x")
+        self.assertEqual((on_disk["fits"], on_disk["memory"]["disk"] > 0), (True, True))
+        on_gpu = self.row(*run, "--memory", "1.5GiB", "--card", "4060", "--offload-dir", "x")["memory"]
+        self.assertEqual((on_gpu["host"] > 0, on_gpu["disk"]), (True, 0))
+
+    def test_advice_that_streams_goes_on_to_a_way_that_does_not(self):
+        text = self.heft("plan", "--model", "llama-3.1-8b", "--card", "4060").stdout
+        streamed, quantised = (" ".join(each.options) for each in advice_in(text))
+        self.assertEqual(("weights" in streamed, "--method" in streamed), (True, False))
+        self.assertEqual(("weights" in quantised, "--method qlora" in quantised), (False, True))
 
 
 class HostMemoryTest(CudaTestCase):

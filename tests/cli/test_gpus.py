@@ -146,9 +146,41 @@ class OneGpuTest(GpuTestCase):
             operations = row["least_step_seconds"] * 165.2e12 / (32 * 1024 * row["parameters"])
             self.assertTrue(least < operations < most, (method, operations))
 
-    def test_offloaded_state_crosses_the_link_twice(self):
+    def test_offloaded_state_crosses_the_link_both_ways_at_once(self):
         row = self.row("llama-3.2-1b", "4090", "mixed+offload=optimizer", "--seq-len", 8)
-        self.assert_close(row["least_step_seconds"], 2 * row["memory"]["host"] / 31.5e9, relative=0.05)
+        self.assert_close(row["least_step_seconds"], row["memory"]["host"] / 31.5e9, relative=0.1)
+
+    def test_streamed_weights_hide_behind_enough_tokens(self):
+        def seconds(method, length):
+            row = self.row(
+                "llama-3.1-8b",
+                "4090",
+                f"lora+grad-checkpoint{method}",
+                "--batch-size",
+                1,
+                "--seq-len",
+                length,
+                "--memory",
+                "1TiB",
+            )
+            return row["least_step_seconds"]
+
+        blocks, head = 32 * 218103808 * 2, 128256 * 4096 * 2
+        crossing = 2 * (blocks + head)  # the last block stays for backward, and the embeddings go by row
+        self.assert_close(seconds("+offload=weights", 8), crossing / 31.5e9, relative=0.05)
+        self.assert_close(seconds("+offload-dir=x", 8), crossing / 2e9, relative=0.1)
+        self.assert_close(seconds("+offload=weights", 8192), seconds("", 8192), relative=0.03)
+
+    def test_streaming_holds_large_models_on_a_small_gpu(self):
+        streamed = ("--grad-checkpoint", "--offload", "weights,activations,optimizer")
+        for model, method, batch, length, most in (
+            ("llama-3.1-8b", "qlora", 1, 512, 1.5),
+            ("llama-3.1-70b", "qlora", 1, 512, 3.5),
+            ("llama-3.1-8b", "adam8+step-in-backward", 2, 2048, 7),
+        ):
+            row = self.row(model, "4060", method, *streamed, "--batch-size", batch, "--seq-len", length)
+            self.assertEqual(row["switches"], "")
+            self.assertLessEqual(row["memory"]["predicted"], most * 2**30, model)
 
     def test_inference_holds_weights_and_a_cache(self):
         options = ("--model", "llama-3.1-8b", "--card", "4090", "--inference")
@@ -289,8 +321,10 @@ class LargestPresetsTest(GpuTestCase):
             )["runs"]
             self.assertEqual((alone["fits"], alone["switches"], alone["memory"]), (True, "", row["memory"]))
         for preset in ("qwen3-0.6b", "lfm2-700m", "qwen3.5-0.8b", "gemma-3-1b"):
-            row = self.row(preset, self.SMALL_GPU[1], "lora", *self.SMALL_GPU[2:])
-            self.assertEqual(row["fits"], row["parameters"] <= sizes[0], preset)
+            row = self.row(preset, self.SMALL_GPU[1], "lora+offload=none", *self.SMALL_GPU[2:])
+            self.assertEqual(row["fits"], row["parameters"] <= sizes[1], preset)
+        self.assertTrue(0 < rows[0]["memory"]["host"] <= 24 * 2**30)
+        self.assertIn("weights", rows[0]["switches"])
 
     def test_every_usual_method_has_a_row(self):
         options = ("--card", "t4", "--memory", "100MiB")

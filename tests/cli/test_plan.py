@@ -115,6 +115,7 @@ class DoesNotFitTest(HeftTestCase):
             (["--no-grad-checkpoint", "--fit", "--memory", "420MiB"], "--grad-checkpoint"),
             (["--memory", "300MiB"], "--method qlora"),
             (["--pack", "--seq-len", 2048, "--memory", "250MiB"], "--seq-len"),
+            (["--memory", "200MiB"], "--offload-dir"),
         ):
             with self.subTest(options):
                 arguments = [*training("smollm2-135m", DATA, "out"), "--seq-len", 256, *options]
@@ -145,7 +146,7 @@ class DoesNotFitTest(HeftTestCase):
 
     def test_a_hopeless_run_is_told_so(self):
         for command in (["train", "--out", "out"], ["eval"]):
-            message = self.refusal([*command, "--model", "gpt2", "--data", DATA, "--memory", "50MiB"])
+            message = self.refusal([*command, "--model", "gpt2", "--data", DATA, "--memory", "20MiB"])
             self.assertIn("smaller", message)
 
 

@@ -12,9 +12,8 @@
 #include "tools/train/preset_data.h"
 
 #define USUAL_METHODS "qlora,lora,adam8,mixed"
-#define SHOWN 3 /* presets for each method, beside those that need offload */
-
-static const int64_t HOST_SIZES[] = {16 * GIB, 64 * GIB}; /* of RAM for offload, each of which gets a row */
+#define SHOWN 3     /* presets for each method, beside one that needs offload */
+#define HOST_GIB 24 /* of RAM for that, which a machine with 32 can spare */
 
 /* A preset may take fewer bytes per parameter than a larger one, where much of it is offloaded embeddings;
  * but not fewer than this share. */
@@ -135,21 +134,13 @@ static Status walk_presets(const Listing *l, int64_t count, size_t most, Walk *w
 static Status add_method(const Listing *l, const char *entry)
 {
     json_auto_t *on_gpu = json_array(), *rows = json_array();
-    Walk plain = {entry, .rows = on_gpu};
+    Walk plain = {entry, .rows = on_gpu}, offloading = {entry, HOST_GIB * GIB, .rows = rows};
     TRY(walk_presets(l, l->presets.count, SHOWN, &plain));
     bool planned = plain.bytes_per_parameter > 0;
     Path why = path_format("%s", planned ? "no preset fits" : status_message());
-    int64_t larger = json_array_size(on_gpu) ? plain.first : l->presets.count;
+    if (planned)
+        TRY(walk_presets(l, json_array_size(on_gpu) ? plain.first : l->presets.count, 1, &offloading));
     json_array_extend(rows, on_gpu);
-    for (int i = 0; planned && i < COUNT_OF(HOST_SIZES); i++) {
-        json_auto_t *found = json_array();
-        Walk offloading = {entry, HOST_SIZES[i], .rows = found};
-        TRY(walk_presets(l, larger, 1, &offloading));
-        if (json_array_size(found) == 0)
-            continue;
-        json_array_insert(rows, 0, json_array_get(found, 0));
-        larger = offloading.first;
-    }
     if (json_array_size(rows) == 0)
         json_array_append_new(rows,
                               json_pack("{s:s, s:o, s:b, s:s}", "method", entry, "card",
@@ -166,12 +157,10 @@ static void print_listing(const Listing *l, const Options *o)
     printf("step     %lld%s x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum,
            has_pairs(s) ? " pairs of 2" : "", example_tokens(s), s->ranks.count > 1 ? " per rank" : "");
     print_plans(l->rows, o);
-    printf(
-        "\nThese are each method's largest presets that fit, with up to %lld, %lld or no GiB of host RAM for "
-        "offload.\n",
-        (long long)(HOST_SIZES[1] / GIB), (long long)(HOST_SIZES[0] / GIB));
-    puts("Sizes are in GiB. Times are lower bounds, estimated from the GPU's peak rates: a real run takes "
-         "more.");
+    printf("\nThese are each method's largest presets that fit. Sizes are in GiB, and host is the RAM for "
+           "offload, up to %d.\n",
+           HOST_GIB);
+    puts("Times are lower bounds, estimated from the GPU's peak rates: a real run takes more.");
     puts("Add --model and --method for the whole plan of one.");
 }
 

@@ -251,7 +251,7 @@ static bool gather_advice(Advice *advice)
     }
     bool changed = change.method || change.base_bits || change.precision;
     fits = fits || (changed && offer_disk(advice, change));
-    return fits || advice->streams || offer_smaller_steps(advice, change);
+    return fits || offer_smaller_steps(advice, change) || advice->streams;
 }
 
 static bool offer_more_gpus(Advice *advice)
@@ -306,7 +306,9 @@ Status check_fit(const CompiledRun *compiled, const Machine *machine)
     return FAIL_NO_FIT(
         "this run does not fit: %s%s.%s%s%s", settings->options.fit ? "with all that --fit may do, " : "",
         shortfall(compiled, machine).text, advice.text[0] ? " These options would help:" : "", advice.text,
-        solved                ? ""
+        solved ? ""
+        : compiled->ledger.bytes[KIND_DISK] > machine->budget.disk_bytes
+            ? "\nFree some of that disk, or give another --offload-dir."
         : generates(settings) ? "\nUse fewer --max-tokens, a smaller --context or model, or more memory."
                               : "\nThat is not enough: use a smaller model or more memory.");
 }
