@@ -15,6 +15,7 @@
 struct Disk {
     char *folder;
     int file;
+    int64_t size; /* with a last block that is never written */
 
     /* The worker's own. Consecutive writes gather in the window, which starts at the block of `unwritten`. */
     char *window;
@@ -34,7 +35,7 @@ static int64_t block_start(int64_t offset)
     return offset / DISK_BLOCK * DISK_BLOCK;
 }
 
-/* Moves whole blocks. Like the next three, it returns 0 or an error's number. */
+/* Moves whole blocks. Like the next five, it returns 0 or an error's number. */
 static int move_blocks(const Disk *d, bool writes, char *memory, int64_t offset, int64_t size)
 {
     for (int64_t done = 0, moved; done < size; done += moved) {
@@ -88,6 +89,13 @@ static int read_part(Disk *d, DiskTransfer *t)
     return error;
 }
 
+/* A write past a cut makes the file longer again, with zeros that read well. But none restores its size. */
+static int check_size(const Disk *d)
+{
+    struct stat file;
+    return fstat(d->file, &file) != 0 ? errno : file.st_size < d->size ? FILE_ENDED : 0;
+}
+
 static int carry_out(Disk *d, DiskTransfer t)
 {
     int error = 0;
@@ -96,7 +104,7 @@ static int carry_out(Disk *d, DiskTransfer t)
         error = (t.writes ? write_part : read_part)(d, &part); /* each shortens it to what it has moved */
         done += part.size;
     }
-    return error;
+    return error ? error : check_size(d);
 }
 
 static void *work(void *disk)
@@ -122,14 +130,14 @@ static void *work(void *disk)
 }
 
 /* The file loses its name while it is still empty, so its space is freed however the process ends. */
-static int create_file(Disk *d, int64_t bytes)
+static int create_file(Disk *d)
 {
     char *path = text_format("%s/.heft-offload-XXXXXX", d->folder);
     d->file = mkostemp(path, O_CLOEXEC);
     int error = d->file < 0 || unlink(path) != 0 ? errno : 0;
     free(path);
     if (!error)
-        error = posix_fallocate(d->file, 0, round_up(bytes, DISK_BLOCK));
+        error = posix_fallocate(d->file, 0, d->size);
     if (!error) /* a file system that refuses this gives the same bytes */
         (void)fcntl(d->file, F_SETFL, O_DIRECT);
     return error;
@@ -139,10 +147,11 @@ Status disk_open(const char *folder, int64_t bytes, void *buffer, Disk **disk)
 {
     Disk *d = *disk = host_zeroed(1, sizeof *d);
     d->folder = text_copy(folder);
+    d->size = round_up(bytes, DISK_BLOCK) + DISK_BLOCK;
     d->window = (char *)buffer + -(uintptr_t)buffer % DISK_BLOCK;
     pthread_mutex_init(&d->lock, NULL);
     pthread_cond_init(&d->changed, NULL);
-    int error = create_file(d, bytes);
+    int error = create_file(d);
     if (error) {
         status_describe("cannot keep %.1f MiB in %s: %s; give another --offload-dir", (double)bytes / MIB,
                         folder, strerror(error));
@@ -192,9 +201,13 @@ Status disk_wait(Disk *d, int64_t number)
     pthread_mutex_unlock(&d->lock);
     if (!error)
         return STATUS_OK;
+    /* The system's words for a full disk would have a run that is saving wait for room, in vain. */
+    const char *cause = error == FILE_ENDED                  ? "its file was cut short"
+                        : error == ENOSPC || error == EDQUOT ? "there is no room"
+                                                             : strerror(error);
     return FAIL(
         "cannot read or write what is offloaded to %s: %s; check that disk, or give another --offload-dir",
-        d->folder, error == FILE_ENDED ? "its file was cut short" : strerror(error));
+        d->folder, cause);
 }
 
 int64_t disk_used_bytes(const Disk *d)

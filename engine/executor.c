@@ -225,15 +225,16 @@ static void run_node(Executor *e, const Program *program, int n, const Run *run)
         profile_record(e->profile, program, n, &call, start);
 }
 
-void executor_run(Executor *e, const Program *program, const Run *run)
+Status executor_run(Executor *e, const Program *program, const Run *run)
 {
     for (Extent extent = EXTENT_TOKENS; extent < EXTENT_COUNT; extent++)
         assert(run->counts[extent] >= 0 && run->counts[extent] <= e->plan->graph->capacity[extent]);
     for (int n = 0; n < program->nodes.count && !e->stopped; n++) {
         run_node(e, program, n, run);
-        if (run->after_node)
+        if (run->after_node && !e->stopped)
             run->after_node(run->context, program, n);
     }
+    return e->stopped ? disk_wait(e->disk, 0) : STATUS_OK;
 }
 
 int64_t executor_measure(const Executor *e, Region region)

@@ -29,7 +29,8 @@ void executor_join(Executor *executor, Communicator *communicator);
 /* Within that profile's steps, a run waits for the device around each node, and records it. Null is none. */
 void executor_profile(Executor *executor, Profile *profile);
 
-void executor_run(Executor *executor, const Program *program, const Run *run);
+/* It fails if the disk has. This rank has then left out collectives, so it must not start another. */
+Status executor_run(Executor *executor, const Program *program, const Run *run);
 
 /* Elements `first` to `first + count` of a persistent tensor, in its own dtype. A download waits for every
  * run before it, and reports their failures. Of a sharded tensor, an upload keeps what this rank holds, and

@@ -281,7 +281,7 @@ static void fill_step(Generation *g, Reply *replies, Step *step)
     }
 }
 
-static void run_step(const LoadedRun *loaded, const Step *step)
+static Status run_step(const LoadedRun *loaded, const Step *step)
 {
     Batch batch = {.tokens = (int32_t)step->ids.count,
                    .sequences = (int32_t)step->spans.count,
@@ -293,7 +293,7 @@ static void run_step(const LoadedRun *loaded, const Step *step)
     Run run = feed_tokens(loaded, &batch, 0);
     executor_upload(loaded->executor, loaded->compiled->model.inputs[INPUT_CACHED_SPANS], 0,
                     step->spans.count * CACHED_SPAN_COLS, step->spans.items);
-    executor_run(loaded->executor, loaded->compiled->forward, &run);
+    return executor_run(loaded->executor, loaded->compiled->forward, &run);
 }
 
 /* The CPU's are read where they lie, once a download has waited for them. */
@@ -335,7 +335,7 @@ Status generation_step(Generation *g, Reply *replies)
     AUTO(step_release) Step step = {0};
     profile_begin_step(loaded->profile, g->steps + 1);
     fill_step(g, replies, &step);
-    run_step(loaded, &step);
+    TRY(run_step(loaded, &step));
     if (step.target_slots.count == 0)
         return STATUS_OK;
     TRY(add_tokens(g, replies, &step.target_slots));

@@ -137,7 +137,7 @@ static Status replay(Search *s, Batches *batches, int64_t step)
         s->run.after_node = after_node;
         s->run.context = s;
         s->sound_nodes = 0;
-        executor_run(s->loaded->executor, compiled_program(s->loaded->compiled, micro, counts), &s->run);
+        TRY(executor_run(s->loaded->executor, compiled_program(s->loaded->compiled, micro, counts), &s->run));
         TRY(earliest_finding(s));
     }
     if (s->loaded->settings->options.step_in_backward)

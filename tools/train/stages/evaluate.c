@@ -15,7 +15,7 @@ static Status run_batch(const LoadedRun *loaded, BatchPlace place, int32_t *labe
     result->terms = has_pairs(loaded->settings) ? batch.sequences / 2 : batch.targets;
     result->labels = memcpy(labels, batch.target_ids, batch.targets * sizeof *labels);
     TRY(feed_agree(loaded, feed_batch(loaded, place, &batch, &run)));
-    executor_run(loaded->executor, loaded->compiled->forward, &run);
+    TRY(executor_run(loaded->executor, loaded->compiled->forward, &run));
     return read_totals(loaded, result->totals);
 }
 

@@ -31,7 +31,7 @@ static Status replay_first_step(const LoadedRun *loaded, Batches *batches, doubl
         double own;
         TRY(ranks_agree(loaded->machine->communicator, feed_micro_batch(loaded, batches, 0, micro, &run)));
         run.accumulate = false;
-        executor_run(loaded->executor, loaded->compiled->forward, &run);
+        TRY(executor_run(loaded->executor, loaded->compiled->forward, &run));
         TRY(read_scalar(loaded, loaded->compiled->model.loss, &own));
         TRY(ranks_add_up(loaded->machine->communicator, own, &sum));
     }

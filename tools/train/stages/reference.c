@@ -32,7 +32,7 @@ static Status score_batch(Scoring *s, BatchPlace place, Batch *batch)
     Communicator *communicator = loaded->machine->communicator;
     Run run;
     TRY(feed_batch(loaded, place, batch, &run));
-    executor_run(loaded->executor, loaded->compiled->forward, &run);
+    TRY(executor_run(loaded->executor, loaded->compiled->forward, &run));
     TRY(executor_download(loaded->executor, loaded->compiled->model.log_probabilities, 0, 2 * s->places,
                           s->sums));
     for (int64_t i = 0; i < s->places; i++)

@@ -45,7 +45,7 @@ static Status queue_step(Stepper *stepper, int64_t index, StepCounts counts, int
         bool is_fed = micro == 0 && stepper->fed_ahead;
         TRY(feed_agree(loaded, is_fed ? STATUS_OK
                                       : feed_micro_batch(loaded, t->batches, index, micro, &stepper->run)));
-        executor_run(loaded->executor, compiled_program(loaded->compiled, micro, counts), &stepper->run);
+        TRY(executor_run(loaded->executor, compiled_program(loaded->compiled, micro, counts), &stepper->run));
     }
     /* This step has updated the weights, so a failure is left for the next to meet. */
     stepper->fed_ahead = index + 1 < t->total_steps && !evaluates_after(t, index + 1, examples) &&
