@@ -126,6 +126,9 @@ Status export_open(const Options *o, const Reporter *reporter, Export *e)
     TRY(options_require(o, "out"));
     bool as_gguf = o->origin.format > DEFAULTED ? o->format == EXPORT_GGUF : names_gguf_file(o->out);
     TRY(check_options(o, as_gguf));
+    if (o->origin.offload == GIVEN || o->origin.offload_layers == GIVEN || o->origin.offload_dir == GIVEN)
+        report_note(reporter,
+                    "export holds only a slice of the weights at a time, so it has none to offload");
     name_result(e, as_gguf);
     TRY(folder_check_writable(e->out.path.text));
     if (as_gguf)

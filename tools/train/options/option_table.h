@@ -184,12 +184,12 @@ INTEGER(checkpoint_layers, "checkpoint-layers", TRAINING, "N", NULL, 0, BILLION,
     .help = "the same for only N blocks (default: all, with --grad-checkpoint)")
 SWITCH(step_in_backward, "step-in-backward", TRAINING, NULL, "false", .flags = MAY_CHANGE | IN_LABEL,
     .help = "update each layer as soon as its gradient is ready, and reuse that gradient's memory")
-SET(offload, "offload", RUNNING, "optimizer,activations,embeddings,weights", "none",
+SET(offload, "offload", RUNNING | FOR_EXPORT, "optimizer,activations,embeddings,weights", "none",
     .flags = MAY_CHANGE | IN_LABEL | IS_LIST,
     .help = "what to keep in host RAM instead of VRAM; weights are the base model's, embeddings and head included")
-INTEGER(offload_layers, "offload-layers", RUNNING, "N", NULL, 0, BILLION, .flags = MAY_CHANGE | IN_LABEL,
+INTEGER(offload_layers, "offload-layers", RUNNING | FOR_EXPORT, "N", NULL, 0, BILLION, .flags = MAY_CHANGE | IN_LABEL,
     .help = "offload from only N blocks, and from the embeddings and the head (default: all; with no --offload, the weights go)")
-TEXT(offload_dir, "offload-dir", RUNNING, "DIR", .flags = MAY_CHANGE | PER_RANK,
+TEXT(offload_dir, "offload-dir", RUNNING | FOR_EXPORT, "DIR", .flags = MAY_CHANGE | PER_RANK,
     .help = "keep what is offloaded in a file there and not in RAM, on the CPU too (with no --offload: the weights)")
 SWITCH(fit, "fit", TRAINING, NULL, "false", .flags = MAY_CHANGE,
     .help = "choose the fastest batch split, ZeRO stage, and blocks to recompute and offload that fit")
