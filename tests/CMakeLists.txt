@@ -48,5 +48,5 @@ endforeach()
 # Under sanitizers these would take minutes. The other tests of a simulated card and of ranks stand in for them.
 if(HEFT_SANITIZE)
     set_tests_properties(cli/test_cuda_parity cli/test_cuda_machines cli/test_cuda_trace cli/test_ranks
-                         PROPERTIES DISABLED ON)
+                         cli/test_cuda_streaming PROPERTIES DISABLED ON)
 endif()

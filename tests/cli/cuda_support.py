@@ -7,7 +7,7 @@ import unittest
 from support import HEFT, PARITY, HeftTestCase, read_json, read_summary, write_json
 
 SIMULATOR = HEFT.parent / "libheft-cudasim.so"
-SIDE = "2"  # the stream
+TO_DEVICE, TO_HOST = "2", "3"  # the streams of copies
 TRACED_STEPS = 3
 ON_CPU = ["--device", "cpu", "--threads", 1]
 
@@ -31,6 +31,14 @@ def simulated(**settings):
 
 def total(events, kind):
     return sum(int(event[1]) for event in events if event[0] == kind)
+
+
+def copied_aside(events):
+    """The bytes that came to the device on the stream for that, and those that left on theirs."""
+    return [
+        sum(int(event[1]) for event in events if event[0] == kind and event[2] == stream)
+        for kind, stream in (("upload", TO_DEVICE), ("download", TO_HOST))
+    ]
 
 
 @needs_simulator
@@ -59,18 +67,22 @@ class CudaTestCase(HeftTestCase):
         return read_summary(self.train_on_gpu(*options, **settings))["memory"]
 
     def trace(self, *options, steps=TRACED_STEPS, **settings):
-        """The run's events, as lists of words, from its first allocation on; and its ledger.
+        """The events and the ledger of traced()."""
+        return self.traced(*options, "--steps", steps, **settings)[1:]
+
+    def traced(self, *options, **settings):
+        """The run's folder; its events, as lists of words, from its first allocation on; and its ledger.
 
         The check of the kernels comes before that, and frees all that it takes.
         """
         path = self.new_folder()
-        memory = self.memory_on_gpu(*options, "--steps", steps, trace=path, **settings)
+        out = self.train_on_gpu(*options, trace=path, **settings)
         events = [line.split() for line in path.read_text().splitlines()]
         signs = {"allocate": 1, "free": -1}
         held = list(itertools.accumulate(signs[e[0]] * int(e[1]) if e[0] in signs else 0 for e in events))
         self.assertEqual(held[-1], 0, "memory was not freed")
         start = max(i for i in range(1, len(events)) if held[i] and not held[i - 1])
-        return events[start:], memory
+        return out, events[start:], read_summary(out)["memory"]
 
     def check_steps_only_queue(self, events, steps=TRACED_STEPS):
         """A step is uploads and work; then the host reads its loss and its gradient norm."""
@@ -79,7 +91,7 @@ class CudaTestCase(HeftTestCase):
 
         def letter(event):
             if event[0] == "download":
-                return "q" if event[2] == SIDE else "r" if event[1] == "4" else "?"
+                return "q" if event[2] == TO_HOST else "r" if event[1] == "4" else "?"
             return letters.get(event[0], "?")
 
         work = [i for i, event in enumerate(events) if event[0] in ("launch", "product")]

@@ -4,7 +4,7 @@ import itertools
 import math
 import mmap
 
-from cuda_support import SIDE, TRACED_STEPS, CudaTestCase, parity_inputs, total
+from cuda_support import TRACED_STEPS, CudaTestCase, copied_aside, parity_inputs, total
 from support import PARITY, main, read_json, write_json, write_jsonl
 
 
@@ -28,11 +28,11 @@ class CudaTraceTest(CudaTestCase):
         self.assertEqual(total(events, "allocate"), memory["planned"])
         self.assertEqual(total(events, "pin"), memory["host"])
         self.assertIn(memory["measured_regions"]["host"] - memory["host"], range(2 * mmap.PAGESIZE))
-        on_side = [event for event in events if event[0] in ("upload", "download") and event[2] == SIDE]
-        self.assertEqual(total(on_side, "upload"), total(on_side, "download"))
-        return total(on_side, "download") / TRACED_STEPS, memory
+        arrived, left = copied_aside(events)
+        self.assertEqual(arrived, left)
+        return left / TRACED_STEPS, memory
 
-    def test_offloaded_tensors_cross_once_each_way_on_the_side_stream(self):
+    def test_offloaded_tensors_cross_once_each_way_on_a_stream_for_each(self):
         for options in (
             "--method mixed --offload optimizer",
             "--method adam8 --offload optimizer,activations --grad-checkpoint --step-in-backward",

@@ -48,6 +48,7 @@ class PublishingTest(HeftTestCase):
                 command = [*training(self.base, self.data, out / "run"), f"--eval-data={self.data}"]
                 command += ["--method", method]
                 command += ["--save-every", 1, "--chat-template", template, "--json"]
+                command += ["--offload-dir", self.home / "fast disk"]
                 self.assertEqual(
                     json.loads(self.run_in(start, *command).stdout)["options"]["data"], str(self.data)
                 )

@@ -104,6 +104,19 @@ class Module(PythonTestCase):
         self.assertAlmostEqual(after, summary["eval_loss"], 6)
         self.assertLessEqual(set(summary), set(saved))
 
+    def test_offloading_changes_no_byte_and_its_file_goes_with_the_run(self):
+        before, disk, after = self.python("""
+            show(len(os.listdir("/proc/self/fd")))
+            with heft.Run(**JOB, offload=["weights", "optimizer"], offload_dir=pathlib.Path("disk")) as run:
+                list(run.steps())
+            show(run["memory.disk"])
+            del run
+            show(len(os.listdir("/proc/self/fd")))
+        """)
+        self.assert_same_weights(self.by_command())
+        self.assertGreater(disk, 0)
+        self.assertEqual(after, before)
+
     def test_a_presets_plan_for_a_card_counts_text_as_the_command_does(self):
         write_jsonl(self.scratch / "texts.jsonl", [{"text": "word " * 800}] * 40)
         options = {"model": "gpt2", "card": "NVIDIA GeForce RTX 3060", "data": "texts.jsonl"}

@@ -9,6 +9,8 @@ from support import DATA, EXIT_FAILURE, Tensor, edit_weights, fill_rows, main, r
 
 RECOMPUTE, IN_BACKWARD = "--grad-checkpoint", "--step-in-backward"
 OFFLOAD = ["--offload", "optimizer,activations"]
+STREAM = ["--offload", "weights,optimizer,activations"]
+ON_DISK = ["--offload-dir", "offloaded"]
 FP16 = ["--method", "mixed", "--precision", "fp16"]
 NORM = "model.norm.weight"
 
@@ -38,16 +40,22 @@ class MpiTest(SavingsTestCase):
             ["--zero", 1, *OFFLOAD],
             ["--zero", 2, IN_BACKWARD],
             ["--zero", 3, IN_BACKWARD, RECOMPUTE, *OFFLOAD],
+            ["--zero", 1, *STREAM, *ON_DISK],
+            ["--zero", 3, IN_BACKWARD, RECOMPUTE, *STREAM, *ON_DISK],
         )
 
     def test_adafactor(self):
-        self.check("mixed", [IN_BACKWARD, RECOMPUTE, *OFFLOAD], optimizer=["--optimizer", "adafactor"])
+        self.check(
+            "mixed", [IN_BACKWARD, RECOMPUTE, *STREAM, *ON_DISK], optimizer=["--optimizer", "adafactor"]
+        )
 
     def test_lora(self):
-        self.check("lora", ["--zero", 2, RECOMPUTE], ["--zero", 3, "--offload", "embeddings"])
+        self.check(
+            "lora", ["--zero", 2, RECOMPUTE, "--offload-layers", 1], ["--zero", 3, "--offload", "embeddings"]
+        )
 
     def test_qlora(self):
-        self.check("qlora", ["--zero", 3, RECOMPUTE])
+        self.check("qlora", ["--zero", 3, RECOMPUTE], ["--zero", 3, *ON_DISK])
 
 
 @needs_simulator
@@ -55,7 +63,7 @@ class GpusTest(SavingsTestCase):
     train_on = RanksParityTestCase.train_on_gpus
 
     def test_copies_and_collectives_share_a_step(self):
-        self.check("mixed", ["--zero", 3, RECOMPUTE, *OFFLOAD])
+        self.check("mixed", ["--zero", 3, RECOMPUTE, *OFFLOAD], ["--zero", 3, RECOMPUTE, *STREAM, *ON_DISK])
 
 
 @needs_mpi

@@ -24,7 +24,7 @@ from support import (
 PLAN_KEYS = {"task", "ranks", "parameters", "trainable_parameters", "fits", "device", "options", "memory"}
 PLAN_KEYS |= {"active_parameters", "model_flops"}
 MEMORY_KEYS = {"weights", "master", "gradients", "optimizer", "activations", "workspace", "padding"}
-MEMORY_KEYS |= {"planned", "host", "overhead", "uncertainty", "predicted", "budget"}
+MEMORY_KEYS |= {"planned", "host", "disk", "overhead", "uncertainty", "predicted", "budget"}
 LOGS = {"metrics.jsonl", "summary.json", "report.html"}
 
 

@@ -4,6 +4,7 @@ from support import (
     DATA,
     EXIT_USAGE,
     FAMILIES,
+    FIXTURES,
     MODEL,
     PARITY,
     HeftTestCase,
@@ -17,6 +18,8 @@ from support import (
 STEPS = ["--steps", 3, "--lr", 0.01, "--clip", 0, "--weight-decay", 0.1, "--dropout", 0.1]
 CHECKPOINT, IN_BACKWARD = ["--grad-checkpoint"], ["--step-in-backward"]
 OFFLOAD = ["--offload", "optimizer,activations"]
+STREAM = ["--offload", "weights,optimizer,activations", "--offload-dir", "offloaded"]
+PARTLY = ["--offload-layers", 1, "--checkpoint-layers", 1]
 
 
 def row(length, start=3):
@@ -38,7 +41,7 @@ class SameBytesTest(HeftTestCase):
         for family in FAMILIES:
             for method in (["--method", "mixed"], ["--method", "lora", "--lora-dropout", 0.1]):
                 model, data = PARITY / family / "model", PARITY / family / "data.jsonl"
-                self.assert_unchanged(model, data, method, CHECKPOINT + IN_BACKWARD + OFFLOAD)
+                self.assert_unchanged(model, data, method, CHECKPOINT + IN_BACKWARD + STREAM, PARTLY)
 
     def test_each_method_with_each_switch(self):
         for method in (
@@ -56,7 +59,20 @@ class SameBytesTest(HeftTestCase):
 
     def test_accumulation_in_fp16(self):
         options = ["--method", "mixed", "--precision", "fp16", "--batch-size", 1, "--grad-accum", 3]
-        self.assert_unchanged(MODEL, DATA, options, CHECKPOINT + OFFLOAD)
+        self.assert_unchanged(MODEL, DATA, options, CHECKPOINT + OFFLOAD, STREAM)
+
+    def test_each_method_with_streamed_weights(self):
+        for method in (
+            "fp32",
+            "adam8 --step-in-backward",
+            "mixed --optimizer adafactor",
+            "mixed --optimizer adafactor --step-in-backward",
+            "mixed --precision fp8",
+            "qlora --grad-accum 2",
+            "lora --base-bits 8 --lora-targets q_proj,embed_tokens,lm_head",
+        ):
+            self.assert_unchanged(MODEL, DATA, ["--method", *method.split()], STREAM, PARTLY)
+        self.assert_unchanged(FIXTURES / "quantised/llama", DATA, [], STREAM, PARTLY)
 
     def test_offloaded_embeddings(self):
         untied = PARITY / "llama2/model"
@@ -81,6 +97,14 @@ class ChunkTest(HeftTestCase):
         for step, wanted in zip(read_steps(chunked), read_steps(split), strict=True):
             self.assert_close(step["loss"], wanted["loss"], relative=1e-6)
             self.assert_close(step["grad_norm"], wanted["grad_norm"], relative=1e-5)
+
+    def test_streaming_changes_no_byte_of_chunks(self):
+        options = ["--from-scratch", "--method", "mixed", "--seq-len", 512, "--batch-size", 3, *STEPS]
+        plain, streamed = (
+            self.train(self.model, self.data, *options, *switches)
+            for switches in ([], CHECKPOINT + IN_BACKWARD + STREAM)
+        )
+        self.assertEqual(weights_file(streamed).read_bytes(), weights_file(plain).read_bytes())
 
     def test_with_checkpointing_the_wide_tensors_never_exist_whole(self):
         tokens = 16 * 1024
@@ -170,7 +194,7 @@ class PlanTest(HeftTestCase):
             "--method mixed --base-bits 4": ("--base-bits", "frozen"),
             "--method mixed --offload embeddings": ("--offload", "trains"),
             "--method lora --offload embeddings": ("--offload", "head"),
-            "--offload weights": "optimizer,activations,embeddings",
+            "--offload gradients": "optimizer,activations,embeddings,weights",
             "--offload optimizer,": "optimizer,activations,embeddings",
         }.items():
             self.assert_refused(["plan", "--model", MODEL, *options.split()], fact, status=EXIT_USAGE)
