@@ -20,6 +20,7 @@ import part_finetune
 import part_kernels
 import part_memory
 import part_speed
+import part_streaming
 import part_training
 from common import ROOT
 from harness import Failed, Harness, Results, Skipped
@@ -48,6 +49,7 @@ PARTS = [
     Part("slopes", part_memory.check_slopes),
     Part("ranks", part_training.check_ranks),
     Part("budgets", part_memory.check_budgets),
+    Part("streaming", part_streaming.check_streaming),
 ]
 NAMED_SECONDS = 580
 

@@ -72,7 +72,7 @@ HOST_RESERVE = 2 * GIB  # for heft itself, and the rest of the machine
 
 def in_regions(memory: Json) -> int:
     """What the driver gave for the plan's regions on the GPU."""
-    return sum(size for region, size in memory["measured_regions"].items() if region != "host")
+    return sum(size for region, size in memory["measured_regions"].items() if region not in ("host", "disk"))
 
 
 def expect_predicted(harness: Harness, name: object, run: Json, plan: Json | None = None) -> None:
@@ -139,22 +139,31 @@ def host_available() -> int:
     return int(fields["MemAvailable"].split()[0]) * 1024
 
 
-def check_budget(harness: Harness, budget: Budget) -> None:
-    job = budget.job
+def row_tokens(harness: Harness, job: Job) -> int:
+    return SIMULATED_ROW_TOKENS if harness.simulated else min(job.seq_len, LONGEST_ROW)
+
+
+def measure_large(harness: Harness, job: Job) -> Json:
+    """The run of as few steps as give a speed. It is skipped if the host or the GPU has no room."""
     plan = harness.heft_json("plan", *job.options(), "--device", harness.device)
     if not harness.simulated and plan["memory"]["host"] + HOST_RESERVE > host_available():
         raise Skipped(f"the host has no {plan['memory']['host'] / GIB:.1f} GiB to pin")
     if not plan["fits"]:
-        raise Skipped(f"the GPU has no {plan['memory']['predicted'] / GIB:.1f} GiB free")
-    row_tokens, steps = (SIMULATED_ROW_TOKENS, 1) if harness.simulated else (min(job.seq_len, LONGEST_ROW), 2)
-    data = harness.write_rows(job.batch_size, row_tokens)
-    memory = harness.measure(*job.options(), "--data", data, "--steps", steps)["memory"]
+        sizes = (f"{plan['memory'][key] / GIB:.1f} GiB" for key in ("predicted", "host"))
+        raise Skipped("there is no room for {} on the GPU and {} on the host".format(*sizes))
+    data = harness.write_rows(job.batch_size, row_tokens(harness, job))
+    return harness.measure(*job.options(), "--data", data, "--steps", 1 if harness.simulated else 2)
+
+
+def check_budget(harness: Harness, budget: Budget) -> None:
+    job = budget.job
+    memory = measure_large(harness, job)["memory"]
     pinned = memory["measured_regions"]["host"]
     taken = memory["measured"] if budget.with_overhead else in_regions(memory)
     harness.expect(
         taken <= budget.most_gib * GIB,
         f"{job}: {taken / GIB:.2f} GiB {'in all' if budget.with_overhead else 'in the regions'} "
-        f"(limit {budget.most_gib}), on rows of {row_tokens} tokens\n"
+        f"(limit {budget.most_gib}), on rows of {row_tokens(harness, job)} tokens\n"
         f"host MiB: planned {memory['host'] / MIB:.1f}, resident {pinned / MIB:.1f}",
     )
     expect_predicted(harness, job, memory)

@@ -1,4 +1,4 @@
-"""The parts `speed`, `decoders`, `families`, `classifiers` and `published`: heft beside PyTorch and other trainers.
+"""The parts `speed`, `decoders`, `families`, `classifiers` and `published`: heft beside other trainers.
 
 Both programs get the same random weights and data. One PyTorch process serves a whole part. It imports while
 heft runs, and takes the GPU only after that.
