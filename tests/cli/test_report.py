@@ -73,6 +73,9 @@ class ReportTest(HeftTestCase):
                 self.assertAlmostEqual(
                     float(rect.get("x")) + float(rect.get("width")), place(before), delta=0.1
                 )
+            for tier in filter(memory.get, ("host", "disk")):
+                width = float(row.find(f".//rect[@class='{tier}']").get("width"))
+                self.assertAlmostEqual(width, place(memory[tier]) - place(0), delta=0.1)
             self.assert_close(size(row[1][0].text), memory["predicted"], relative=0.005)
             mark = row.find(".//path[@class='measured']")
             self.assertEqual(mark is not None, "measured" in memory)
@@ -135,6 +138,47 @@ class ReportTest(HeftTestCase):
         self.assertIn(
             "mlp.gate_proj.weight \xd7\xa032[14336, 4096] bf16, weights", words(section(page, "tensors"))
         )
+
+    def test_a_run_from_disk_shows_its_file_apart_from_its_peak(self):
+        out = self.train(MODEL, DATA, "--steps", 2, "--offload-dir", "offloaded")
+        page, summary = self.page(out), read_json(out / "summary.json")
+        self.assert_bars_match(page, [summary])
+        levels = {rect.get("class"): rect.get("y") for rect in bar_rows(page)[0].iter("rect")}
+        self.assertEqual(levels["host"], levels["weights"])
+        self.assertNotEqual(levels["disk"], levels["weights"])
+
+        titles, _, planned, measured = section(page, "kinds").iter("tr")
+        self.assertEqual(words(titles[-1]).strip(), "disk")
+        memory = summary["memory"]
+        self.assert_close(size(planned[-1].text), memory["disk"], relative=0.005)
+        self.assert_close(size(measured[-1].text), memory["measured_regions"]["disk"], relative=0.005)
+        self.assertIsNotNone(section(page, "step").find(".//g[@class='offloaded']/path[@class='disk']"))
+        self.assertIn("stay on disk", words(section(page, "step")))
+        self.assertNotIn("host's RAM", words(section(page, "step")))
+
+    def test_a_plan_counts_the_blocks_that_it_streams_and_recomputes(self):
+        options = ["--method", "qlora", "--checkpoint-layers", 20, "--offload-layers", 24]
+        plan, page = self.run_into_folder("plan", "--model", "llama-3.1-8b", "--card", "rtx4060", *options)
+        self.assert_bars_match(page, [plan])
+        label = "qlora+grad-checkpoint+checkpoint-layers=20+offload=weights+offload-layers=24"
+        self.assertEqual(bar_rows(page)[0].find(".//b").text, label)
+        step = section(page, "step")
+        self.assertEqual(len(step.findall(".//rect[@class='recomputing']")), 20)
+        self.assertIsNotNone(step.find(".//g[@class='change']/path[@class='weights']"))
+        self.assertRegex(words(step), r"first 20 of the 32 layers.*in 24 of the 32 layers.*host's RAM")
+        self.assertRegex(words(step), r"head comes in \d+ pieces")
+        self.assertIn("mlp.up_proj.weight \xd7\xa08[", words(section(page, "tensors")))
+
+    def test_a_comparison_tells_each_runs_tiers_and_optimizer(self):
+        methods = "mixed+optimizer=adafactor+offload=optimizer,adam8+offload=optimizer+offload-dir=offloaded"
+        options = ["--card", "rtx4060", "--methods", methods]
+        result, page = self.run_into_folder("plan", "--model", "smollm2-135m", *options)
+        self.assert_bars_match(page, result["runs"])
+        self.assertRegex(words(section(page, "kinds")), "Adam keeps two.*Adafactor keeps one")
+        adafactor, adam = map(words, section(page, "step").iter("figcaption"))
+        self.assertEqual(result["runs"][0]["memory"]["host"], 0)
+        self.assertIn("stays on the device", adafactor)
+        self.assertIn("state stays on disk", adam)
 
     def test_a_plan_for_inference_has_only_a_forward_pass(self):
         plan, page = self.run_into_folder("plan", "--model", MODEL, "--inference")

@@ -32,6 +32,7 @@ static const Column COLUMNS[] = {
     {NULL, "state", "state", "%.2f", PER_PARAMETER},
     {NULL, "arena", "arena", "%.2f", PER_PARAMETER},
     {NULL, "host", "host", "%.2f", PER_PARAMETER, IF_NONZERO},
+    {NULL, "disk", "disk", "%.2f", PER_PARAMETER, IF_NONZERO},
     {"planned MiB", "state", "state", "%.1f", MEBIBYTES, IN_SWEEPS},
     {NULL, "arena", "arena", "%.1f", MEBIBYTES, IN_SWEEPS},
     {"peak MiB", "predicted", "predicted", "%.1f", MEBIBYTES},
@@ -193,6 +194,8 @@ static void print_result(const Trials *trials, const json_t *result)
     fputs(
         "\nThe state is weights, master, gradients and optimizer; the arena is activations and workspace.\n",
         to);
+    if (is_shown(&(Column){.key = "host", .showing = IF_NONZERO}, o, runs))
+        fputs("What is offloaded is in neither: it is in host RAM, or on disk under --offload-dir.\n", to);
     if (has_ranks(runs))
         fputs("Batches, sizes and the planned traffic of a step are per rank.\nThe measured peak is the "
               "largest rank's, and the speed is the total.\n",

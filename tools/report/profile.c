@@ -238,12 +238,15 @@ static void add_tensors(json_t *profile, const Plan *plan, const Program *progra
 
 json_t *report_profile(const Plan *plan, const Program *program)
 {
-    int count = (int)program->nodes.count, layers = 0;
-    for (int n = 0; n < count; n++)
-        layers = MAX(layers, program->nodes.items[n]->layer + 1);
+    int count = (int)program->nodes.count, layers = 0, pieces = 0;
+    for (int n = 0; n < count; n++) {
+        const Node *node = program->nodes.items[n];
+        layers = MAX(layers, node->layer + 1);
+        pieces += node->op == OP_HEAD_PIECE && !node->backward;
+    }
     Profiler p = {program, ledger_by_node(plan, program), host_zeroed(count + 1, sizeof(bool))};
     int peak = fullest_node(&p, 0, count);
-    json_t *profile = json_pack("{s:i}", "layers", layers);
+    json_t *profile = json_pack("{s:i, s:i}", "layers", layers, "head_pieces", pieces);
     keep_fullest_of_regions(&p);
     add_stages(profile, &p, peak);
     free(p.live);

@@ -1,5 +1,6 @@
 /* What report_profile() makes, for the sections that read it:
  *     "layers"   their count
+ *     "head_pieces"   how many a streamed head's loss is taken in, or 0
  *     "stages"   forward, then backward and update if there are any, each with
  *         "name", "nodes"
  *         "points"   some of its nodes, in order: [node, then the live bytes of each Kind]

@@ -114,15 +114,21 @@ Runs runs_read(const json_t *array)
     return runs;
 }
 
+bool run_offloads(const ReportRun *run, const char *what)
+{
+    const char *offload = run_text(run->options, "offload");
+    return offload && strstr(offload, what);
+}
+
 bool run_is_simulated(const ReportRun *run)
 {
     return run->device && strcasestr(run->device, "simulated");
 }
 
-int64_t run_offloaded_bytes(const ReportRun *run)
+int64_t run_bytes_apart(const ReportRun *run, const char *tier)
 {
     bool counted = run_bytes(run, "predicted") > run_bytes(run, "planned") + run_bytes(run, "overhead");
-    return counted ? 0 : run_bytes(run, "host");
+    return counted && text_equal(tier, "host") ? 0 : run_bytes(run, tier);
 }
 
 /* A sweep gives each run its value under a key of its own, even if the run was refused. */

@@ -45,10 +45,16 @@ static inline bool tunes_on_pairs(const json_t *options)
     return text_equal(run_text(options, "objective"), "dpo");
 }
 
+static inline bool run_uses_adafactor(const ReportRun *run)
+{
+    return text_equal(run_text(run->options, "optimizer"), "adafactor");
+}
+
+bool run_offloads(const ReportRun *run, const char *what); /* a word of --offload */
 bool run_is_simulated(const ReportRun *run);
 
-/* Offloaded bytes that the predicted peak leaves out: none on the CPU, whose memory is the host's. */
-int64_t run_offloaded_bytes(const ReportRun *run);
+/* The bytes of "host" or "disk" that the predicted peak leaves out. On the CPU it counts the host's. */
+int64_t run_bytes_apart(const ReportRun *run, const char *tier);
 
 /* The method, and whatever else sets this run apart from the others. */
 void html_run_label(FILE *to, const Runs *runs, const ReportRun *run);

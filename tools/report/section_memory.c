@@ -6,12 +6,14 @@
 #define RIGHT (WIDTH - 48) /* space for half of the last label */
 #define BAR_TOP 8
 #define BAR_HEIGHT 28
-#define HOST_HEIGHT 10
+#define TIER_HEIGHT 10
+#define TIER_GAP 3
 #define FEW_ROWS 4   /* more have the scale below them too */
 #define FAR_BUDGET 2 /* times the longest bar: one beyond that would squash the bars, and is left off */
 
-/* The parts of a predicted peak, in the order of a bar: the device's kinds, and then these. */
-enum { PART_PADDING = KIND_HOST, PART_OVERHEAD, PART_HOST, PART_COUNT };
+/* The parts of a predicted peak, in the order of a bar: the device's kinds, and then these. The last two
+ * are the tiers that tensors are offloaded to. */
+enum { PART_PADDING = KIND_HOST, PART_OVERHEAD, PART_HOST, PART_DISK, PART_COUNT };
 
 typedef struct {
     const char *name; /* its key in "memory", and its CSS class */
@@ -22,12 +24,14 @@ static const Part PARTS[PART_COUNT] = {
     {"weights", "The parameters, in the format that the model computes with."},
     {"master", "An fp32 copy of each trained 16-bit parameter, so that small updates are not rounded away."},
     {"gradients", "One number for each trained parameter. A frozen parameter has none."},
-    {"optimizer", "The optimizer's state. Adam keeps two numbers for each trained parameter."},
+    {"optimizer", "The optimizer's state."},
     {"activations", "Inputs, and the results that later operations need. They grow with the batch size."},
     {"workspace", "Temporary space for a single operation."},
     {"padding", "Alignment, and gaps that no tensor could fill."},
     {"overhead", "An estimate of what is outside the plan: the program, its libraries and the CUDA context."},
     {"host", "Tensors offloaded to the host's RAM. On a GPU it is not part of the peak."},
+    {"disk",
+     "Tensors offloaded to a file, which is no part of the peak. They pass through buffers in host RAM."},
 };
 
 static bool any_run_has(const Runs *runs, const char *key)
@@ -57,7 +61,7 @@ static Bars bars_for(FILE *to, const Runs *runs)
     int64_t longest = 0;
     for (const ReportRun *run = runs->items; run < runs->end; run++) {
         longest = MAX(longest, MAX(run_bytes(run, "predicted"), run_bytes(run, "measured")));
-        longest = MAX(longest, run_offloaded_bytes(run));
+        longest = MAX(longest, MAX(run_bytes_apart(run, "host"), run_bytes_apart(run, "disk")));
         b.any_bar |= run->memory != NULL;
         b.any_simulated |= run_is_simulated(run);
     }
@@ -78,17 +82,25 @@ static void draw_part(const Bars *b, const char *name, int64_t before, int64_t b
         svg_rect(b->to, name, x, y, axis_at(&b->axis, (double)(before + bytes)) - x, height);
 }
 
+/* A tier that the peak leaves out has a thin bar of its own. */
 static void draw_bar(const Bars *b, const ReportRun *run)
 {
-    int64_t host = run_offloaded_bytes(run), sum = 0;
-    double bottom = BAR_TOP + BAR_HEIGHT, height = bottom + 6 + (host ? HOST_HEIGHT : 0);
+    int thin = (run_bytes_apart(run, "host") > 0) + (run_bytes_apart(run, "disk") > 0);
+    double bottom = BAR_TOP + BAR_HEIGHT, height = bottom + 6 + thin * (TIER_HEIGHT + TIER_GAP);
     svg_open(b->to, WIDTH, height, "planned memory by kind");
     svg_x_grid(b->to, &b->axis, 0, height);
-    for (const Part *part = PARTS; part < PARTS + PART_COUNT - (host > 0); part++) {
-        draw_part(b, part->name, sum, run_bytes(run, part->name), BAR_TOP, BAR_HEIGHT);
-        sum += run_bytes(run, part->name);
+    int64_t sum = 0;
+    double below = bottom + TIER_GAP;
+    for (const Part *part = PARTS; part < PARTS + PART_COUNT; part++) {
+        int64_t bytes = run_bytes(run, part->name);
+        if (part >= PARTS + PART_HOST && run_bytes_apart(run, part->name) > 0) {
+            draw_part(b, part->name, 0, bytes, below, TIER_HEIGHT);
+            below += TIER_HEIGHT + TIER_GAP;
+        } else {
+            draw_part(b, part->name, sum, bytes, BAR_TOP, BAR_HEIGHT);
+            sum += bytes;
+        }
     }
-    draw_part(b, "host", 0, host, bottom + 3, HOST_HEIGHT);
     double budget = axis_at(&b->axis, (double)run_bytes(run, "budget"));
     if (shows_budget(b, run)) {
         svg_line(b->to, "halo", budget, 0, budget, bottom + 6);
@@ -125,14 +137,15 @@ static void put_figures(const Bars *b, const ReportRun *run)
     put_prediction(b, run);
     if (b->any_measured)
         put_measurement(b, run);
-    int64_t state = 0, host = run_bytes(run, "host");
+    int64_t state = 0, host = run_bytes(run, "host"), disk = run_bytes(run, "disk");
     for (Kind kind = 0; region_of(kind) < REGION_ARENA; kind++)
         state += run_bytes(run, kind_name(kind));
     double parameters = (double)MAX(run->parameters, 1);
     fprintf(b->to, "<td><b>%.2f</b><small>%.2f in total</small></td>", (double)state / parameters,
             (double)run_bytes(run, "predicted") / parameters);
-    if (b->any_host)
-        fprintf(b->to, "<td>%s<small>&#160;</small></td>", host ? bytes_text(host).text : DASH);
+    if (b->any_host) /* as any run that uses a disk has */
+        fprintf(b->to, "<td>%s<small>%s</small></td>", host ? bytes_text(host).text : DASH,
+                disk ? bytes_text(disk).text : "&#160;");
 }
 
 static void put_row(const Bars *b, const ReportRun *run)
@@ -228,6 +241,11 @@ void section_bars(FILE *to, const Runs *runs)
 {
     Bars b = bars_for(to, runs);
     html_section(to, "bars", "Where the bytes go", lesson_for(runs));
+    if (b.any_host)
+        fputs("<p class='note'>What is offloaded counts under host or disk, and not in the state. Where the "
+              "peak "
+              "leaves it out, it has a thin bar of its own, to the same scale.</p>\n",
+              to);
     put_legend(&b);
     fputs("<div class='scroll'><table class='bars'>\n<thead><tr><th class='wide'>", to);
     put_scale(&b);
@@ -236,7 +254,9 @@ void section_bars(FILE *to, const Runs *runs)
         fprintf(to, "<th>%s<small>peak</small></th><th>Off by<small>&#160;</small></th>",
                 b.any_simulated ? "Simulated" : "Measured");
     fputs("<th>State<small>bytes per parameter</small></th>", to);
-    fprintf(to, "%s</tr></thead>\n<tbody>\n", b.any_host ? "<th>Host<small>planned</small></th>" : "");
+    if (b.any_host)
+        fprintf(to, "<th>Host<small>%s</small></th>", any_run_has(runs, "disk") ? "and disk" : "planned");
+    fputs("</tr></thead>\n<tbody>\n", to);
     for (const ReportRun *run = runs->items; run < runs->end; run++)
         put_row(&b, run);
     if (runs->count > FEW_ROWS) {
@@ -274,7 +294,7 @@ static void put_measured(FILE *to, const ReportRun *run, const json_t *regions, 
     fprintf(to, "<tr class='again'><td class='wide'>%s</td>",
             run_is_simulated(run) ? "simulated" : "measured");
     int64_t host = integer_in(regions, region_name(REGION_HOST));
-    int64_t left = run_bytes(run, "measured") - (run_offloaded_bytes(run) ? 0 : host);
+    int64_t left = run_bytes(run, "measured") - (run_bytes_apart(run, "host") ? 0 : host);
     for (Region region = 0; region < REGION_HOST; region++) {
         int64_t bytes = integer_in(regions, region_name(region));
         int span = region == REGION_ARENA ? used[KIND_ACTIVATIONS] + used[KIND_WORKSPACE] + used[PART_PADDING]
@@ -287,6 +307,8 @@ static void put_measured(FILE *to, const ReportRun *run, const json_t *regions, 
         put_cell(to, run, left, 1);
     if (used[PART_HOST])
         put_cell(to, run, host, 1);
+    if (used[PART_DISK])
+        put_cell(to, run, integer_in(regions, region_name(REGION_DISK)), 1);
     fputs("</tr>\n", to);
 }
 
@@ -305,7 +327,25 @@ static void put_rows(FILE *to, const Runs *runs, const ReportRun *run, const boo
     fputs("</tbody>\n", to);
 }
 
-static void put_meanings(FILE *to, const bool *used)
+/* What these runs add to a part's meaning. */
+static void put_particulars(FILE *to, const Runs *runs, int part)
+{
+    bool streams = false, adam = false, adafactor = false;
+    for (const ReportRun *run = runs->items; run < runs->end; run++) {
+        const char *optimizer = run_text(run->options, "optimizer");
+        streams |= run_offloads(run, "weights");
+        adam |= optimizer && text_starts_with(optimizer, "adam");
+        adafactor |= run_uses_adafactor(run);
+    }
+    if (part == KIND_WEIGHTS && streams)
+        fputs(" Of those that are offloaded, only the ones in use and on their way count here.", to);
+    if (part == KIND_OPTIMIZER && adam)
+        fputs(" Adam keeps two numbers for each trained parameter.", to);
+    if (part == KIND_OPTIMIZER && adafactor)
+        fputs(" Adafactor keeps one number for each row and each column of a matrix.", to);
+}
+
+static void put_meanings(FILE *to, const Runs *runs, const bool *used)
 {
     fputs("<dl>\n", to);
     for (int part = 0; part < PART_COUNT; part++) {
@@ -313,7 +353,9 @@ static void put_meanings(FILE *to, const bool *used)
             continue;
         fputs("<div><dt>", to);
         html_kind(to, PARTS[part].name);
-        fprintf(to, "</dt><dd>%s</dd></div>\n", PARTS[part].meaning);
+        fprintf(to, "</dt><dd>%s", PARTS[part].meaning);
+        put_particulars(to, runs, part);
+        fputs("</dd></div>\n", to);
     }
     fputs("</dl>\n", to);
 }
@@ -342,6 +384,6 @@ void section_kinds(FILE *to, const Runs *runs)
         if (run->memory)
             put_rows(to, runs, run, used);
     fputs("</table></div>\n", to);
-    put_meanings(to, used);
+    put_meanings(to, runs, used);
     fputs("</section>\n", to);
 }

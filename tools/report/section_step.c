@@ -1,8 +1,7 @@
 /* Live memory through one step, whole and magnified; and then the largest tensors at its peak. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "optim/optimizer.h"
+#include "tools/report/caption.h"
 #include "tools/report/sections.h"
 
 #define WIDTH 1100
@@ -157,15 +156,16 @@ static void draw_peak(const Step *s, const Chart *chart)
 
 static void draw_whole(const Step *s, int64_t scale)
 {
-    int64_t host = s->most.of[KIND_HOST];
-    double bottom = host ? TOP + 130 : BOTTOM;
+    int64_t offloaded = s->most.of[KIND_HOST] + s->most.of[KIND_DISK];
+    double bottom = offloaded ? TOP + 130 : BOTTOM;
     svg_text(s->to, "title", 0, 18, ANCHOR_START, "Everything");
     draw_chart(s, &(Chart){WHOLE_LEFT, WHOLE_RIGHT, bytes_axis(scale, 5, bottom, TOP), 0, KIND_HOST},
                "whole");
-    if (!host)
+    if (!offloaded)
         return;
-    svg_text(s->to, "title", 0, bottom + 42, ANCHOR_START, "Offloaded to the host");
-    Axis y = bytes_axis(host, 3, BOTTOM + 30, bottom + 64);
+    svg_text(s->to, "title", 0, bottom + 42, ANCHOR_START, "Offloaded to %s",
+             s->most.of[KIND_DISK] ? "disk" : "the host");
+    Axis y = bytes_axis(offloaded, 3, BOTTOM + 30, bottom + 64);
     draw_chart(s, &(Chart){WHOLE_LEFT, WHOLE_RIGHT, y, KIND_HOST, KIND_COUNT}, "offloaded");
 }
 
@@ -196,47 +196,6 @@ static void put_legend(const Step *s)
     fputs("</p>\n", s->to);
 }
 
-static bool offloads(const ReportRun *run, const char *what)
-{
-    const char *offload = run_text(run->options, "offload");
-    return offload && strstr(offload, what);
-}
-
-static void put_caption(const Step *s)
-{
-    fputs("<figcaption>", s->to);
-    if (run_has(s->run, "grad-checkpoint"))
-        fprintf(s->to,
-                "With checkpointing, forward keeps only each layer's input. Backward recomputes each layer's "
-                "other activations just before it needs them, which makes one spike for each of the %lld "
-                "layers. ",
-                (long long)integer_in(s->run->profile, "layers"));
-    if (run_has(s->run, "step-in-backward"))
-        fputs("Each layer is updated as soon as its gradients are complete, so they never all exist at once. "
-              "A trained embedding table is updated last: if it is tied to the head, its gradient is held "
-              "throughout backward. ",
-              s->to);
-    else if (s->most.of[KIND_GRADIENTS] > 0 && s->run->zero >= ZERO_GRADIENTS)
-        fputs("Full gradients exist only in buckets: the ranks reduce each bucket, and each rank keeps its "
-              "shard. ",
-              s->to);
-    else if (s->most.of[KIND_GRADIENTS] > 0)
-        fputs("All the gradients wait for one update, so their memory is held throughout. ", s->to);
-    if (s->run->zero == ZERO_WEIGHTS)
-        fputs("Each rank keeps a shard of the weights, and gathers a layer's full weights one layer ahead of "
-              "their use. ",
-              s->to);
-    if (offloads(s->run, "activations"))
-        fputs("Saved activations are offloaded to the host, and prefetched one layer ahead of their use. ",
-              s->to);
-    if (offloads(s->run, "optimizer"))
-        fputs("The optimizer's state stays on the host, and is copied to the device in chunks. ", s->to);
-    if (s->most.of[KIND_WORKSPACE] * 10 > s->most.of[KIND_ACTIVATIONS] - s->least.of[KIND_ACTIVATIONS])
-        fputs("A spike of workspace is one operation's scratch space. ", s->to);
-    fprintf(s->to, "At most %s is live at once, in the %s that the plan reserves.</figcaption>\n",
-            bytes_text(integer_in(s->peak, "bytes")).text, bytes_text(run_bytes(s->run, "planned")).text);
-}
-
 static void open_figure(FILE *to, const Runs *runs, const ReportRun *run)
 {
     fputs("<figure>\n<h3>", to);
@@ -255,7 +214,7 @@ static void put_step(FILE *to, const Runs *runs, const ReportRun *run, int64_t s
     svg_close(to);
     fputs("</div>\n", to);
     put_legend(&s);
-    put_caption(&s);
+    put_caption(to, run, &s.least, &s.most);
     fputs("</figure>\n", to);
     free(s.samples.items);
 }
@@ -360,7 +319,7 @@ void section_tensors(FILE *to, const Runs *runs)
         "The tensors that the <em>plan</em> has live on the device at its peak. Those of one name and shape "
         "are counted together: there is one for each layer, or several where long batches go through in "
         "chunks. Most activations have a row for each token or pixel, so a smaller batch shrinks the first "
-        "list; the state has the shapes of the model, and shrinks only with the method.");
+        "list; the state has the shapes of the model, and shrinks only with the method or by offloading.");
     for (const ReportRun *run = runs->items; run < runs->end; run++)
         if (run->detailed)
             put_tensors(to, runs, run);

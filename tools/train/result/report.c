@@ -7,11 +7,13 @@
 #include "tools/train/result/inputs.h"
 #include "tools/train/result/profile.h"
 
-/* As --methods spells it: "+grad-checkpoint", or "+offload=optimizer:activations". */
+/* As --methods spells it: "+grad-checkpoint", "+offload-layers=8", or "+offload=optimizer:activations". */
 static void append_switch(Path *label, const char *name, const json_t *value)
 {
     if (json_is_true(value))
         text_append(label->text, sizeof label->text, "+%s", name);
+    if (json_is_integer(value))
+        text_append(label->text, sizeof label->text, "+%s=%lld", name, json_integer_value(value));
     if (!json_is_string(value))
         return;
     text_append(label->text, sizeof label->text, "+%s=%s", name, json_string_value(value));
