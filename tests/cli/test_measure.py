@@ -64,6 +64,19 @@ class MeasureTest(HeftTestCase):
         (run,) = self.runs("--method", "mixed", "--epochs", 2)
         self.assertEqual((run["method"], run["steps"]), ("mixed", 6))
 
+    def test_the_table_has_a_column_for_each_tier_in_use(self):
+        plain = self.heft(*measuring("--methods", "lora")).stdout
+        self.assertNotRegex(plain, "host|disk")
+        options = ["--methods", "lora,lora+offload-dir=offloaded"]
+        resident, streamed = self.runs(*options)
+        self.assertEqual(resident["memory"]["disk"], 0)
+        lines = [line.split() for line in self.heft(*measuring(*options)).stdout.splitlines()]
+        rows = {line[0]: line for line in lines if line}
+        cells = dict(zip(rows["method"], rows[streamed["method"]], strict=False))
+        for tier in ("host", "disk"):
+            self.assertGreater(streamed["memory"][tier], 0)
+            self.assertEqual(cells[tier], f"{streamed['memory'][tier] / streamed['parameters']:.2f}")
+
     def test_a_config_yields_to_an_entry(self):
         config = write_json(self.scratch / "run.json", {"clip": 2, "method": "fp32", "precision": "fp32"})
         runs = self.runs("--config", config, "--methods", "fp32,mixed+step-in-backward")
