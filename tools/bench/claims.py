@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from common import GIB, Json, make_parser, run
+from common import GIB, MIB, Json, make_parser, run
 
 GB = 1e9
 LEEWAY = 0.1  # of a single published figure, which is rounded
 TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
 DEFAULTS = "--card h200 --batch-size 1"  # a claim's own options come later, and win
 CHECKPOINTING = " --grad-checkpoint"
+STREAMING = "--offload weights,activations,optimizer"
 
 Plan = Callable[[str], Json]  # plans the claim's run, with these options added
 Figure = Callable[[Plan], list[float]]  # heft's: one number, or the ends of a range
@@ -79,6 +80,12 @@ def unsloth(gpu: str, gb: int, tokens: int) -> Claim:
     return Claim(name, [tokens], field("longest_seq_len"), options + CHECKPOINTING, 0)
 
 
+def soup(name: str, model: str, published: float, unit: float, unit_name: str) -> Claim:
+    options = f"--model {model} --method qlora --seq-len 512 --card rtx4060 {STREAMING}{CHECKPOINTING}"
+    what = f"Soup, streaming: {name}, QLoRA, {unit_name}"
+    return Claim(what, [published], memory("predicted", unit), options, 2 if unit == GB else 0)
+
+
 SERVING = "--model llama-2-70b --inference --base-bits 4 --seq-len 4096"
 MIXTRAL = " --model mixtral-8x7b"
 # fmt: off
@@ -118,6 +125,8 @@ TRAINERS = [
     torchtune("8b", "adam8", "full", 18.9, "--step-in-backward --offload activations,optimizer"),
     torchtune("8b", "lora", "LoRA", 16.2, "--lora-rank 8 --offload activations,embeddings"),
     torchtune("8b", "qlora", "QLoRA", 7.4, "--lora-rank 8 --offload activations,embeddings"),
+    soup("8B, 1 x 512", "llama-3.1-8b", 3.32, GB, "GB"),
+    soup("Qwen2.5 72B (heft: Llama 3.1 70B)", "llama-3.1-70b", 7411, MIB, "MiB"),
     unsloth("rtx4060", 8, 2972),
     unsloth("rtx4070", 12, 21848),
     unsloth("rtx4090", 24, 78475),
