@@ -146,16 +146,27 @@ static Pairs stage_next(Graph *graph, const Program *program, int *n)
     return (Pairs){0};
 }
 
+/* The start of the layer before that of node `n`. What a node needs comes no earlier, to take no room. */
+static int layer_before(const Program *program, int n)
+{
+    Node *const *nodes = program->nodes.items;
+    n = MIN(n, (int)program->nodes.count - 1);
+    for (int changes = 0; n > 0; n--)
+        if (nodes[n - 1]->layer != nodes[n]->layer && ++changes == 2)
+            break;
+    return n;
+}
+
 void stage_updates(Graph *graph, Program *program)
 {
     Copier c = copier_for(graph, program);
     Program old = take_nodes(program);
     int staged = 0;
     Pairs coming = stage_next(graph, &old, &staged);
-    move_beside(&c, old.nodes.items[0]);
-    start_copy(&c, TO_DEVICE, coming);
-    for (int n = 0; n < old.nodes.count; n++) {
+    for (int n = 0, fetch = layer_before(&old, staged); n < old.nodes.count; n++) {
         move_beside(&c, old.nodes.items[n]);
+        if (n == fetch)
+            start_copy(&c, TO_DEVICE, coming);
         if (n == staged)
             finish_copy(&c, TO_DEVICE);
         append_loose_node(program, old.nodes.items[n]);
@@ -165,7 +176,9 @@ void stage_updates(Graph *graph, Program *program)
         staged++;
         coming = stage_next(graph, &old, &staged);
         finish_copy(&c, TO_HOST); /* which makes room for the next */
-        start_copy(&c, TO_DEVICE, coming);
+        fetch = layer_before(&old, staged);
+        if (fetch <= n)
+            start_copy(&c, TO_DEVICE, coming);
         start_copy(&c, TO_HOST, going);
         free(going.items);
     }

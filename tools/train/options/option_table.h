@@ -90,7 +90,7 @@ NUMBER(momentum, "momentum", TRAINING, "X", "0.9", 0, 0.999999,
 NUMBER(weight_decay, "weight-decay", TRAINING, "X", "0", 0, 1e3,
     .help = "the weight decay, on tensors of two or more dimensions")
 NUMBER(clip, "clip", TRAINING, "NORM", NULL, 0, BILLION, .elsewhere = {"max-grad-norm"},
-    .help = "clip the gradient to this norm; 0 is off (default: 1; 0 with --step-in-backward)")
+    .help = "clip the gradient to this norm; 0 is off (default: 1; 0 with --step-in-backward or adafactor)")
 CHOICE(Schedule, schedule, "schedule", TRAINING, "cosine|linear|constant", "cosine",
     .help = "how the learning rate decays")
 INTEGER(warmup_steps, "warmup-steps", TRAINING, "N", "0", 0, BILLION, .rival = "warmup-ratio",

@@ -230,7 +230,8 @@ static Status resolve_optimizer(Settings *s)
                     "--rounding does nothing here: updates go to fp32 weights, and none is lost");
     if (o->step_in_backward)
         TRY(check_step_in_backward(o));
-    DEFAULT(o, clip, o->step_in_backward ? 0 : 1);
+    bool bounds_its_steps = o->optimizer == OPTIMIZER_ADAFACTOR;
+    DEFAULT(o, clip, o->step_in_backward || bounds_its_steps ? 0 : 1);
     return STATUS_OK;
 }
 
