@@ -37,7 +37,7 @@ class ShardingTest(HeftTestCase):
         )
 
     def test_neither_fit_nor_advice_shards(self):
-        run = self.heft(*self.PLAN, "--gpus", 4, "--fit")
+        run = self.heft(*self.PLAN, "--gpus", 4, "--fit", "--memory", "12GiB")
         self.assertRegex(run.stdout, "fits +--step-in-backward")
         self.assertNotRegex(run.stdout + run.stderr, "--zero|ZeRO|adam8")
 
