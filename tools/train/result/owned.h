@@ -13,7 +13,6 @@
 bool is_result_file(const char *name);
 bool is_weights_file(const char *name); /* those of them that decide which weights are loaded */
 
-
 /* A new object for a summary's "files": the "bytes" of each file in a draft, and the "crc32" of all but the
  * weights. It leaves out those that heft knows by their contents. */
 json_t *owned_list(const char *draft);
