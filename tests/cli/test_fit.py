@@ -1,6 +1,7 @@
 """--fit: what it chooses, what it leaves alone, and that the run is the same."""
 
 import itertools
+import shutil
 
 from cuda_support import CudaTestCase, simulated
 from support import (
@@ -138,6 +139,15 @@ class AsMuchAsNeededTest(HeftTestCase):
         self.assertEqual((on_disk["fits"], on_disk["memory"]["disk"] > 0), (True, True))
         on_gpu = self.row(*run, "--memory", "1.5GiB", "--card", "4060", "--offload-dir", "x")["memory"]
         self.assertEqual((on_gpu["host"] > 0, on_gpu["disk"]), (True, 0))
+
+    def test_it_recomputes_until_the_activations_that_were_asked_for_have_room(self):
+        run = ("--model", "llama-3.2-1b", "--methods", "lora+step-in-backward", "--memory", "100TiB")
+        run += ("--offload", "activations", "--offload-dir", "x")
+        of_one = self.row(*run, "--batch-size", 1)["memory"]["disk"]
+        twice_the_disk = 2 * shutil.disk_usage(self.scratch).free // of_one + 1
+        fitted = self.row(*run, "--batch-size", twice_the_disk, "--fit")
+        self.assertIs(fitted["fits"], True)
+        self.assertIn(fitted["options"]["checkpoint-layers"], range(6, 15))  # about half of the 16
 
     def test_advice_that_streams_goes_on_to_a_way_that_does_not(self):
         text = self.heft("plan", "--model", "llama-3.1-8b", "--card", "4060").stdout

@@ -58,8 +58,17 @@ static void consider(Search *s, Choice choice)
 typedef struct {
     size_t field;
     int64_t least, most;
-    double saving; /* of each block, roughly; 0 if unknown */
+    bool frees_host; /* and the disk, so their budgets bind it too */
+    double saving;   /* of each block, roughly; 0 if unknown */
 } Count;
+
+/* The bytes by which a choice misses the budgets that a count can help it to meet. */
+static int64_t excess(const Search *s, Choice choice, Count count)
+{
+    const Candidate *c = fitter_plan(s->fitter, choice);
+    int64_t offloaded = MAX(c->host - s->budget.host_bytes, c->disk - s->budget.disk_bytes);
+    return MAX(c->predicted - s->budget.bytes, count.frees_host ? offloaded : INT64_MIN);
+}
 
 static int64_t *count_in(Choice *choice, Count count)
 {
@@ -79,14 +88,14 @@ static Count measure_count(const Search *s, Count count, Choice sample)
     return count;
 }
 
-/* Moves a count to the least at which the device's memory is enough, and returns whether there is one. Memory
+/* Moves a count to the least at which memory is enough, and returns whether there is one. Memory
  * is nearly a straight line of it, so a guess or two find that. Only `exact` tries one less to be sure. */
 static bool settle(const Search *s, Choice *choice, Count count, bool exact)
 {
     int64_t *blocks = count_in(choice, count), too_few = count.least - 1, enough = count.most + 1;
     for (double last_over = NAN, last_blocks = NAN; enough - too_few > 1;) {
         *blocks = MIN(MAX(*blocks, too_few + 1), enough - 1);
-        double over = (double)(fitter_plan(s->fitter, *choice)->predicted - s->budget.bytes);
+        double over = (double)excess(s, *choice, count);
         double saving = (last_over - over) / ((double)*blocks - last_blocks);
         count.saving = saving > 0 ? saving : MAX(count.saving, 1);
         *(over > 0 ? &too_few : &enough) = *blocks;
@@ -100,12 +109,13 @@ static bool settle(const Search *s, Choice *choice, Count count, bool exact)
 }
 
 /* Unasked, activations are offloaded only with every block recomputed: all of them would pin ten times more.
- */
+ * If they were asked for, from a fixed number of blocks, only recomputing makes them fewer. */
 static Count recomputed_count(const Search *s, Choice choice)
 {
     bool all = choice.offload & ~s->plainest.offload & OFFLOAD_ACTIVATIONS;
     return (Count){offsetof(Choice, recomputed), all ? s->utmost.recomputed : s->plainest.recomputed,
-                   s->utmost.recomputed};
+                   s->utmost.recomputed,
+                   s->plainest.offload & OFFLOAD_ACTIVATIONS && s->plainest.offloaded == s->utmost.offloaded};
 }
 
 static Count offloaded_count(const Search *s, Choice choice)
@@ -146,7 +156,7 @@ static void consider_counts(Search *s, Choice choice)
     Count recomputed = recomputed_count(s, choice), offloaded = offloaded_count(s, choice);
     choice.recomputed = recomputed.most, choice.offloaded = offloaded.most;
     const Candidate *most = fitter_plan(s->fitter, choice);
-    if (most->predicted > s->budget.bytes)
+    if (excess(s, choice, recomputed) > 0)
         return;
     recomputed = measure_count(s, recomputed, plain_twin(s, choice, 0));
     double spare = (double)(s->budget.bytes - most->predicted);
@@ -238,7 +248,8 @@ const Candidate *fitter_choose(Fitter *f, Budget budget, const GpuSpec *gpu)
     Count offloaded = measure_count(&s, offloaded_count(&s, choice), choice);
     settle(&s, &choice, measure_count(&s, recomputed_count(&s, choice), plain_twin(&s, choice, 0)), true);
     settle(&s, &choice, offloaded, true);
-    return fitter_plan(f, choice);
+    const Candidate *fewest = fitter_plan(f, choice);
+    return candidate_fits(fewest, budget) ? fewest : s.best;
 }
 
 bool fitter_can_fit(Fitter *f, Budget budget)
