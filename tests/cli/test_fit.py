@@ -149,6 +149,15 @@ class AsMuchAsNeededTest(HeftTestCase):
         self.assertIs(fitted["fits"], True)
         self.assertIn(fitted["options"]["checkpoint-layers"], range(6, 15))  # about half of the 16
 
+    def test_advice_sends_to_the_disk_only_what_it_must(self):
+        for run, gib in ((["--method", "mixed"], 12), (["--inference"], 2)):
+            plan = ["plan", "--model", "llama-3.2-1b", *run, "--memory", f"{gib}GiB"]
+            on_disk, *others = advice_in(self.heft(*plan).stdout)
+            memory = self.heft_json(*plan, *on_disk.options)["memory"]
+            self.assertGreater(memory["disk"], 0)
+            self.assertTrue(0.85 * memory["budget"] <= memory["predicted"] <= memory["budget"], on_disk)
+            self.assertTrue(others[0].fits and "--offload-dir" not in others[0].options, others)
+
     def test_advice_that_streams_goes_on_to_a_way_that_does_not(self):
         text = self.heft("plan", "--model", "llama-3.1-8b", "--card", "4060").stdout
         streamed, quantised = (" ".join(each.options) for each in advice_in(text))

@@ -26,7 +26,7 @@ typedef struct {
     const Machine *machine;
     char text[2048];
     int64_t smallest;
-    bool streams; /* a way that streams weights is listed, and those after it do without */
+    bool streams; /* a way that streams weights or uses the disk is listed, and those after it do without */
 } Advice;
 
 /* Sets an option as the command line would, and notes that in `flags`, unless it would resolve to `value`
@@ -68,6 +68,7 @@ static Status changed_fitter(const Advice *advice, Change change, Path *flags, F
     ask_for_count(settings, &o, "grad-accum", change.grad_accum, flags);
     ask_for_count(settings, &o, "seq-len", change.seq_len, flags);
     ask_for(settings, &o, "offload-dir", change.offload_dir, flags);
+    o.fit |= change.offload_dir != NULL; /* or the folder would mean all the weights */
     *fitter = (Fitter){.overrules = true, .keeps_weights = advice->streams};
     return settings_resolve(settings, &o, false, &fitter->settings);
 }
@@ -113,7 +114,7 @@ static void list(Advice *advice, bool fits, int64_t predicted, int64_t host, int
 }
 
 /* Lists a change, with what --fit would add to it, if that fits or is the smallest run yet. Returns whether
- * it fits with no weights streamed unasked: streaming can be slow, so the changes after it are worth knowing.
+ * it fits with no disk and no weights streamed unasked: they can be slow, so later changes are worth knowing.
  */
 static bool offer(Advice *advice, Change change)
 {
@@ -135,7 +136,8 @@ static bool offer(Advice *advice, Change change)
             list(advice, fits, candidate->predicted, candidate->host, candidate->disk,
                  path_format("%s%s%s", flags.text, choice.text[0] ? " " : "", choice.text));
         advice->smallest = MIN(advice->smallest, candidate->predicted);
-        if (fits && candidate->choice.offload & ~advice->settings->options.offload & OFFLOAD_WEIGHTS) {
+        unsigned added = candidate->choice.offload & ~advice->settings->options.offload;
+        if (fits && (change.offload_dir || added & OFFLOAD_WEIGHTS)) {
             fitter.keeps_weights = advice->streams = true;
             fits = !change.offload_dir && fitter_can_fit(&fitter, budget);
         }
