@@ -58,6 +58,18 @@ class FitTest(HeftTestCase):
         arguments = [*training(MODEL, DATA, "out"), "--fit", "--memory", "1MiB"]
         self.assert_refused(arguments, "--fit", "smaller", status=EXIT_DOES_NOT_FIT)
 
+    def test_a_resumed_run_is_advised_no_other_method(self):
+        options = ("--method", "fp32", "--save-every", 1)
+        out = self.train(MODEL, DATA, *options)
+        for folder, resume, advised in (
+            (out, ["--resume"], False),
+            ("other", ["--resume-from", out / "checkpoint-1"], False),
+            ("new", ["--resume"], True),
+        ):
+            command = [*training(MODEL, DATA, folder), *options, *resume, "--memory", "1MiB"]
+            said = self.heft(*command, status=EXIT_DOES_NOT_FIT).stderr
+            self.assertEqual("--precision bf16" in said or "--method" in said, advised, said)
+
     def test_a_fitted_run_has_the_same_losses(self):
         options = (*RUN, "--method", "fp32", "--steps", 3, "--lr", 1e-3)
         budget = self.needs(*options, "--batch-size", 1, "--grad-accum", 4, "--grad-checkpoint")

@@ -225,14 +225,22 @@ static bool offer_fewer_bits(Advice *advice, Change *change)
     return bits > 4 && offer(advice, *change);
 }
 
+/* --resume may find no run. One that it finds fills in the options that were left out. */
+static bool resumes(const Options *asked)
+{
+    bool filled_in = false;
+    EACH_OPTION (info)
+        filled_in |= option_origin(asked, info) == CONFIGURED;
+    return filled_in && (asked->resume || asked->resume_from);
+}
+
 /* The least change to the result comes first. Adapters are offered even where full training would fit. */
 static bool gather_advice(Advice *advice)
 {
     const Options *o = &advice->settings->options;
     Change change = {0};
     bool fits = offer(advice, change) || offer_disk(advice, change);
-    if (o->resume &&
-        advice->settings->asked.origin.method == CONFIGURED) /* a resumed run allows no other change */
+    if (resumes(&advice->settings->asked)) /* which allows no other change */
         return fits || advice->streams;
     if (o->precision == PRECISION_FP32 || o->precision == PRECISION_FP8)
         change.precision = o->step_in_backward || advice->settings->source.config.overflows_fp16 ||
