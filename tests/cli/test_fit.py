@@ -54,6 +54,12 @@ class FitTest(HeftTestCase):
         plan = self.plan("--step-in-backward", "--fit", "--memory", 1)
         self.assertEqual(chosen(plan), (4, 1, True, "none"))
 
+    def test_advice_promises_no_split_or_stage_that_it_cannot_choose(self):
+        run = ("plan", "--model", "llama-3.2-1b", "--card", "4060", "--gpus", 2, "--memory", "4GiB")
+        self.assertIn("--fit chooses the batch split, the ZeRO stage, check", self.heft(*run).stdout)
+        lean = self.heft(*run, "--optimizer", "adafactor", "--step-in-backward").stdout
+        self.assertIn("--fit chooses checkpointing and offload", lean)
+
     def test_nothing_fits(self):
         arguments = [*training(MODEL, DATA, "out"), "--fit", "--memory", "1MiB"]
         self.assert_refused(arguments, "--fit", "smaller", status=EXIT_DOES_NOT_FIT)

@@ -308,8 +308,9 @@ Status check_fit(const CompiledRun *compiled, const Machine *machine)
     solved |= offer_more_gpus(&advice);
     if (fit_helps)
         text_append(advice.text, sizeof advice.text, "\n--fit chooses %s%scheckpointing and offload for you.",
-                    trains_batch_norm(settings) ? "" : "the batch split, ",
-                    settings->ranks.count > 1 ? "the ZeRO stage, " : "");
+                    trains_batch_norm(settings) || settings->options.step_in_backward ? ""
+                                                                                      : "the batch split, ",
+                    settings->ranks.count > 1 && can_shard(settings) ? "the ZeRO stage, " : "");
     if (trains_batch_norm(settings))
         text_append(advice.text, sizeof advice.text,
                     "\n--fit never splits this batch: BatchNorm takes its statistics from each micro-batch.");
