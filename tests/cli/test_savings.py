@@ -194,6 +194,8 @@ class PlanTest(HeftTestCase):
             "--method mixed --base-bits 4": ("--base-bits", "frozen"),
             "--method mixed --offload embeddings": ("--offload", "trains"),
             "--method lora --offload embeddings": ("--offload", "head"),
+            "--checkpoint-layers 1 --no-grad-checkpoint": ("--checkpoint-layers", "--no-grad-checkpoint"),
+            "--offload-layers 1 --offload none": ("--offload-layers", "--offload none"),
             "--offload gradients": "optimizer,activations,embeddings,weights",
             "--offload optimizer,": "optimizer,activations,embeddings",
         }.items():

@@ -83,10 +83,13 @@ static Status try_preset(const Listing *l, const Sized *preset, Walk *walk)
     common.source.config = preset->config;
     common.source.name = path_format("%s", preset->name);
     CHOOSE(&common.asked, model, preset->name);
-    if (walk->host_bytes)
+    if (walk->host_bytes) {
         machine.budget.host_bytes = walk->host_bytes;
-    else
+    } else {
+        if (common.asked.origin.offload_layers == GIVEN) /* which implies an --offload */
+            common.asked.offload = common.options.offload;
         common.asked.origin.offload = GIVEN;
+    }
     Fitter fitter = {0};
     Status status = STATUS_OK;
     if (start_fitter(&common, walk->entry, &fitter) == STATUS_OK) { /* another family may take the options */

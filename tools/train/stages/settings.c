@@ -149,6 +149,12 @@ int64_t offloaded_blocks(const Settings *s)
 static Status resolve_offload(Settings *s)
 {
     Options *o = &s->options;
+    if (o->origin.grad_checkpoint == GIVEN && !o->grad_checkpoint && o->origin.checkpoint_layers == GIVEN &&
+        o->checkpoint_layers)
+        return FAIL_USAGE(
+            "--checkpoint-layers recomputes blocks, which --no-grad-checkpoint forbids; leave one out");
+    if (o->origin.offload == GIVEN && !o->offload && o->origin.offload_layers == GIVEN)
+        return FAIL_USAGE("--offload-layers offloads weights, which --offload none forbids; leave one out");
     resolve_block_counts(o);
     const char *why = why_not_offload_embeddings(s);
     if (o->offload & OFFLOAD_EMBEDDINGS && !(o->offload & OFFLOAD_WEIGHTS) && why)
