@@ -74,6 +74,25 @@ class SameBytesTest(HeftTestCase):
             self.assert_unchanged(MODEL, DATA, ["--method", *method.split()], STREAM, PARTLY)
         self.assert_unchanged(FIXTURES / "quantised/llama", DATA, [], STREAM, PARTLY)
 
+    def test_state_and_activations_of_some_blocks(self):
+        model = self.copy_model("llama", num_hidden_layers=5) / "config.json"
+        switches = [
+            ["--offload", parts, "--offload-layers", count, *more]
+            for parts, count, more in (
+                ("optimizer", 0, []),
+                ("optimizer", 1, []),
+                ("activations", 3, []),
+                ("activations", 3, ["--checkpoint-layers", 2]),
+                (
+                    "optimizer,activations,weights",
+                    2,
+                    ["--checkpoint-layers", 4, "--offload-dir", "offloaded"],
+                ),
+            )
+        ]
+        for method in (["mixed", "--grad-accum", 2], ["adam8", *IN_BACKWARD]):
+            self.assert_unchanged(model, DATA, ["--from-scratch", "--method", *method], *switches)
+
     def test_offloaded_embeddings(self):
         untied = PARITY / "llama2/model"
         self.assert_unchanged(untied, DATA, ["--method", "qlora"], ["--offload", "embeddings"])

@@ -56,7 +56,8 @@ class SameOutcomeTest(CheckpointTestCase, ClassifierTestCase):
         self.assertLess(read_summary(plain)["best_step"], 6)
         streamed = self.train(MODEL, DATA, *options, *EVERYTHING)
         self.assert_same_outcome(streamed, plain)
-        for saved, switches in ((plain, EVERYTHING), (streamed, []), (streamed, PARTLY)):
+        some_state = ["--offload", "optimizer,activations", *PARTLY, *ON_DISK]
+        for saved, switches in ((plain, EVERYTHING), (streamed, []), (streamed, PARTLY), (plain, some_state)):
             out = self.interrupted(saved, 3)
             self.heft(*self.command(out, *options, *switches, "--resume"))
             self.assert_same_outcome(out, plain)
