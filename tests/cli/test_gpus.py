@@ -326,6 +326,14 @@ class LargestPresetsTest(GpuTestCase):
         self.assertTrue(0 < rows[0]["memory"]["host"] <= 24 * 2**30)
         self.assertIn("weights", rows[0]["switches"])
 
+    def test_a_folder_takes_only_what_must_go_and_given_offload_has_no_limit(self):
+        gpu = ("--card", "4090", "--seq-len", 64, "--methods")
+        on_disk = self.plan(*gpu, "qlora", "--offload-dir", "x")["runs"][0]["memory"]
+        self.assertGreater(on_disk["disk"], 0)
+        self.assertGreater(on_disk["predicted"], 0.85 * on_disk["budget"])
+        said = self.heft("plan", *gpu, "qlora+offload-layers=126").stdout
+        self.assertEqual(("llama-3.1-405b" in said, "up to 24" in said), (True, False))
+
     def test_every_usual_method_has_a_row(self):
         options = ("--card", "t4", "--memory", "100MiB")
         rows = self.plan(*options)["runs"]

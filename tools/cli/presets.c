@@ -83,14 +83,11 @@ static Status try_preset(const Listing *l, const Sized *preset, Walk *walk)
     common.source.config = preset->config;
     common.source.name = path_format("%s", preset->name);
     CHOOSE(&common.asked, model, preset->name);
-    if (walk->host_bytes) {
+    if (common.asked.offload_dir) /* which would else mean all the weights */
+        CHOOSE(&common.asked, fit, true);
+    if (walk->host_bytes)
         machine.budget.host_bytes = walk->host_bytes;
-    } else {
-        if (common.asked.origin.offload_layers == GIVEN) /* which implies an --offload */
-            common.asked.offload = common.options.offload;
-        common.asked.origin.offload = GIVEN;
-    }
-    Fitter fitter = {0};
+    Fitter fitter = {.keeps_offload = !walk->host_bytes};
     Status status = STATUS_OK;
     if (start_fitter(&common, walk->entry, &fitter) == STATUS_OK) { /* another family may take the options */
         const Candidate *leanest = fitter_leanest(&fitter);
@@ -160,9 +157,13 @@ static void print_listing(const Listing *l, const Options *o)
     printf("step     %lld%s x %d tokens%s\n\n", (long long)o->batch_size * o->grad_accum,
            has_pairs(s) ? " pairs of 2" : "", example_tokens(s), s->ranks.count > 1 ? " per rank" : "");
     print_plans(l->rows, o);
+    int64_t host = 0; /* offload that was asked for has no limit */
+    for (size_t i = 0; i < json_array_size(l->rows); i++)
+        host = MAX(
+            host, json_integer_value(json_member(json_member(json_array_get(l->rows, i), "memory"), "host")));
     printf("\nThese are each method's largest presets that fit. Sizes are in GiB, and host is the RAM for "
-           "offload, up to %d.\n",
-           HOST_GIB);
+           "offload%s.\n",
+           host > HOST_GIB * GIB ? "" : path_format(", up to %d", HOST_GIB).text);
     puts("Times are lower bounds, estimated from the GPU's peak rates: a real run takes more.");
     puts("Add --model and --method for the whole plan of one.");
 }

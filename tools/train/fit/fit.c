@@ -42,7 +42,8 @@ Choice fitter_plainest(const Fitter *f)
 static unsigned possible_offloads(const Fitter *f, Choice choice)
 {
     const Settings *s = &f->settings;
-    if ((s->target.shares_host_memory && !choice.on_disk) || !may_change(f, s->options.origin.offload))
+    if ((s->target.shares_host_memory && !choice.on_disk) || f->keeps_offload ||
+        !may_change(f, s->options.origin.offload))
         return 0;
     return (trains(s) ? OFFLOAD_OPTIMIZER : 0) | (f->keeps_weights ? 0 : OFFLOAD_WEIGHTS) |
            (choice.recomputed == s->source.config.layers ? OFFLOAD_ACTIVATIONS : 0) |

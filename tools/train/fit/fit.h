@@ -33,6 +33,7 @@ typedef struct {
     Settings settings;  /* resolved */
     bool overrules;     /* it may turn on what the user has turned off, as advice does */
     bool keeps_weights; /* it streams none unasked */
+    bool keeps_offload; /* it offloads nothing unasked */
     ARRAY(Candidate *) candidates;
 } Fitter;
 
