@@ -101,10 +101,10 @@ static __global__ void __launch_bounds__(MAX_THREADS) piece_softmax_kernel(Piece
     View row = row_of_block(logits);
     int32_t target = rows.ids[blockIdx.x] - rows.first_word;
     bool here = target >= 0 && target < row.cols;
-    float chosen = here ? load_one(row, 0, target) : 0.0f;
+    float chosen = here ? load_one(logits, blockIdx.x, target) : 0.0f;
     Sweep sweep;
     Softmax softmax = measure_row(row, sweep, shared);
-    bool hit = here && is_hit(row, target, chosen, softmax.peak, shared);
+    bool hit = here && is_hit(logits, target, chosen, softmax.peak, shared);
     float own[SOFTMAX_COLS] = {softmax.peak, softmax.sum, chosen, hit ? 1.0f : 0.0f};
     int64_t t = blockIdx.x;
     if (threadIdx.x == 0)

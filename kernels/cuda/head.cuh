@@ -126,13 +126,14 @@ DEVICE Softmax measure_row(View row, Sweep &sweep, float *shared)
     return {highest, block_reduce(sum * exp_below(peak, highest), Sum(), shared)};
 }
 
-/* Whether the target is the first to have the row's peak. It reads only what lies before a target that has.
+/* Whether the target is the first with the peak of the block's row. It reads only what lies before a target
+ * that has it.
  */
-DEVICE bool is_hit(View row, int32_t target, float chosen, float peak, float *shared)
+DEVICE bool is_hit(View logits, int32_t target, float chosen, float peak, float *shared)
 {
     float before = -INFINITY;
     for (int col = threadIdx.x; chosen == peak && col < target; col += blockDim.x)
-        before = fmaxf(before, load_one(row, 0, col));
+        before = fmaxf(before, load_one(logits, blockIdx.x, col));
     return block_reduce(before, Max(), shared) < peak && chosen == peak;
 }
 

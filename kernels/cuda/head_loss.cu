@@ -42,7 +42,7 @@ static __global__ void __launch_bounds__(MAX_THREADS)
     if (threadIdx.x == 0)
         rows.losses[blockIdx.x] = logf(softmax.sum) + (softmax.peak - chosen);
     if (!view_exists(d_logits)) {
-        bool hit = rows.hits && is_hit(row, target, chosen, softmax.peak, shared);
+        bool hit = rows.hits && is_hit(logits, target, chosen, softmax.peak, shared);
         if (rows.hits && threadIdx.x == 0)
             rows.hits[blockIdx.x] = hit ? 1.0f : 0.0f;
         return;
